@@ -1,0 +1,1 @@
+"""Checkpoint to logits: label order, batching, fast kernels and the cache."""

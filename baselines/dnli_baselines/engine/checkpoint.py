@@ -1,0 +1,129 @@
+"""Finding a checkpoint, identifying it by content, and loading it without surprises."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
+
+from dnli_bench.errors import DnliError, InputError, UnavailableError
+from dnli_bench.files import sha256_of
+from dnli_bench.text import some
+
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    revision: str | None
+    fingerprint: str
+    config: Any
+    tokenizer: Any
+
+    @property
+    def is_multiple_choice(self) -> bool:
+        return any(name.endswith("ForMultipleChoice") for name in self.config.architectures or ())
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(str(self.config.id2label[index]) for index in range(self.config.num_labels))
+
+    @property
+    def max_length(self) -> int:
+        positions = getattr(self.config, "max_position_embeddings", None) or 512
+        # RoBERTa's 514 positions hold 512 tokens, and some tokenizers state no limit of their own.
+        stated = self.tokenizer.model_max_length
+        return int(stated if stated <= positions else positions - 2)
+
+
+def quiet() -> None:
+    """What matters in transformers' own reports is raised as an error here."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DnliError:
+        raise
+    except Exception as error:  # the hub client, tokenizers and safetensors share no base class
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise UnavailableError(
+            f"{name}: the checkpoint cannot be loaded ({cause}). Give --model a name on the Hugging Face hub or a "
+            "folder written by save_pretrained. Checkpoints that need their own code are not run."
+        ) from error
+
+
+def _weight_files(name: str, revision: str | None) -> list[Path]:
+    def fetch(file: str) -> Path | None:
+        if Path(name).is_dir():
+            return Path(name, file) if Path(name, file).is_file() else None
+        try:
+            return Path(hf_hub_download(name, file, revision=revision))
+        except EntryNotFoundError:
+            return None
+
+    for candidate in _WEIGHTS:
+        if found := fetch(candidate):
+            if not candidate.endswith(".json"):
+                return [found]
+            shards = sorted(set(json.loads(found.read_text())["weight_map"].values()))
+            return [path for shard in shards if (path := fetch(shard))]
+    raise FileNotFoundError("it has no model.safetensors or pytorch_model.bin")
+
+
+def find_checkpoint(name: str) -> Checkpoint:
+    """A folder, a hub name, or `name@revision`. Weights are fetched and hashed, but not yet read into memory."""
+    quiet()
+    revision: str | None = None
+    with _loading(name):
+        if Path(name).is_dir():
+            config_file = Path(name, "config.json")
+        else:
+            name, _, wanted = name.partition("@")
+            config_file = Path(hf_hub_download(name, "config.json", revision=wanted or None))
+            revision = config_file.parent.name
+        hashes = [sha256_of(path) for path in [config_file, *_weight_files(name, revision)]]
+        config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise FileNotFoundError("its tokenizer files are missing, so every word would be unknown")
+    return Checkpoint(name, revision, hashlib.sha256("".join(hashes).encode()).hexdigest(), config, tokenizer)
+
+
+def load_weights(checkpoint: Checkpoint, *, multiple_choice: bool, **overrides: Any) -> tuple[Any, list[str]]:
+    """The network in float32, whatever was stored, and the names of the weights that had to be made up."""
+    auto = transformers.AutoModelForMultipleChoice if multiple_choice else transformers.AutoModelForSequenceClassification
+    with _loading(checkpoint.name):
+        network, report = auto.from_pretrained(
+            checkpoint.name,
+            revision=checkpoint.revision,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            output_loading_info=True,
+            **overrides,
+        )
+    return network, sorted(report["missing_keys"])
+
+
+def load_trained(checkpoint: Checkpoint) -> Any:
+    # Eager attention sends every dropout through one function, which `dropout.LiveDropout` takes over.
+    network, untrained = load_weights(
+        checkpoint, multiple_choice=checkpoint.is_multiple_choice, attn_implementation="eager"
+    )
+    if untrained:
+        raise InputError(
+            f"{checkpoint.name}: the classification head is untrained ({some(untrained, 3)} not in the checkpoint), so "
+            "its output would be random. Choose an NLI checkpoint, or fine-tune this one with --train."
+        )
+    return network.eval().requires_grad_(False)

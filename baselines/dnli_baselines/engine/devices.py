@@ -1,0 +1,64 @@
+"""Where the work runs: the device, the threads of this process, and the other processes of a launch."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+
+from dnli_bench.errors import UnavailableError, UsageError
+
+T = TypeVar("T")
+
+
+def _launch(cpu: bool) -> Any:
+    """accelerate's view of a torchrun or `accelerate launch` job, or None for a lone process."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        return None
+    from accelerate import PartialState
+
+    return PartialState(cpu=cpu)
+
+
+def pick_device(name: str) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        forced_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+        name = "cpu" if forced_cpu else next(kind for kind, there in available.items() if there)
+    kind, _, index = name.partition(":")
+    if kind not in available or (index and not index.isdecimal()):
+        raise UsageError(f"--device {name}: choose auto, cpu, cuda, cuda:N or mps.")
+    if not available[kind] or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
+        raise UnavailableError(f"--device {name}: torch finds no such device here. Use --device cpu.")
+    launch = _launch(kind == "cpu")
+    return launch.device if launch and kind != "cpu" else torch.device(name)
+
+
+def own_share(jobs: list[T], device: torch.device) -> list[T]:
+    launch = _launch(device.type == "cpu")
+    return jobs[launch.process_index :: launch.num_processes] if launch else jobs
+
+
+def gather(results: list[T], device: torch.device) -> list[T]:
+    """Every process's results, in every process."""
+    if _launch(device.type == "cpu") is None:
+        return results
+    from accelerate.utils import gather_object
+
+    return list(gather_object(results))
+
+
+@contextmanager
+def one_thread_a_batch(device: torch.device) -> Iterator[int]:
+    """Yield how many batches to run at once.
+
+    On a CPU each core takes whole batches: no core waits for another between operations, and the result does not
+    depend on the number of cores.
+    """
+    cores = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield cores if device.type == "cpu" else 1
+    finally:
+        torch.set_num_threads(cores)

@@ -1,0 +1,152 @@
+"""Texts in, logits out."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from dnli_baselines.engine import devices
+from dnli_baselines.engine.batches import Batch, Segments, encode, make_batches
+from dnli_baselines.engine.cache import LogitsCache, key_of
+from dnli_baselines.engine.checkpoint import Checkpoint, load_trained
+from dnli_baselines.engine.dropout import LiveDropout
+from dnli_baselines.engine.linear import prefers_onednn
+from dnli_baselines.engine.packed import PackedNetwork, can_pack
+from dnli_baselines.engine.padded import PaddedNetwork
+from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_bench.errors import InputError
+from dnli_bench.files import cache_root
+from dnli_bench.progress import note, progress
+
+_CACHE_FORMAT = 1  # raise it with any change that alters logits or masks
+_PROBE = [("A dog runs.", "It moves."), ("A cat naps.", "It rests."), ("Two people wait for a late bus.", "It rains.")]
+
+
+class Network(Protocol):
+    path: str
+
+    def set_sampling(self, sampling: bool, probe: Batch) -> None: ...
+
+    def __call__(self, batch: Batch, dropout: LiveDropout | None) -> torch.Tensor: ...
+
+
+@dataclass(frozen=True)
+class _Job:
+    draw: int
+    batch: Batch
+    seed: int
+    key: str
+
+
+class Engine:
+    """One checkpoint on one device. The weights are read only when the cache lacks something."""
+
+    def __init__(self, checkpoint: Checkpoint, settings: EngineSettings) -> None:
+        self.checkpoint, self.settings = checkpoint, settings
+        self.device = devices.pick_device(settings.device)
+        self.max_length = min(settings.max_length or checkpoint.max_length, checkpoint.max_length)
+        self.batch_tokens = settings.batch_tokens or (1024 if self.device.type == "cpu" else 16384)
+        self.truncated = 0
+        self._cache = LogitsCache(cache_root() / "logits" / checkpoint.fingerprint[:16] if settings.cache else None)
+
+    @cached_property
+    def _probe(self) -> Batch:
+        return make_batches(encode(self.checkpoint.tokenizer, _PROBE, self.max_length)[0], 10**6)[0]
+
+    def _stock(self) -> tuple[torch.nn.Module, PaddedNetwork]:
+        weights = load_trained(self.checkpoint).to(self.device, getattr(torch, self.settings.dtype))
+        pad_id = self.checkpoint.tokenizer.pad_token_id or 0
+        return weights, PaddedNetwork(weights, pad_id, multiple_choice=self.checkpoint.is_multiple_choice)
+
+    @cached_property
+    def network(self) -> Network:
+        """The fastest path that gives the stock network's logits on a probe."""
+        weights, general = self._stock()
+        if not self.settings.fast:
+            return general
+        expected = general(self._probe, None)
+        with devices.one_thread_a_batch(self.device):
+            onednn = self.device.type == "cpu" and prefers_onednn(expected.dtype)
+        try:
+            fast: Network = general
+            if can_pack(self.checkpoint.config):
+                fast = PackedNetwork(weights, onednn=onednn)
+            elif onednn:
+                general.use_onednn()
+            tolerance = 1e-3 if expected.dtype == torch.float32 else 0.25
+            if torch.allclose(fast(self._probe, None), expected, rtol=0, atol=tolerance):
+                return fast
+        except (AttributeError, RuntimeError, TypeError):
+            pass  # a network built otherwise than the fast path assumes
+        note(f"{self.checkpoint.name}: the fast path does not match this network; using its own forward pass.")
+        return self._stock()[1]
+
+    def logits(self, inputs: Sequence[Segments], sampling: Sampling | None = None, what: str = "") -> NDArray[np.float64]:
+        """(passes, inputs, outputs), with outputs in the checkpoint's order. Without sampling, one pass."""
+        sequences, self.truncated = encode(self.checkpoint.tokenizer, inputs, self.max_length)
+        jobs = self._jobs(make_batches(sequences, self.batch_tokens), sampling)
+        done: list[tuple[_Job, NDArray[np.float32]]] = []
+        to_do = []
+        for job in devices.own_share(jobs, self.device):
+            if (kept := self._cache.get(job.key, len(job.batch.rows))) is None:
+                to_do.append(job)
+            else:
+                done.append((job, kept))
+        if to_do:
+            done += zip(to_do, self._compute(to_do, sampling, what or self.checkpoint.name), strict=True)
+        done = devices.gather(done, self.device)
+        result = np.empty((sampling.passes if sampling else 1, len(inputs), done[0][1].shape[1]))
+        for job, values in done:
+            result[job.draw, list(job.batch.rows)] = values
+        if not np.isfinite(result).all():
+            raise InputError(f"{self.checkpoint.name}: the network returned NaN or infinity. Check its weights.")
+        return result
+
+    def _jobs(self, batches: list[Batch], sampling: Sampling | None) -> list[_Job]:
+        software = (_CACHE_FORMAT, torch.__version__, transformers.__version__)
+        setup = (software, self.checkpoint.fingerprint, self.device.type, self.settings.dtype, self.settings.fast)
+        digests = [batch.digest for batch in batches]
+        jobs = []
+        for draw in range(sampling.passes if sampling else 1):
+            for batch, digest in zip(batches, digests, strict=True):
+                seed = int(key_of(sampling.seed, draw, digest)[:15], 16) if sampling else 0
+                jobs.append(_Job(draw, batch, seed, key_of(setup, digest, sampling and (seed, sampling.rate))))
+        return jobs
+
+    def _compute(self, jobs: list[_Job], sampling: Sampling | None, what: str) -> list[NDArray[np.float32]]:
+        network = self.network
+        network.set_sampling(sampling is not None, self._probe)
+        if sampling:
+            first, second = (network(self._probe, LiveDropout(seed, sampling.rate, self.device)) for seed in (0, 1))
+            if torch.equal(first, second):
+                raise InputError(
+                    f"{self.checkpoint.name}: two dropout passes gave the same logits, so MC dropout would only repeat "
+                    "softmax. Set a rate with --dropout 0.1, or choose a checkpoint that has dropout."
+                )
+
+        def run(job: _Job) -> NDArray[np.float32]:
+            with torch.inference_mode():
+                dropout = LiveDropout(job.seed, sampling.rate, self.device) if sampling else None
+                values = network(job.batch, dropout).float().cpu().numpy()
+            self._cache.put(job.key, values)
+            return values
+
+        results = []
+        with (
+            devices.one_thread_a_batch(self.device) as workers,
+            progress(what, sum(job.batch.tokens for job in jobs)) as advance,
+        ):
+            pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+            try:
+                for job, values in zip(jobs, pool.map(run, jobs), strict=True):
+                    results.append(values)
+                    advance(job.batch.tokens)
+            finally:
+                pool.shutdown(cancel_futures=True)
+        return results

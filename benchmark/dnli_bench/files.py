@@ -1,0 +1,58 @@
+"""Files on disk: where the cache is, their hashes, and writing them whole or not at all."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dnli_bench.errors import InputError
+
+
+def cache_root() -> Path:
+    """The folder for downloads, logits and trained models."""
+    if chosen := os.environ.get("DNLI_BENCH_CACHE"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("dnli-bench", appauthor=False)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").hexdigest()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
+
+
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
+    """Write every file beside its target first, so that a full disk leaves all the old ones as they were."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            data = content.encode("utf-8", "replace") if isinstance(content, str) else content
+            with _writing(path):
+                if path.exists() and not path.is_file():
+                    path.write_bytes(data)  # a pipe or a device must not be replaced; a folder fails here
+                    continue
+                path.parent.mkdir(parents=True, exist_ok=True)
+                drafts[path] = path.resolve().with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+                drafts[path].write_bytes(data)
+        for path, draft in drafts.items():
+            with _writing(path):
+                draft.replace(path.resolve())
+    finally:
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    write_files({path: content})

@@ -1,0 +1,55 @@
+"""Notes and progress on stderr: a bar in a terminal, an occasional line in a log."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from dnli_bench.text import printable
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+def is_main_process() -> bool:
+    """Under torchrun or `accelerate launch`, only the first process speaks and writes results."""
+    return int(os.environ.get("WORLD_SIZE", "1")) == 1 or os.environ.get("RANK", "0") == "0"
+
+
+def note(message: str) -> None:
+    if is_main_process():
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "days"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+@contextmanager
+def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Yield a function that takes the amount of work just finished."""
+    if sys.stderr.isatty() and is_main_process():
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            job = bar.add_task(escape(printable(description)), total=total)
+            yield lambda amount: bar.advance(job, amount)
+        return
+
+    start = spoke = time.monotonic()
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, spoke
+        done += amount
+        now = time.monotonic()
+        if now - spoke > _SECONDS_BETWEEN_LINES and 0 < done < total:
+            spoke = now
+            note(f"{description}: {done / total:.0%}, about {duration((now - start) * (total / done - 1))} left")
+
+    yield advance

@@ -1,0 +1,58 @@
+"""Keeping users' text as text in the terminal, Markdown and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+# Control codes, lone surrogates, line separators, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKDOWN = re.compile(r"[\\`*_\[\]|~$]|(?<=www)\.|:(?=//)|@")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey. Line ends stay."""
+    return _UNPRINTABLE.sub(lambda found: found.group().encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def quoted(value: object, width: int = 60) -> str:
+    """A user's value, short enough for a message."""
+    text = printable(str(value)[: width + 1]).replace("\n", "\\n")
+    return f'"{text[:width]}…"' if len(text) > width else f'"{text}"'
+
+
+def some(values: Sequence[object], shown: int = 5) -> str:
+    """The first few of many values."""
+    more = f" and {len(values) - shown:,} more" if len(values) > shown else ""
+    return ", ".join(quoted(value) for value in values[:shown]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def markdown_text(text: str) -> str:
+    escaped = _MARKDOWN.sub(r"\\\g<0>", one_line(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Cells are Markdown already: pass users' text through `markdown_text` first."""
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def csv_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return "'" * one_line(value).startswith(("=", "+", "-", "@")) + one_line(value)
+
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows([header, *([cell(value) for value in row] for row in rows)])
+    return out.getvalue()
