@@ -1,0 +1,38 @@
+"""Score predictions of human label distributions. What `__all__` lists is the public API; all else may change."""
+
+from pathlib import Path
+
+from dnli_bench.comparison import Comparison, Difference, compare
+from dnli_bench.errors import DnliError, InputError, UnavailableError, UsageError
+from dnli_bench.predictions.reading import Predictions, read_predictions
+from dnli_bench.scoring import Estimate, Score, TaskScore, score
+from dnli_bench.tasks.catalogue import load_task
+from dnli_bench.tasks.custom import load_gold
+from dnli_bench.tasks.task import HumanBound, Split, Task
+from dnli_bench.version import __version__
+
+EVALUATE_MODULE = str(Path(__file__).parent / "metrics" / "evaluate_module" / "dnli.py")
+"""The path to hand to `evaluate.load`."""
+
+__all__ = [
+    "EVALUATE_MODULE",
+    "Comparison",
+    "Difference",
+    "DnliError",
+    "Estimate",
+    "HumanBound",
+    "InputError",
+    "Predictions",
+    "Score",
+    "Split",
+    "Task",
+    "TaskScore",
+    "UnavailableError",
+    "UsageError",
+    "__version__",
+    "compare",
+    "load_gold",
+    "load_task",
+    "read_predictions",
+    "score",
+]

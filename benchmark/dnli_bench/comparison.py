@@ -1,0 +1,101 @@
+"""Paired differences between systems on the same items."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from dnli_bench.errors import InputError, UsageError
+from dnli_bench.metrics.measuring import HEADLINE
+from dnli_bench.metrics.resampling import PERMUTATIONS, holm, interval, permutation_p_values
+from dnli_bench.predictions.reading import Reading
+from dnli_bench.predictions.submission import Gold, Submission, System, TaskChoice, open_submission
+from dnli_bench.records.decoding import PathLike
+from dnli_bench.scoring import measure_task, signature, warnings_about
+
+CAVEAT = (
+    "This compares these files, not their methods: the intervals cover the choice of items only, and seeds of one "
+    "method often differ by as much."
+)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`difference` is b − a, on the `n` items that both cover. The figures are None where the metric is undefined."""
+
+    a: str
+    b: str
+    task: str
+    metric: str
+    difference: float | None
+    ci: tuple[float, float] | None
+    p_value: float | None
+    p_holm: float | None
+    n: int
+    partial: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    signature: str
+    comparisons: tuple[Difference, ...]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `compare --format json` prints."""
+        rows = [asdict(row) | {"ci": row.ci and list(row.ci)} for row in self.comparisons]
+        return {"format": 1, "signature": self.signature, "comparisons": rows, "note": CAVEAT, "warnings": [*self.warnings]}
+
+
+def _differences(a: Submission, b: Submission, task: str) -> list[Difference]:
+    both = a.tasks[task].present & b.tasks[task].present
+    first, second = (replace(system.tasks[task], present=both) for system in (a, b))
+    size = len(first.covered(a.split))
+    if not size:
+        raise InputError(f"{a.name} and {b.name} share no item of {task}. Compare runs on the same items.")
+    before, after = measure_task(first, a.split), measure_task(second, a.split)
+    metrics = [key for key in HEADLINE if key in before]
+    p_values = permutation_p_values([after[key].per_item - before[key].per_item for key in metrics])
+    rows = []
+    for key, p_value in zip(metrics, p_values, strict=True):
+        row = Difference(a.name, b.name, task, key, None, None, None, None, size, size < len(first.task.rows(a.split)))
+        if math.isfinite(change := after[key].value - before[key].value):
+            ci = interval(after[key].replicates - before[key].replicates)
+            row = replace(row, difference=change, ci=ci, p_value=p_value)
+        rows.append(row)
+    return rows
+
+
+def compare_submissions(reference: Submission, others: Sequence[Submission]) -> Comparison:
+    rows, warnings = [], []
+    for system in (reference, *others):
+        warnings += [w if w.startswith(system.name) else f"{system.name}: {w}" for w in warnings_about(system)]
+    for other in others:
+        shared = [task for task in reference.tasks if task in other.tasks]
+        if not shared:
+            raise InputError(f"{reference.name} and {other.name} have no task in common. Compare runs on the same task.")
+        if lone := sorted(reference.tasks.keys() ^ other.tasks.keys()):
+            warnings.append(f"{other.name}: not compared on {', '.join(lone)}, which only one of the two covers.")
+        rows += [row for task in shared for row in _differences(reference, other, task)]
+    adjusted = iter(holm([row.p_value for row in rows if row.p_value is not None]))
+    rows = [row if row.p_value is None else replace(row, p_holm=next(adjusted)) for row in rows]
+    stamp = f"{signature(reference.split, any(row.partial for row in rows))}|perm:{PERMUTATIONS}"
+    return Comparison(stamp, tuple(rows), tuple(dict.fromkeys(warnings)))
+
+
+def compare(
+    reference: System,
+    *others: System,
+    task: TaskChoice = None,
+    split: str = "test",
+    label_order: str | Sequence[str] | None = None,
+    allow_partial: bool = False,
+    system: str | None = None,
+    data_dir: PathLike | None = None,
+) -> Comparison:
+    """Each of `others` against `reference`. Systems are given as to `score`; Holm's correction spans all the rows."""
+    if not others:
+        raise UsageError("compare needs at least two systems.")
+    gold, reading = Gold.of(task, data_dir), Reading(label_order, system, allow_partial)
+    first, *rest = (open_submission(each, gold, split, reading) for each in (reference, *others))
+    return compare_submissions(first, rest)

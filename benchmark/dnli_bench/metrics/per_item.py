@@ -1,0 +1,80 @@
+"""Metrics with one value an item: (n, labels), (n, labels) -> (n,). Natural logarithms; `model` is floored."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dnli_bench.arrays import Distributions, Floats, PerItem
+
+FLOOR = 1e-15
+
+
+def floored(model: Distributions) -> Distributions:
+    """No probability is below the floor, as in the authors' scorer, so that KL is finite."""
+    raised = np.maximum(model, FLOOR)
+    return raised / raised.sum(axis=1, keepdims=True)
+
+
+def _x_log_y(x: Floats, y: Floats) -> Floats:
+    """x ln y, with 0 ln 0 = 0."""
+    return x * np.log(np.where(x > 0, y, 1.0))
+
+
+def entropy(p: Distributions) -> PerItem:
+    return -np.sum(_x_log_y(p, p), axis=1)
+
+
+def cross_entropy(human: Distributions, model: Distributions) -> PerItem:
+    return -np.sum(_x_log_y(human, model), axis=1)
+
+
+def kl_divergence(human: Distributions, model: Distributions) -> PerItem:
+    """KL(human ‖ model). Rounding can leave a tiny negative where the two are equal."""
+    return np.maximum(_x_log_y(human, human / model).sum(axis=1), 0.0)
+
+
+def js_divergence(human: Distributions, model: Distributions) -> PerItem:
+    middle = (human + model) / 2
+    return np.maximum((_x_log_y(human, human / middle) + _x_log_y(model, model / middle)).sum(axis=1) / 2, 0.0)
+
+
+def js_divergence_bits(human: Distributions, model: Distributions) -> PerItem:
+    return js_divergence(human, model) / float(np.log(2))
+
+
+def js_distance(human: Distributions, model: Distributions) -> PerItem:
+    """The benchmark's "JSD": the square root is taken for each item, before the mean."""
+    return np.sqrt(js_divergence(human, model))
+
+
+def total_variation(human: Distributions, model: Distributions) -> PerItem:
+    return np.sum(np.abs(human - model), axis=1) / 2
+
+
+def brier(human: Distributions, model: Distributions) -> PerItem:
+    return np.sum(np.square(human - model), axis=1)
+
+
+def entropy_error(human: Distributions, model: Distributions) -> PerItem:
+    return np.abs(entropy(model) - entropy(human))
+
+
+def same_ranking(human: Distributions, model: Distributions) -> PerItem:
+    """1 where the model strictly orders, the same way, every pair of labels that people strictly order."""
+    agrees = np.ones(len(human), dtype=bool)
+    for label in range(human.shape[1]):
+        agrees &= ((human[:, [label]] <= human) | (model[:, [label]] > model)).all(axis=1)
+    return agrees.astype(float)
+
+
+PER_ITEM: dict[str, Callable[[Distributions, Distributions], PerItem]] = {
+    "jsd": js_distance,
+    "kl": kl_divergence,
+    "tvd": total_variation,
+    "brier": brier,
+    "cross_entropy": cross_entropy,
+    "js_divergence": js_divergence,
+    "js_divergence_bits": js_divergence_bits,
+    "entce": entropy_error,
+    "rankcs": same_ranking,
+}

@@ -1,0 +1,61 @@
+"""The bootstrap, the paired permutation test and Holm's correction.
+
+Draws come from PCG64's raw bits, which NumPy keeps the same in every release, unlike its distributions.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dnli_bench.arrays import Floats, PerItem
+
+RESAMPLES = 1000
+PERMUTATIONS = 10_000
+SEED = 0
+_CHUNK = 1 << 15  # numbers at a time: small enough to stay in the processor's cache
+
+
+def bootstrap_weights(size: int) -> Iterator[Floats]:
+    """How often each item is drawn in each resample, as chunks of (some resamples, size)."""
+    bits, rows = np.random.PCG64(SEED), max(1, _CHUNK // size)
+    offsets = np.arange(rows)[:, None] * size
+    for start in range(0, RESAMPLES, rows):
+        count = min(rows, RESAMPLES - start)
+        raw = bits.random_raw((count, (size + 1) // 2)).astype("<u8", copy=False).view("<u4")[:, :size]
+        drawn = np.multiply(raw, size, dtype=np.int64)
+        drawn >>= 32
+        drawn += offsets[:count]
+        yield np.bincount(drawn.ravel(), minlength=count * size).reshape(count, size).astype(float)
+
+
+def interval(replicates: Floats) -> tuple[float, float] | None:
+    """The 95% percentile interval; None if the statistic is undefined in over 5% of the resamples."""
+    defined = np.sort(replicates[np.isfinite(replicates)])
+    if len(defined) < 0.95 * len(replicates):
+        return None
+    low, high = np.interp(np.array([0.025, 0.975]) * (len(defined) - 1), np.arange(len(defined)), defined)
+    return float(low), float(high)
+
+
+def permutation_p_values(differences: Sequence[PerItem]) -> list[float]:
+    """Two-sided p-values that each mean difference is zero, from swapping the two systems item by item."""
+    columns = np.column_stack(differences)
+    size, total = len(columns), columns.sum(axis=0)
+    # Swaps that tie with the observed sum count against it, whatever the rounding.
+    observed = np.abs(total) - 1e-9 * np.abs(columns).sum(axis=0) - 1e-12 * size
+    bits, rows = np.random.PCG64(SEED), max(1, 8 * _CHUNK // size)
+    as_extreme = np.zeros(columns.shape[1])
+    for start in range(0, PERMUTATIONS, rows):
+        raw = bits.random_raw((min(rows, PERMUTATIONS - start), -(-size // 64))).astype("<u8", copy=False)
+        swapped = np.unpackbits(raw.view(np.uint8), axis=1, count=size).astype(float)
+        as_extreme += (np.abs(total - 2 * (swapped @ columns)) >= observed).sum(axis=0)
+    return [float(count + 1) / (PERMUTATIONS + 1) for count in as_extreme]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false rejection among them stays at the chosen level."""
+    adjusted, highest = [0.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))
+        adjusted[index] = highest
+    return adjusted

@@ -1,0 +1,1 @@
+"""Predictions: the schema, reading, alignment to a task, and writing."""

@@ -1,0 +1,99 @@
+"""From whatever the user hands over to checked predictions, aligned with their tasks. Every command starts here."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from dnli_bench.errors import InputError, UsageError
+from dnli_bench.predictions.alignment import Aligned, align, candidate_tasks, check_complete
+from dnli_bench.predictions.reading import Predictions, Reading, as_rows, from_items, scan
+from dnli_bench.records.decoding import PathLike
+from dnli_bench.records.labels import split_labels
+from dnli_bench.records.problems import Problems
+from dnli_bench.tasks.catalogue import CUSTOM, load_task, task_names
+from dnli_bench.tasks.task import Task
+
+System = Predictions | PathLike | Sequence[PathLike] | Mapping[str, Any] | ArrayLike
+TaskChoice = Task | str | Sequence[Task | str] | None
+
+
+@dataclass
+class Gold:
+    """The tasks that the user asked for, if any, and those loaded so far."""
+
+    asked: list[str]
+    data_dir: PathLike | None = None
+    _loaded: dict[str, Task] = field(default_factory=dict)
+
+    @staticmethod
+    def of(choice: TaskChoice, data_dir: PathLike | None = None) -> "Gold":
+        chosen = [choice] if isinstance(choice, Task | str) else list(choice or ())
+        names = [name for task in chosen for name in ([task.name] if isinstance(task, Task) else task_names([task]))]
+        return Gold(list(dict.fromkeys(names)), data_dir, {t.name: t for t in chosen if isinstance(t, Task)})
+
+    def task(self, name: str) -> Task:
+        if name not in self._loaded:
+            self._loaded[name] = load_task(name, data_dir=self.data_dir)
+        return self._loaded[name]
+
+    @property
+    def custom_labels(self) -> tuple[str, ...]:
+        return self.task(CUSTOM).labels if CUSTOM in self.asked else ()
+
+
+@dataclass(frozen=True, eq=False)
+class Submission:
+    name: str
+    split: str
+    tasks: dict[str, Aligned]
+    warnings: tuple[str, ...]
+
+
+def _read(system: System, gold: Gold, split: str, reading: Reading, problems: Problems) -> Predictions:
+    if isinstance(system, str | os.PathLike):
+        return scan([system], reading, gold.custom_labels, problems)
+    if isinstance(system, list | tuple) and system and all(isinstance(part, str | os.PathLike) for part in system):
+        return scan(system, reading, gold.custom_labels, problems)
+    if isinstance(system, Predictions):
+        return replace(system, _label_order=split_labels(reading.label_order)) if reading.label_order else system
+    if isinstance(system, Mapping):
+        return from_items(((uid, "probs", value) for uid, value in system.items()), reading.label_order, "<mapping>")
+    if len(gold.asked) != 1:
+        raise UsageError("An array holds no uids, so name its one task: score(probs, task).")
+    if gold.asked == [CUSTOM]:  # its items are sorted, so rows in the order of the user's file would be mismatched
+        raise UsageError("For your own gold, say which row is which: Predictions.from_arrays(uids, probs=…).")
+    task, values = gold.task(gold.asked[0]), as_rows(system, "<array>")
+    items = task.full if len(values) == len(task.full) else task.full.take(task.rows(split))
+    return Predictions.from_arrays(items.uids, probs=values, label_order=reading.label_order)
+
+
+def open_submission(system: System, gold: Gold, split: str, reading: Reading) -> Submission:
+    """Raises one InputError that holds every problem."""
+    problems = Problems()
+    return check_submission(_read(system, gold, split, reading, problems), gold, split, reading, problems)
+
+
+def check_submission(predictions: Predictions, gold: Gold, split: str, reading: Reading, problems: Problems) -> Submission:
+    name = predictions.name
+    tasks = [gold.task(task) for task in gold.asked or candidate_tasks(predictions)]
+    for warning in (*(warning for task in tasks for warning in task.warnings), *predictions.warnings):
+        problems.warn(warning)
+    aligned = {result.task.name: result for result in align(predictions, tasks, problems)}
+    for task in gold.asked:
+        if aligned and task not in aligned:
+            problems.add("Missing task", name, f"holds no item of {task}. Predict it, or leave it out of --task.")
+    kept = {}
+    for task, result in aligned.items():
+        if not len(result.task.rows(split)):
+            problems.warn(f"{task} has no dev split, so it was skipped.")
+            continue
+        check_complete(result, split, name, reading.allow_partial, problems)
+        if len(result.covered(split)):
+            kept[task] = result
+    problems.raise_if_any()
+    if not kept:
+        raise InputError(f"{name}: holds no {split} item of {', '.join(aligned)}. Choose another --split.")
+    return Submission(name, split, kept, tuple(problems.warnings))

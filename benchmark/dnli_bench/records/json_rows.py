@@ -1,0 +1,213 @@
+"""Rows from JSON Lines, an array, an object keyed by uid, or such objects keyed by system."""
+
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnli_bench.errors import InputError
+from dnli_bench.records.decoding import Source
+from dnli_bench.records.problems import Problems, place
+from dnli_bench.records.rows import KEY, VALUE, Expected, Row, plain
+from dnli_bench.text import quoted, some
+
+MAX_DEPTH = 64
+
+_GAP = re.compile(r"[\s,:]*")
+_SPACE = re.compile(r"[ \t\n]*")
+_NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\[\]{}"]++')
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Write one flat object an item."
+
+
+class _Repeating(dict[str, Any]):
+    """An object that names a key twice, of which `json` would keep the last without a word."""
+
+    repeated: str
+
+
+class _Member(NamedTuple):
+    key: str | None
+    value: Any
+    start: int
+    end: int
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.saw_repeat = False
+        self.decode = json.JSONDecoder(object_pairs_hook=self._object, strict=False).raw_decode
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = dict(pairs)
+        if len(fields) == len(pairs):
+            return fields
+        self.saw_repeat = True
+        marked = _Repeating(fields)
+        marked.repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        return marked
+
+    def value(self, text: str, start: int = 0) -> tuple[Any, int]:
+        try:
+            value, end = self.decode(text, start)
+        except RecursionError:
+            raise json.JSONDecodeError(_TOO_DEEP, text, start) from None
+        except json.JSONDecodeError:
+            raise
+        except ValueError:
+            raise json.JSONDecodeError("A number has too many digits", text, start) from None
+        if text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH:
+            brackets = np.frombuffer(_NOT_BRACKETS.sub("", text[start:end]).encode(), np.uint8)
+            if np.where(np.isin(brackets, list(b"[{")), 1, -1).cumsum().max(initial=0) > MAX_DEPTH:
+                raise json.JSONDecodeError(_TOO_DEEP, text, start)
+        return value, end
+
+    def members(self, text: str, start: int) -> Iterator[_Member]:
+        """The members of the array or object at `start`, which is known to be valid, with their places."""
+        keyed, at = text[start] == "{", _skip(_GAP, text, start + 1)
+        while text[at] not in "]}":
+            begin, key = at, None
+            if keyed:
+                key, at = self.decode(text, at)
+                at = _skip(_GAP, text, at)
+            value, end = self.decode(text, at)
+            yield _Member(key, value, at if isinstance(value, dict | list) else begin, end)
+            at = _skip(_GAP, text, end)
+
+
+def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
+    found = pattern.match(text, at)
+    return found.end() if found else at
+
+
+def _repeated_key(value: Any) -> str | None:
+    if isinstance(value, _Repeating):
+        return value.repeated
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return next((key for child in children if (key := _repeated_key(child)) is not None), None)
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    if error.msg == _TOO_DEEP:
+        return _TOO_DEEP
+    if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
+        return "the JSON is incomplete: it ends too early. Was the file cut short? Write it again."
+    remedy = "Python's str() is not JSON: use json.dumps." if error.doc[error.pos] == "'" else "Correct or remove it."
+    return f"not valid JSON at column {error.colno} ({error.msg}). {remedy}"
+
+
+class JsonRows:
+    def __init__(self, source: Source, expected: Expected, problems: Problems) -> None:
+        self._source, self._expected, self._problems = source, expected, problems
+        self._parser = _Parser()
+
+    def __iter__(self) -> Iterator[Row]:
+        for line, value, raw in self._lines() if self._is_json_lines() else self._documents():
+            where = place(self._source.name, line)
+            if not isinstance(value, dict):
+                self._problems.add("Not an item", where, 'expected an object with named fields, such as {"uid": …}.')
+                continue
+            if self._parser.saw_repeat and (key := _repeated_key(value)) is not None:
+                self._problems.add("Repeated key", where, f"the key {quoted(key)} appears twice. Keep the one you mean.")
+            yield Row(line, value, raw)
+
+    def _is_row(self, value: Any) -> bool:
+        return isinstance(value, dict) and any(
+            self._expected.is_field(plain(key)) and not isinstance(item, dict | list) for key, item in value.items()
+        )
+
+    def _is_json_lines(self) -> bool:
+        """Any of the first lines starts an unindented row, and the file does not open an array or a long object."""
+        head = list(itertools.islice((line for line in self._source.lines() if line.strip()), 5))
+        if len(head) < 2 or head[0].lstrip().startswith("[") or head[0].strip() == "{":
+            return False
+        return any(line.lstrip().startswith("{") for line in head[1:]) and any(self._is_object(line) for line in head)
+
+    def _is_object(self, line: str) -> bool:
+        try:
+            value, end = self._parser.value(line.strip())
+        except json.JSONDecodeError:
+            return False
+        return isinstance(value, dict) and not line.strip()[end:].strip(",")
+
+    def _lines(self) -> Iterator[tuple[int, Any, str]]:
+        for number, raw in enumerate(self._source.lines(), 1):
+            line = raw.strip()
+            if not line or line.startswith(("#", "//")):
+                continue
+            try:
+                value, end = self._parser.value(line)
+                if end < len(line) and line[end:] != ",":
+                    raise json.JSONDecodeError("More follows the item; write one item a line", line, end)
+            except json.JSONDecodeError as error:
+                self._problems.add("Broken JSON", place(self._source.name, number), _explain(error))
+            else:
+                yield number, value, line[:end]
+
+    def _documents(self) -> Iterator[tuple[int, Any, str]]:
+        text = self._source.text
+        at, line, counted_to = _skip(_SPACE, text, 0), 1, 0
+        while at < len(text):
+            try:
+                value, end = self._parser.value(text, at)
+            except json.JSONDecodeError as error:
+                raise InputError(f"{place(self._source.name, error.lineno)}: {_explain(error)}") from None
+            for key, item, start, stop in self._items(_Member(None, value, at, end)):
+                line, counted_to = line + text.count("\n", counted_to, start), start
+                if key is not None:
+                    item = item if isinstance(item, dict) else {VALUE: item}
+                    item[KEY] = key
+                yield line, item, text[start:stop]
+            at = _skip(_SPACE, text, end)
+
+    def _items(self, document: _Member) -> Iterator[_Member]:
+        """Tell the layouts of a whole document apart, and yield its rows."""
+        text, value = self._source.text, document.value
+        if isinstance(value, list):
+            yield from self._parser.members(text, document.start)
+        elif not isinstance(value, dict):
+            yield document
+        elif tables := [key for key, item in value.items() if self._is_table(key, item)]:
+            chosen = self._choose(tables, value)
+            wanted = next(m for m in self._parser.members(text, document.start) if m.key == chosen)
+            yield from self._parser.members(text, wanted.start)
+        elif self._is_row(value):
+            yield document
+        elif sum(self._expected.is_field(plain(key)) and not key.isdigit() for key in value) >= 2:
+            yield from self._columns(document)
+        else:
+            yield from self._parser.members(text, document.start)
+
+    def _is_table(self, key: str, value: Any) -> bool:
+        """A list of rows, or rows by uid: one system's predictions."""
+        if not value or self._expected.is_field(plain(key)):
+            return False
+        if isinstance(value, list):
+            return self._is_row(value[0])
+        return (
+            isinstance(value, dict)
+            and all(isinstance(item, dict | list) for item in value.values())
+            and (self._is_row(next(iter(value.values()))) or not any(self._expected.is_field(plain(k)) for k in value))
+        )
+
+    def _choose(self, systems: list[str], document: dict[str, Any]) -> str:
+        name, wanted = self._source.name, self._expected.system
+        if isinstance(document, _Repeating):
+            raise InputError(f"{name}: the key {quoted(document.repeated)} appears twice. Keep the one you mean.")
+        if wanted in systems or (wanted is None and len(systems) == 1):
+            return wanted or systems[0]
+        lack = "" if wanted is None else f" none named {quoted(wanted)}, but"
+        raise InputError(f"{name}: holds{lack} the systems {some(systems, 20)}. Pick one with --system.")
+
+    def _columns(self, document: _Member) -> Iterator[_Member]:
+        """{"uid": […], "probs": […]}, or pandas' default, where each column is keyed by row number."""
+        columns = {key: dict(enumerate(c)) if isinstance(c, list) else c for key, c in document.value.items()}
+        indices = [column.keys() if isinstance(column, dict) else None for column in columns.values()]
+        if indices[0] is None or any(index != indices[0] for index in indices) or _repeated_key(document.value):
+            raise InputError(f"{self._source.name}: its columns differ in length or repeat a key. Write one item a line.")
+        for index in indices[0]:
+            row = {key: column[index] for key, column in columns.items()}
+            yield _Member(None, row, document.start, document.start)

@@ -1,0 +1,34 @@
+"""What the format readers share: a row, and a caller's description of the rows that it expects."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+KEY = "<key>"
+"""The field that holds a row's key, where rows are the members of one JSON object."""
+VALUE = "<value>"
+"""The field that holds such a member's value, where that is not itself an object."""
+
+
+class Row(NamedTuple):
+    line: int
+    fields: dict[str, Any]
+    raw: str
+
+
+@dataclass(frozen=True)
+class Expected:
+    """`is_field` takes a `plain` name. It tells a header from a title, and a row from a collection of rows."""
+
+    is_field: Callable[[str], bool]
+    header_example: str
+    system: str | None = None
+    headerless: bool = False
+
+
+@functools.lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """A field's name in lower case, with one underscore for any punctuation: `P(Entailment)` -> `p_entailment`."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")

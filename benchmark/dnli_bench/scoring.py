@@ -1,0 +1,166 @@
+"""Task + predictions -> Score."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dnli_bench.errors import InputError
+from dnli_bench.metrics import alarms
+from dnli_bench.metrics.measuring import HEADLINE, TITLES, Measure, measure
+from dnli_bench.metrics.per_item import FLOOR
+from dnli_bench.metrics.resampling import RESAMPLES, SEED, interval
+from dnli_bench.predictions.alignment import Aligned
+from dnli_bench.predictions.reading import Predictions, Reading, as_rows
+from dnli_bench.predictions.submission import Gold, Submission, System, TaskChoice, open_submission
+from dnli_bench.records.decoding import PathLike
+from dnli_bench.records.labels import NLI_LABELS
+from dnli_bench.tasks.catalogue import CUSTOM
+from dnli_bench.tasks.inputs import Inputs
+from dnli_bench.tasks.task import HumanBound, Split, Task
+from dnli_bench.text import counted
+from dnli_bench.version import __version__
+
+METHOD = f"jsd:distance,ln|floor:{FLOOR:g}|bs:{RESAMPLES},seed{SEED}"
+_DEV_ITEMS_FOR_ALARM = 50
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure and its 95% bootstrap interval. Either is None where it is undefined."""
+
+    value: float | None
+    ci: tuple[float, float] | None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return "undefined"
+        return f"{self.value:.4f}" + (f" [{self.ci[0]:.4f}, {self.ci[1]:.4f}]" if self.ci else "")
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    split: str
+    n: int
+    partial: bool
+    data: str
+    metrics: Mapping[str, Estimate]
+    human: HumanBound | None
+
+
+@dataclass(frozen=True)
+class Score:
+    signature: str
+    tasks: Mapping[str, TaskScore]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `score --format json` prints."""
+        tasks = {name: asdict(task) for name, task in self.tasks.items()}
+        for figure in (figure for task in tasks.values() for figure in task["metrics"].values()):
+            figure["ci"] = figure["ci"] and list(figure["ci"])
+        return {"format": 1, "signature": self.signature, "tasks": tasks, "warnings": list(self.warnings)}
+
+    def __str__(self) -> str:
+        lines = [
+            f"{name} ({task.split}, n={task.n}{', PARTIAL' * task.partial}): "
+            + ", ".join(f"{TITLES[key]} {task.metrics[key]}" for key in HEADLINE if key in task.metrics)
+            for name, task in self.tasks.items()
+        ]
+        return "\n".join([*lines, self.signature, *(f"warning: {warning}" for warning in self.warnings)])
+
+
+def estimate(found: Measure) -> Estimate:
+    return Estimate(found.value, interval(found.replicates)) if math.isfinite(found.value) else Estimate(None, None)
+
+
+def signature(split: str, partial: bool) -> str:
+    return f"dnli-bench:{__version__}|split:{split}|{METHOD}" + "|partial" * partial
+
+
+def _order_warning(aligned: Aligned, split: str) -> str | None:
+    task = aligned.task
+    judged_on = "dev" if len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM else split
+    rows = aligned.covered(judged_on)
+    columns = alarms.better_order(task.full.human[rows], aligned.probs[rows])
+    if columns is None:
+        return None
+    names = [label[0] for label in task.labels] if task.labels == NLI_LABELS else task.labels
+    start = f"{task.name}: the label order looks wrong: another fits the {judged_on} items far better."
+    if aligned.list_order is None:
+        moves = [f"{task.labels[old]} fits {task.labels[new]}" for new, old in enumerate(columns) if new != old]
+        return f"{start} What is named {', '.join(moves)}. Check how your script names its model's outputs."
+    order = ",".join(names[columns.index(label)] for label in aligned.list_order)
+    return f"{start} If that is your model's order, pass --label-order {order}. Nothing was reordered."
+
+
+def warnings_about(submission: Submission) -> list[str]:
+    """The reader's warnings, and those that need the gold."""
+    found = list(submission.warnings)
+    for name, aligned in submission.tasks.items():
+        rows = aligned.covered(submission.split)
+        gold, probs = aligned.task.full.take(rows), aligned.probs[rows]
+        if order := _order_warning(aligned, submission.split):
+            found.append(order)
+        items, share = (0, 0.0) if aligned.task.is_graded else alarms.floor_share(gold.human, probs)
+        if share >= 0.01:
+            found.append(
+                f"{name}: {share:.0%} of KL comes from the {FLOOR:g} floor: on {counted(items, 'item')}, a label that "
+                "got votes has probability 0. Save unrounded probabilities or logits, or smooth your counts."
+            )
+        if reason := alarms.too_good(gold, probs):
+            found.append(f"{name}: too good to be true: {reason}. Did gold labels reach the predictions?")
+    return found
+
+
+def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
+    rows = aligned.covered(split)
+    return measure(aligned.task.full.take(rows), aligned.probs[rows], aligned.choice[rows])
+
+
+def score_submission(submission: Submission) -> Score:
+    split, tasks = submission.split, {}
+    for name, aligned in submission.tasks.items():
+        task, size = aligned.task, len(aligned.covered(split))
+        metrics = {key: estimate(found) for key, found in measure_task(aligned, split).items()}
+        tasks[name] = TaskScore(split, size, size < len(task.rows(split)), task.data, metrics, task.human_bound)
+    partial = any(task.partial for task in tasks.values())
+    return Score(signature(split, partial), tasks, tuple(warnings_about(submission)))
+
+
+def score(
+    predictions: System,
+    task: TaskChoice = None,
+    *,
+    split: str = "test",
+    label_order: str | Sequence[str] | None = None,
+    allow_partial: bool = False,
+    system: str | None = None,
+    data_dir: PathLike | None = None,
+) -> Score:
+    """Score one system. Read `Score.warnings`: they say when a number is likely to mislead.
+
+    `predictions` is a path, a list of paths that are parts of one run, a `Predictions`, a mapping from uid to
+    probabilities, or an array of probabilities in the order of the task's split. Without `task`, the uids find it.
+    """
+    reading = Reading(label_order, system, allow_partial)
+    return score_submission(open_submission(predictions, Gold.of(task, data_dir), split, reading))
+
+
+def score_arrays(
+    predictions: ArrayLike, references: ArrayLike, *, from_logits: bool, majority: ArrayLike | None
+) -> dict[str, float | None]:
+    """Rows of predictions against rows of votes, through the same checks as a file."""
+    votes = np.array(as_rows(references, "references"))
+    if votes.ndim != 2 or votes.shape[1] < 2 or not ((votes >= 0).all() and (0 < votes.sum(axis=1)).all()) or np.isinf(votes).any():
+        raise InputError("references: give one row an item, with the votes or the share of each label.")
+    winners = votes.argmax(axis=1) if majority is None else np.asarray(majority)
+    if winners.shape != (len(votes),) or not np.isin(winners, range(votes.shape[1])).all():
+        raise InputError("majority: give one label index an item.")
+    uids, labels = tuple(map(str, range(len(votes)))), tuple(map(str, range(votes.shape[1])))
+    gold = Split(uids, Inputs(labels, (), ((),) * len(uids)), votes / votes.sum(axis=1, keepdims=True), winners)
+    rows = Predictions.from_arrays(uids, logits=predictions if from_logits else None, probs=None if from_logits else predictions)
+    return {key: found.value for key, found in score(rows, Task(CUSTOM, gold, 0, "")).tasks[CUSTOM].metrics.items()}

@@ -1,0 +1,1 @@
+"""The tasks: their gold data, fixed splits and pinned downloads."""

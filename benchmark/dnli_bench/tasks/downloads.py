@@ -1,0 +1,106 @@
+"""Pinned files: from the user's data folder, else from the cache, filled by download."""
+
+import hashlib
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from dnli_bench.errors import UnavailableError
+from dnli_bench.files import cache_root
+from dnli_bench.progress import note, progress
+from dnli_bench.records.decoding import PathLike
+
+GITHUB = "https://raw.githubusercontent.com"
+SILENCE_SECONDS = 4.0
+TOTAL_SECONDS = 300.0
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """`path` is its place in a data folder. Each of `folders` is an address to which its file name is added."""
+
+    path: str
+    sha256: str
+    size: int
+    folders: tuple[str, ...]
+    licence: str
+
+    @property
+    def urls(self) -> list[str]:
+        if mirror := os.environ.get("DNLI_BENCH_MIRROR"):
+            return [f"{mirror.rstrip('/')}/{self.path}"]
+        return [folder + Path(self.path).name for folder in self.folders]
+
+
+def _data_folder(data_dir: PathLike | None) -> Path | None:
+    chosen = data_dir or os.environ.get("DNLI_BENCH_DATA")
+    return Path(chosen).expanduser() if chosen else None
+
+
+def location(file: DataFile, data_dir: PathLike | None = None) -> Path:
+    return (_data_folder(data_dir) or cache_root() / "data") / file.path
+
+
+def _by_hand(file: DataFile, target: Path) -> str:
+    return f"Get {target.name} (SHA-256 {file.sha256}) from\n  " + "\n  ".join(file.urls) + f"\nand save it as\n  {target}"
+
+
+def _download(file: DataFile, target: Path) -> None:
+    import http.client
+    import urllib.request
+
+    import pooch
+
+    def fetch(url: str, draft: str, _: object) -> None:
+        deadline = time.monotonic() + TOTAL_SECONDS
+        with (
+            urllib.request.urlopen(url, timeout=SILENCE_SECONDS) as reply,
+            Path(draft).open("wb") as out,
+            progress(target.name, file.size) as advance,
+        ):
+            while out.tell() <= file.size and (chunk := reply.read1(1 << 16)):
+                if time.monotonic() > deadline:
+                    raise TimeoutError("too slow")
+                advance(out.write(chunk))
+
+    note(f"Downloading {target.name}. {file.licence}")
+    pooch.get_logger().setLevel("ERROR")
+    failures = []
+    for url in file.urls:
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            # pooch moves the draft into place only when its hash is right.
+            pooch.retrieve(url, f"sha256:{file.sha256}", target.name, target.parent, downloader=fetch)
+            return
+        except (OSError, http.client.HTTPException) as error:
+            failures.append(str(getattr(error, "reason", None) or error))
+        except ValueError:
+            failures.append("what came back is not the pinned file")
+    raise UnavailableError(
+        f"{target.name} could not be downloaded ({'; '.join(failures)}).\n{_by_hand(file, target)}\n"
+        f"or as {file.path} in a folder that you name with --data-dir or DNLI_BENCH_DATA."
+    )
+
+
+def _read_if_right(file: DataFile, path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    return content if hashlib.sha256(content).hexdigest() == file.sha256 else None
+
+
+def obtain(file: DataFile, data_dir: PathLike | None = None) -> bytes:
+    """The file's content, checked against its hash. A data folder is never written to."""
+    target = location(file, data_dir)
+    content = _read_if_right(file, target)
+    if content is None and _data_folder(data_dir) is None:
+        _download(file, target)
+        content = _read_if_right(file, target)
+    if content is None:
+        fault = "is not the pinned file: its SHA-256 differs" if target.is_file() else "is missing"
+        raise UnavailableError(
+            f"{target} {fault}.\n{_by_hand(file, target)}\nor leave out --data-dir and DNLI_BENCH_DATA to download it."
+        )
+    return content

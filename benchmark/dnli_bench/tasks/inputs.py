@@ -1,0 +1,40 @@
+"""What a method may see of a task: texts, and for dev items their votes. No uid, no test vote, no old label."""
+
+from dataclasses import dataclass
+
+from dnli_bench.arrays import Distributions, Indices
+
+PAIR = ("premise", "hypothesis")
+ABDUCTIVE = ("obs1", "obs2", "hyp1", "hyp2")
+SINGLE = ("text",)
+
+TEXT_NAMES = {
+    "premise": ("premise", "sentence1", "sentence_1", "text1", "text_a"),
+    "hypothesis": ("hypothesis", "sentence2", "sentence_2", "text2", "text_b"),
+    "obs1": ("obs1", "observation_1"),
+    "obs2": ("obs2", "observation_2"),
+    "hyp1": ("hyp1", "hypothesis_1"),
+    "hyp2": ("hyp2", "hypothesis_2"),
+    "text": ("text", "sentence"),
+}
+"""The usual column names for each text, the likeliest first."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`texts` has one tuple an item, with one text for each of `fields`."""
+
+    labels: tuple[str, ...]
+    fields: tuple[str, ...]
+    texts: tuple[tuple[str, ...], ...]
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+
+@dataclass(frozen=True, eq=False)
+class Votes:
+    """The labels that a method is allowed to fit on."""
+
+    human: Distributions
+    majority: Indices

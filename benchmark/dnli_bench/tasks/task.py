@@ -1,0 +1,85 @@
+"""A task and its splits."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dnli_bench.arrays import Floats, Indices
+from dnli_bench.errors import UsageError
+from dnli_bench.tasks.inputs import Inputs
+
+SPLITS = ("test", "dev", "full")
+
+
+@dataclass(frozen=True)
+class HumanBound:
+    jsd: float
+    kl: float
+    accuracy: float
+    source: str
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Items in their fixed order. `human` is (n, labels), or (n, 1) where the gold is P(entailment) alone."""
+
+    uids: tuple[str, ...]
+    inputs: Inputs
+    human: Floats
+    majority: Indices
+    old_label: Indices | None = None
+    vote_totals: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.uids)
+
+    @property
+    def texts(self) -> tuple[tuple[str, ...], ...]:
+        return self.inputs.texts
+
+    def take(self, rows: Indices) -> "Split":
+        places = rows.tolist()
+        return Split(
+            tuple([self.uids[row] for row in places]),
+            replace(self.inputs, texts=tuple([self.texts[row] for row in places])),
+            self.human[rows],
+            self.majority[rows],
+            None if self.old_label is None else self.old_label[rows],
+            None if self.vote_totals is None else self.vote_totals[rows],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """`full` holds the dev items first. `data` is the start of the gold file's SHA-256."""
+
+    name: str
+    full: Split
+    dev_size: int
+    data: str
+    human_bound: HumanBound | None = None
+    labels_are_ordered: bool = True
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.full.inputs.labels
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether the gold is one probability of entailment, scored by correlation."""
+        return bool(self.full.human.shape[1] == 1)
+
+    @property
+    def dev(self) -> Split:
+        return self.full.take(self.rows("dev"))
+
+    @property
+    def test(self) -> Split:
+        return self.full.take(self.rows("test"))
+
+    def rows(self, split: str) -> Indices:
+        """Where a split's items are in `full`."""
+        if split not in SPLITS:
+            raise UsageError(f'There is no split "{split}". Choose test, dev or full.')
+        return np.arange(self.dev_size if split == "test" else 0, self.dev_size if split == "dev" else len(self.full))

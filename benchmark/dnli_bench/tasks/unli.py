@@ -1,0 +1,46 @@
+"""UNLI (Chen et al. 2020): one probability of entailment for each SNLI pair."""
+
+import csv
+import io
+import json
+
+import numpy as np
+
+from dnli_bench.records.labels import NLI_LABELS
+from dnli_bench.tasks import chaosnli
+from dnli_bench.tasks.downloads import GITHUB, DataFile
+from dnli_bench.tasks.inputs import PAIR, Inputs
+from dnli_bench.tasks.spec import TaskSpec
+from dnli_bench.tasks.task import Split
+
+# The paper drops pairs that are in ChaosNLI-S dev, but its filter misses these. They stay, to match its 2,998 items.
+_KEPT_OVERLAP = {"124", "1258", "1284", "2299", "2675", "2844"}
+
+
+def build(content: bytes, chaos_s: bytes) -> Split:
+    dev = [json.loads(line)["example"] for line in chaos_s.split(b"\n", chaosnli.DEV_SIZE)[:-1]]
+    seen = {(example["premise"], example["hypothesis"]) for example in dev}
+    rows = [
+        row
+        for row in csv.DictReader(io.StringIO(content.decode(), newline=""))
+        if (row["pre"], row["hyp"]) not in seen or row["id"] in _KEPT_OVERLAP
+    ]
+    return Split(
+        uids=tuple(f"unli_{row['id']}" for row in rows),
+        inputs=Inputs(NLI_LABELS, PAIR, tuple((row["pre"], row["hyp"]) for row in rows)),
+        human=np.array([float(row["unli"]) for row in rows])[:, None],
+        majority=np.zeros(len(rows), dtype=np.intp),
+    )
+
+
+_FILE = DataFile(
+    "unli/dev.csv",
+    "a7b2d306b401c52831f5362f5b92917ae436fcf5be9813f6eff506c841df2e0d",
+    424893,
+    (f"{GITHUB}/mariomeissner/AmbiNLI/23b96cba33f6ffbb6f01fda94c5228da94f923a3/data/unli/",),
+    "UNLI is by Chen et al. (2020), who state no licence; its text is SNLI's, under CC BY-SA 4.0.",
+)
+
+SPEC = TaskSpec(
+    "unli", "UNLI", NLI_LABELS, 0, 2998, r"unli_\d+", (_FILE, chaosnli.SNLI_FILE), build, main_metric="pearson"
+)
