@@ -44,7 +44,13 @@ class Comparison:
     def to_dict(self) -> dict[str, Any]:
         """What `compare --format json` prints."""
         rows = [asdict(row) | {"ci": row.ci and list(row.ci)} for row in self.comparisons]
-        return {"format": 1, "signature": self.signature, "comparisons": rows, "note": CAVEAT, "warnings": [*self.warnings]}
+        return {
+            "format": 1,
+            "signature": self.signature,
+            "comparisons": rows,
+            "note": CAVEAT,
+            "warnings": [*self.warnings],
+        }
 
 
 def _differences(a: Submission, b: Submission, task: str) -> list[Difference]:
@@ -73,7 +79,9 @@ def compare_submissions(reference: Submission, others: Sequence[Submission]) -> 
     for other in others:
         shared = [task for task in reference.tasks if task in other.tasks]
         if not shared:
-            raise InputError(f"{reference.name} and {other.name} have no task in common. Compare runs on the same task.")
+            raise InputError(
+                f"{reference.name} and {other.name} have no task in common. Compare runs on the same task."
+            )
         if lone := sorted(reference.tasks.keys() ^ other.tasks.keys()):
             warnings.append(f"{other.name}: not compared on {', '.join(lone)}, which only one of the two covers.")
         rows += [row for task in shared for row in _differences(reference, other, task)]

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -56,3 +56,13 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
 
 def write_file(path: Path, content: str | bytes) -> None:
     write_files({path: content})
+
+
+def check_writable(path: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
+    """Find out before a long run, not after it, that its output cannot be written or would replace an input."""
+    with _writing(path):
+        if path.exists() and any(Path(other).exists() and path.samefile(other) for other in inputs):
+            raise InputError(f"{path}: is also an input, and would be lost. Choose another name for the output.")
+        folder = next(parent for parent in path.resolve().parents if parent.exists()) if path.name else path
+        if path.is_dir() or not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
+            raise InputError(f"{path}: cannot be written. Name a file in a folder that you may write to.")

@@ -155,12 +155,19 @@ def score_arrays(
 ) -> dict[str, float | None]:
     """Rows of predictions against rows of votes, through the same checks as a file."""
     votes = np.array(as_rows(references, "references"))
-    if votes.ndim != 2 or votes.shape[1] < 2 or not ((votes >= 0).all() and (0 < votes.sum(axis=1)).all()) or np.isinf(votes).any():
+    if (
+        votes.ndim != 2
+        or votes.shape[1] < 2
+        or not ((votes >= 0).all() and (0 < votes.sum(axis=1)).all())
+        or np.isinf(votes).any()
+    ):
         raise InputError("references: give one row an item, with the votes or the share of each label.")
     winners = votes.argmax(axis=1) if majority is None else np.asarray(majority)
     if winners.shape != (len(votes),) or not np.isin(winners, range(votes.shape[1])).all():
         raise InputError("majority: give one label index an item.")
     uids, labels = tuple(map(str, range(len(votes)))), tuple(map(str, range(votes.shape[1])))
     gold = Split(uids, Inputs(labels, (), ((),) * len(uids)), votes / votes.sum(axis=1, keepdims=True), winners)
-    rows = Predictions.from_arrays(uids, logits=predictions if from_logits else None, probs=None if from_logits else predictions)
+    rows = Predictions.from_arrays(
+        uids, logits=predictions if from_logits else None, probs=None if from_logits else predictions
+    )
     return {key: found.value for key, found in score(rows, Task(CUSTOM, gold, 0, "")).tasks[CUSTOM].metrics.items()}

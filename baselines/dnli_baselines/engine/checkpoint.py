@@ -103,7 +103,9 @@ def find_checkpoint(name: str) -> Checkpoint:
 
 def load_weights(checkpoint: Checkpoint, *, multiple_choice: bool, **overrides: Any) -> tuple[Any, list[str]]:
     """The network in float32, whatever was stored, and the names of the weights that had to be made up."""
-    auto = transformers.AutoModelForMultipleChoice if multiple_choice else transformers.AutoModelForSequenceClassification
+    auto = (
+        transformers.AutoModelForMultipleChoice if multiple_choice else transformers.AutoModelForSequenceClassification
+    )
     with _loading(checkpoint.name):
         network, report = auto.from_pretrained(
             checkpoint.name,

@@ -87,7 +87,9 @@ class Engine:
         note(f"{self.checkpoint.name}: the fast path does not match this network; using its own forward pass.")
         return self._stock()[1]
 
-    def logits(self, inputs: Sequence[Segments], sampling: Sampling | None = None, what: str = "") -> NDArray[np.float64]:
+    def logits(
+        self, inputs: Sequence[Segments], sampling: Sampling | None = None, what: str = ""
+    ) -> NDArray[np.float64]:
         """(passes, inputs, outputs), with outputs in the checkpoint's order. Without sampling, one pass."""
         sequences, self.truncated = encode(self.checkpoint.tokenizer, inputs, self.max_length)
         jobs = self._jobs(make_batches(sequences, self.batch_tokens), sampling)

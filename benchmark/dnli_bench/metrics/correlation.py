@@ -26,7 +26,9 @@ def moments(x: PerItem, y: PerItem) -> Floats:
 
 def _ratio(covariance: Floats, variance_x: Floats, variance_y: Floats) -> Floats:
     defined = (variance_x > 1e-12) & (variance_y > 1e-12)
-    return np.where(defined, np.clip(covariance / np.sqrt(np.where(defined, variance_x * variance_y, 1)), -1, 1), np.nan)
+    return np.where(
+        defined, np.clip(covariance / np.sqrt(np.where(defined, variance_x * variance_y, 1)), -1, 1), np.nan
+    )
 
 
 def pearson_from(means: Floats) -> Floats:

@@ -27,7 +27,10 @@ class Columns:
         first = self._arranged(spreads[0])
         for other in spreads[1:]:
             values = self._arranged(other)
-            if len(values) == len(first) and (gap := max(abs(a - b) for a, b in zip(first, values, strict=True))) > _AGREEMENT:
+            if (
+                len(values) == len(first)
+                and (gap := max(abs(a - b) for a, b in zip(first, values, strict=True))) > _AGREEMENT
+            ):
                 raise RowError(
                     "Fields disagree",
                     f'its "{spreads[0].kind}" and "{other.kind}" disagree by up to {gap:.2f}. Remove the stale one.',

@@ -85,7 +85,9 @@ def as_rows(array: Any, name: str) -> list[Any]:
     return list(np.atleast_1d(values).tolist())
 
 
-def from_items(items: Iterable[tuple[Any, str, Any]], label_order: str | Sequence[str] | None, name: str) -> Predictions:
+def from_items(
+    items: Iterable[tuple[Any, str, Any]], label_order: str | Sequence[str] | None, name: str
+) -> Predictions:
     """(uid, kind, values) in memory go through the checks of a file; their position stands for the line."""
 
     def native(value: Any) -> Any:
@@ -161,7 +163,9 @@ def _check_whole_file(found: list[Prediction], name: str, problems: Problems) ->
     logits = [row for row in found if row.spreads and row.spreads[0].kind == "logits"]
     for total in (1, 100):
         if logits and all(spreads.sums_to(row.spreads[0], total) for row in logits):
-            message = f'every row of "logits" is a distribution already (none negative, sum {total}). Name them "probs".'
+            message = (
+                f'every row of "logits" is a distribution already (none negative, sum {total}). Name them "probs".'
+            )
             problems.add("Probabilities as logits", logits[0].where, message)
     probs = [(row, spread.total > 2) for row in found for spread in row.spreads if spread.kind == "probs"]
     percent = [row for row, is_percent in probs if is_percent]

@@ -52,6 +52,11 @@ class Submission:
     warnings: tuple[str, ...]
 
 
+def parts_of(argument: str) -> list[str]:
+    """Where an argument stands for a whole run, `dev.json,test.json` names its parts."""
+    return [argument] if os.path.lexists(argument) else argument.split(",")
+
+
 def _read(system: System, gold: Gold, split: str, reading: Reading, problems: Problems) -> Predictions:
     if isinstance(system, str | os.PathLike):
         return scan([system], reading, gold.custom_labels, problems)
@@ -76,7 +81,9 @@ def open_submission(system: System, gold: Gold, split: str, reading: Reading) ->
     return check_submission(_read(system, gold, split, reading, problems), gold, split, reading, problems)
 
 
-def check_submission(predictions: Predictions, gold: Gold, split: str, reading: Reading, problems: Problems) -> Submission:
+def check_submission(
+    predictions: Predictions, gold: Gold, split: str, reading: Reading, problems: Problems
+) -> Submission:
     name = predictions.name
     tasks = [gold.task(task) for task in gold.asked or candidate_tasks(predictions)]
     for warning in (*(warning for task in tasks for warning in task.warnings), *predictions.warnings):

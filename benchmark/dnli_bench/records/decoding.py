@@ -113,7 +113,9 @@ def _check_lines(text: str, name: str) -> None:
         end = text.rfind("\n", start, start + MAX_LINE + 1)
         if end < 0:
             line = text.count("\n", 0, start) + 1
-            raise InputError(f"{name}:{line}: the line is over the limit of {MAX_LINE:,} characters. Write one item a line.")
+            raise InputError(
+                f"{name}:{line}: the line is over the limit of {MAX_LINE:,} characters. Write one item a line."
+            )
         start = end + 1
 
 

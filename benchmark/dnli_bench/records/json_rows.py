@@ -111,7 +111,9 @@ class JsonRows:
                 self._problems.add("Not an item", where, 'expected an object with named fields, such as {"uid": …}.')
                 continue
             if self._parser.saw_repeat and (key := _repeated_key(value)) is not None:
-                self._problems.add("Repeated key", where, f"the key {quoted(key)} appears twice. Keep the one you mean.")
+                self._problems.add(
+                    "Repeated key", where, f"the key {quoted(key)} appears twice. Keep the one you mean."
+                )
             yield Row(line, value, raw)
 
     def _is_row(self, value: Any) -> bool:
@@ -207,7 +209,9 @@ class JsonRows:
         columns = {key: dict(enumerate(c)) if isinstance(c, list) else c for key, c in document.value.items()}
         indices = [column.keys() if isinstance(column, dict) else None for column in columns.values()]
         if indices[0] is None or any(index != indices[0] for index in indices) or _repeated_key(document.value):
-            raise InputError(f"{self._source.name}: its columns differ in length or repeat a key. Write one item a line.")
+            raise InputError(
+                f"{self._source.name}: its columns differ in length or repeat a key. Write one item a line."
+            )
         for index in indices[0]:
             row = {key: column[index] for key, column in columns.items()}
             yield _Member(None, row, document.start, document.start)

@@ -104,7 +104,7 @@ def _unpack(value: Any, field: str, kind: str) -> tuple[tuple[str, ...] | None, 
     if kind == "votes":
         votes = Counter(as_id(vote) for vote in value if vote not in ("", None, "-"))
         if None in votes:
-            raise RowError("Wrong shape", f"{quoted(field)} must list labels. For probabilities, name it \"probs\".")
+            raise RowError("Wrong shape", f'{quoted(field)} must list labels. For probabilities, name it "probs".')
         return tuple(map(str, votes)), list(votes.values())
     if value and all(isinstance(item, dict) and {"label", "score"} <= item.keys() for item in value):
         return tuple(str(item["label"]) for item in value), [item["score"] for item in value]

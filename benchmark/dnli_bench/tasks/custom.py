@@ -179,7 +179,9 @@ def load_gold(path: PathLike, *, labels: str | Sequence[str] | None = None) -> T
         stated = NLI_LABELS
     found, ordered = (stated, True) if stated else _infer_labels(items, name, problems)
     if not 2 <= len(found) <= MAX_LABELS:
-        raise InputError(f"{name}: has {counted(len(found), 'label')}, not 2 to {MAX_LABELS}. Name them with --gold-labels.")
+        raise InputError(
+            f"{name}: has {counted(len(found), 'label')}, not 2 to {MAX_LABELS}. Name them with --gold-labels."
+        )
     # Sorted, so that the order of the file's rows cannot move an interval.
     items = sorted(_number_repeats(items, name, problems), key=lambda item: (not item.is_dev, item.uid))
     full = _build_split(items, found, ordered, name, problems)

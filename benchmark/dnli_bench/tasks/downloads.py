@@ -43,7 +43,9 @@ def location(file: DataFile, data_dir: PathLike | None = None) -> Path:
 
 
 def _by_hand(file: DataFile, target: Path) -> str:
-    return f"Get {target.name} (SHA-256 {file.sha256}) from\n  " + "\n  ".join(file.urls) + f"\nand save it as\n  {target}"
+    return (
+        f"Get {target.name} (SHA-256 {file.sha256}) from\n  " + "\n  ".join(file.urls) + f"\nand save it as\n  {target}"
+    )
 
 
 def _download(file: DataFile, target: Path) -> None:

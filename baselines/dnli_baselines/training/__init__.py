@@ -1,0 +1,1 @@
+"""Fine-tuning on hard or soft labels, and the data for it."""

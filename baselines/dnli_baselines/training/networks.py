@@ -1,0 +1,52 @@
+"""The network that a fine-tuning starts from: its head, and which weights may move."""
+
+import re
+from typing import Any
+
+import torch
+
+from dnli_baselines.engine.checkpoint import Checkpoint, load_weights
+from dnli_baselines.engine.predictor import output_columns
+from dnli_bench.records.labels import NLI_LABELS
+
+_LAYER = re.compile(r"\.(?:layer|layers|h|block)\.(\d+)\.")
+
+
+def _start_from_zero_shot(network: Any, checkpoint: Checkpoint, columns: list[int]) -> None:
+    """Set a new multiple-choice head to the NLI head's entailment minus contradiction, where the two are alike."""
+    nli, untrained = load_weights(checkpoint, multiple_choice=False)
+    if untrained or not hasattr(nli, "classifier"):
+        return
+    last = getattr(nli.classifier, "out_proj", nli.classifier)
+    if not isinstance(last, torch.nn.Linear) or getattr(network.classifier, "in_features", 0) != last.in_features:
+        return
+    if last is not nli.classifier and getattr(network.base_model, "pooler", None) is not None:
+        network.base_model.pooler.dense.load_state_dict(nli.classifier.dense.state_dict())
+    difference = {
+        name: (weights[columns[0]] - weights[columns[2]])[None] for name, weights in last.state_dict().items()
+    }
+    network.classifier.load_state_dict(difference)
+
+
+def starting_network(checkpoint: Checkpoint, labels: tuple[str, ...] | None) -> tuple[Any, list[int] | None]:
+    """`labels` is None for multiple choice. Also returns the output of each label, where a trained head is kept."""
+    if labels is None:
+        network, _ = load_weights(checkpoint, multiple_choice=True, ignore_mismatched_sizes=True)
+        if not checkpoint.is_multiple_choice and (nli_columns := output_columns(checkpoint, NLI_LABELS)):
+            _start_from_zero_shot(network, checkpoint, nli_columns)
+        return network, None
+    if not checkpoint.is_multiple_choice and (columns := output_columns(checkpoint, labels)):
+        return load_weights(checkpoint, multiple_choice=False)[0], columns
+    names = {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
+    return load_weights(checkpoint, multiple_choice=False, ignore_mismatched_sizes=True, **names)[0], None
+
+
+def freeze_below(network: Any, trained_layers: int) -> None:
+    """Train the head and the top layers only; 0 trains everything."""
+    depths = {name: int(found[1]) for name, _ in network.named_parameters() if (found := _LAYER.search(name))}
+    if not trained_layers or not depths:
+        return
+    lowest = max(depths.values()) + 1 - trained_layers
+    for name, weights in network.named_parameters():
+        in_head = "pooler" in name or not name.startswith(f"{network.base_model_prefix}.")
+        weights.requires_grad_(depths[name] >= lowest if name in depths else in_head)

@@ -1,0 +1,1 @@
+"""Entries to ranks, and ranks to Markdown, JSON and HTML."""

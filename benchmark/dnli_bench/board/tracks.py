@@ -1,0 +1,17 @@
+"""What a system was allowed to see."""
+
+from collections.abc import Iterable
+
+TRACKS = NO_SOFT_LABELS, DEV_SOFT_LABELS, OPEN = ("no-soft-labels", "dev-soft-labels", "open")
+"""Each allows all that the one before it does."""
+
+LABELS_SEEN = {NO_SOFT_LABELS: "none", DEV_SOFT_LABELS: "dev", OPEN: "test"}
+RULES = {
+    NO_SOFT_LABELS: "ordinary training data",
+    DEV_SOFT_LABELS: "also the votes on the 100 dev items",
+    OPEN: "anything, test votes included; not ranked",
+}
+
+
+def widest(tracks: Iterable[str]) -> str:
+    return max(tracks, key=TRACKS.index, default=NO_SOFT_LABELS)

@@ -1,0 +1,83 @@
+"""`dnli-bench compare`."""
+
+from typing import Annotated
+
+import typer
+
+from dnli_bench import comparison
+from dnli_bench.cli import options as opt
+from dnli_bench.cli.output import print_json, print_table, say, warn
+from dnli_bench.comparison import CAVEAT, Comparison, Difference
+from dnli_bench.errors import UsageError
+from dnli_bench.metrics.measuring import LOWER_IS_BETTER, TITLES
+from dnli_bench.predictions.reading import Reading
+from dnli_bench.predictions.submission import open_submission, parts_of
+from dnli_bench.progress import note
+from dnli_bench.text import csv_table, markdown_text, one_line
+
+EXAMPLE = opt.example("compare softmax.jsonl mc_dropout.jsonl", "compare a-dev.json,a-test.json b.jsonl")
+
+
+def _cells(row: Difference) -> list[str]:
+    start = [row.task + " (PARTIAL)" * row.partial, TITLES[row.metric]]
+    if row.difference is None or row.p_holm is None:
+        return [*start, "undefined", "-", "-", "-"]
+    better = "B" if (row.difference < 0) == (row.metric in LOWER_IS_BETTER) else "A"
+    figure = f"{row.difference:+.4f}" + (f" [{row.ci[0]:+.4f}, {row.ci[1]:+.4f}]" if row.ci else "")
+    return [*start, figure, f"{row.p_value:.4f}", f"{row.p_holm:.4f}", better if row.p_holm < 0.05 else "unclear"]
+
+
+def _print_tables(result: Comparison, markdown: bool) -> None:
+    text = markdown_text if markdown else one_line
+    for a, b in dict.fromkeys((row.a, row.b) for row in result.comparisons):
+        say(f"{'- ' * markdown}A: {text(a)}\n{'- ' * markdown}B: {text(b)}\n")
+        rows = [_cells(row) for row in result.comparisons if row.b == b]
+        print_table(["Task", "Metric", "B - A [95% interval]", "p", "p Holm", "Better"], rows, markdown=markdown)
+        say()
+    say(f"{CAVEAT}\n\n`{result.signature}`" if markdown else f"{CAVEAT}\n{result.signature}")
+
+
+def compare(
+    systems: Annotated[
+        list[str], typer.Argument(metavar="A B...", help="One system each; A is the reference. Join parts with commas.")
+    ],
+    task: opt.Tasks = None,
+    split: opt.SplitOption = opt.SplitName.test,
+    gold: opt.GoldFile = None,
+    gold_labels: opt.GoldLabels = None,
+    data_dir: opt.DataDir = None,
+    label_order: opt.LabelOrder = None,
+    system: opt.SystemName = None,
+    allow_partial: opt.AllowPartial = False,
+    format: opt.Format = opt.FormatName.table,
+) -> None:
+    """Say which differences between systems are real: paired intervals, a permutation test, Holm's correction."""
+    if len(systems) < 2:
+        raise UsageError("compare needs at least two systems. For one, use `dnli-bench score`.")
+    chosen, reading = opt.choose_gold(task, gold, gold_labels, data_dir), Reading(label_order, system, allow_partial)
+    first, *rest = (open_submission(parts_of(each), chosen, split.value, reading) for each in systems)
+    result = comparison.compare_submissions(first, rest)
+    if format == "json":
+        print_json(result.to_dict())
+    elif format == "csv":
+        header = ["a", "b", "task", "metric", "difference", "ci_low", "ci_high", "p_value", "p_holm", "n", "partial"]
+        rows = [
+            [
+                r.a,
+                r.b,
+                r.task,
+                r.metric,
+                r.difference,
+                *(r.ci or (None, None)),
+                r.p_value,
+                r.p_holm,
+                r.n,
+                str(r.partial).lower(),
+            ]
+            for r in result.comparisons
+        ]
+        print(csv_table(header, rows), end="")
+        note(CAVEAT)
+    else:
+        _print_tables(result, format == "markdown")
+    warn(result.warnings)

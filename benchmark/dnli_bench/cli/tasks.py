@@ -1,0 +1,107 @@
+"""`dnli-bench tasks`, `tasks fetch` and `tasks export`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dnli_bench.cli import options as opt
+from dnli_bench.cli.output import print_json, print_table, say, warn
+from dnli_bench.errors import UsageError
+from dnli_bench.files import check_writable, write_file
+from dnli_bench.progress import note
+from dnli_bench.tasks.catalogue import BENCHMARK, SPECS, task_names
+from dnli_bench.tasks.downloads import location, obtain
+from dnli_bench.tasks.task import Task
+from dnli_bench.text import csv_table
+
+app = typer.Typer(rich_markup_mode="markdown", add_completion=False)
+
+
+@app.callback(invoke_without_command=True, epilog=opt.example("tasks"))
+def tasks(
+    context: typer.Context,
+    data_dir: opt.DataDir = None,
+    format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
+) -> None:
+    """List the tasks, fetch their gold, or export their texts."""
+    context.obj = data_dir
+    if context.invoked_subcommand:
+        return
+    header = ["task", "labels", "dev", "test", "metric", "on_disk"]
+    rows: list[list[Any]] = [
+        [name, s.labels, s.dev_size, s.test_size, s.main_metric, all(location(f, data_dir).is_file() for f in s.files)]
+        for name, s in BENCHMARK.items()
+    ]
+    if format == "json":
+        print_json({"format": 1, "tasks": {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}})
+    elif format == "csv":
+        print(csv_table(header, [[r[0], " ".join(r[1]), *r[2:5], str(r[5]).lower()] for r in rows]), end="")
+    else:
+        cells = [[r[0], ", ".join(r[1]), f"{r[2]:,}", f"{r[3]:,}", r[4], "yes" if r[5] else "no"] for r in rows]
+        print_table(
+            ["Task", "Labels, in order", "Dev", "Test", "Metric", "On disk"], cells, markdown=format == "markdown"
+        )
+
+
+@app.command(epilog=opt.example("tasks fetch", "tasks fetch chaosnli-m"))
+def fetch(
+    context: typer.Context,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="Default: all.")] = None,
+    data_dir: opt.DataDir = None,
+) -> None:
+    """Download the gold into the cache, or check the copy in your data folder."""
+    folder = data_dir or context.obj
+    for file in dict.fromkeys(file for name in task_names(names or ["all"]) for file in SPECS[name].files):
+        obtain(file, folder)
+        say(f"{location(file, folder)}: SHA-256 verified")
+
+
+def _exported(task: Task, split: str) -> list[str]:
+    gold, lines = task.full, []
+    for row in task.rows(split):
+        item: dict[str, Any] = {
+            "uid": gold.uids[row],
+            "task": task.name,
+            "split": "dev" if row < task.dev_size else "test",
+        }
+        item |= zip(gold.inputs.fields, gold.texts[row], strict=True)
+        if row < task.dev_size:
+            total = 1 if gold.vote_totals is None else gold.vote_totals[row]
+            votes = [int(n) if n.is_integer() else n for n in (gold.human[row] * total).round(9).tolist()]
+            # Not "probs" or "counts": a script that adds its prediction to each row must not pass the gold along as one.
+            item["human_votes"] = dict(zip(task.labels, votes, strict=True))
+        lines.append(json.dumps(item) + "\n")
+    return lines
+
+
+@app.command(epilog=opt.example("tasks export chaosnli-m -o inputs.jsonl"))
+def export(
+    context: typer.Context,
+    names: Annotated[list[str] | None, typer.Argument(metavar="TASK...", help="Tasks, or `all`.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
+    split: opt.SplitOption = opt.SplitName.full,
+    gold: opt.GoldFile = None,
+    gold_labels: opt.GoldLabels = None,
+    data_dir: opt.DataDir = None,
+) -> None:
+    """Write the texts for your model, with the votes of dev items only.
+
+    Never show a uid to a model: the last letter of an SNLI or MNLI uid is the label that its writer intended.
+    """
+    chosen = opt.choose_gold(names, gold, gold_labels, data_dir or context.obj)
+    if not chosen.asked:
+        raise UsageError(f"Name a task to export: {', '.join(BENCHMARK)}, or all.")
+    lines = [line for name in chosen.asked for line in _exported(chosen.task(name), split.value)]
+    if not lines:
+        raise UsageError(f"{', '.join(chosen.asked)} has no {split.value} split.")
+    if output is None or str(output) == "-":
+        print("".join(lines), end="")
+    else:
+        check_writable(output, [gold] if gold else [])
+        write_file(output, "".join(lines))
+        note(
+            f"Wrote {len(lines):,} items to {output}. Keep the uids away from the model: they can give the label away."
+        )
+    warn(warning for name in chosen.asked for warning in chosen.task(name).warnings)

@@ -1,0 +1,55 @@
+"""`dnli-bench validate` and `dnli-bench schema`."""
+
+from typing import Annotated
+
+import typer
+
+from dnli_bench.cli import options as opt
+from dnli_bench.cli.output import print_json, print_table, say, warn
+from dnli_bench.predictions.reading import Reading
+from dnli_bench.predictions.schema import SCHEMA_FILE
+from dnli_bench.predictions.submission import open_submission
+from dnli_bench.scoring import warnings_about
+from dnli_bench.text import csv_table
+
+EXAMPLE = opt.example("validate run.jsonl")
+SCHEMA_EXAMPLE = opt.example("schema > predictions.schema.json")
+
+
+def validate(
+    files: opt.Parts,
+    task: opt.Tasks = None,
+    split: opt.SplitOption = opt.SplitName.test,
+    gold: opt.GoldFile = None,
+    gold_labels: opt.GoldLabels = None,
+    data_dir: opt.DataDir = None,
+    label_order: opt.LabelOrder = None,
+    system: opt.SystemName = None,
+    allow_partial: opt.AllowPartial = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Accept only format 1, as its JSON Schema has it.")] = False,
+    format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
+) -> None:
+    """Check predictions without showing a score. Every problem is reported at once."""
+    chosen = opt.choose_gold(task, gold, gold_labels, data_dir)
+    submission = open_submission(files, chosen, split.value, Reading(label_order, system, allow_partial, strict))
+    warnings, tasks = warnings_about(submission), {}
+    for name, aligned in submission.tasks.items():
+        size = len(aligned.covered(split))
+        tasks[name] = {"split": split.value, "n": size, "partial": size < len(aligned.task.rows(split))}
+    if format == "json":
+        print_json({"format": 1, "valid": True, "tasks": tasks, "warnings": warnings})
+    elif format == "csv":
+        rows = [[name, split.value, found["n"], str(found["partial"]).lower()] for name, found in tasks.items()]
+        print(csv_table(["task", "split", "n", "partial"], rows), end="")
+    else:
+        cells = [
+            [name, split.value, f"{f['n']:,}", "valid, PARTIAL" if f["partial"] else "valid"]
+            for name, f in tasks.items()
+        ]
+        print_table(["Task", "Split", "n", "Result"], cells, markdown=format == "markdown")
+    warn(warnings)
+
+
+def schema() -> None:
+    """Print the JSON Schema of one line of a predictions file."""
+    say(SCHEMA_FILE.read_text(encoding="utf-8").rstrip())

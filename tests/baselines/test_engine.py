@@ -1,0 +1,188 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import tiny
+from dnli_baselines.engine import packed
+from dnli_baselines.engine.checkpoint import find_checkpoint
+from dnli_baselines.engine.runner import Engine
+from dnli_baselines.engine.settings import EngineSettings, Sampling
+from support import read_jsonl, read_meta, read_probs
+
+PAIRS = [(row["premise"], row["hypothesis"]) for row in tiny.pairs(24, seed=2)]
+NO_HIDDEN = {"hidden_dropout_prob": 0.0}
+
+
+def engine(folder, **settings):
+    return Engine(find_checkpoint(folder), EngineSettings(**{"device": "cpu", "cache": False} | settings))
+
+
+def stock(folder, pairs, train=False):
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32).train(train)
+    inputs = transformers.AutoTokenizer.from_pretrained(folder)(
+        [a for a, _ in pairs], [b for _, b in pairs], padding=True, return_tensors="pt"
+    )
+    with torch.no_grad():
+        return network(**inputs).logits.numpy()
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The number of batches that each call of the engine had to compute."""
+    counts, original = [], Engine._compute
+    monkeypatch.setattr(Engine, "_compute", lambda self, jobs, *a: counts.append(len(jobs)) or original(self, jobs, *a))
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("family", "path"), [("roberta", "packed"), ("bert", "packed"), ("deberta-v2", "general"), ("bart", "general")]
+)
+def test_logits_are_those_of_the_stock_network_at_any_batch_size(family, path):
+    folder = tiny.save_model("m", family)
+    for batch_tokens in (1, 70, 5000):
+        runner = engine(folder, batch_tokens=batch_tokens)
+        np.testing.assert_allclose(runner.logits(PAIRS)[0], stock(folder, PAIRS), atol=1e-4)
+        assert runner.network.path == path
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("roberta", {}),
+        ("bert", {}),
+        ("roberta", NO_HIDDEN | {"attention_probs_dropout_prob": 0.3}),
+        ("bert", NO_HIDDEN | {"attention_probs_dropout_prob": 0.3, "num_hidden_layers": 1}),
+        ("bart", {}),
+    ],
+)
+def test_mc_samples_have_the_mean_and_spread_of_stock_training_mode(family, settings):
+    folder, draws, pairs = tiny.save_model("m", family, **settings), 2000, PAIRS[:2]
+    torch.manual_seed(0)
+    theirs = stock(folder, pairs * draws, train=True).reshape(draws, 2, 3)
+    ours = engine(folder, batch_tokens=10**5).logits(pairs * (draws // 4), Sampling(4, 0)).reshape(draws, 2, 3)
+    assert (np.abs(ours.mean(0) - theirs.mean(0)) < 4.5 * theirs.std(0) * np.sqrt(2 / draws)).all()
+    np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.12)
+
+
+def test_a_fast_path_that_disagrees_is_not_used(model, monkeypatch, capsys):
+    original = packed.PackedNetwork.__call__
+    monkeypatch.setattr(packed.PackedNetwork, "__call__", lambda *arguments: original(*arguments) + 0.01)
+    np.testing.assert_allclose(engine(model).logits(PAIRS)[0], stock(model, PAIRS), atol=1e-4)
+    assert "its own forward pass" in capsys.readouterr().err
+
+
+def test_half_precision_weights_run_in_float32_and_bfloat16_only_on_request(model):
+    transformers.AutoModelForSequenceClassification.from_pretrained(model).half().save_pretrained(tiny.save_model("half"))
+    expected = stock("half", PAIRS)
+    np.testing.assert_allclose(engine("half").logits(PAIRS)[0], expected, atol=1e-4)
+    assert 1e-4 < np.abs(engine("half", dtype="bfloat16").logits(PAIRS)[0] - expected).max() < 0.3
+
+
+def test_samples_depend_on_the_seed_and_not_on_threads(model):
+    def sample(seed, threads):
+        torch.set_num_threads(threads)
+        return engine(model, batch_tokens=50).logits(PAIRS, Sampling(2, seed))
+
+    assert np.array_equal(sample(0, 3), sample(0, 1))
+    assert not np.array_equal(sample(1, 1), sample(0, 1))
+
+
+def test_raising_k_computes_only_the_new_passes(model, computed):
+    two = engine(model, cache=True, batch_tokens=100).logits(PAIRS, Sampling(2, 0))
+    three = engine(model, cache=True, batch_tokens=100).logits(PAIRS, Sampling(3, 0))
+    assert np.array_equal(two, three[:2])
+    assert computed[1] * 2 == computed[0]
+
+
+def test_lost_and_damaged_entries_are_computed_again(model, computed):
+    first = engine(model, cache=True, batch_tokens=50).logits(PAIRS)
+    lost, cut, swapped, source, *_ = (path for path in Path("cache/logits").rglob("*") if path.is_file())
+    lost.unlink()
+    cut.write_bytes(cut.read_bytes()[:-3])
+    swapped.write_bytes(source.read_bytes())
+    assert np.array_equal(engine(model, cache=True, batch_tokens=50).logits(PAIRS), first)
+    assert computed[1] == 3
+
+
+def test_new_weights_and_settings_share_no_entry(computed):
+    first = engine(tiny.save_model("m", seed=0), cache=True).logits(PAIRS)
+    assert not np.allclose(engine(tiny.save_model("m", seed=1), cache=True).logits(PAIRS), first)
+    engine("m", cache=True, max_length=8).logits(PAIRS)
+    engine("m", cache=True, dtype="bfloat16").logits(PAIRS)
+    for sampling in (Sampling(1, 0), Sampling(1, 1), Sampling(1, 0, 0.3), Sampling(1, 0)):
+        engine("m", cache=True).logits(PAIRS, sampling)
+    assert len(computed) == 7
+
+
+def test_the_label_order_comes_from_the_checkpoint(cli, gold):
+    folder = tiny.save_model("m", labels=("CONTRADICTION", "ENTAILMENT", "NEUTRAL"))
+    assert cli("baseline", "softmax", "--model", folder, "--gold", gold).code == 0
+    logits = stock(folder, [(row["premise"], row["hypothesis"]) for row in read_jsonl(gold)])
+    np.testing.assert_allclose(read_probs("softmax.jsonl"), torch.tensor(logits[:, [1, 2, 0]]).softmax(1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "remedy"),
+    [
+        ({"labels": ("LABEL_0", "LABEL_1", "LABEL_2")}, "id2label"),
+        ({"head": None}, "untrained"),
+        ({"head": "MultipleChoice"}, "chaosnli-alpha"),
+        (NO_HIDDEN | {"attention_probs_dropout_prob": 0.0}, "--dropout"),
+    ],
+)
+def test_unusable_checkpoints_are_refused_with_the_remedy(cli, gold, settings, remedy):
+    result = cli("baseline", "mc_dropout", "--model", tiny.save_model("m", **settings), "--gold", gold)
+    assert (result.code, remedy in result.err, Path("mc_dropout.jsonl").exists()) == (1, True, False)
+
+
+def test_a_checkpoints_own_code_is_never_run(cli, gold):
+    folder = Path(tiny.save_model("m"))
+    (folder / "own.py").write_text("open('ran', 'w')")
+    (folder / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    assert cli("baseline", "softmax", "--model", folder, "--gold", gold).code == 3
+    assert not Path("ran").exists()
+
+
+def test_truncation_is_counted(cli, model, gold):
+    long = sum(len(f"{row['premise']} {row['hypothesis']}".split()) + 3 > 14 for row in read_jsonl(gold))
+    result = cli("baseline", "softmax", "--model", model, "--gold", gold, "--max-length", 14)
+    assert f"{long} inputs cut to 14 tokens" in result.err
+    assert read_meta("softmax.jsonl")["models"][0]["truncated"] == {"custom": long}
+
+
+def test_alpha_is_zero_shot_from_an_nli_checkpoint(cli, model):
+    rows = tiny.stories(30, seed=0)
+    assert "zero-shot" in cli("baseline", "softmax", "--model", model, "--gold", tiny.write_gold("g.jsonl", rows)).err
+    logits = stock(model, [(f"{row['obs1']} {row[h]}", row["obs2"]) for row in rows for h in ("hyp1", "hyp2")])
+    expected = torch.tensor(logits[:, 0] - logits[:, 2]).view(-1, 2).softmax(1)
+    np.testing.assert_allclose(read_probs("softmax.jsonl"), expected, atol=1e-5)
+    assert read_meta("softmax.jsonl")["models"][0]["zero_shot_on_alpha"]
+
+
+def test_two_processes_write_the_file_that_one_does(cli, model, gold):
+    command = ["baseline", "mc_dropout", "--model", model, "--gold", str(gold), "--batch-tokens", "99", "--no-cache"]
+    assert cli(*command, "--device", "cpu", "-o", "one.jsonl").code == 0
+    done = subprocess.run(
+        [sys.executable, "-m", "torch.distributed.run", *tiny.two_processes(), *command, "--device", "cpu", "-o", "two.jsonl"],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    assert Path("one.jsonl").read_bytes() == Path("two.jsonl").read_bytes()
+    assert done.stdout.count("JSD") == 1
+
+
+def test_the_default_checkpoint_gives_its_known_figures(cli, real_data, lacking):
+    result = cli("baseline", "recalibration", "--task", "chaosnli-s", "--format", "json")
+    if result.code == 3:
+        lacking(result.err)
+    assert (result.value("jsd"), result.value("kl")) == pytest.approx((0.2147, 0.2147), abs=5e-4)
+    assert read_meta("recalibration.jsonl")["tasks"]["chaosnli-s"]["fitted"]["temperature"] == pytest.approx(2.757, abs=1e-3)
+    plain = cli("baseline", "softmax", "--task", "chaosnli-s", "--format", "json")
+    assert [plain.value(key) for key in ("jsd", "kl", "accuracy")] == pytest.approx([0.2375, 0.5512, 0.7652], abs=5e-4)

@@ -1,0 +1,170 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import tiny
+from dnli_baselines.training import trainer
+from support import LABELS, read_jsonl, read_meta, read_probs, write_jsonl
+
+
+@pytest.fixture
+def train(cli, gold):
+    """Run a method with a tiny model on the toy language; returns its meta file and predictions."""
+    Path("tiny.toml").write_text(f'model = "{tiny.save_model("start", spread=0.05)}"\n{tiny.RECIPE}')
+    write_jsonl("train.jsonl", tiny.pairs(230, seed=5))
+
+    def call(method, *more, data="train.jsonl", gold=gold):
+        result = cli("baseline", method, "--recipe", "tiny.toml", "--train", data, "--gold", gold, "-o", "out.jsonl", *more)
+        assert result.code == 0, result.err
+        return (read_meta("out.jsonl"), read_probs("out.jsonl")) if Path("out.jsonl").exists() else result
+
+    return call
+
+
+def accuracy(probs, gold, labels=LABELS):
+    return np.mean([labels[p.argmax()] == row["label"] for p, row in zip(probs, read_jsonl(gold), strict=True)])
+
+
+def test_the_loss_falls_and_the_saved_model_predicts_the_same(train, cli, gold):
+    meta, probs = train("softmax", "--save-model", "saved")
+    loss = meta["models"][0]["training"]["loss"]
+    assert loss[-1] < loss[0] / 2
+    assert accuracy(probs, gold) > 0.9
+    assert cli("baseline", "softmax", "--model", "saved", "--gold", gold, "--no-cache").code == 0
+    assert np.array_equal(read_probs("softmax.jsonl"), probs)
+
+
+def test_a_checkpoint_with_its_own_label_order_keeps_it(train, gold):
+    folder = tiny.save_model("other", labels=("contradiction", "entailment", "neutral"), spread=0.05)
+    assert accuracy(train("softmax", "--model", folder)[1], gold) > 0.9
+
+
+def test_members_differ_and_the_ensemble_is_their_mean(train):
+    assert "over 2 seeds" in train("softmax", "--seeds", 2).err
+    first, second = read_probs("out.seed0.jsonl"), read_probs("out.seed1.jsonl")
+    meta, probs = train("deep_ensemble")
+    assert np.abs(first - second).max() > 1e-3
+    np.testing.assert_allclose(probs, (first + second) / 2, atol=1e-8)
+    assert meta["track"] == "no-soft-labels"
+
+
+def test_the_student_ends_closer_to_its_teacher_than_one_trained_on_hard_labels(train, cli, gold):
+    _, hard = train("softmax", "--seed", 1)
+    _, teacher = train("recalibration", "--save-model", "teacher")
+    meta, student = train("distillation", "--teacher", "teacher", "--save-model", "student")
+    assert np.abs(student - teacher).mean() < np.abs(hard - teacher).mean() / 2
+    assert meta["track"] == "dev-soft-labels"
+    cli("baseline", "softmax", "--model", "student", "--gold", gold)
+    assert read_meta("softmax.jsonl")["track"] == "dev-soft-labels"
+
+
+def test_multiple_choice_learns_and_distils(train):
+    gold = tiny.write_gold("alpha.jsonl", tiny.stories(50, seed=1))
+    data = write_jsonl("stories.jsonl", tiny.stories(200, seed=2))
+    assert accuracy(train("softmax", data=data, gold=gold)[1], gold, "12") > 0.9
+    _, student = train("distillation", data=data, gold=gold)
+    assert student.max(axis=1).mean() == pytest.approx(12 / 16, abs=0.1)
+
+
+@pytest.mark.parametrize("family", ["roberta", "bert", "deberta-v2"])
+def test_a_new_multiple_choice_head_starts_at_the_zero_shot_rule(family):
+    from dnli_baselines.engine.checkpoint import find_checkpoint
+    from dnli_baselines.training.networks import starting_network
+
+    folder, ids = tiny.save_model("m", family), torch.tensor([[0, 7, 8, 2, 9, 2], [0, 5, 8, 2, 11, 2]])
+    nli = transformers.AutoModelForSequenceClassification.from_pretrained(folder)(ids).logits
+    choice = starting_network(find_checkpoint(folder), None)[0](ids[None]).logits
+    assert torch.allclose(choice[0], nli[:, 0] - nli[:, 2], atol=1e-5)
+
+
+def test_test_votes_change_no_prediction_outside_oracle(train, model):
+    other = tiny.write_gold("other.jsonl", tiny.pairs(60, seed=1), test_votes=(7, 6))
+    methods = [["softmax"], ["mc_dropout", "--tune-rate"], ["deep_ensemble"], ["recalibration"], ["stacked"]]
+    for method in [*methods, ["distillation", "--teacher", model]]:
+        assert np.array_equal(train(*method)[1], train(*method, gold=other)[1]), method
+    meta, probs = train("recalibration", "--oracle")
+    assert not np.allclose(probs, train("recalibration", "--oracle", gold=other)[1], atol=0.01)
+    assert meta["track"] == "open"
+
+
+def test_the_tuned_rate_has_the_least_dev_loss(train):
+    meta, tuned = train("mc_dropout", "--tune-rate")
+    fitted = meta["tasks"]["custom"]["fitted"]
+    assert fitted["losses"][str(fitted["dropout"])] == min(fitted["losses"].values()) < max(fitted["losses"].values())
+    assert np.array_equal(train("mc_dropout", "--dropout", fitted["dropout"])[1], tuned)
+    assert meta["track"] == "dev-soft-labels"
+
+
+def test_a_killed_training_resumes_to_the_same_model(train, monkeypatch):
+    _, whole = train("softmax", "--no-cache")
+    steps = []
+
+    def step(*_, **__):
+        steps.append(1)
+        if len(steps) == 50:
+            raise MemoryError
+
+    monkeypatch.setattr(trainer._Progress, "on_step_end", step)
+    with pytest.raises(MemoryError):
+        train("softmax")
+    (next(Path("cache/models").glob("*.partial")) / "checkpoint-60").mkdir()  # one that the kill cut short
+    _, resumed = train("softmax")
+    assert len(steps) == 50 + 65 - 33
+    np.testing.assert_allclose(resumed, whole, atol=1e-4)
+
+
+def test_training_runs_under_accelerate_with_two_processes(train, gold):
+    port = tiny.two_processes()[2].partition("=")[2]
+    launch = ["--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1", f"--main_process_port={port}"]
+    command = ["baseline", "softmax", "--recipe", "tiny.toml", "--train", "train.jsonl", "--gold", str(gold)]
+    done = subprocess.run(
+        [sys.executable, "-m", "accelerate.commands.launch", *launch, "-m", "dnli_bench", *command, "--device", "cpu"],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    assert accuracy(read_probs("softmax.jsonl"), gold) > 0.9
+    assert done.stdout.count("JSD") == 1
+
+
+def test_training_on_test_items_is_refused_or_forces_the_open_track(train, cli, gold):
+    copies = [row | {"premise": row["premise"].upper() + " ."} for row in tiny.pairs(60, seed=1)[17:23]]
+    write_jsonl("leaky.jsonl", tiny.pairs(40, seed=9) + copies)
+    for flags in (["--train", "leaky.jsonl"], ["--train", "train.jsonl", "--select", "leaky.jsonl"]):
+        result = cli("baseline", "softmax", "--recipe", "tiny.toml", "--gold", gold, *flags)
+        assert (result.code, "leaky.jsonl:44: the first of 3 rows" in result.err) == (1, True)
+    assert train("softmax", "--allow-leak", data="leaky.jsonl")[0]["track"] == "open"
+
+
+def test_the_snli_dev_set_is_refused(cli, shared, model):
+    result = cli("baseline", "softmax", "--model", model, "--train", shared / "corpora/snli/snli_1.0_dev.jsonl.gz")
+    assert (result.code, "1,414 in chaosnli-s" in result.err) == (1, True)
+
+
+def test_a_dry_run_plans_the_papers_sizes_and_writes_nothing(cli, model):
+    result = cli("baseline", "deep_ensemble", "--recipe", "paper", "--model", model, "--task", "demo", "--dry-run")
+    assert "942,854 rows" in result.out
+    assert "10 × 58,930 steps" in result.out
+    assert "Estimated time" in result.out
+    assert not Path("deep_ensemble.jsonl").exists()
+
+
+def test_a_recipe_reads_data_sets_in_the_hubs_layout(cli, gold, model):
+    import datasets
+
+    rows = [row | {"label": LABELS.index(row["label"])} for row in tiny.pairs(230, seed=5)]
+    Path("hub").mkdir()
+    datasets.Dataset.from_list([*rows[:200], rows[0] | {"label": -1}]).to_parquet("hub/train.parquet")
+    datasets.Dataset.from_list(rows[200:]).to_parquet("hub/test.parquet")
+    recipe = tiny.RECIPE.replace("[nli]", '[nli]\ntrain = ["hub:train"]\nselect = ["hub:test"]')
+    Path("hub.toml").write_text(f"model = {json.dumps(tiny.save_model('m', spread=0.05))}\nfine_tune = true\n{recipe}")
+    result = cli("baseline", "softmax", "--recipe", "hub.toml", "--gold", gold)
+    assert "200 labelled rows; 1 without a label" in result.err
+    assert accuracy(read_probs("softmax.jsonl"), gold) > 0.9

@@ -1,0 +1,105 @@
+"""Tiny networks, and a toy language in which one cue word gives the label."""
+
+import random
+import socket
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+from support import LABELS, write_jsonl
+
+CUES = ("surely", "perhaps", "never")
+FILLERS = [f"w{number}" for number in range(30)]
+_VOCABULARY = {word: index for index, word in enumerate(["<s>", "<pad>", "</s>", "<unk>", *CUES, *FILLERS])}
+_SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
+
+RECIPE = """
+members = 2
+passes = 3
+dropout_rates = [0.05, 0.3, 0.6]
+[nli]
+select_examples = 30
+epochs = 5
+learning_rate = 4e-3
+trained_layers = 0
+[alpha]
+select_examples = 30
+epochs = 5
+learning_rate = 4e-3
+trained_layers = 0
+"""
+
+
+def save_model(folder, family="roberta", labels=LABELS, head="SequenceClassification", seed=0, spread=0.2, **settings):
+    core = Tokenizer(models.WordLevel(_VOCABULARY, "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    core.post_processor = processors.TemplateProcessing(
+        "<s> $A </s>", "<s> $A </s> $B:1 </s>:1", [("<s>", 0), ("</s>", 2)]
+    )
+    names = ["input_ids", "attention_mask", *["token_type_ids"] * (family == "bert")]
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, pad_token="<pad>", unk_token="<unk>", model_max_length=62, model_input_names=names
+    ).save_pretrained(folder)
+    sizes = _SIZES | {"initializer_range": spread}
+    if family == "bart":
+        sides = {"layers": 1, "attention_heads": 4, "ffn_dim": 64}
+        sizes = {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in sides.items()}
+        sizes |= {"d_model": 32, "init_std": spread}
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(_VOCABULARY),
+        max_position_embeddings=64,
+        pad_token_id=1,
+        id2label=dict(enumerate(labels)),
+        **sizes | settings,
+    )
+    torch.manual_seed(seed)
+    network = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel").from_config(config)
+    with torch.no_grad():
+        for name, weights in network.named_parameters():
+            if name.endswith("bias"):
+                weights.normal_(0, spread)  # at zero, a fast path that forgot one would pass
+    network.save_pretrained(folder)
+    return str(folder)
+
+
+def _words(rng):
+    return " ".join(rng.choices(FILLERS, k=rng.randint(3, 7)))
+
+
+def pairs(count, seed):
+    rng = random.Random(seed)
+    labels = [rng.randrange(3) for _ in range(count)]
+    return [
+        {"premise": _words(rng), "hypothesis": f"{CUES[label]} {_words(rng)}", "label": LABELS[label]} for label in labels
+    ]
+
+
+def stories(count, seed):
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        label, right, wrong = rng.choice("12"), f"surely {_words(rng)}", f"never {_words(rng)}"
+        first, second = (right, wrong) if label == "1" else (wrong, right)
+        rows.append({"obs1": _words(rng), "obs2": _words(rng), "hyp1": first, "hyp2": second, "label": label})
+    return rows
+
+
+def write_gold(path, rows, dev=20, test_votes=(12, 4)):
+    """The cue's label gets most votes; `test_votes` are those of that label and of each other, on test items."""
+    labels = LABELS if "premise" in rows[0] else ("1", "2")
+    items = []
+    for index, row in enumerate(rows):
+        most, rest = (12, 4) if index < dev else test_votes
+        counts = {label: most if label == row["label"] else rest for label in labels}
+        items.append(row | {"uid": f"item{index:03}", "split": "dev" if index < dev else "test", "counts": counts})
+    return write_jsonl(Path(path), items)
+
+
+def two_processes():
+    """Arguments for torchrun that start dnli-bench twice, meeting on a free loopback port."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    return ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", "-m", "dnli_bench"]
