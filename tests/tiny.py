@@ -21,12 +21,12 @@ passes = 3
 dropout_rates = [0.05, 0.3, 0.6]
 [nli]
 select_examples = 30
-epochs = 5
+epochs = 10
 learning_rate = 4e-3
 trained_layers = 0
 [alpha]
 select_examples = 30
-epochs = 5
+epochs = 10
 learning_rate = 4e-3
 trained_layers = 0
 """
@@ -73,7 +73,8 @@ def pairs(count, seed):
     rng = random.Random(seed)
     labels = [rng.randrange(3) for _ in range(count)]
     return [
-        {"premise": _words(rng), "hypothesis": f"{CUES[label]} {_words(rng)}", "label": LABELS[label]} for label in labels
+        {"premise": _words(rng), "hypothesis": f"{CUES[label]} {_words(rng)}", "label": LABELS[label]}
+        for label in labels
     ]
 
 

@@ -11,7 +11,7 @@ from dnli_bench.metrics.resampling import PERMUTATIONS, holm, interval, permutat
 from dnli_bench.predictions.reading import Reading
 from dnli_bench.predictions.submission import Gold, Submission, System, TaskChoice, open_submission
 from dnli_bench.records.decoding import PathLike
-from dnli_bench.scoring import measure_task, signature, warnings_about
+from dnli_bench.scoring import attributed, measure_task, signature, warnings_about
 
 CAVEAT = (
     "This compares these files, not their methods: the intervals cover the choice of items only, and seeds of one "
@@ -75,7 +75,7 @@ def _differences(a: Submission, b: Submission, task: str) -> list[Difference]:
 def compare_submissions(reference: Submission, others: Sequence[Submission]) -> Comparison:
     rows, warnings = [], []
     for system in (reference, *others):
-        warnings += [w if w.startswith(system.name) else f"{system.name}: {w}" for w in warnings_about(system)]
+        warnings += attributed(system.name, warnings_about(system))
     for other in others:
         shared = [task for task in reference.tasks if task in other.tasks]
         if not shared:

@@ -116,6 +116,11 @@ def warnings_about(submission: Submission) -> list[str]:
     return found
 
 
+def attributed(name: str, warnings: Sequence[str]) -> list[str]:
+    """Among several systems, each warning says whose it is."""
+    return [warning if warning.startswith(name) else f"{name}: {warning}" for warning in warnings]
+
+
 def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
     rows = aligned.covered(split)
     return measure(aligned.task.full.take(rows), aligned.probs[rows], aligned.choice[rows])
@@ -158,7 +163,7 @@ def score_arrays(
     if (
         votes.ndim != 2
         or votes.shape[1] < 2
-        or not ((votes >= 0).all() and (0 < votes.sum(axis=1)).all())
+        or not ((votes >= 0).all() and (votes.sum(axis=1) > 0).all())
         or np.isinf(votes).any()
     ):
         raise InputError("references: give one row an item, with the votes or the share of each label.")

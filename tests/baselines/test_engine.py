@@ -77,7 +77,9 @@ def test_a_fast_path_that_disagrees_is_not_used(model, monkeypatch, capsys):
 
 
 def test_half_precision_weights_run_in_float32_and_bfloat16_only_on_request(model):
-    transformers.AutoModelForSequenceClassification.from_pretrained(model).half().save_pretrained(tiny.save_model("half"))
+    transformers.AutoModelForSequenceClassification.from_pretrained(model).half().save_pretrained(
+        tiny.save_model("half")
+    )
     expected = stock("half", PAIRS)
     np.testing.assert_allclose(engine("half").logits(PAIRS)[0], expected, atol=1e-4)
     assert 1e-4 < np.abs(engine("half", dtype="bfloat16").logits(PAIRS)[0] - expected).max() < 0.3
@@ -168,7 +170,17 @@ def test_two_processes_write_the_file_that_one_does(cli, model, gold):
     command = ["baseline", "mc_dropout", "--model", model, "--gold", str(gold), "--batch-tokens", "99", "--no-cache"]
     assert cli(*command, "--device", "cpu", "-o", "one.jsonl").code == 0
     done = subprocess.run(
-        [sys.executable, "-m", "torch.distributed.run", *tiny.two_processes(), *command, "--device", "cpu", "-o", "two.jsonl"],
+        [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            *tiny.two_processes(),
+            *command,
+            "--device",
+            "cpu",
+            "-o",
+            "two.jsonl",
+        ],
         capture_output=True,
         text=True,
         timeout=300,
@@ -183,6 +195,8 @@ def test_the_default_checkpoint_gives_its_known_figures(cli, real_data, lacking)
     if result.code == 3:
         lacking(result.err)
     assert (result.value("jsd"), result.value("kl")) == pytest.approx((0.2147, 0.2147), abs=5e-4)
-    assert read_meta("recalibration.jsonl")["tasks"]["chaosnli-s"]["fitted"]["temperature"] == pytest.approx(2.757, abs=1e-3)
+    assert read_meta("recalibration.jsonl")["tasks"]["chaosnli-s"]["fitted"]["temperature"] == pytest.approx(
+        2.757, abs=1e-3
+    )
     plain = cli("baseline", "softmax", "--task", "chaosnli-s", "--format", "json")
     assert [plain.value(key) for key in ("jsd", "kl", "accuracy")] == pytest.approx([0.2375, 0.5512, 0.7652], abs=5e-4)

@@ -20,7 +20,9 @@ def train(cli, gold):
     write_jsonl("train.jsonl", tiny.pairs(230, seed=5))
 
     def call(method, *more, data="train.jsonl", gold=gold):
-        result = cli("baseline", method, "--recipe", "tiny.toml", "--train", data, "--gold", gold, "-o", "out.jsonl", *more)
+        result = cli(
+            "baseline", method, "--recipe", "tiny.toml", "--train", data, "--gold", gold, "-o", "out.jsonl", *more
+        )
         assert result.code == 0, result.err
         return (read_meta("out.jsonl"), read_probs("out.jsonl")) if Path("out.jsonl").exists() else result
 
@@ -107,15 +109,15 @@ def test_a_killed_training_resumes_to_the_same_model(train, monkeypatch):
 
     def step(*_, **__):
         steps.append(1)
-        if len(steps) == 50:
+        if len(steps) == 100:
             raise MemoryError
 
     monkeypatch.setattr(trainer._Progress, "on_step_end", step)
     with pytest.raises(MemoryError):
         train("softmax")
-    (next(Path("cache/models").glob("*.partial")) / "checkpoint-60").mkdir()  # one that the kill cut short
+    (next(Path("cache/models").glob("*.partial")) / "checkpoint-120").mkdir()  # one that the kill cut short
     _, resumed = train("softmax")
-    assert len(steps) == 50 + 65 - 33
+    assert len(steps) == 100 + 130 - 65
     np.testing.assert_allclose(resumed, whole, atol=1e-4)
 
 

@@ -14,12 +14,11 @@ from dnli_bench.board.tracks import TRACKS, widest
 from dnli_bench.errors import InputError
 from dnli_bench.files import sha256_of
 from dnli_bench.predictions.alignment import Aligned
-from dnli_bench.predictions.reading import Predictions, Reading, scan
-from dnli_bench.predictions.submission import Gold, check_submission, parts_of
+from dnli_bench.predictions.reading import Predictions, Reading
+from dnli_bench.predictions.submission import Gold, check_submission
 from dnli_bench.predictions.writing import read_meta
-from dnli_bench.progress import note
 from dnli_bench.records.problems import Problems
-from dnli_bench.scoring import warnings_about
+from dnli_bench.scoring import attributed, warnings_about
 from dnli_bench.tasks.task import Task
 
 
@@ -39,12 +38,10 @@ class Member(Protocol):
 
 
 class SavedRun:
-    def __init__(
-        self, paths: Sequence[str], predictions: Predictions, gold: Gold, reading: Reading, problems: Problems
-    ) -> None:
-        submission = check_submission(predictions, gold, "test", reading, problems)
+    def __init__(self, paths: Sequence[str], predictions: Predictions, gold: Gold, reading: Reading) -> None:
+        submission = check_submission(predictions, gold, "test", reading, Problems())
         self.name, self.tasks = submission.name, submission.tasks
-        self.warnings = [w if w.startswith(self.name) else f"{self.name}: {w}" for w in warnings_about(submission)]
+        self.warnings = attributed(self.name, warnings_about(submission))
         self._paths, self._predictions, self._gold, self._reading = list(map(Path, paths)), predictions, gold, reading
         self._metas = [read_meta(path) or {} for path in self._paths]
         self.track = widest(meta["track"] for meta in self._metas if meta.get("track") in TRACKS)
@@ -78,22 +75,3 @@ class SavedRun:
                 for path, meta in zip(self._paths, self._metas, strict=True)
             ]
         }
-
-
-def saved_runs(arguments: Sequence[str], gold: Gold, reading: Reading) -> list[SavedRun]:
-    """Files that share no uid, such as a run's dev and test files, are parts of one run."""
-    problems = Problems()
-    groups: list[tuple[list[str], Predictions, set[str]]] = []
-    for paths in map(parts_of, arguments):
-        found = scan(paths, reading, gold.custom_labels, problems)
-        uids = {row.uid for row in found._rows}
-        index = next((index for index, (_, _, taken) in enumerate(groups) if taken.isdisjoint(uids)), None)
-        if index is None:
-            groups.append((paths, found, uids))
-        else:
-            earlier, first, taken = groups[index]
-            whole = replace(first, name=f"{first.name} + {found.name}", _rows=first._rows + found._rows)
-            groups[index] = ([*earlier, *paths], whole, taken | uids)
-            note(f"Read as one run, since they share no uid: {whole.name}")
-    problems.raise_if_any()
-    return [SavedRun(paths, found, gold, reading, Problems(list(problems.warnings))) for paths, found, _ in groups]

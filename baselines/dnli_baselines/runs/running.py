@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from dnli_baselines.recipes.recipe import load_recipe
-from dnli_baselines.runs.members import saved_runs
+from dnli_baselines.runs.members import SavedRun
 from dnli_baselines.runs.procedures import PROCEDURES, Context, Outcome
 from dnli_baselines.runs.request import Request
 from dnli_bench.board.tracks import widest
 from dnli_bench.errors import UsageError
 from dnli_bench.files import check_writable
-from dnli_bench.predictions.submission import Gold, parts_of
+from dnli_bench.predictions.submission import Gold, parts_of, read_runs
 from dnli_bench.predictions.writing import whole_task, write_predictions
 from dnli_bench.progress import is_main_process
 from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS
@@ -31,7 +31,7 @@ class Written:
 
 def prepare(request: Request, gold: Gold) -> Context:
     """Everything that can be checked before a model runs."""
-    saved = saved_runs(request.saved, gold, request.reading)
+    saved = [SavedRun(*run, gold, request.reading) for run in read_runs(request.saved, gold, request.reading)]
     names = list(BENCHMARK if request.method == "chance" else CHAOS_TASKS[:2])
     if saved:
         names = list(dict.fromkeys(name for run in saved for name in run.tasks))

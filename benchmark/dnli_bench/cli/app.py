@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dnli_bench.cli import baseline, compare, score, tasks, validate
+from dnli_bench.cli import audit, baseline, compare, demo, leaderboard, report, score, submit, tasks, validate
 from dnli_bench.cli.options import example
 from dnli_bench.errors import DnliError, UnavailableError, UsageError
 from dnli_bench.text import printable
@@ -22,7 +22,14 @@ app = typer.Typer(
 app.command(epilog=score.EXAMPLE)(score.score)
 app.command(epilog=validate.EXAMPLE)(validate.validate)
 app.command(epilog=compare.EXAMPLE)(compare.compare)
+app.command(epilog=report.EXAMPLE)(report.report)
 app.command(epilog=baseline.EXAMPLE)(baseline.baseline)
+app.command(epilog=submit.EXAMPLE)(submit.submit)
+app.command(epilog=leaderboard.EXAMPLE)(leaderboard.leaderboard)
+app.command(epilog=audit.EXAMPLE)(audit.audit)
+app.command(epilog=audit.SPLIT_EXAMPLE)(audit.audit_split)
+app.command(epilog=audit.OVERLAP_EXAMPLE)(audit.audit_overlap)
+app.command(epilog=demo.EXAMPLE)(demo.demo)
 app.command(epilog=baseline.RECIPE_EXAMPLE)(baseline.recipe)
 app.command(epilog=validate.SCHEMA_EXAMPLE)(validate.schema)
 app.add_typer(tasks.app, name="tasks")

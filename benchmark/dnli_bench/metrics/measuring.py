@@ -1,6 +1,6 @@
 """Every metric of one system on one set of items, with its bootstrap replicates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,8 @@ from dnli_bench.tasks.task import Split
 HEADLINE = ("jsd", "kl", "accuracy", "pearson", "spearman")
 TITLES = {"jsd": "JSD", "kl": "KL", "accuracy": "Accuracy", "pearson": "Pearson", "spearman": "Spearman"}
 LOWER_IS_BETTER = {"jsd", "kl"}
+
+Resamples = Callable[[int], Iterable[Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +40,11 @@ def _correlation(moments: Floats, replicates: Floats) -> Measure:
     return Measure(float(correlation.pearson_from(moments.mean(axis=0))), moments[:, -1], replicates)
 
 
-def _graded(gold: PerItem, predicted: PerItem) -> dict[str, Measure]:
+def _graded(gold: PerItem, predicted: PerItem, resamples: Resamples) -> dict[str, Measure]:
     moments = correlation.moments(gold, predicted)
     rerankers = correlation.Reranker(gold), correlation.Reranker(predicted)
     means, spearman = [], []
-    for weights in bootstrap_weights(len(gold)):
+    for weights in resamples(len(gold)):
         means.append(weights @ moments / len(gold))
         spearman.append(correlation.resampled_spearman(*rerankers, weights))
     rank_moments = correlation.moments(correlation.ranks(gold), correlation.ranks(predicted))
@@ -52,10 +54,12 @@ def _graded(gold: PerItem, predicted: PerItem) -> dict[str, Measure]:
     }
 
 
-def measure(gold: Split, probs: Floats, choice: Indices) -> dict[str, Measure]:
+def measure(
+    gold: Split, probs: Floats, choice: Indices, resamples: Resamples = bootstrap_weights
+) -> dict[str, Measure]:
     """`probs` and `choice` are in the order of `gold`."""
     if gold.human.shape[1] == 1:
-        return _graded(gold.human[:, 0], probs[:, 0])
+        return _graded(gold.human[:, 0], probs[:, 0], resamples)
     model = floored(probs)
     columns = {name: metric(gold.human, model) for name, metric in PER_ITEM.items()}
     columns["accuracy"] = (choice == gold.majority).astype(float)
@@ -65,6 +69,6 @@ def measure(gold: Split, probs: Floats, choice: Indices) -> dict[str, Measure]:
     # Rounded, or the floor would give one-hot predictions an entropy that varies.
     moments = correlation.moments(entropy(gold.human).round(12), entropy(model).round(12))
     table = np.column_stack([*(columns[name] for name in names), moments])
-    means = np.concatenate([weights @ table for weights in bootstrap_weights(len(table))]) / len(table)
+    means = np.concatenate([weights @ table for weights in resamples(len(table))]) / len(table)
     measures = {name: Measure(float(columns[name].mean()), columns[name], means[:, i]) for i, name in enumerate(names)}
     return measures | {"entropy_correlation": _correlation(moments, correlation.pearson_from(means[:, len(names) :]))}

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.predictions.alignment import Aligned, align, candidate_tasks, check_complete
 from dnli_bench.predictions.reading import Predictions, Reading, as_rows, from_items, scan
+from dnli_bench.progress import note
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.records.labels import split_labels
 from dnli_bench.records.problems import Problems
@@ -104,3 +105,26 @@ def check_submission(
     if not kept:
         raise InputError(f"{name}: holds no {split} item of {', '.join(aligned)}. Choose another --split.")
     return Submission(name, split, kept, tuple(problems.warnings))
+
+
+def read_runs(arguments: Sequence[str], gold: Gold, reading: Reading) -> list[tuple[list[str], Predictions]]:
+    """Each run's files and predictions. Files that share no uid, such as a dev and a test file, are one run."""
+    runs: list[tuple[list[str], Predictions, set[str]]] = []
+    for paths in map(parts_of, arguments):
+        problems = Problems()
+        found = replace(scan(paths, reading, gold.custom_labels, problems), warnings=tuple(problems.warnings))
+        problems.raise_if_any()
+        uids = {row.uid for row in found._rows}
+        index = next((index for index, (_, _, taken) in enumerate(runs) if taken.isdisjoint(uids)), None)
+        if index is None:
+            runs.append((paths, found, uids))
+            continue
+        earlier, first, taken = runs[index]
+        name, warnings = f"{first.name} + {found.name}", first.warnings + found.warnings
+        runs[index] = (
+            [*earlier, *paths],
+            Predictions(name, first._rows + found._rows, found._label_order, warnings),
+            taken | uids,
+        )
+        note(f"Read as one run, since they share no uid: {name}")
+    return [(paths, found) for paths, found, _ in runs]

@@ -1,0 +1,179 @@
+"""Authored rows as a learning problem: texts, answers and writers."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnli_bench.arrays import Indices
+from dnli_bench.audit.authored import CHOICES_NAMES, LABEL_NAMES, QUESTION_NAMES, AuthoredFile, Columns, find_column
+from dnli_bench.audit.learner import Problem
+from dnli_bench.errors import InputError, UsageError
+from dnli_bench.records.cells import as_collection, as_id
+from dnli_bench.records.labels import NLI_LABELS
+from dnli_bench.records.problems import Problems, RowError, place
+from dnli_bench.records.rows import plain
+from dnli_bench.tasks.inputs import TEXT_NAMES
+from dnli_bench.text import counted, quoted, some
+
+MIN_EXAMPLES = 50
+_MAX_CLASSES = 100
+_CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """`writers` holds each example's annotator by rank: 0 wrote the most. Examples of one `groups` share their first text."""
+
+    name: str
+    task: Problem
+    class_names: tuple[str, ...]
+    annotators: tuple[str, ...]
+    writers: Indices
+    groups: Indices
+
+    def __len__(self) -> int:
+        return len(self.writers)
+
+
+class _Example(NamedTuple):
+    texts: tuple[str, ...]
+    choices: tuple[str, ...]
+    label: str
+    annotator: str
+
+
+def _keys(file: AuthoredFile, columns: Columns) -> tuple[list[str], list[str], str]:
+    """The columns of the texts, of the choices, and of the label."""
+    fields = file.rows[0].fields
+
+    def usual(*names: Sequence[str]) -> list[str]:
+        found = [find_column(fields, None, each, file.name) for each in names]
+        return [key for key in found if key] if all(found) else []
+
+    def named(names: Sequence[str]) -> list[str]:
+        return [key for name in names if (key := find_column(fields, name, (), file.name))]
+
+    pair = usual(TEXT_NAMES["premise"], TEXT_NAMES["hypothesis"])
+    texts = named(columns.text) or pair or usual(QUESTION_NAMES) or usual(TEXT_NAMES["text"])
+    lettered = sorted((key for key in fields if _CHOICE_COLUMN.fullmatch(plain(key)) and key not in texts), key=plain)
+    choices = named(columns.choices) or usual(CHOICES_NAMES) or (lettered if len(lettered) > 1 and not pair else [])
+    label = find_column(fields, columns.label, LABEL_NAMES, file.name)
+    if not texts or label is None:
+        lacking, flag = ("label", "--label") if texts else ("text", "--text (twice for a pair)")
+        raise InputError(f"{file.name}: no {lacking} column among {some(list(fields), 15)}. Name it with {flag}.")
+    return texts, choices, label
+
+
+def _choices(fields: Mapping[str, Any], keys: list[str]) -> tuple[list[str], list[str]]:
+    """Their texts, and the names that the answer may call them by."""
+    value = as_collection(fields.get(keys[0])) if len(keys) == 1 else [fields.get(key) for key in keys]
+    names: Any = []
+    if isinstance(value, dict):
+        value, names = (value["text"], value.get("label")) if "text" in value else (list(value.values()), list(value))
+    elif isinstance(value, list) and all(isinstance(choice, dict) for choice in value):
+        value, names = [choice.get("text") for choice in value], [choice.get("label") for choice in value]
+    if not isinstance(value, list) or len(value) < 2 or not all(isinstance(text, str | int | float) for text in value):
+        raise RowError("No choices", f"{some(keys)} should hold two or more answer texts. Check --choices.")
+    named = isinstance(names, list) and len(names) == len(value) and all(map(as_id, names))
+    return list(map(str, value)), [str(name) for name in names] if named else []
+
+
+def _choice_answer(label: str, texts: list[str], names: list[str]) -> str:
+    """`#2` for the third choice, or the bare number where it is not yet known whether counting starts at 0 or 1."""
+    letters = [chr(ord("A") + index) for index in range(len(texts))]
+    for options in (names, letters):
+        if label.upper() in (upper := [option.upper() for option in options]):
+            return f"#{upper.index(label.upper())}"
+    if label.isdecimal() and len(label) < 4 and int(label) <= len(texts):
+        return label
+    if label in texts:
+        return f"#{texts.index(label)}"
+    raise RowError(
+        "Unknown answer", f"the answer {quoted(label)} is none of the choices. Use its letter, number or text."
+    )
+
+
+def _examples(file: AuthoredFile, columns: Columns, problems: Problems) -> list[_Example]:
+    text_keys, choice_keys, label_key = _keys(file, columns)
+    found, unlabelled = [], 0
+    for (line, fields, _), annotator in zip(file.rows, file.annotators, strict=True):
+        value = fields.get(label_key)
+        label = str(value).lower() if isinstance(value, bool) else as_id(value)
+        try:
+            if label is None:
+                raise RowError(
+                    "No label", f"{quoted(label_key)} holds no class. Fill it in, or write - to skip the row."
+                )
+            if empty := [key for key in text_keys if not isinstance(fields.get(key), str)]:
+                raise RowError("No text", f"{some(empty)} holds no text. Complete or remove the row.")
+            if label == "-" or (label == "-1" and (choice_keys or len(text_keys) == 2)):
+                unlabelled += 1
+                continue
+            choices, names = _choices(fields, choice_keys) if choice_keys else ([], [])
+            label = _choice_answer(label, choices, names) if choices else label.casefold()
+            found.append(_Example(tuple(fields[key] for key in text_keys), tuple(choices), label, annotator))
+        except RowError as error:
+            problems.add(error.kind, place(file.name, line), error)
+    if unlabelled:
+        problems.warn(f"{file.name}: left out {counted(unlabelled, 'row')} with no gold label.")
+    return found
+
+
+def _choice_answers(examples: list[_Example], name: str) -> list[int]:
+    numbers = [(int(each.label), len(each.choices)) for each in examples if not each.label.startswith("#")]
+    from_zero, from_one = any(n == 0 for n, _ in numbers), any(n == size for n, size in numbers)
+    if numbers and from_zero == from_one:
+        raise InputError(f"{name}: it is unclear whether its answers count from 0 or from 1. Write them as A, B, C.")
+    return [int(each.label[1:]) if each.label.startswith("#") else int(each.label) - from_one for each in examples]
+
+
+def _class_names(examples: list[_Example], name: str, problems: Problems) -> tuple[str, ...]:
+    classes = tuple(sorted({each.label for each in examples}))
+    if len(classes) < 2:
+        raise InputError(f"{name}: has the one class {some(classes)}, so there is nothing to learn. Check --label.")
+    if len(classes) > _MAX_CLASSES:
+        raise InputError(
+            f"{name}: has {len(classes):,} classes ({some(classes, 3)}). Check --label, or name --choices."
+        )
+    if set(classes) < set(NLI_LABELS):
+        problems.warn(f"{name}: the class {some(sorted(set(NLI_LABELS) - set(classes)))} is missing from the data.")
+    return classes
+
+
+def build_dataset(files: Sequence[AuthoredFile], columns: Columns, problems: Problems) -> Dataset:
+    if len(columns.text) > 2:
+        raise UsageError("--text takes one column, or two for a sentence pair.")
+    name = ", ".join(file.name for file in files)
+    # Sorted, so that the order of rows and files does not change the splits.
+    examples = sorted(example for file in files for example in _examples(file, columns, problems))
+    problems.raise_if_any()
+    if len({(len(each.texts), bool(each.choices)) for each in examples}) > 1:
+        raise InputError(f"{name}: these files hold different kinds of task. Audit them one at a time.")
+    counts = Counter(each.annotator for each in examples)
+    if len(counts) == 1:
+        raise InputError(
+            f"{name}: has only one annotator, {some(list(counts))}, and an audit needs two. Check --annotator."
+        )
+    if len(examples) < MIN_EXAMPLES:
+        raise InputError(
+            f"{name}: has {counted(len(examples), 'labelled example')}. An audit needs {MIN_EXAMPLES} or more."
+        )
+    if max(counts.values()) < 5:
+        raise InputError(f"{name}: no annotator wrote five examples. Check that --annotator names people, not rows.")
+    texts, choices = tuple(each.texts for each in examples), tuple(each.choices for each in examples)
+    classes = () if choices[0] else _class_names(examples, name, problems)
+    answers = [classes.index(each.label) for each in examples] if classes else _choice_answers(examples, name)
+    annotators = tuple(sorted(counts, key=lambda annotator: (-counts[annotator], annotator)))
+    rank = {annotator: index for index, annotator in enumerate(annotators)}
+    first_texts: dict[str, int] = {}
+    groups = np.array([first_texts.setdefault(each[0], len(first_texts)) for each in texts])
+    if np.bincount(groups).max() > max(
+        5, len(groups) / 50
+    ):  # a stock prompt, not a premise that ties examples together
+        groups = np.arange(len(groups))
+    task = Problem(texts, None if classes else choices, np.array(answers))
+    return Dataset(name, task, classes, annotators, np.array([rank[each.annotator] for each in examples]), groups)

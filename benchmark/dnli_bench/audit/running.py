@@ -1,0 +1,57 @@
+"""One audit: the chosen experiments, and their findings."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dnli_bench.arrays import Indices
+from dnli_bench.audit.experiments import EXPERIMENTS, Study
+from dnli_bench.audit.findings import Finding, judge, verdict
+from dnli_bench.audit.learner import Run
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`results` has each experiment's figures, or None for one that was not run."""
+
+    data: str
+    learner: str
+    seed: int
+    results: dict[str, Any]
+    findings: list[Finding]
+    notes: list[str]
+
+    @property
+    def verdict(self) -> str:
+        return verdict(self.findings)
+
+    def to_dict(self) -> dict[str, Any]:
+        about = {"format": 1, "data": self.data, "learner": self.learner, "seed": self.seed}
+        said = {"findings": [*map(asdict, self.findings)], "verdict": self.verdict, "notes": self.notes}
+        return about | self.results | said
+
+
+def run_audit(study: Study, chosen: Sequence[str]) -> Audit:
+    """No `chosen` means all. Coverage costs nothing, and is always there."""
+    wanted = {"coverage", *(chosen or EXPERIMENTS)}
+    results = {name: experiment(study) if name in wanted else None for name, experiment in EXPERIMENTS.items()}
+    return Audit(study.data.name, study.learner.name, study.seed, results, judge(study.claims), study.notes)
+
+
+@dataclass
+class _Counting:
+    name: str = ""
+    runs: list[Run] = field(default_factory=list)
+
+    def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+        self.runs += runs
+        return [np.zeros(len(run.test), dtype=np.intp) for run in runs]
+
+
+def planned_runs(study: Study, chosen: Sequence[str]) -> list[Run]:
+    """The trainings that `run_audit` would ask for."""
+    counting = _Counting()
+    run_audit(replace(study, learner=counting, notes=[], claims=[]), chosen)
+    return counting.runs

@@ -1,0 +1,55 @@
+"""matplotlib figures as files and as images inside a page."""
+
+import base64
+import io
+import warnings
+from dataclasses import dataclass
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dnli_bench.text import one_line
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def literal(text: str, width: int = 36) -> str:
+    """A user's name for a legend or title: no mathtext, no hiding by a leading underscore, and the end of a long one."""
+    line = one_line(text)
+    line = line if len(line) <= width else "…" + line[-width:]
+    return " " * line.startswith("_") + line.replace("$", r"\$")
+
+
+def panels(count: int = 1, width: float = 6.4, height: float = 3.6) -> tuple[Figure, list[Axes]]:
+    """`count` panels, three to a row, each of this size."""
+    columns = min(count, 3)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    caption: str
+    figure: Figure
+
+    def saved(self, format: str) -> bytes:
+        out = io.BytesIO()
+        with matplotlib.rc_context({"svg.hashsalt": "dnli-bench"}), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            self.figure.savefig(out, format=format, dpi=130, metadata={"Date": None} if format == "svg" else None)
+        return out.getvalue()
+
+    @property
+    def data_uri(self) -> str:
+        return "data:image/png;base64," + base64.b64encode(self.saved("png")).decode()

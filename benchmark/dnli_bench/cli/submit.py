@@ -1,0 +1,71 @@
+"""`dnli-bench submit`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dnli_bench.cli import options as opt
+from dnli_bench.cli.output import say, warn
+from dnli_bench.predictions.reading import Reading
+from dnli_bench.predictions.submission import Gold, parts_of
+from dnli_bench.text import counted
+
+EXAMPLE = opt.example("submit seed0.jsonl seed1.jsonl --name my-model --track no-soft-labels")
+
+
+class Track(StrEnum):
+    no_soft_labels = "no-soft-labels"
+    dev_soft_labels = "dev-soft-labels"
+    open = "open"
+
+
+class Seen(StrEnum):
+    none = "none"
+    dev = "dev"
+    test = "test"
+
+
+def _about(flag: str, help: str) -> Any:
+    return typer.Option(flag, help=help, rich_help_panel="About the entry")
+
+
+def submit(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="One run each. Join parts with commas.")],
+    name: Annotated[str, typer.Option("--name", help="The entry's name and folder.")],
+    track: Annotated[Track, typer.Option("--track")],
+    submissions: Annotated[Path, typer.Option("--submissions")] = Path("submissions"),
+    force: Annotated[bool, typer.Option("--force", help="Replace an entry of this name.")] = False,
+    author: Annotated[list[str] | None, _about("--author", "Repeat it for several.")] = None,
+    description: Annotated[str | None, _about("--description", "A sentence or two.")] = None,
+    link: Annotated[list[str] | None, _about("--link", "A paper or repository.")] = None,
+    checkpoint: Annotated[list[str] | None, _about("--checkpoint", "Default: from the meta file.")] = None,
+    training_data: Annotated[list[str] | None, _about("--training-data", "Default: from the meta file.")] = None,
+    command: Annotated[str | None, _about("--command", "What repeats the run. Default: from the meta file.")] = None,
+    labels_seen: Annotated[Seen | None, _about("--labels-seen", "ChaosNLI labels used. Default: the track's.")] = None,
+    task: opt.Tasks = None,
+    data_dir: opt.DataDir = None,
+    label_order: opt.LabelOrder = None,
+    system: opt.SystemName = None,
+) -> None:
+    """Check predictions and write them as a leaderboard entry, ready for a pull request."""
+    from dnli_bench.board import submitting
+
+    said = {"name": name, "track": track.value, "labels_seen": labels_seen and labels_seen.value, "authors": author}
+    said |= {
+        "description": description,
+        "links": link,
+        "checkpoint": checkpoint,
+        "training_data": training_data,
+        "command": command,
+    }
+    done = submitting.submit(
+        [*map(parts_of, files)], said, submissions, Gold.of(task, data_dir), Reading(label_order, system), force
+    )
+    warn(done.warnings)
+    say(f"Wrote {done.folder}: {counted(len(files), 'run')} on {', '.join(done.tasks)}.")
+    say(f"It declares that these ChaosNLI labels were seen: {done.entry.labels_seen}.")
+    say(
+        f"Next: check {done.folder / 'entry.toml'}, run `dnli-bench leaderboard`, commit both folders, and open a pull request."
+    )

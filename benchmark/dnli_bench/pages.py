@@ -1,0 +1,21 @@
+"""Self-contained HTML pages. Templates escape every value."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from dnli_bench.text import printable
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+def render(template: str, **values: Any) -> str:
+    return printable(_TEMPLATES.get_template(template).render(**values))

@@ -1,0 +1,1 @@
+"""Plots of where a system goes wrong, and the one-file HTML report."""
