@@ -20,7 +20,7 @@ def colour(index: int) -> str:
 
 
 def literal(text: str, width: int = 36) -> str:
-    """A user's name for a legend or title: no mathtext, no hiding by a leading underscore, and the end of a long one."""
+    """The end of a user's name, for a legend or title: no mathtext, and no hiding by a leading underscore."""
     line = one_line(text)
     line = line if len(line) <= width else "…" + line[-width:]
     return " " * line.startswith("_") + line.replace("$", r"\$")

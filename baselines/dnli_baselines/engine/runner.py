@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -46,6 +46,10 @@ class _Job:
 
 class Engine:
     """One checkpoint on one device. The weights are read only when the cache lacks something."""
+
+    _resident: ClassVar["Engine | None"] = (
+        None  # one network at a time, so that ten members need no more memory than one
+    )
 
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings) -> None:
         self.checkpoint, self.settings = checkpoint, settings
@@ -122,7 +126,9 @@ class Engine:
         return jobs
 
     def _compute(self, jobs: list[_Job], sampling: Sampling | None, what: str) -> list[NDArray[np.float32]]:
-        network = self.network
+        if Engine._resident not in (None, self):
+            vars(Engine._resident).pop("network", None)
+        Engine._resident, network = self, self.network
         network.set_sampling(sampling is not None, self._probe)
         if sampling:
             first, second = (network(self._probe, LiveDropout(seed, sampling.rate, self.device)) for seed in (0, 1))

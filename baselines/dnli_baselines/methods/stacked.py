@@ -61,7 +61,8 @@ def _gradient(objective: str, human: Distributions, model: Distributions, losses
     if objective == "kl":
         return model - human
     by_probability = np.log(2 * model / (human + model)) / (4 * losses[:, None] + 1e-9)
-    return model * (by_probability - np.sum(model * by_probability, axis=1, keepdims=True))
+    by_logit: Floats = model * (by_probability - np.sum(model * by_probability, axis=1, keepdims=True))
+    return by_logit
 
 
 def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objective: str) -> Stack:

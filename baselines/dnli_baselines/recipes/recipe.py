@@ -99,4 +99,5 @@ def load_recipe(name: str) -> Recipe:
         raise InputError(f"--recipe {name}: no such file. Choose cpu, paper, or a TOML file.")
     table = _merged(_read(BUILT_IN["cpu"]), _read(BUILT_IN.get(name, Path(name))), name)
     table |= {"nli": _training(table["nli"]), "alpha": _training(table["alpha"])}
-    return Recipe(name, **table | {"dropout_rates": tuple(table["dropout_rates"])})
+    table["dropout_rates"] = tuple(table["dropout_rates"])
+    return Recipe(name, **table)

@@ -70,7 +70,8 @@ def describe_plan(context: Context) -> str:
         if work.trainings:
             lines += [
                 f"  data      {rows:,} rows of {sources}",
-                f"  training  {work.trainings} × {steps:,} steps: {schedule.epochs:g} epochs, batch {schedule.batch_size}, "
+                f"  training  {work.trainings} × {steps:,} steps: {schedule.epochs:g} epochs, "
+                f"batch {schedule.batch_size}, "
                 f"learning rate {schedule.learning_rate:g}, {schedule.warmup:.0%} warm-up",
             ]
         lines += [

@@ -36,7 +36,8 @@ def _examples(problem: Problem, rows: Indices) -> Examples:
     if problem.choices:
         if len(sizes := set(map(len, problem.choices))) > 1:
             raise InputError(
-                f"A checkpoint needs as many choices for every question; these have {sorted(sizes)}. Use --model linear."
+                f"A checkpoint needs as many choices for every question; these have {sorted(sizes)}. "
+                "Use --model linear."
             )
         size = sizes.pop()
     labels = None if problem.choices else tuple(f"class {index}" for index in range(size))
@@ -80,7 +81,10 @@ class TransformerLearner:
                     ]
                 seconds += steps_for(len(run.train), self._schedule) * step_times[run.problem]
                 left += 1
-        return f"{counted(len(runs), 'fine-tuning')}, {left} still to run. Estimated time on {self._device}: {duration(seconds)}."
+        return (
+            f"{counted(len(runs), 'fine-tuning')}, {left} still to run. Estimated time on {self._device}: "
+            f"{duration(seconds)}."
+        )
 
     def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
         answers = []

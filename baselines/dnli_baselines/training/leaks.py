@@ -29,7 +29,10 @@ def guard(corpus: Corpus, tasks: Sequence[Task], allow: bool) -> Corpus:
         return corpus
     counts = {name: sum(keys[row] in items for row in leaked) for name, items in tested.items()}
     where = ", ".join(f"{count:,} in {name}" for name, count in counts.items() if count)
-    found = f"{corpus.name}:{corpus.lines[leaked[0]]}: the first of {counted(len(leaked), 'row')} in a test split ({where})."
+    found = (
+        f"{corpus.name}:{corpus.lines[leaked[0]]}: "
+        f"the first of {counted(len(leaked), 'row')} in a test split ({where})."
+    )
     if corpus.facts["sha256"] is None and len(leaked) <= _CHANCE_OVERLAP * len(corpus):
         # A user cannot edit a data set on the hub, and a large one may repeat a short pair by chance.
         note(f"{found} They were dropped.")

@@ -71,7 +71,8 @@ def _find_columns(keys: Sequence[str], layout: Layout, name: str) -> tuple[tuple
     fields = next((roles for roles in (ABDUCTIVE, PAIR, SINGLE) if found.keys() >= set(roles)), None)
     if fields is None:
         raise InputError(
-            f"{name}: no premise and hypothesis among {some(keys, 12)}. Name them: --columns premise=NAME,hypothesis=NAME"
+            f"{name}: no premise and hypothesis among {some(keys, 12)}. Name them: "
+            "--columns premise=NAME,hypothesis=NAME"
         )
     return fields, found
 
@@ -112,7 +113,7 @@ def _build(records: Records, layout: Layout, labels: tuple[str, ...], problems: 
         try:
             if missing := [columns[role] for role in fields if not isinstance(row.get(columns[role]), str)]:
                 raise RowError("No text", f"{some(missing)} holds no text. Complete or remove the row.")
-            value = as_id(row.get(columns["label"])) if beside is None else (beside[seen - 1 : seen] or [None])[0]
+            value = as_id(row.get(columns["label"]) if beside is None else "".join(beside[seen - 1 : seen]))
             if value in _UNLABELLED and value not in code and value not in labels:
                 unlabelled += 1
                 continue
@@ -178,7 +179,8 @@ def hub_corpus(name: str) -> Corpus:
         rows = datasets.load_dataset(path, split=split)
     except Exception as error:  # the hub client and datasets share no base class
         raise UnavailableError(
-            f"{name}: the data set cannot be loaded ({str(error).partition(chr(10))[0]}). Give local files with --train."
+            f"{name}: the data set cannot be loaded ({str(error).partition(chr(10))[0]}). "
+            "Give local files with --train."
         ) from error
     names = getattr(rows.features.get("label"), "names", None)
     code = {str(number): label for number, label in enumerate(names)} if names and len(names) == 3 else _HUB_CODE

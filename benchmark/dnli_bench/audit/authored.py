@@ -81,7 +81,7 @@ def find_column(fields: Mapping[str, Any], named: str | None, usual: Sequence[st
 
 
 def _flattened(fields: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in fields.items():
         if isinstance(value, dict) and plain(key) not in CHOICES_NAMES:
             flat |= {f"{key}.{inner}": item for inner, item in value.items()}

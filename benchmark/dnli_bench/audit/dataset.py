@@ -26,7 +26,10 @@ _CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`writers` holds each example's annotator by rank: 0 wrote the most. Examples of one `groups` share their first text."""
+    """`writers` holds each example's annotator by rank: 0 wrote the most.
+
+    Examples in one of the `groups` share their first text.
+    """
 
     name: str
     task: Problem
@@ -70,7 +73,7 @@ def _keys(file: AuthoredFile, columns: Columns) -> tuple[list[str], list[str], s
 
 def _choices(fields: Mapping[str, Any], keys: list[str]) -> tuple[list[str], list[str]]:
     """Their texts, and the names that the answer may call them by."""
-    value = as_collection(fields.get(keys[0])) if len(keys) == 1 else [fields.get(key) for key in keys]
+    value: Any = as_collection(fields.get(keys[0])) if len(keys) == 1 else [fields.get(key) for key in keys]
     names: Any = []
     if isinstance(value, dict):
         value, names = (value["text"], value.get("label")) if "text" in value else (list(value.values()), list(value))

@@ -45,12 +45,14 @@ class Claim:
     def of(experiment: str, subject: str, effect: Effect, bias_sign: int) -> "Claim":
         low, high = effect.ci
         interval = f"(95% interval {low:+.1f} to {high:+.1f})"
+        doubt = ", which could be chance among this many tests" if low * high > 0 else ""
         return Claim(
             experiment,
             effect.p_value,
             effect.value * bias_sign > 0,
-            f"{subject} {'raises' if effect.value > 0 else 'lowers'} accuracy by {abs(effect.value):.1f} points {interval}.",
-            f"{subject} has no clear effect: {effect.value:+.1f} points {interval}.",
+            f"{subject} {'raises' if effect.value > 0 else 'lowers'} accuracy by {abs(effect.value):.1f} "
+            f"points {interval}.",
+            f"{subject} has no clear effect: {effect.value:+.1f} points {interval}{doubt}.",
         )
 
 
@@ -76,9 +78,15 @@ def judge(claims: list[Claim]) -> list[Finding]:
 def verdict(findings: list[Finding]) -> str:
     biased = {finding.experiment for finding in findings if finding.bias}
     if biased - {"recognition"}:
-        return "Accuracy depends on who wrote the examples. Keep test writers out of training: see `dnli-bench audit-split`."
+        return (
+            "Accuracy depends on who wrote the examples. Keep test writers out of training: "
+            "see `dnli-bench audit-split`."
+        )
     if biased:
         return "Writers can be told apart by their text. These experiments did not show that accuracy depends on it."
     if findings:
-        return "No sign of annotator bias stands out from the noise. A stronger learner, or more data, may still find some."
+        return (
+            "No sign of annotator bias stands out from the noise. A stronger learner, or more data, "
+            "may still find some."
+        )
     return "No effect was tested."

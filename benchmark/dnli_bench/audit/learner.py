@@ -11,7 +11,7 @@ from dnli_bench.arrays import Indices
 class Problem:
     """`answers` are classes or, where there are `choices`, positions among them.
 
-    `writer_ids` are shown to the learner, if given. `of_style` says that the answers are writers, not the task's labels.
+    `writer_ids` are shown to the learner, if given. `of_style` says that the answers are writers.
     """
 
     texts: tuple[tuple[str, ...], ...]

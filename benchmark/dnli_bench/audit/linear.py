@@ -1,6 +1,7 @@
 """The default learner: logistic regression on TF-IDF. Vocabulary and IDF come from all the texts, and use no label."""
 
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -26,7 +27,7 @@ def _tokens(text: str) -> list[str]:
 
 def _grams(tokens: list[str]) -> list[str]:
     edged = ["<s>", *tokens, "</s>"]
-    return [*edged[:-1], *map(" ".join, zip(edged, edged[1:], strict=False))]
+    return [*edged[:-1], *map(" ".join, itertools.pairwise(edged))]
 
 
 def _style(text: str) -> list[str]:
@@ -50,6 +51,7 @@ def _overlap(first: str, second: str) -> float:
 def _text_features(problem: Problem) -> Any:
     """A row for each example or, in multiple choice, for each choice."""
     texts = problem.texts
+    dense: list[tuple[float, float, float]]
     if problem.of_style:
         return _tfidf(texts, lambda each: [f"{side} {term}" for side, text in enumerate(each) for term in _style(text)])
     if problem.choices:

@@ -40,7 +40,8 @@ class Entry:
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name) or ".." in name or _WINDOWS_DEVICE.fullmatch(name):
         raise InputError(
-            f"{quoted(name)} is not safe as a folder name. Use up to 64 letters, digits, dots, hyphens and underscores, "
+            f"{quoted(name)} is not safe as a folder name. Use up to 64 letters, digits, dots, "
+            "hyphens and underscores, "
             "beginning and ending with a letter or digit."
         )
 

@@ -12,7 +12,8 @@ from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
 Board = dict[str, Any]
 
 INTRO = (
-    "Every figure is recomputed from the committed predictions, on the test splits. JSD is the Jensen-Shannon distance; "
+    "Every figure is recomputed from the committed predictions, on the test splits. "
+    "JSD is the Jensen-Shannon distance; "
     "lower JSD and KL are better. Overall is the mean JSD of the three ChaosNLI tasks."
 )
 HONESTY = (

@@ -201,5 +201,6 @@ def audit_overlap(
     warn(problems.warnings)
     if not (worst := max(found, key=lambda overlap: overlap.share)).share <= max_overlap:
         raise InputError(
-            f"{worst.later}: {worst.share:.1%} of its rows are by writers of {worst.earlier}. Split anew with `dnli-bench audit-split`."
+            f"{worst.later}: {worst.share:.1%} of its rows are by writers of {worst.earlier}. "
+            "Split anew with `dnli-bench audit-split`."
         )

@@ -13,12 +13,13 @@ EXAMPLE = opt.example("score run.jsonl", "score dev.json test.json --label-order
 
 def _print_csv(result: Score) -> None:
     header = ["task", "split", "n", "partial", "metric", "value", "ci_low", "ci_high", "human", "data", "signature"]
-    rows = [
-        [name, task.split, task.n, str(task.partial).lower(), key, figure.value, *(figure.ci or (None, None))]
-        + [getattr(task.human, key, None), task.data, result.signature]
-        for name, task in result.tasks.items()
-        for key, figure in task.metrics.items()
-    ]
+    rows = []
+    for name, task in result.tasks.items():
+        for key, figure in task.metrics.items():
+            figures = (figure.value, *(figure.ci or (None, None)), getattr(task.human, key, None))
+            rows.append(
+                [name, task.split, task.n, str(task.partial).lower(), key, *figures, task.data, result.signature]
+            )
     print(csv_table(header, rows), end="")
 
 

@@ -67,5 +67,6 @@ def submit(
     say(f"Wrote {done.folder}: {counted(len(files), 'run')} on {', '.join(done.tasks)}.")
     say(f"It declares that these ChaosNLI labels were seen: {done.entry.labels_seen}.")
     say(
-        f"Next: check {done.folder / 'entry.toml'}, run `dnli-bench leaderboard`, commit both folders, and open a pull request."
+        f"Next: check {done.folder / 'entry.toml'}, run `dnli-bench leaderboard`, commit both folders, "
+        "and open a pull request."
     )

@@ -70,7 +70,8 @@ def _exported(task: Task, split: str) -> list[str]:
         if row < task.dev_size:
             total = 1 if gold.vote_totals is None else gold.vote_totals[row]
             votes = [int(n) if n.is_integer() else n for n in (gold.human[row] * total).round(9).tolist()]
-            # Not "probs" or "counts": a script that adds its prediction to each row must not pass the gold along as one.
+            # Not "probs" or "counts": a script that adds its prediction to each row must not pass the gold along as
+            # one.
             item["human_votes"] = dict(zip(task.labels, votes, strict=True))
         lines.append(json.dumps(item) + "\n")
     return lines

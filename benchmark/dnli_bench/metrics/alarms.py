@@ -58,7 +58,7 @@ def _better_entailment_column(gold: PerItem, probs: Floats) -> list[int] | None:
 
 
 def floor_share(human: Distributions, probs: Distributions) -> tuple[int, float]:
-    """How many items give no probability to a label that got votes, and the share of all KL that is due to those labels."""
+    """How many items give no probability to a label that got votes, and those labels' share of all KL."""
     model, hit = floored(probs), (probs <= FLOOR) & (human > FLOOR)
     due = float((human[hit] * np.log(human[hit] / model[hit])).sum())
     return int(hit.any(axis=1).sum()), min(1.0, due / max(float(kl_divergence(human, model).sum()), 1e-12))

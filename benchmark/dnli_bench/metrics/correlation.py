@@ -54,7 +54,7 @@ class Reranker:
         size = weights.shape[1]
         drawn = np.zeros((len(weights), size + 1), dtype=np.int32)
         np.cumsum(weights.astype(np.int32).take(self._order, axis=1), axis=1, out=drawn[:, 1:])
-        return (drawn.take(self._above, axis=1) + drawn.take(self._below, axis=1) - size).astype(float)
+        return np.array(drawn.take(self._above, axis=1) + drawn.take(self._below, axis=1) - size, dtype=float)
 
 
 def resampled_spearman(x: Reranker, y: Reranker, weights: Floats) -> Floats:

@@ -20,7 +20,10 @@ Resamples = Callable[[int], Iterable[Floats]]
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """`value` is the mean of `per_item`, or NaN if undefined. Systems scored on the same items share their resamples."""
+    """`value` is the mean of `per_item`, or NaN if undefined.
+
+    Systems scored on the same items share their resamples.
+    """
 
     value: float
     per_item: PerItem

@@ -9,10 +9,15 @@ from dnli_bench.arrays import Distributions, Floats, PerItem
 FLOOR = 1e-15
 
 
+def _sum_over_labels(values: Floats) -> PerItem:
+    total: PerItem = values.sum(axis=1)
+    return total
+
+
 def floored(model: Distributions) -> Distributions:
     """No probability is below the floor, as in the authors' scorer, so that KL is finite."""
     raised = np.maximum(model, FLOOR)
-    return raised / raised.sum(axis=1, keepdims=True)
+    return raised / _sum_over_labels(raised)[:, None]
 
 
 def _x_log_y(x: Floats, y: Floats) -> Floats:
@@ -21,21 +26,21 @@ def _x_log_y(x: Floats, y: Floats) -> Floats:
 
 
 def entropy(p: Distributions) -> PerItem:
-    return -np.sum(_x_log_y(p, p), axis=1)
+    return 0 - _sum_over_labels(_x_log_y(p, p))
 
 
 def cross_entropy(human: Distributions, model: Distributions) -> PerItem:
-    return -np.sum(_x_log_y(human, model), axis=1)
+    return 0 - _sum_over_labels(_x_log_y(human, model))
 
 
 def kl_divergence(human: Distributions, model: Distributions) -> PerItem:
     """KL(human ‖ model). Rounding can leave a tiny negative where the two are equal."""
-    return np.maximum(_x_log_y(human, human / model).sum(axis=1), 0.0)
+    return np.maximum(_sum_over_labels(_x_log_y(human, human / model)), 0.0)
 
 
 def js_divergence(human: Distributions, model: Distributions) -> PerItem:
     middle = (human + model) / 2
-    return np.maximum((_x_log_y(human, human / middle) + _x_log_y(model, model / middle)).sum(axis=1) / 2, 0.0)
+    return np.maximum(_sum_over_labels(_x_log_y(human, human / middle) + _x_log_y(model, model / middle)) / 2, 0.0)
 
 
 def js_divergence_bits(human: Distributions, model: Distributions) -> PerItem:
@@ -48,11 +53,11 @@ def js_distance(human: Distributions, model: Distributions) -> PerItem:
 
 
 def total_variation(human: Distributions, model: Distributions) -> PerItem:
-    return np.sum(np.abs(human - model), axis=1) / 2
+    return _sum_over_labels(np.abs(human - model)) / 2
 
 
 def brier(human: Distributions, model: Distributions) -> PerItem:
-    return np.sum(np.square(human - model), axis=1)
+    return _sum_over_labels(np.square(human - model))
 
 
 def entropy_error(human: Distributions, model: Distributions) -> PerItem:

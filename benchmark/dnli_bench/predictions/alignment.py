@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dnli_bench.arrays import Floats, Indices
 from dnli_bench.errors import UsageError
 from dnli_bench.predictions.columns import Columns
-from dnli_bench.predictions.reading import Prediction, Predictions
+from dnli_bench.predictions.reading import SEVERAL_RUNS, Prediction, Predictions
 from dnli_bench.records.labels import label_index
 from dnli_bench.records.problems import Problems, RowError
 from dnli_bench.tasks.catalogue import CUSTOM, SPECS, known_name
@@ -45,16 +45,11 @@ def candidate_tasks(predictions: Predictions) -> list[str]:
 
 
 def _repeated(row: Prediction, first: Prediction, problems: Problems) -> None:
-    if row.source == first.source and row is not first:
+    if row.source == first.source:
         where = f"lines {first.line} and {row.line}" if first.line != row.line else f"line {row.line} twice"
         problems.add("Repeated uid", row.where, f"appears on {where}. Keep one prediction an item.")
     else:
-        problems.add(
-            "Same uid in two files",
-            row.where,
-            f"also in {first.source}:{first.line}. Files given together are parts of one run. For several runs use "
-            "`dnli-bench compare`, or average them with `dnli-bench baseline deep_ensemble --from`.",
-        )
+        problems.add("Same uid in two files", row.where, f"also in {first.source}:{first.line}. {SEVERAL_RUNS}")
 
 
 def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Problems) -> dict[str, dict[int, Prediction]]:
@@ -81,7 +76,8 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
             "No known uid",
             predictions.name,
             f"none of its uids ({some([row.uid for row in unknown], 3)}) is in "
-            f"{', '.join(task.name for task in tasks) or 'any task'}. Use those of `dnli-bench tasks export`{expected}, "
+            f"{', '.join(task.name for task in tasks) or 'any task'}. "
+            f"Use those of `dnli-bench tasks export`{expected}, "
             "or score your own data with --gold.",
         )
         return {}

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,6 +28,11 @@ _LAST_RESORT = {
     "votes": "votes",
 }
 _KNOWN = {*spreads.UID_FIELDS, *spreads.KIND_OF_FIELD, "scores", "score", "votes", "task", "predicted_label"}
+
+SEVERAL_RUNS = (
+    "Files given together are parts of one run. For several runs use `dnli-bench compare`, or average them with "
+    "`dnli-bench baseline deep_ensemble --from`."
+)
 
 
 class Prediction(NamedTuple):
@@ -216,7 +222,9 @@ def scan(paths: Sequence[PathLike], reading: Reading, labels: tuple[str, ...], p
         reading.system,
     )
     rows: list[Prediction] = []
-    for path in paths:
+    for path, times in Counter(paths).items():
+        if times > 1:
+            problems.add("Same uid in two files", os.fspath(path), f"is given {times} times. {SEVERAL_RUNS}")
         try:
             records = read_records(path, expected, problems)
             checked = hold_to_schema(records, problems) if reading.strict else records.rows

@@ -13,6 +13,7 @@ from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import Source
 from dnli_bench.records.problems import Problems, place
 from dnli_bench.records.rows import KEY, VALUE, Expected, Row, plain
+from dnli_bench.records.spreads import UID_FIELDS
 from dnli_bench.text import quoted, some
 
 MAX_DEPTH = 64
@@ -178,21 +179,23 @@ class JsonRows:
             yield from self._parser.members(text, wanted.start)
         elif self._is_row(value):
             yield document
-        elif sum(self._expected.is_field(plain(key)) and not key.isdigit() for key in value) >= 2:
+        elif any(plain(key) in UID_FIELDS for key in value):
             yield from self._columns(document)
         else:
             yield from self._parser.members(text, document.start)
 
     def _is_table(self, key: str, value: Any) -> bool:
         """A list of rows, or rows by uid: one system's predictions."""
-        if not value or self._expected.is_field(plain(key)):
+
+        def is_field(name: str) -> bool:
+            return len(name) > 1 and not name.isdigit() and self._expected.is_field(plain(name))  # "c" may be a uid
+
+        if not value or is_field(key):
             return False
         if isinstance(value, list):
             return self._is_row(value[0])
-        return (
-            isinstance(value, dict)
-            and all(isinstance(item, dict | list) for item in value.values())
-            and (self._is_row(next(iter(value.values()))) or not any(self._expected.is_field(plain(k)) for k in value))
+        return isinstance(value, dict) and all(
+            isinstance(item, dict | list) and not is_field(k) for k, item in value.items()
         )
 
     def _choose(self, systems: list[str], document: dict[str, Any]) -> str:

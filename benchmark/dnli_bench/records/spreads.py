@@ -29,7 +29,10 @@ _SUFFIXED = re.compile(rf"(.+?)_({_AFFIX})")
 
 
 class Spread(NamedTuple):
-    """`names` is None for a plain list. `values` sum to 1, except for the kind "score"; `total` is the sum as written."""
+    """`names` is None for a plain list.
+
+    `values` sum to 1, except for the kind "score"; `total` is the sum as written.
+    """
 
     kind: str
     names: tuple[str, ...] | None

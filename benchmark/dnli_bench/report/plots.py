@@ -90,7 +90,8 @@ def _triangle(task: str, systems: list[Plotted]) -> Chart:
     figure, axes = panels(len(clouds), 3.6, 3.4)
     for each, (name, probs, shade) in zip(axes, clouds, strict=True):
         each.fill(*_CORNERS.T, fill=False, color="#999999")
-        each.scatter(*(probs[:: 1 + len(probs) // _MOST_POINTS] @ _CORNERS).T, s=7, color=shade, alpha=0.3, lw=0)
+        points = probs[:: 1 + len(probs) // _MOST_POINTS] @ _CORNERS
+        each.scatter(points[:, 0], points[:, 1], s=7, color=shade, alpha=0.3, lw=0)
         for (x, y), label, side in zip(
             _CORNERS, systems[0].gold.inputs.labels, ("left", "center", "right"), strict=True
         ):

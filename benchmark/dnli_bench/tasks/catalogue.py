@@ -30,7 +30,7 @@ def known_name(name: str) -> str | None:
 def task_names(names: Iterable[str]) -> list[str]:
     """What the user asked for, with `all` spelled out and nothing twice."""
     chosen: list[str] = []
-    for name in (part for name in names for part in name.split(",")):
+    for name in (part for listed in names for part in listed.split(",")):
         if name.casefold() == "all":
             chosen += BENCHMARK
         elif found := known_name(name):

@@ -47,10 +47,10 @@ def _layout(keys: tuple[str, ...], labels: tuple[str, ...]) -> tuple[str | None,
     """The uid's key, the spread's field, and every key by its plain name."""
     rest = tuple(key for key in keys if plain(key) not in _KNOWN and key != KEY)
     fields = spreads.named_fields(keys, _KINDS) or spreads.column_fields(keys, labels)
-    if fields and fields[0].names and not labels and fields[0].names == fields[0].keys:
-        # Columns "a", "b", "c": that one of them could spell "contradiction" must not leave the others out.
-        if label_columns(fields[0].keys, NLI_LABELS) is None or len(fields[0].keys) < len(NLI_LABELS):
-            fields = []
+    are_bare_columns = bool(fields) and fields[0].names == fields[0].keys
+    # Columns "a" to "e": that two of them could spell NLI labels must not leave the others out.
+    if are_bare_columns and not labels and len(label_columns(fields[0].keys, NLI_LABELS) or ()) < len(NLI_LABELS):
+        fields = []
     if not fields and VALUE in keys:
         fields = [Field("probs", (VALUE,))]
     if not fields and len(rest) > 1:
@@ -103,7 +103,10 @@ def _infer_labels(items: list[_Item], name: str, problems: Problems) -> tuple[tu
 
 
 def _number_repeats(items: list[_Item], name: str, problems: Problems) -> list[_Item]:
-    """Corpora such as LingNLI give one id to several pairs. No item may keep it, lest a prediction meet the wrong one."""
+    """Corpora such as LingNLI give one id to several pairs.
+
+    No item may keep it, lest a prediction meet the wrong one.
+    """
     counts, first_line = Counter(item.uid for item in items), dict[str, int]()
     repeated = [uid for uid, count in counts.items() if count > 1]
     if repeated and all(item.texts for item in items):
@@ -126,11 +129,13 @@ def _number_repeats(items: list[_Item], name: str, problems: Problems) -> list[_
 
 def _build_split(items: list[_Item], labels: tuple[str, ...], ordered: bool, name: str, problems: Problems) -> Split:
     human, majority = np.zeros((len(items), len(labels))), np.zeros(len(items), dtype=np.intp)
-    columns_of = functools.cache(lambda names: [label_index(label, labels) for label in names])
+    columns_of = functools.cache(
+        lambda names: [index for label in names if (index := label_index(label, labels)) is not None]
+    )
     for row, item in enumerate(items):
         names, values = item.spread.names, item.spread.values
         columns = columns_of(names) if names else range(len(values))
-        if None in columns or (not names and (len(values) != len(labels) or not ordered)):
+        if len(columns) < len(values) or (not names and (len(values) != len(labels) or not ordered)):
             message = f"its values do not match the labels {some(labels, 10)}. Key them by label."
             problems.add("Wrong labels", place(name, item.line, item.uid), message)
             continue

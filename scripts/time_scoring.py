@@ -1,0 +1,94 @@
+"""Time `score` against Python's start-up, show that it grows linearly, and time a board of 200 entries.
+
+Needs a quiet machine, and Linux or macOS. Every figure is of a whole process.
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+DNLI = [sys.executable, "-m", "dnli_bench"]
+LABELS = ("entailment", "neutral", "contradiction")
+
+
+def measure(command: list[str]) -> tuple[float, float]:
+    """Seconds and peak megabytes."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {' '.join(command)}")
+    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def write_random(path: Path, seed: int) -> None:
+    """Random predictions for all five tasks, as the product writes them."""
+    rng, rows = random.Random(seed), []
+    for row in map(json.loads, Path("chance.jsonl").read_text().splitlines()):
+        weights = {label: rng.random() for label in row["probs"]}
+        rows.append(row | {"probs": {label: round(w / sum(weights.values()), 10) for label, w in weights.items()}})
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def time_score() -> float:
+    commands = [[sys.executable, "-c", "import numpy, typer, rich.table"], [*DNLI, "score", "run.jsonl"]]
+    rounds = [[measure(command) for command in commands] for _ in range(12)]
+    (start_up, _), (score, memory) = (min(times) for times in zip(*rounds, strict=True))
+    print(
+        f"score, five tasks: {score:.3f} s and {memory:.0f} MB; "
+        f"{score / start_up:.2f} times the imports' {start_up:.3f} s"
+    )
+    return float(score)
+
+
+def time_growth() -> None:
+    for size in (100_000, 1_000_000):
+        rng = random.Random(0)
+        for name, field in (("gold.jsonl", "counts"), ("big.jsonl", "logits")):
+            with Path(name).open("w") as out:
+                for number in range(size):
+                    values = {label: rng.randint(1, 9) if field == "counts" else rng.gauss(0, 1) for label in LABELS}
+                    out.write(json.dumps({"uid": f"item-{number}", field: values}) + "\n")
+        taken, memory = measure([*DNLI, "score", "big.jsonl", "--gold", "gold.jsonl"])
+        print(
+            f"{size:>9,} rows: {taken:.1f} s, {memory:,.0f} MB; "
+            f"{taken / size * 1e6:.0f} µs and {memory / size * 1e3:.1f} kB a row"
+        )
+
+
+def time_board(score: float) -> None:
+    measure([*DNLI, "submit", "run.jsonl", "--name", "entry-0", "--track", "no-soft-labels"])
+    for number in range(1, 200):
+        folder = shutil.copytree(Path("submissions/entry-0"), Path(f"submissions/entry-{number}"))
+        (folder / "entry.toml").write_text((folder / "entry.toml").read_text().replace("entry-0", folder.name))
+        write_random(folder / "runs/run1.jsonl", number)
+    taken, memory = measure([*DNLI, "leaderboard"])
+    print(f"board, 200 entries on five tasks: {taken:.1f} s and {memory:.0f} MB; {taken / score:.0f} times one score")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--skip", action="append", choices=["growth", "board"], default=[])
+    skipped = parser.parse_args().skip
+    if data := os.environ.get("DNLI_BENCH_DATA"):
+        os.environ["DNLI_BENCH_DATA"] = str(Path(data).resolve())
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        measure([*DNLI, "baseline", "chance"])
+        write_random(Path("run.jsonl"), 0)
+        score = time_score()
+        if "growth" not in skipped:
+            time_growth()
+        if "board" not in skipped:
+            time_board(score)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,175 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from dnli_baselines.methods import stacked
+from dnli_baselines.methods.mc_dropout import mc_dropout
+from dnli_baselines.methods.recalibration import fit_temperature
+from dnli_baselines.recipes.recipe import load_recipe
+from dnli_bench import InputError
+from dnli_bench.tasks.inputs import Votes
+from support import noisy_rows, read_meta, read_probs, write_jsonl
+
+FOUR = ("jsd", "kl", "accuracy", "old_accuracy")
+
+
+def votes(human):
+    return Votes(np.array(human), np.argmax(human, axis=1))
+
+
+def fitted(path, task="demo"):
+    return read_meta(path)["tasks"][task]["fitted"]
+
+
+@pytest.mark.parametrize("objective", ["kl", "jsd"])
+def test_the_temperature_by_hand(objective):
+    assert fit_temperature(np.array([[4 * np.log(3), 0]]), votes([[0.75, 0.25]]), objective) == pytest.approx(
+        4, abs=1e-4
+    )
+
+
+@given(st.floats(0.2, 50), st.integers(0, 1000))
+def test_a_planted_temperature_is_recovered(temperature, seed):
+    logits = np.random.default_rng(seed).normal(0, 2, (20, 3))
+    assert fit_temperature(logits, votes(softmax(logits / temperature, axis=1))) == pytest.approx(temperature, rel=1e-4)
+
+
+def test_logits_that_oppose_the_votes_give_a_warning_and_no_negative_temperature(cli):
+    write_jsonl(
+        "run.jsonl", [{"uid": row["uid"], "logits": (-np.log(row["probs"])).tolist()} for row in noisy_rows("demo")]
+    )
+    assert "at a bound" in cli("baseline", "recalibration", "--from", "run.jsonl").err
+    assert fitted("recalibration.jsonl")["temperature"] == pytest.approx(100)
+
+
+def test_mc_dropout_averages_probabilities_not_logits():
+    np.testing.assert_allclose(mc_dropout(np.log([[[0.9, 0.1]], [[0.5, 0.5]]])), [[0.7, 0.3]])
+
+
+def test_the_baan_runs_give_the_known_ensemble_and_temperature(cli, baan):
+    runs = [flag for seed in range(3) for path in baan(seed) for flag in ("--from", path)]
+    mean = cli("baseline", "deep-ensemble", *runs, "--label-order", "e,c,n", "--format", "json")
+    assert [mean.value(key) for key in FOUR] == pytest.approx(
+        [0.2229829749, 0.4608015249, 0.7588401697, 0.7333804809], abs=1e-8
+    )
+    warm = cli("baseline", "recalibration", "--from", "deep_ensemble.jsonl", "--format", "json")
+    assert [warm.value(key) for key in FOUR] == pytest.approx(
+        [0.2178128891, 0.2122240097, 0.7588401697, 0.7333804809], abs=1e-5
+    )
+    assert fitted("recalibration.jsonl", "chaosnli-s")["temperature"] == pytest.approx(2.73636, abs=1e-5)
+    assert "--label-order e,c,n" in cli("baseline", "deep_ensemble", *runs).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "rows", "hard"),
+    [
+        ([], slice(20), False),
+        (["--dev-size", 10], slice(10), False),
+        (["--hard-labels"], slice(20), True),
+        (["--oracle"], slice(20, 60), False),
+    ],
+)
+def test_each_ablation_fits_on_the_votes_that_it_names(cli, flags, rows, hard):
+    import dnli_bench
+
+    run, human = noisy_rows("demo", noise=2), dnli_bench.load_task("demo").full.human[rows]
+    assert cli("baseline", "recalibration", "--from", write_jsonl("run.jsonl", run), *flags).code == 0
+    logits, target = np.log([row["probs"] for row in run])[rows], np.eye(3)[human.argmax(1)] if hard else human
+    expected = minimize(lambda t: -(target * np.log(softmax(logits / t, axis=1))).sum(), [1.0], method="Nelder-Mead").x[
+        0
+    ]
+    assert fitted("recalibration.jsonl")["temperature"] == pytest.approx(expected, abs=1e-3)
+    assert read_meta("recalibration.jsonl")["track"] == ("open" if "--oracle" in flags else "dev-soft-labels")
+
+
+def test_a_task_without_dev_items_borrows_a_temperature(cli, real_data):
+    write_jsonl("run.jsonl", noisy_rows("chaosnli-m") + noisy_rows("pk2019"))
+    command = ["baseline", "recalibration", "--from", "run.jsonl"]
+    assert "--calibrate-on" in cli(*command).err
+    assert cli(*command, "--calibrate-on", "chaosnli-m", "-o", "both.jsonl").code == 0
+    assert cli(*command, "--calibrate-on", "chaosnli-m", "--task", "pk2019", "-o", "one.jsonl").code == 0
+    assert fitted("one.jsonl", "pk2019") == fitted("both.jsonl", "chaosnli-m")
+
+
+def test_saved_runs_need_their_dev_items_and_pass_on_their_track(cli):
+    result = cli("baseline", "recalibration", "--from", write_jsonl("test.jsonl", noisy_rows("demo")[20:]))
+    assert (result.code, "Predict the dev items too" in result.err) == (1, True)
+    cli("baseline", "recalibration", "--from", write_jsonl("run.jsonl", noisy_rows("demo")), "--oracle")
+    cli("baseline", "deep_ensemble", "--from", "run.jsonl", "--from", "recalibration.jsonl")
+    assert read_meta("deep_ensemble.jsonl")["track"] == "open"
+
+
+def test_a_partial_member_leaves_its_missing_items_out(cli):
+    runs = ["--from", write_jsonl("a", noisy_rows("demo")), "--from", write_jsonl("b", noisy_rows("demo", 1)[:-2])]
+    assert cli("baseline", "deep_ensemble", *runs).code == 1
+    assert "PARTIAL" in cli("baseline", "deep_ensemble", *runs, "--allow-partial").out
+    assert len(read_probs("deep_ensemble.jsonl")) == 58
+
+
+@pytest.mark.parametrize("objective", ["kl", "jsd"])
+def test_the_stack_recovers_planted_weights_and_bias(objective):
+    logits = np.random.default_rng(0).normal(0, 2, (3, 200, 3))
+    human = softmax(0.5 * logits[0] + 0.2 * logits[1] + [0.2, 0, -0.2], axis=1)
+    stack = stacked.fit_stack(stacked.Labelled(logits, human), None, stacked.Variant(0, True, 0), objective)
+    np.testing.assert_allclose(
+        [*stack.weights, *stack.bias, *stack.slopes], [0.5, 0.2, 0, 0.2, 0, -0.2, 0, 0], atol=0.02
+    )
+    np.testing.assert_allclose(stack(logits), human, atol=0.01)
+
+
+def test_the_stacks_gradient_is_that_of_its_loss(monkeypatch):
+    from scipy.optimize import check_grad
+
+    rng, errors = np.random.default_rng(0), []
+
+    def checking(function, start, **options):
+        errors.append(check_grad(lambda x: function(x)[0], lambda x: function(x)[1], rng.normal(0, 0.3, len(start))))
+        return minimize(function, start, **options)
+
+    monkeypatch.setattr(stacked, "minimize", checking)
+    dev, sister = (stacked.Labelled(rng.normal(size=(2, 9, 3)), rng.dirichlet([1, 1, 1], 9)) for _ in range(2))
+    for objective in ("kl", "jsd"):
+        stacked.fit_stack(dev, sister, stacked.Variant(0.3, True, 0.5), objective)
+    assert max(errors) < 1e-5
+
+
+def test_a_stack_of_saved_runs_beats_each_member(cli):
+    runs = [write_jsonl(f"{seed}.jsonl", noisy_rows("demo", seed, noise=1.5)) for seed in range(3)]
+    together = cli(
+        "baseline", "stacked", *(flag for run in runs for flag in ("--from", run)), "--format", "json"
+    ).value()
+    assert together < min(cli("score", run, "--format", "json").value() for run in runs)
+
+
+def test_the_paper_recipe_is_the_published_one_and_can_be_copied(cli):
+    Path("copy.toml").write_text(cli("recipe", "paper").out)
+    recipe = load_recipe("copy.toml")
+    nli = recipe.nli.schedule
+    assert (nli.learning_rate, nli.warmup, nli.batch_size, nli.epochs, recipe.alpha.schedule.epochs) == (
+        5e-6,
+        0.1,
+        32,
+        2,
+        3,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("modle = 'x'", "no key"),
+        ("[nli]\nepochs = 0", "epochs"),
+        ("members = true", "whole"),
+        ("a b", "line 1"),
+        ("nli = 3", "table"),
+    ],
+)
+def test_a_faulty_recipe_is_explained(text, said):
+    Path("mine.toml").write_text(text)
+    with pytest.raises(InputError, match=said):
+        load_recipe("mine.toml")

@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import datasets
+import pytest
+
+import tiny
+from dnli_baselines.training.corpus import draw
+from dnli_baselines.training.sources import Layout, hub_corpus, layouts, read_corpus
+from dnli_bench import InputError, UsageError
+from support import write_jsonl
+
+
+def read(path, columns=(), codes=()):
+    return read_corpus(str(path), layouts([str(path)], columns, codes)[str(path)])
+
+
+@pytest.mark.parametrize(
+    ("file", "columns", "codes", "size", "unlabelled", "first"),
+    [
+        ("snli/snli_1.0_train_0.01.jsonl.gz", [], [], 5498, 4, 0),
+        ("snli/train_18k.tsv", ["label=1,premise=3,hypothesis=4"], ["1=n,2=c,3=e"], 18_000, 0, 1),
+        ("mnli/train_10k.jsonl", ["premise=document,hypothesis=query"], ["0=n,1=c,2=e"], 10_000, 0, 2),
+        ("mnli/dev_mismatched_1k_tokenized.tsv", ["label=1,premise=2,hypothesis=3"], [], 1000, 0, 0),
+        ("alphanli/train_7pct.jsonl", [], [], 11_875, 0, 1),
+    ],
+)
+def test_native_samples_load(shared, file, columns, codes, size, unlabelled, first):
+    corpus = read(shared / "corpora" / file, columns, codes)
+    assert (len(corpus), corpus.facts["unlabelled"], corpus.answers[0]) == (size, unlabelled, first)
+
+
+def test_integer_labels_need_a_code_even_in_parquet():
+    datasets.Dataset.from_dict({"premise": ["a"] * 3, "hypothesis": ["b"] * 3, "label": [0, -1, 2]}).to_parquet("rows")
+    with pytest.raises(InputError, match=r"rows:1: .*--label-code"):
+        read("rows")
+    corpus = read("rows", codes=["0=contradiction,1=n,2=e"])
+    assert (corpus.answers, corpus.facts["unlabelled"]) == ([2, 0], 1)
+
+
+def test_a_stray_quotation_mark_does_not_swallow_rows():
+    Path("rows").write_text('sentence1\tsentence2\tgold_label\n"Open\tb\tneutral\nc\td"\t-\ne\t"f" g\tentailment\n')
+    assert read("rows").inputs.texts == (('"Open', "b"), ("e", '"f" g'))
+
+
+def test_alpha_labels_must_match_their_rows():
+    write_jsonl("a.jsonl", [{key: row[key] for key in row if key != "label"} for row in tiny.stories(3, 0)])
+    Path("a-labels.lst").write_text("1\n2\n")
+    with pytest.raises(InputError, match="3 rows but 2 labels"):
+        read("a.jsonl")
+
+
+def test_art_in_the_hubs_columns():
+    Path("art").mkdir()
+    texts = {f"{kind}_{n}": [f"{kind}{n}"] * 2 for kind in ("observation", "hypothesis") for n in (1, 2)}
+    datasets.Dataset.from_dict(texts | {"label": [2, 1]}).to_parquet("art/train.parquet")
+    corpus = hub_corpus("art:train")
+    assert (corpus.answers, corpus.inputs.texts[0]) == (
+        [1, 0],
+        ("observation1", "observation2", "hypothesis1", "hypothesis2"),
+    )
+
+
+def test_a_flag_may_name_one_file():
+    assert layouts(["d/a", "b"], [], ["a:0=n", "0=e"]) == {"d/a": Layout(code={"0": "n"}), "b": Layout(code={"0": "e"})}
+    with pytest.raises(UsageError, match="names no file"):
+        layouts(["a"], ["typo:label=x"], [])
+
+
+def test_a_subset_is_drawn_evenly_and_apart_from_the_rest():
+    corpora = [read(write_jsonl(f"{size}", tiny.pairs(size, 0))) for size in (50, 5, 40)]
+    drawn, rest = draw(corpora, 45)
+    assert list(map(len, drawn)) == [20, 5, 20]
+    assert sorted(drawn[0].lines + rest[0].lines) == list(range(1, 51))
