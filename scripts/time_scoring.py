@@ -4,6 +4,8 @@ Needs a quiet machine, and Linux or macOS. Every figure is of a whole process.
 """
 
 import argparse
+import compileall
+import importlib.util
 import json
 import os
 import random
@@ -79,6 +81,10 @@ def main() -> None:
     skipped = parser.parse_args().skip
     if data := os.environ.get("DNLI_BENCH_DATA"):
         os.environ["DNLI_BENCH_DATA"] = str(Path(data).resolve())
+    # pip compiles what it installs, but not an editable checkout. Not imported here: a child's peak memory starts at
+    # ours.
+    package = importlib.util.find_spec("dnli_bench")
+    compileall.compile_dir(Path(package.origin).parent if package and package.origin else ".", quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         measure([*DNLI, "baseline", "chance"])

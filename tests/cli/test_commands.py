@@ -10,10 +10,8 @@ import pytest
 
 import dnli_bench
 from dnli_bench.cli import output
-from dnli_bench.cli.app import app
+from dnli_bench.cli.app import COMMANDS
 from support import HOSTILE, noisy_rows, read_jsonl, write_jsonl
-
-COMMANDS = [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
 
 
 @pytest.fixture
@@ -21,7 +19,7 @@ def run():
     return write_jsonl("run.jsonl", noisy_rows("demo"))
 
 
-@pytest.mark.parametrize("command", [*COMMANDS, "tasks", "tasks fetch", "tasks export"])
+@pytest.mark.parametrize("command", [*COMMANDS, "tasks fetch", "tasks export"])
 def test_every_commands_help_shows_an_example(cli, command):
     assert f"dnli-bench {command}" in cli(*command.split(), "--help").out.partition("Example")[2]
 

@@ -1,38 +1,39 @@
 """The command table, and the only place where errors become exit codes."""
 
+import gc
+import importlib
 import io
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
 
-from dnli_bench.cli import audit, baseline, compare, demo, leaderboard, report, score, submit, tasks, validate
 from dnli_bench.cli.options import example
 from dnli_bench.errors import DnliError, UnavailableError, UsageError
 from dnli_bench.text import printable
 from dnli_bench.version import __version__
 
-_EXIT_CODES = {UsageError: 2, UnavailableError: 3}
+COMMANDS = {
+    "score": "score",
+    "validate": "validate",
+    "compare": "compare",
+    "report": "report",
+    "baseline": "baseline",
+    "submit": "submit",
+    "leaderboard": "leaderboard",
+    "audit": "audit",
+    "audit-split": "audit",
+    "audit-overlap": "audit",
+    "demo": "demo",
+    "recipe": "baseline",
+    "schema": "validate",
+    "tasks": "tasks",
+}
+"""Each command's module. It holds a function or Typer group of the command's name, and EXAMPLES for the help."""
 
-app = typer.Typer(
-    rich_markup_mode="markdown", add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
-)
-app.command(epilog=score.EXAMPLE)(score.score)
-app.command(epilog=validate.EXAMPLE)(validate.validate)
-app.command(epilog=compare.EXAMPLE)(compare.compare)
-app.command(epilog=report.EXAMPLE)(report.report)
-app.command(epilog=baseline.EXAMPLE)(baseline.baseline)
-app.command(epilog=submit.EXAMPLE)(submit.submit)
-app.command(epilog=leaderboard.EXAMPLE)(leaderboard.leaderboard)
-app.command(epilog=audit.EXAMPLE)(audit.audit)
-app.command(epilog=audit.SPLIT_EXAMPLE)(audit.audit_split)
-app.command(epilog=audit.OVERLAP_EXAMPLE)(audit.audit_overlap)
-app.command(epilog=demo.EXAMPLE)(demo.demo)
-app.command(epilog=baseline.RECIPE_EXAMPLE)(baseline.recipe)
-app.command(epilog=validate.SCHEMA_EXAMPLE)(validate.schema)
-app.add_typer(tasks.app, name="tasks")
+_EXIT_CODES = {UsageError: 2, UnavailableError: 3}
 
 
 def _print_version(wanted: bool) -> None:
@@ -41,7 +42,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog=example("demo", "score run.jsonl"))
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -53,8 +53,26 @@ def _root(
     """
 
 
+def _application(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        rich_markup_mode="markdown", add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+    )
+    app.callback(epilog=example("demo", "score run.jsonl"))(_root)
+    for name in names:
+        module = importlib.import_module(f"dnli_bench.cli.{COMMANDS[name]}")
+        command = getattr(module, name.replace("-", "_"))
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, epilog=example(*module.EXAMPLES[name]))(command)
+    return app
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit code."""
+    # Only the named command is loaded, so that it starts sooner. The help and the demo need them all.
+    alone = bool(arguments) and arguments[0] in COMMANDS.keys() - {"demo"}
+    app = _application(arguments[:1] if alone else COMMANDS)
     try:
         app(list(arguments), prog_name="dnli-bench", obj=shlex.join(["dnli-bench", *arguments]))
     except DnliError as error:
@@ -68,4 +86,8 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console without α or ± must not end the run
-    sys.exit(run(sys.argv[1:]))
+    # Rows hold no cycles, yet at its usual pace the collector takes a tenth of a score, and more on large files.
+    gc.set_threshold(100_000, 20, 100)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

@@ -16,9 +16,11 @@ from dnli_bench.files import check_writable, write_files
 from dnli_bench.progress import is_main_process, note
 from dnli_bench.records.problems import Problems
 
-EXAMPLE = opt.example("audit openbookqa -o audit", "audit mine.csv --annotator worker --text review --label stars")
-SPLIT_EXAMPLE = opt.example("audit-split mine.jsonl --sizes 80,10,10 -o splits")
-OVERLAP_EXAMPLE = opt.example("audit-overlap train.jsonl dev.jsonl test.jsonl")
+EXAMPLES = {
+    "audit": ["audit openbookqa -o audit", "audit mine.csv --annotator worker --text review --label stars"],
+    "audit-split": ["audit-split mine.jsonl --sizes 80,10,10 -o splits"],
+    "audit-overlap": ["audit-overlap train.jsonl dev.jsonl test.jsonl"],
+}
 
 
 class Shown(StrEnum):

@@ -18,12 +18,14 @@ from dnli_bench.predictions.submission import open_submission
 from dnli_bench.progress import note
 from dnli_bench.scoring import Score, score_submission
 
-EXAMPLE = opt.example(
-    "baseline mc_dropout",
-    "baseline softmax --task all --model FacebookAI/roberta-large-mnli",
-    "baseline recalibration --from run.jsonl",
-)
-RECIPE_EXAMPLE = opt.example("recipe cpu > mine.toml")
+EXAMPLES = {
+    "baseline": [
+        "baseline mc_dropout",
+        "baseline softmax --task all --model FacebookAI/roberta-large-mnli",
+        "baseline recalibration --from run.jsonl",
+    ],
+    "recipe": ["recipe cpu > mine.toml"],
+}
 
 
 class Objective(StrEnum):

@@ -15,7 +15,7 @@ from dnli_bench.predictions.submission import open_submission, parts_of
 from dnli_bench.progress import note
 from dnli_bench.text import csv_table, markdown_text, one_line
 
-EXAMPLE = opt.example("compare softmax.jsonl mc_dropout.jsonl", "compare a-dev.json,a-test.json b.jsonl")
+EXAMPLES = {"compare": ["compare softmax.jsonl mc_dropout.jsonl", "compare a-dev.json,a-test.json b.jsonl"]}
 
 
 def _cells(row: Difference) -> list[str]:

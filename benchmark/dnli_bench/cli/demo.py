@@ -10,12 +10,11 @@ from typing import Annotated
 
 import typer
 
-from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import has_extra, say
 from dnli_bench.errors import InputError
 from dnli_bench.files import write_file
 
-EXAMPLE = opt.example("demo", "demo -o demo-files")
+EXAMPLES = {"demo": ["demo", "demo -o demo-files"]}
 
 _NEGATIONS = {"not", "no", "never", "nobody"}
 _STEPS = (

@@ -11,7 +11,7 @@ from dnli_bench.errors import InputError
 from dnli_bench.files import write_files
 from dnli_bench.predictions.submission import Gold
 
-EXAMPLE = opt.example("leaderboard", "leaderboard --check")
+EXAMPLES = {"leaderboard": ["leaderboard", "leaderboard --check"]}
 
 
 def leaderboard(

@@ -14,7 +14,7 @@ from dnli_bench.predictions.submission import check_submission, read_runs
 from dnli_bench.progress import note
 from dnli_bench.records.problems import Problems
 
-EXAMPLE = opt.example("report softmax.jsonl recalibration.jsonl -o report.html --plots plots")
+EXAMPLES = {"report": ["report softmax.jsonl recalibration.jsonl -o report.html --plots plots"]}
 
 
 class PlotFormat(StrEnum):

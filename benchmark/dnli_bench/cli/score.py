@@ -8,7 +8,7 @@ from dnli_bench.predictions.submission import open_submission
 from dnli_bench.scoring import Score, score_submission
 from dnli_bench.text import csv_table
 
-EXAMPLE = opt.example("score run.jsonl", "score dev.json test.json --label-order e,c,n --format json")
+EXAMPLES = {"score": ["score run.jsonl", "score dev.json test.json --label-order e,c,n --format json"]}
 
 
 def _print_csv(result: Score) -> None:

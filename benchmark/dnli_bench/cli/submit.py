@@ -12,7 +12,7 @@ from dnli_bench.predictions.reading import Reading
 from dnli_bench.predictions.submission import Gold, parts_of
 from dnli_bench.text import counted
 
-EXAMPLE = opt.example("submit seed0.jsonl seed1.jsonl --name my-model --track no-soft-labels")
+EXAMPLES = {"submit": ["submit seed0.jsonl seed1.jsonl --name my-model --track no-soft-labels"]}
 
 
 class Track(StrEnum):

@@ -16,11 +16,11 @@ from dnli_bench.tasks.downloads import location, obtain
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import csv_table
 
-app = typer.Typer(rich_markup_mode="markdown", add_completion=False)
+tasks = typer.Typer(rich_markup_mode="markdown", add_completion=False)
 
 
-@app.callback(invoke_without_command=True, epilog=opt.example("tasks"))
-def tasks(
+@tasks.callback(invoke_without_command=True, epilog=opt.example("tasks"))
+def _list(
     context: typer.Context,
     data_dir: opt.DataDir = None,
     format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
@@ -45,7 +45,7 @@ def tasks(
         )
 
 
-@app.command(epilog=opt.example("tasks fetch", "tasks fetch chaosnli-m"))
+@tasks.command(epilog=opt.example("tasks fetch", "tasks fetch chaosnli-m"))
 def fetch(
     context: typer.Context,
     names: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="Default: all.")] = None,
@@ -77,7 +77,7 @@ def _exported(task: Task, split: str) -> list[str]:
     return lines
 
 
-@app.command(epilog=opt.example("tasks export chaosnli-m -o inputs.jsonl"))
+@tasks.command(epilog=opt.example("tasks export chaosnli-m -o inputs.jsonl"))
 def export(
     context: typer.Context,
     names: Annotated[list[str] | None, typer.Argument(metavar="TASK...", help="Tasks, or `all`.")] = None,

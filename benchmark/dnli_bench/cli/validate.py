@@ -12,8 +12,7 @@ from dnli_bench.predictions.submission import open_submission
 from dnli_bench.scoring import warnings_about
 from dnli_bench.text import csv_table
 
-EXAMPLE = opt.example("validate run.jsonl")
-SCHEMA_EXAMPLE = opt.example("schema > predictions.schema.json")
+EXAMPLES = {"validate": ["validate run.jsonl"], "schema": ["schema > predictions.schema.json"]}
 
 
 def validate(

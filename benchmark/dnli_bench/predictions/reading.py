@@ -139,7 +139,7 @@ def _layout(keys: tuple[str, ...], labels: tuple[str, ...]) -> _Layout:
 
 def _read_spread(fields: Mapping[str, Any], field: Field, layout: _Layout) -> Spread:
     key = field.keys[0]
-    if field.names or field.kind != "probs" or isinstance(as_collection(fields[key]), dict | list):
+    if field.names or field.kind != "probs" or isinstance(as_collection(fields[key]), (dict, list)):
         spread = spreads.read_spread(fields, field)
         if spread.kind == "probs" and not (spreads.sums_to(spread, 1) or spreads.sums_to(spread, 100)):
             rename = '"logit_<label>" or "count_<label>"' if field.names else '"logits" or "counts"'

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import Source
@@ -91,6 +92,21 @@ def _repeated_key(value: Any) -> str | None:
     return next((key for child in children if (key := _repeated_key(child)) is not None), None)
 
 
+def _plainly_sound(line: str) -> dict[str, Any] | None:
+    """The line's object, by the fast parser, if counting alone shows that it is shallow and repeats no key."""
+    try:
+        value = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        return None
+    if type(value) is not dict:
+        return None
+    keys = len(value)
+    for item in value.values():
+        if type(item) is dict:
+            keys += len(item)
+    return value if keys == line.count(":") and line.count("[") < MAX_DEPTH - 2 else None
+
+
 def _explain(error: json.JSONDecodeError) -> str:
     if error.msg == _TOO_DEEP:
         return _TOO_DEEP
@@ -107,13 +123,18 @@ class JsonRows:
 
     def __iter__(self) -> Iterator[Row]:
         for line, value, raw in self._lines() if self._is_json_lines() else self._documents():
-            where = place(self._source.name, line)
             if not isinstance(value, dict):
-                self._problems.add("Not an item", where, 'expected an object with named fields, such as {"uid": …}.')
+                self._problems.add(
+                    "Not an item",
+                    place(self._source.name, line),
+                    'expected an object with named fields, such as {"uid": …}.',
+                )
                 continue
             if self._parser.saw_repeat and (key := _repeated_key(value)) is not None:
                 self._problems.add(
-                    "Repeated key", where, f"the key {quoted(key)} appears twice. Keep the one you mean."
+                    "Repeated key",
+                    place(self._source.name, line),
+                    f"the key {quoted(key)} appears twice. Keep the one you mean.",
                 )
             yield Row(line, value, raw)
 
@@ -139,6 +160,9 @@ class JsonRows:
     def _lines(self) -> Iterator[tuple[int, Any, str]]:
         for number, raw in enumerate(self._source.lines(), 1):
             line = raw.strip()
+            if (value := _plainly_sound(line)) is not None:
+                yield number, value, line
+                continue
             if not line or line.startswith(("#", "//")):
                 continue
             try:

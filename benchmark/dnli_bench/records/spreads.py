@@ -123,7 +123,7 @@ def read_spread(fields: Mapping[str, Any], field: Field) -> Spread:
     else:
         value = fields[title]
         names, values = (tuple(value), list(value.values())) if type(value) is dict else _unpack(value, title, kind)
-        if not all(type(number) is float for number in values) or not math.isfinite(sum(values)):
+        if set(map(type, values)) != {float} or not math.isfinite(sum(values)):
             values = [as_number(number, title, is_count=kind == "counts") for number in values]
     if not values:
         raise RowError("Wrong shape", f"{quoted(title)} is empty. Give one number for each label.")

@@ -1,8 +1,9 @@
 """ChaosNLI (Nie, Zhou and Bansal 2020): 100 votes an item. The first 100 lines of each file are its dev split."""
 
-import json
+from operator import itemgetter
 
 import numpy as np
+import orjson
 
 from dnli_bench.records.labels import ABDUCTIVE_LABELS, NLI_LABELS
 from dnli_bench.tasks.downloads import GITHUB, DataFile
@@ -21,12 +22,12 @@ _INDEX = {"e": 0, "n": 1, "c": 2, 1: 0, 2: 1}
 
 
 def build(content: bytes) -> Split:
-    rows = [json.loads(line) for line in content.decode().split("\n") if line]
+    rows = [orjson.loads(line) for line in content.splitlines()]
     labels, fields = (ABDUCTIVE_LABELS, ABDUCTIVE) if "obs1" in rows[0]["example"] else (NLI_LABELS, PAIR)
     counts = np.array([row["label_count"] for row in rows], dtype=float)
     return Split(
         uids=tuple(row["uid"] for row in rows),
-        inputs=Inputs(labels, fields, tuple(tuple([row["example"][field] for field in fields]) for row in rows)),
+        inputs=Inputs(labels, fields, tuple(map(itemgetter(*fields), map(itemgetter("example"), rows)))),
         human=counts / counts.sum(axis=1, keepdims=True),
         majority=np.array([_INDEX[row["majority_label"]] for row in rows]),  # on ties, not always the first argmax
         old_label=np.array([_INDEX[row["old_label"]] for row in rows]),

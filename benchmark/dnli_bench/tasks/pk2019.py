@@ -1,8 +1,7 @@
 """Pavlick and Kwiatkowski (2019): slider ratings from -50 to 50, each cut into one of three votes."""
 
-import json
-
 import numpy as np
+import orjson
 
 from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.tasks.downloads import GITHUB, DataFile
@@ -14,13 +13,13 @@ _THRESHOLD = 16.7
 
 
 def _votes(ratings: list[float]) -> tuple[int, int, int]:
-    entailment = sum(rating > _THRESHOLD for rating in ratings)
-    contradiction = sum(rating < -_THRESHOLD for rating in ratings)
+    entailment = len([rating for rating in ratings if rating > _THRESHOLD])
+    contradiction = len([rating for rating in ratings if rating < -_THRESHOLD])
     return entailment, len(ratings) - entailment - contradiction, contradiction
 
 
 def build(content: bytes) -> Split:
-    rows = [row for row in map(json.loads, content.splitlines()) if row["task"] not in ("snli", "mnli")]
+    rows = [row for row in map(orjson.loads, content.splitlines()) if row["task"] not in ("snli", "mnli")]
     counts = np.array([_votes(row["labels"]) for row in rows], dtype=float)
     return Split(
         uids=tuple(f"{row['task']}_{row['id']}" for row in rows),

@@ -39,9 +39,10 @@ class Split:
 
     def take(self, rows: Indices) -> "Split":
         places = rows.tolist()
+        texts = self.texts
         return Split(
             tuple([self.uids[row] for row in places]),
-            replace(self.inputs, texts=tuple([self.texts[row] for row in places])),
+            replace(self.inputs, texts=tuple([texts[row] for row in places])),
             self.human[rows],
             self.majority[rows],
             None if self.old_label is None else self.old_label[rows],

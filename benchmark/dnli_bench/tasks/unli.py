@@ -2,9 +2,9 @@
 
 import csv
 import io
-import json
 
 import numpy as np
+import orjson
 
 from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.tasks import chaosnli
@@ -18,17 +18,14 @@ _KEPT_OVERLAP = {"124", "1258", "1284", "2299", "2675", "2844"}
 
 
 def build(content: bytes, chaos_s: bytes) -> Split:
-    dev = [json.loads(line)["example"] for line in chaos_s.split(b"\n", chaosnli.DEV_SIZE)[:-1]]
+    dev = [orjson.loads(line)["example"] for line in chaos_s.split(b"\n", chaosnli.DEV_SIZE)[:-1]]
     seen = {(example["premise"], example["hypothesis"]) for example in dev}
-    rows = [
-        row
-        for row in csv.DictReader(io.StringIO(content.decode(), newline=""))
-        if (row["pre"], row["hyp"]) not in seen or row["id"] in _KEPT_OVERLAP
-    ]
+    _, *table = csv.reader(io.StringIO(content.decode(), newline=""))
+    rows = [(n, (pre, hyp), p) for n, pre, hyp, _, p in table if (pre, hyp) not in seen or n in _KEPT_OVERLAP]
     return Split(
-        uids=tuple(f"unli_{row['id']}" for row in rows),
-        inputs=Inputs(NLI_LABELS, PAIR, tuple((row["pre"], row["hyp"]) for row in rows)),
-        human=np.array([float(row["unli"]) for row in rows])[:, None],
+        uids=tuple(f"unli_{number}" for number, _, _ in rows),
+        inputs=Inputs(NLI_LABELS, PAIR, tuple(pair for _, pair, _ in rows)),
+        human=np.array([float(probability) for _, _, probability in rows])[:, None],
         majority=np.zeros(len(rows), dtype=np.intp),
     )
 
