@@ -215,3 +215,10 @@ def test_a_checkpoint_learns_and_resumes_run_by_run(cli):
     more = cli(*command, "--experiment", "recognition", "--experiment", "id_feature", "--repeats", 1)
     assert "3 fine-tunings, 2 still to run. Estimated time" in more.err
     assert (more.json["recognition"], more.json["id_feature"]["with_id"]) == (first.json["recognition"], 1)
+
+
+def test_likely_misspellings_of_a_class_or_a_writer_are_pointed_out(cli):
+    first, *rest = planted(writers=2)
+    path = write_jsonl("data.jsonl", [first | {"WorkerId": "w0", "label": "yes."}, *rest])
+    err = cli("audit", path, "--experiment", "coverage").err
+    assert ('"yes." have under five' in err, '"W0", "w0" differ only in case' in err) == (True, True)

@@ -117,6 +117,8 @@ LAYOUTS = {
     ),
     "nearly normalised": lines(lambda uid, p: {"uid": uid, "probs": [value * 1.015 for value in p]}),
     "line separator in a text": JSONL.replace('"probs"', '"text": "a\u2028b\x85", "probs"'),
+    "code fence": f"```json\n{JSONL}```\n",
+    "comment above a document": "// my run\n" + json.dumps({"m": CLEAN}),
     "old Mac line ends": JSONL.replace("\n", "\r"),
     "gzip": gzip.compress(JSONL.encode()),
     "UTF-16": JSONL.encode("utf-16"),

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import zipfile
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -171,4 +172,11 @@ def read_authored(
         sources = _openbookqa(("train", "dev", "test") if with_test else ("train", "dev"), data_dir)
     else:
         sources = [read_source(path, problems) for path in paths]
-    return [_authored(source, columns, writers, problems) for source in sources]
+    files = [_authored(source, columns, writers, problems) for source in sources]
+    names = sorted({name for file in files for name in file.annotators})
+    spellings = Counter(name.casefold() for name in names)
+    if alike := [name for name in names if spellings[name.casefold()] > 1]:
+        problems.warn(
+            f"The IDs {some(alike)} differ only in case, and count as different people. Unify them if they are not."
+        )
+    return files

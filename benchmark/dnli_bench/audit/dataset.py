@@ -142,6 +142,9 @@ def _class_names(examples: list[_Example], name: str, problems: Problems) -> tup
         raise InputError(
             f"{name}: has {len(classes):,} classes ({some(classes, 3)}). Check --label, or name --choices."
         )
+    counts = Counter(each.label for each in examples)
+    if rare := [label for label in classes if counts[label] < 5]:
+        problems.warn(f"{name}: the classes {some(rare)} have under five examples each. Are they misspelt?")
     if set(classes) < set(NLI_LABELS):
         problems.warn(f"{name}: the class {some(sorted(set(NLI_LABELS) - set(classes)))} is missing from the data.")
     return classes

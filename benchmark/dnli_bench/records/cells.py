@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+import unicodedata
 import warnings
 from typing import Any
 
@@ -17,7 +18,7 @@ _LONGEST_COLLECTION = 100_000
 def as_id(value: Any) -> str | None:
     """A name or an id as text; None if the field is empty or is no such thing."""
     if isinstance(value, str):
-        return value.strip() or None
+        return (value if value.isascii() else unicodedata.normalize("NFC", value)).strip() or None
     if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
         return str(int(value))
     return None

@@ -119,6 +119,13 @@ def _check_lines(text: str, name: str) -> None:
         start = end + 1
 
 
+def _unfenced(text: str) -> str:
+    """Without the Markdown code fence that pasted text may bring. Lines keep their numbers."""
+    if text.startswith("```") and "\n" in text and text.rstrip().endswith("\n```"):
+        return text[text.index("\n") :].rstrip().removesuffix("```")
+    return text
+
+
 def read_source(path: PathLike, problems: Problems) -> Source:
     """`-` is standard input."""
     name = "<stdin>" if path == "-" else os.fspath(path)
@@ -132,4 +139,4 @@ def read_source(path: PathLike, problems: Problems) -> Source:
     # Files joined with `cat` bring their byte-order marks along.
     text = _decode(data, name, problems).replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
     _check_lines(text, name)
-    return Source(name, text.lstrip("\ufeff").rstrip("\x1a"), digest)
+    return Source(name, _unfenced(text.lstrip("\ufeff").rstrip("\x1a")), digest)

@@ -20,7 +20,7 @@ from dnli_bench.text import quoted, some
 MAX_DEPTH = 64
 
 _GAP = re.compile(r"[\s,:]*")
-_SPACE = re.compile(r"[ \t\n]*")
+_SPACE = re.compile(r"(?:\s++|(?:#|//)[^\n]*+)*+")  # and comment lines
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\[\]{}"]++')
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels. Write one flat object an item."
 
@@ -145,7 +145,7 @@ class JsonRows:
 
     def _is_json_lines(self) -> bool:
         """Any of the first lines starts an unindented row, and the file does not open an array or a long object."""
-        head = list(itertools.islice((line for line in self._source.lines() if line.strip()), 5))
+        head = list(itertools.islice((line for line in self._source.lines() if not _SPACE.fullmatch(line)), 5))
         if len(head) < 2 or head[0].lstrip().startswith("[") or head[0].strip() == "{":
             return False
         return any(line.lstrip().startswith("{") for line in head[1:]) and any(self._is_object(line) for line in head)

@@ -1,0 +1,27 @@
+name: Tests
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make demo
+      - name: Fetch the gold
+        run: |
+          DNLI_BENCH_CACHE="$RUNNER_TEMP/cache" .venv/bin/dnli-bench tasks fetch
+          DNLI_BENCH_CACHE="$RUNNER_TEMP/cache" .venv/bin/dnli-bench audit openbookqa --experiment coverage
+      - run: DNLI_BENCH_DATA="$RUNNER_TEMP/cache/data" make test
