@@ -88,9 +88,13 @@ def _last_whole_checkpoint(folder: Path) -> tuple[str | None, int]:
 
 def _arguments(job: Job, folder: Path, steps: int) -> Any:
     schedule, every = job.schedule, math.ceil(steps / job.schedule.checkpoints)
+    if job.device.index and _processes() == 1:
+        raise UsageError(
+            "Training uses the first visible GPU. Choose it with CUDA_VISIBLE_DEVICES, not --device cuda:N."
+        )
     if schedule.batch_size % _processes():
         raise UsageError(f"The recipe's batch_size, {schedule.batch_size}, must divide among {_processes()} processes.")
-    return transformers.TrainingArguments(
+    arguments = transformers.TrainingArguments(
         output_dir=str(folder),
         seed=job.seed,
         max_steps=steps,
@@ -114,6 +118,9 @@ def _arguments(job: Job, folder: Path, steps: int) -> Any:
         disable_tqdm=True,
         report_to="none",
     )
+    # A lone process that sees several GPUs would otherwise multiply the recipe's batch size by their number.
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    return arguments
 
 
 def _prepare(job: Job) -> tuple[Any, Collator, Callable[[Examples], tuple[Any, int]]]:

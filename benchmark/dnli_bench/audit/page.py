@@ -26,7 +26,7 @@ def _recognition(found: dict[str, Any]) -> Chart:
     axes.vlines(ranks, low, high, color="black")
     axes.plot(ranks, found["chance"], "D", color=colour(4), label="Guessing: the share written")
     axes.set(xlabel="Annotator's rank", ylabel="F1", ylim=(0, 1), xticks=ranks)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return Chart("recognition", "Recognition of the top annotators from their text, with 95% intervals.", figure)
 
 

@@ -39,7 +39,7 @@ def _worst(system: Plotted) -> Table:
     gold, width = system.gold, system.gold.human.shape[1]
     probs = system.probs[:, :width]
     errors = np.abs(gold.human - probs)[:, 0] if width == 1 else kl_divergence(gold.human, floored(probs))
-    labels = " / ".join(label[:12] for label in gold.inputs.labels[:width])
+    labels = " / ".join(gold.inputs.labels[:width])
     rows = [
         [
             gold.uids[row],

@@ -17,7 +17,7 @@ _FOLDERS = (
     "https://huggingface.co/datasets/earino/chaosnli/resolve/eb7cc18dbfa0f161d93a2b22c7856ca0faafcf2b/raw/",
 )
 _LICENCE = "ChaosNLI is by Nie, Zhou and Bansal (2020), under CC BY-NC 4.0: no commercial use."
-_ESTIMATE = "the authors' estimate for the test split (Zhou, Nie and Bansal 2022)"
+_ESTIMATE = "the authors' estimate (Zhou, Nie and Bansal 2022)"
 _INDEX = {"e": 0, "n": 1, "c": 2, 1: 0, 2: 1}
 
 

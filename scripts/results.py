@@ -1,0 +1,284 @@
+"""Regenerate the paper's analyses: the tables and plot of docs/results.md, and the README's headline table.
+
+Figures come from the committed entries. The MC dropout curves come from the logits cache; what it lacks is computed.
+"""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dnli_baselines.engine.checkpoint import find_checkpoint
+from dnli_baselines.engine.predictor import Predictor
+from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.methods.deep_ensemble import deep_ensemble
+from dnli_baselines.methods.softmax import log_probabilities
+from dnli_baselines.runs.procedures import PROCEDURES
+from dnli_baselines.runs.request import Request
+from dnli_baselines.runs.running import prepare
+from dnli_bench.arrays import Floats
+from dnli_bench.board.published import PUBLISHED
+from dnli_bench.board.rescoring import Measures
+from dnli_bench.charts import Chart, colour, panels
+from dnli_bench.files import write_file
+from dnli_bench.metrics.measuring import HEADLINE, TITLES, mean_of
+from dnli_bench.metrics.resampling import interval
+from dnli_bench.predictions.reading import Reading
+from dnli_bench.predictions.submission import Gold, open_submission
+from dnli_bench.predictions.writing import whole_task
+from dnli_bench.scoring import estimate, measure_task
+from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
+from dnli_bench.text import markdown_table
+
+ROOT = Path(__file__).resolve().parent.parent
+GOLD = Gold([])
+S, M, ALPHA = CHAOS_TASKS
+CHECKPOINTS = {"large": "FacebookAI/roberta-large-mnli", "minilm": "cross-encoder/nli-MiniLM2-L6-H768"}
+SOFTMAX, MC, ENSEMBLE, RECAL = "Softmax, mean of 10 seeds", "MC dropout", "Deep ensemble", "Re-calibration"
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "100 dev items": {},
+    "10 dev items": {"dev_size": 10},
+    "majority labels": {"hard_labels": True},
+    "oracle": {"oracle": True},
+}
+PAPER_ABLATIONS = {"10 dev items": {"jsd": 0.1962, "kl": 0.1940}, "majority labels": {"jsd": 0.2347, "kl": 0.3704}}
+CLOSE = 0.01
+
+
+def run_files(entry: str) -> list[Path]:
+    return sorted((ROOT / "submissions" / entry / "runs").glob("*.jsonl"))
+
+
+def run_probs(entry: str, task: str) -> list[Floats]:
+    return [
+        open_submission(path, replace(GOLD, asked=[task]), "test", Reading()).tasks[task].probs
+        for path in run_files(entry)
+    ]
+
+
+def measured(task: str, probs: Floats) -> Measures:
+    return measure_task(whole_task(GOLD.task(task), probs), "test")
+
+
+@cache
+def entry(name: str, task: str) -> Measures:
+    runs = [measured(task, probs) for probs in run_probs(name, task)]
+    return {key: mean_of([run[key] for run in runs]) for key in HEADLINE if key in runs[0]}
+
+
+@cache
+def recalibrated(task: str, **options: Any) -> tuple[Measures, float]:
+    """`baseline recalibration --from` on roberta-large-mnli's committed softmax run."""
+    request = Request("recalibration", saved=(str(run_files("large-softmax")[0]),), **options)
+    outcome = PROCEDURES[request.method](prepare(request, replace(GOLD, asked=[task])), GOLD.task(task), 0)
+    return measured(task, outcome.probs), outcome.fitted["temperature"]
+
+
+def figures(measures: Measures) -> str:
+    return " / ".join(f"{measures[key].value:.4f}" for key in HEADLINE if key in measures)
+
+
+def paper(task: str, method: str) -> dict[str, float]:
+    return PAPER_ABLATIONS.get(method) or PUBLISHED[task][method]
+
+
+def quoted_figures(values: dict[str, float]) -> str:
+    return " / ".join(f"{value:.4f}" for value in values.values())
+
+
+def reproduction() -> str:
+    rows = []
+    for method, name in ((SOFTMAX, "large-softmax"), (MC, "large-mc-dropout"), (RECAL, "large-recalibration")):
+        ours, theirs = entry(name, M), paper(M, method)
+        gap = f"{ours['jsd'].value - theirs['jsd']:+.4f}"
+        rows.append([method, quoted_figures(theirs), figures(ours), str(estimate(ours["jsd"])), gap])
+    return markdown_table(["ChaosNLI-M", "Paper", "roberta-large-mnli", "Its JSD, with interval", "JSD gap"], rows)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That `after` differs from `before` as in the paper or, if `is_close`, by less than CLOSE."""
+
+    text: str
+    setup: str
+    task: str
+    metric: str
+    methods: tuple[str, str]
+    before: Measures
+    after: Measures
+    is_close: bool = False
+
+    def row(self) -> list[str]:
+        theirs = paper(self.task, self.methods[1])[self.metric] - paper(self.task, self.methods[0])[self.metric]
+        before, after = self.before[self.metric], self.after[self.metric]
+        low, high = interval(after.replicates - before.replicates) or (-np.inf, np.inf)
+        if self.is_close:
+            holds = "yes" if max(-low, high) < CLOSE else "no" if max(low, -high) > CLOSE else "unclear"
+        else:
+            holds = "unclear" if low <= 0 <= high else "yes" if low * theirs > 0 else "no"
+        ours = f"{after.value - before.value:+.4f} [{low:+.4f}, {high:+.4f}]"
+        return [self.text, f"{self.setup}, {title_of(self.task)}", TITLES[self.metric], f"{theirs:+.4f}", ours, holds]
+
+
+def claims() -> str:
+    found: list[Claim] = []
+
+    def add(
+        text: str, methods: tuple[str, str], names: tuple[str, str], tasks: tuple[str, ...], metric: str = "jsd"
+    ) -> None:
+        setup = names[1].partition("-")[0]
+        found.extend(Claim(text, setup, t, metric, methods, entry(names[0], t), entry(names[1], t)) for t in tasks)
+
+    add("MC dropout beats softmax", (SOFTMAX, MC), ("large-softmax", "large-mc-dropout"), (M, "pk2019"))
+    add("MC dropout beats softmax", (SOFTMAX, MC), ("minilm-softmax", "minilm-mc-dropout"), CHAOS_TASKS)
+    add(
+        "An ensemble beats its members",
+        (SOFTMAX, ENSEMBLE),
+        ("minilm-softmax-seeds", "minilm-deep-ensemble"),
+        CHAOS_TASKS,
+    )
+    add("MC dropout beats the ensemble", (ENSEMBLE, MC), ("minilm-deep-ensemble", "minilm-mc-dropout"), CHAOS_TASKS)
+    add("Re-calibration beats softmax", (SOFTMAX, RECAL), ("large-softmax", "large-recalibration"), (S, M))
+    add("Re-calibration beats softmax", (SOFTMAX, RECAL), ("minilm-softmax", "minilm-recalibration"), (ALPHA,))
+    add("Re-calibration beats MC dropout", (MC, RECAL), ("large-mc-dropout", "large-recalibration"), (M,))
+    tuned = ("minilm-mc-dropout", "minilm-mc-dropout-tuned")
+    add("A tuned dropout rate lowers KL", (MC, "MC dropout, tuned rate"), tuned, (S, M), "kl")
+    add("A tuned dropout rate costs accuracy", (MC, "MC dropout, tuned rate"), tuned, (S, M), "accuracy")
+    add(
+        "The student beats its teacher",
+        (RECAL, "Distillation"),
+        ("minilm-recalibration", "minilm-distillation"),
+        CHAOS_TASKS,
+    )
+    for task, metric in (("unli", "pearson"), ("pk2019", "jsd")):
+        names = ("large-softmax", "large-recalibration")
+        add("A temperature transfers", (SOFTMAX, "Re-calibration on M"), names, (task,), metric)
+    for text, ablation, method, is_close in (
+        ("100 dev items are as good as the oracle", "oracle", "Re-calibration, oracle", True),
+        ("10 dev items are nearly as good as 100", "10 dev items", "10 dev items", True),
+        ("Majority labels are worse than votes", "majority labels", "majority labels", False),
+    ):
+        pair = recalibrated(M)[0], recalibrated(M, **ABLATIONS[ablation])[0]
+        found.append(Claim(text, "large", M, "kl", (RECAL, method), *pair, is_close))
+    return markdown_table(["Claim", "Our set-up", "Metric", "Paper", "Ours", "Holds"], [claim.row() for claim in found])
+
+
+def ablations() -> str:
+    rows = []
+    for (name, options), method in zip(
+        ABLATIONS.items(), (RECAL, *PAPER_ABLATIONS, "Re-calibration, oracle"), strict=True
+    ):
+        cells = [f"{figures(found)} (T {t:.2f})" for found, t in (recalibrated(task, **options) for task in (S, M))]
+        rows.append([name, *cells, quoted_figures(paper(M, method))])
+    return markdown_table(["Fitted on", "ChaosNLI-S", "ChaosNLI-M", "Paper, ChaosNLI-M"], rows)
+
+
+def transfer() -> str:
+    tasks = ("unli", "pk2019")
+    systems = {
+        SOFTMAX: [figures(entry("large-softmax", task)) for task in tasks],
+        MC: ["not run", figures(entry("large-mc-dropout", "pk2019"))],
+        **{
+            f"Re-calibration on {n}": [figures(recalibrated(t, calibrate_on=s)[0]) for t in tasks]
+            for n, s in (("S", S), ("M", M))
+        },
+    }
+    rows = [
+        [
+            method,
+            *(
+                cell
+                for task, ours in zip(tasks, cells, strict=True)
+                for cell in (ours, quoted_figures(paper(task, method)))
+            ),
+        ]
+        for method, cells in systems.items()
+    ]
+    return markdown_table(["Method", "UNLI", "Paper", "PK2019", "Paper"], rows)
+
+
+def curves() -> str:
+    """Also writes the plot."""
+    samples = {
+        f"MC dropout, {model}, {title_of(task)}": (
+            task,
+            Predictor(find_checkpoint(CHECKPOINTS[model]), EngineSettings()).passes(
+                GOLD.task(task).full.inputs, Sampling(10, 0), task
+            ),
+        )
+        for model, task in (("large", M), ("minilm", M), ("minilm", S))
+    }
+    for task in (M, S):
+        samples[f"Ensemble, minilm, {title_of(task)}"] = (
+            task,
+            log_probabilities(np.stack(run_probs("minilm-softmax-seeds", task))),
+        )
+    figure, axes = panels(3, 3.7, 3.8)
+    rows = []
+    for index, (name, (task, logits)) in enumerate(samples.items()):
+        steps = [measured(task, deep_ensemble(logits[:k])) for k in range(1, len(logits) + 1)]
+        rows.append([name, *(figures(steps[k - 1]) if k <= len(steps) else "" for k in (1, 3, 10))])
+        for each, metric in zip(axes, ("kl", "jsd", "accuracy"), strict=True):
+            values = [step[metric].value for step in steps]
+            each.plot(range(1, len(steps) + 1), values, "o-", markersize=3, color=colour(index), label=name)
+            each.set(xlabel="k", ylabel=TITLES[metric])
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    write_file(ROOT / "docs/k-curves.png", Chart("", "", figure).saved("png"))
+    return markdown_table(["", "k = 1", "k = 3", "k = 10"], rows)
+
+
+def beating() -> str:
+    systems = [(name, task) for name in ("stacked", "stacked-student") for task in (S, M)] + [("deberta-alpha", ALPHA)]
+    rows = [
+        [
+            name,
+            title_of(task),
+            *(str(entry(name, task)[key]) for key in ("jsd", "kl")),
+            quoted_figures(paper(task, "Distillation")),
+        ]
+        for name, task in systems
+    ]
+    return markdown_table(["Entry", "Task", "JSD", "KL", "Paper's best JSD (distillation)"], rows)
+
+
+def headline() -> str:
+    """From the committed board alone."""
+    board = json.loads((ROOT / "leaderboard/results.json").read_text(encoding="utf-8"))
+    rows = [
+        ["Human (the authors' estimate)", *(f"{board['references'][task]['human']['jsd']:.4f}" for task in CHAOS_TASKS)]
+    ]
+    for track in ("dev-soft-labels", "no-soft-labels"):
+        rivals = [each for each in board["entries"] if each["track"] == track]
+        best = [next(e for e in rivals if e["tasks"].get(task, {}).get("rank") == 1) for task in CHAOS_TASKS]
+        cells = [
+            f"{e['tasks'][t]['metrics']['jsd']['value']:.4f} ({e['name']})"
+            for e, t in zip(best, CHAOS_TASKS, strict=True)
+        ]
+        rows.append([f"Best entry, {track}", *cells])
+    rows.insert(
+        2,
+        [
+            "The paper's best (reported)",
+            *(f"{board['reported'][task]['Distillation']['jsd']:.4f}" for task in CHAOS_TASKS),
+        ],
+    )
+    rows.append(["Chance", *(f"{board['references'][task]['chance']['jsd']['value']:.4f}" for task in CHAOS_TASKS)])
+    return markdown_table(["JSD, lower is better", *map(title_of, CHAOS_TASKS)], rows)
+
+
+def fill(path: Path) -> None:
+    """Replace what stands between `<!-- table: NAME -->` and `<!-- end -->`."""
+    tables = {make.__name__: make for make in (reproduction, claims, ablations, transfer, curves, beating, headline)}
+    text = path.read_text(encoding="utf-8")
+    write_file(
+        path, re.sub(r"(?s)(<!-- table: (\w+) -->).*?(<!-- end -->)", lambda m: f"{m[1]}\n{tables[m[2]]()}{m[3]}", text)
+    )
+
+
+if __name__ == "__main__":
+    fill(ROOT / "docs/results.md")
+    fill(ROOT / "README.md")
