@@ -89,6 +89,8 @@ def find_checkpoint(name: str) -> Checkpoint:
     with _loading(name):
         if Path(name).is_dir():
             config_file = Path(name, "config.json")
+        elif name.startswith((".", "/", "~")) or Path(name).exists():
+            raise FileNotFoundError("there is no such folder")
         else:
             name, _, wanted = name.partition("@")
             config_file = Path(hf_hub_download(name, "config.json", revision=wanted or None))
