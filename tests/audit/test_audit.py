@@ -222,3 +222,10 @@ def test_likely_misspellings_of_a_class_or_a_writer_are_pointed_out(cli):
     path = write_jsonl("data.jsonl", [first | {"WorkerId": "w0", "label": "yes."}, *rest])
     err = cli("audit", path, "--experiment", "coverage").err
     assert ('"yes." have under five' in err, '"W0", "w0" differ only in case' in err) == (True, True)
+
+
+def test_a_few_sure_hits_are_no_recognition_while_f1_is_below_guessing():
+    truth, guess = np.arange(2000) % 5, np.full(2000, 5)
+    guess[:100:5] = 0
+    f1, _, p_value = experiments._f1(truth, guess, 0, np.arange(2000))
+    assert (f1, p_value) == (pytest.approx(2 * 20 / (400 + 20)), 1)

@@ -83,7 +83,7 @@ def id_feature(study: Study) -> dict[str, Any]:
 
 
 def _f1(truth: Indices, guess: Indices, writer: int, groups: Indices) -> tuple[float, list[float], float]:
-    """F1, its bootstrap interval, and the chance of as many hits by guessing."""
+    """F1, its bootstrap interval, and the p-value that it is no better than guessing."""
     is_theirs, is_named = truth == writer, guess == writer
     cells = np.array([(is_theirs & is_named).sum(), (is_theirs ^ is_named).sum(), (~is_theirs & ~is_named).sum()])
     hits, misses, _ = np.vstack([cells, np.random.default_rng(0).multinomial(len(truth), cells / len(truth), 1000)]).T
@@ -92,6 +92,9 @@ def _f1(truth: Indices, guess: Indices, writer: int, groups: Indices) -> tuple[f
     one_each = np.unique(groups, return_index=True)[1]
     theirs, named = is_theirs[one_each], is_named[one_each]
     p_value = float(hypergeom.sf((theirs & named).sum() - 1, len(one_each), theirs.sum(), named.sum()))
+    # A model that seldom names the writer can beat guessing in precision, and still fall short of it in F1.
+    gain = Effect(float(scores[0] - is_theirs.mean()), float(scores[1:].std()))
+    p_value = max(p_value, gain.p_value / 2 if gain.value > 0 else 1.0)
     return float(scores[0]), np.quantile(scores[1:], [0.025, 0.975]).tolist(), p_value
 
 

@@ -13,11 +13,12 @@ RESAMPLES = 1000
 PERMUTATIONS = 10_000
 SEED = 0
 _CHUNK = 1 << 15  # numbers at a time: small enough to stay in the processor's cache
+_FEWEST_ROWS = 10  # beyond that, resamples share each pass over the items
 
 
 def bootstrap_weights(size: int) -> Iterator[Floats]:
     """How often each item is drawn in each resample, as chunks of (some resamples, size)."""
-    bits, rows = np.random.PCG64(SEED), max(1, _CHUNK // size)
+    bits, rows = np.random.PCG64(SEED), max(_FEWEST_ROWS, _CHUNK // size)
     offsets = np.arange(rows)[:, None] * size
     for start in range(0, RESAMPLES, rows):
         count = min(rows, RESAMPLES - start)
