@@ -7,8 +7,9 @@ from dnli_bench.arrays import Floats
 
 def softmax(logits: Floats) -> Floats:
     """Over the last axis."""
-    weights: Floats = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return np.divide(weights, weights.sum(axis=-1, keepdims=True), out=weights)
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    probs: Floats = weights / weights.sum(axis=-1, keepdims=True)
+    return probs
 
 
 def log_probabilities(probs: Floats) -> Floats:
