@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import tiny
-from dnli_baselines.engine import packed
+from dnli_baselines.engine import linear, packed
 from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
@@ -164,6 +164,13 @@ def test_alpha_is_zero_shot_from_an_nli_checkpoint(cli, model):
     expected = torch.tensor(logits[:, 0] - logits[:, 2]).view(-1, 2).softmax(1)
     np.testing.assert_allclose(read_probs("softmax.jsonl"), expected, atol=1e-5)
     assert read_meta("softmax.jsonl")["models"][0]["zero_shot_on_alpha"]
+
+
+@pytest.mark.parametrize(("slow_rounds", "chosen"), [(10, True), (1000, False)])
+def test_a_spell_of_noise_does_not_change_the_matrix_routine(monkeypatch, slow_rounds, chosen):
+    onednn_times = iter([2.0] * slow_rounds + [1.0] * 1000)
+    monkeypatch.setattr(linear, "_seconds", lambda layer, x: next(onednn_times) if layer.onednn else 1.0)
+    assert linear.prefers_onednn.__wrapped__(torch.float32) == (chosen and torch.backends.mkldnn.is_available())
 
 
 def test_two_processes_write_the_file_that_one_does(cli, model, gold):

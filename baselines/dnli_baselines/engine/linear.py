@@ -6,8 +6,9 @@ import time
 import torch
 from torch import Tensor, nn
 
-# The two routines round differently, so a close race must not be decided by noise: oneDNN keeps it.
-_MARGIN = 1.25
+# The two routines round differently, so noise must not decide the race: oneDNN loses only if it clearly loses every
+# round. A shared core's speed can swing by half within a second.
+_MARGIN, _ROUNDS = 1.25, 16
 
 
 class Linear(nn.Module):
@@ -28,21 +29,20 @@ class Linear(nn.Module):
         return nn.functional.gelu(y) if self.gelu else y
 
 
-def _best_time(layer: Linear, x: Tensor) -> float:
-    times = []
-    for _ in range(6):
-        start = time.thread_time()
-        layer(x)
-        times.append(time.thread_time() - start)
-    return min(times)
+def _seconds(layer: Linear, x: Tensor) -> float:
+    start = time.thread_time()
+    layer(x)
+    return time.thread_time() - start
 
 
 @functools.cache
 def prefers_onednn(dtype: torch.dtype) -> bool:
-    """Race the two routines on a transformer-sized product. Call it with torch set to one thread."""
+    """Race the two routines in turns, on a transformer-sized product. Call it with torch set to one thread."""
     x, weight = torch.ones(256, 768, dtype=dtype), torch.ones(1536, 768, dtype=dtype)
     try:
-        onednn = _best_time(Linear(weight, None, onednn=True), x)
+        layers = [Linear(weight, None, onednn=onednn) for onednn in (True, False)]
+        for layer in layers:
+            layer(x)  # a routine's first call sets it up
     except (AttributeError, RuntimeError):  # this build or processor has no oneDNN for the type
         return False
-    return onednn <= _MARGIN * _best_time(Linear(weight, None, onednn=False), x)
+    return any(_seconds(layers[0], x) <= _MARGIN * _seconds(layers[1], x) for _ in range(_ROUNDS))
