@@ -37,7 +37,7 @@ from dnli_bench.text import markdown_table
 ROOT = Path(__file__).resolve().parent.parent
 GOLD = Gold([])
 S, M, ALPHA = CHAOS_TASKS
-CHECKPOINTS = {"large": "FacebookAI/roberta-large-mnli", "minilm": "cross-encoder/nli-MiniLM2-L6-H768"}
+MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
 SOFTMAX, MC, ENSEMBLE, RECAL = "Softmax, mean of 10 seeds", "MC dropout", "Deep ensemble", "Re-calibration"
 ABLATIONS: dict[str, dict[str, Any]] = {
     "100 dev items": {},
@@ -203,20 +203,13 @@ def transfer() -> str:
 
 def curves() -> str:
     """Also writes the plot."""
-    samples = {
-        f"MC dropout, {model}, {title_of(task)}": (
-            task,
-            Predictor(find_checkpoint(CHECKPOINTS[model]), EngineSettings()).passes(
-                GOLD.task(task).full.inputs, Sampling(10, 0), task
-            ),
-        )
-        for model, task in (("large", M), ("minilm", M), ("minilm", S))
-    }
-    for task in (M, S):
-        samples[f"Ensemble, minilm, {title_of(task)}"] = (
-            task,
-            log_probabilities(np.stack(run_probs("minilm-softmax-seeds", task))),
-        )
+    model, samples = Predictor(find_checkpoint(MINILM), EngineSettings()), {}
+    for task in (S, M):
+        passes = model.passes(GOLD.task(task).full.inputs, Sampling(10, 0), task)
+        samples[f"MC dropout, {title_of(task)}"] = task, passes
+    for task in (S, M):
+        members = log_probabilities(np.stack(run_probs("minilm-softmax-seeds", task)))
+        samples[f"Ensemble, {title_of(task)}"] = task, members
     figure, axes = panels(3, 3.7, 3.8)
     rows = []
     for index, (name, (task, logits)) in enumerate(samples.items()):
@@ -226,7 +219,7 @@ def curves() -> str:
             values = [step[metric].value for step in steps]
             each.plot(range(1, len(steps) + 1), values, "o-", markersize=3, color=colour(index), label=name)
             each.set(xlabel="k", ylabel=TITLES[metric])
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     write_file(ROOT / "docs/k-curves.png", Chart("", "", figure).saved("png"))
     return markdown_table(["", "k = 1", "k = 3", "k = 10"], rows)
 

@@ -81,8 +81,8 @@ def main() -> None:
     skipped = parser.parse_args().skip
     if data := os.environ.get("DNLI_BENCH_DATA"):
         os.environ["DNLI_BENCH_DATA"] = str(Path(data).resolve())
-    # pip compiles what it installs, but not an editable checkout. Not imported here: a child's peak memory starts at
-    # ours.
+    # pip compiles what it installs, but not an editable checkout.
+    # The package is not imported here, since a child's peak memory starts at its parent's.
     package = importlib.util.find_spec("dnli_bench")
     compileall.compile_dir(Path(package.origin).parent if package and package.origin else ".", quiet=1)
     with tempfile.TemporaryDirectory() as folder:

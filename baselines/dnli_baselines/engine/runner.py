@@ -47,9 +47,8 @@ class _Job:
 class Engine:
     """One checkpoint on one device. The weights are read only when the cache lacks something."""
 
-    _resident: ClassVar["Engine | None"] = (
-        None  # one network at a time, so that ten members need no more memory than one
-    )
+    # One network is held at a time, so that ten members need no more memory than one.
+    _resident: ClassVar["Engine | None"] = None
 
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings) -> None:
         self.checkpoint, self.settings = checkpoint, settings

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -76,9 +77,7 @@ class TransformerLearner:
             if self._finished.get(key, len(run.test)) is None:
                 if run.problem not in step_times:
                     batch = typical_batch(job.train, self._schedule.batch_size)
-                    step_times[run.problem] = time_step(Job(self._start, batch, None, self._schedule, 0, self._device))[
-                        0
-                    ]
+                    step_times[run.problem], _ = time_step(replace(job, train=batch))
                 seconds += steps_for(len(run.train), self._schedule) * step_times[run.problem]
                 left += 1
         return (

@@ -106,10 +106,8 @@ def recognition(study: Study) -> dict[str, Any]:
         else task.texts
     )
     runs = study.fold_runs(Problem(texts, None, np.minimum(data.writers, TOP), of_style=True))
-    tested, guess = (
-        np.concatenate([run.test for run in runs]),
-        np.concatenate(study.learner.predict(runs, "Recognition")),
-    )
+    tested = np.concatenate([run.test for run in runs])
+    guess = np.concatenate(study.learner.predict(runs, "Recognition"))
     if len(data.annotators) <= TOP:
         study.notes.append("Recognition has no class OTHER, since every annotator is among the top five.")
     result: dict[str, Any] = {"f1": [], "ci": [], "chance": [], "folds": len(runs)}
@@ -147,10 +145,8 @@ def _against_random(study: Study, split: HeldOut, seeds: range) -> tuple[dict[st
     variance = luck + ((_sd(theirs) or 0) ** 2 + max(luck, (_sd(random) or 0) ** 2)) / len(seeds)
     effect = Effect(statistics.mean(differences), math.sqrt(variance))
     accuracies = {"accuracy": statistics.mean(theirs) / 100, "random_accuracy": statistics.mean(random) / 100}
-    return _described(split, data) | accuracies | effect.to_dict() | {
-        "sd": _sd(differences),
-        "repeats": len(seeds),
-    }, effect
+    spread = {"sd": _sd(differences), "repeats": len(seeds)}
+    return _described(split, data) | accuracies | effect.to_dict() | spread, effect
 
 
 def generalisation(study: Study) -> dict[str, Any]:
