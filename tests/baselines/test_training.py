@@ -58,8 +58,10 @@ def test_members_differ_and_the_ensemble_is_their_mean(train):
 
 def test_the_student_ends_closer_to_its_teacher_than_one_trained_on_hard_labels(train, cli, gold):
     _, hard = train("softmax", "--seed", 1)
-    _, teacher = train("recalibration", "--save-model", "teacher")
+    taught, teacher = train("recalibration", "--save-model", "teacher")
     meta, student = train("distillation", "--teacher", "teacher", "--save-model", "student")
+    temperatures = [each["tasks"]["custom"]["fitted"]["temperature"] for each in (meta, taught)]
+    assert temperatures[0] == pytest.approx(temperatures[1], rel=1e-4)
     assert np.abs(student - teacher).mean() < np.abs(hard - teacher).mean() / 2
     assert meta["track"] == "dev-soft-labels"
     cli("baseline", "softmax", "--model", "student", "--gold", gold)

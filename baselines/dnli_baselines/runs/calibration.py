@@ -17,8 +17,8 @@ from dnli_bench.tasks.catalogue import task_names
 from dnli_bench.tasks.inputs import Votes
 from dnli_bench.tasks.task import Task
 
-Logits = Callable[[Task], Floats]
-"""(members, items of task.full, labels)."""
+Logits = Callable[[Task, Indices], Floats]
+"""For those rows of task.full: (members, rows, labels)."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Calibration:
         return Votes(np.eye(human.shape[1])[majority] if self.request.hard_labels else human, majority)
 
     def _logits(self, sources: Sequence[Task], members: Sequence[Member], logits: Logits) -> Floats:
-        return np.concatenate([logits(source)[:, self.rows(source, members)] for source in sources], axis=1)
+        return np.concatenate([logits(source, self.rows(source, members)) for source in sources], axis=1)
 
     def facts(self, sources: Sequence[Task], dev: Votes, objective: str) -> dict[str, Any]:
         split = "test" if self.request.oracle else "dev"

@@ -21,6 +21,7 @@ from dnli_bench.arrays import Distributions, Floats
 from dnli_bench.board.tracks import DEV_SOFT_LABELS, OPEN, widest
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.predictions.submission import Gold
+from dnli_bench.tasks.inputs import Inputs
 from dnli_bench.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -75,8 +76,12 @@ class Context:
         return [self.workshop.plain(task, self.request.seed)]
 
 
-def _logits_of(members: Sequence[Member]) -> Logits:
+def _logits_of(members: Sequence[Member]) -> Callable[[Task], Floats]:
     return cache(lambda task: np.stack([member.logits(task) for member in members]))
+
+
+def _by_rows(logits: Callable[[Task], Floats]) -> Logits:
+    return lambda task, rows: logits(task)[:, rows]
 
 
 def _chance(context: Context, task: Task, seed: int) -> Outcome:
@@ -129,7 +134,7 @@ def _deep_ensemble(context: Context, task: Task, seed: int) -> Outcome:
 def _recalibration(context: Context, task: Task, seed: int) -> Outcome:
     members = context.saved or context.models(task)
     logits = _logits_of(members)
-    fit = context.calibration.temperature(task, members, logits)
+    fit = context.calibration.temperature(task, members, _by_rows(logits))
     return Outcome(fit.apply(logits(task)), members, fit.facts)
 
 
@@ -144,7 +149,7 @@ def _stacked(context: Context, task: Task, seed: int) -> Outcome:
             passes = [model.passes(task.full.inputs, sampling, task.name) for model in models]
             return log_probabilities(np.stack([mc_dropout(each) for each in passes]))
 
-    fit = context.calibration.stack(task, members, logits)
+    fit = context.calibration.stack(task, members, _by_rows(logits))
     return Outcome(fit.apply(logits(task)), members, fit.facts)
 
 
@@ -153,11 +158,17 @@ def _distillation(context: Context, task: Task, seed: int) -> Outcome:
     texts = workshop.training_set(task).inputs
     named = context.request.teacher
     teachers = context.predictors(task, named) if named else [workshop.first_teacher(task, seed)]
-    fit = (calibration.stack if len(teachers) > 1 else calibration.temperature)(task, teachers, _logits_of(teachers))
+
+    def ask(inputs: Inputs, what: str) -> Floats:
+        return np.concatenate([teacher.passes(inputs, None, what) for teacher in teachers])
+
+    fit = (calibration.stack if len(teachers) > 1 else calibration.temperature)(
+        task, teachers, lambda source, rows: ask(source.full.take(rows).inputs, f"{source.name}, fitting")
+    )
     track = widest([context.fitting_track, *(teacher.track for teacher in teachers)])
     student = distil(
         texts,
-        lambda inputs: fit.apply(np.concatenate([each.passes(inputs, None, "the training set") for each in teachers])),
+        lambda inputs: fit.apply(ask(inputs, "the training set")),
         lambda _, soft_labels: workshop.trained(task, seed + 1, soft_labels, track),
     )
     return Outcome(softmax(student.logits(task)), [student, *teachers], fit.facts)
