@@ -95,7 +95,7 @@ def reproduction() -> str:
     for method, name in ((SOFTMAX, "large-softmax"), (MC, "large-mc-dropout"), (RECAL, "large-recalibration")):
         ours, theirs = entry(name, M), paper(M, method)
         gap = f"{ours['jsd'].value - theirs['jsd']:+.4f}"
-        rows.append([method, quoted_figures(theirs), figures(ours), str(estimate(ours["jsd"])), gap])
+        rows.append([method.partition(",")[0], quoted_figures(theirs), figures(ours), str(estimate(ours["jsd"])), gap])
     return markdown_table(["ChaosNLI-M", "Paper", "roberta-large-mnli", "Its JSD, with interval", "JSD gap"], rows)
 
 
@@ -146,8 +146,8 @@ def claims() -> str:
     add("Re-calibration beats softmax", (SOFTMAX, RECAL), ("minilm-softmax", "minilm-recalibration"), (ALPHA,))
     add("Re-calibration beats MC dropout", (MC, RECAL), ("large-mc-dropout", "large-recalibration"), (M,))
     tuned = ("minilm-mc-dropout", "minilm-mc-dropout-tuned")
-    add("A tuned dropout rate lowers KL", (MC, "MC dropout, tuned rate"), tuned, (S, M), "kl")
-    add("A tuned dropout rate costs accuracy", (MC, "MC dropout, tuned rate"), tuned, (S, M), "accuracy")
+    add("A tuned dropout rate lowers KL", (MC, "MC dropout, tuned rate"), tuned, (S,), "kl")
+    add("A tuned dropout rate costs accuracy", (MC, "MC dropout, tuned rate"), tuned, (S,), "accuracy")
     add(
         "The student beats its teacher",
         (RECAL, "Distillation"),
@@ -189,7 +189,7 @@ def transfer() -> str:
     }
     rows = [
         [
-            method,
+            method.partition(",")[0],
             *(
                 cell
                 for task, ours in zip(tasks, cells, strict=True)
