@@ -230,12 +230,12 @@ def beating() -> str:
         [
             name,
             title_of(task),
-            *(str(entry(name, task)[key]) for key in ("jsd", "kl")),
+            *(str(estimate(entry(name, task)[key])) for key in ("jsd", "kl")),
             quoted_figures(paper(task, "Distillation")),
         ]
         for name, task in systems
     ]
-    return markdown_table(["Entry", "Task", "JSD", "KL", "Paper's best JSD (distillation)"], rows)
+    return markdown_table(["Entry", "Task", "JSD", "KL", "Paper's best (distillation)"], rows)
 
 
 def headline() -> str:
