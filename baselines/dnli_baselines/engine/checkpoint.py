@@ -15,6 +15,7 @@ from huggingface_hub.errors import EntryNotFoundError
 
 from dnli_bench.errors import DnliError, InputError, UnavailableError
 from dnli_bench.files import sha256_of
+from dnli_bench.records.labels import label_columns
 from dnli_bench.text import some
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
@@ -42,6 +43,12 @@ class Checkpoint:
         # RoBERTa's 514 positions hold 512 tokens, and some tokenizers state no limit of their own.
         stated = self.tokenizer.model_max_length
         return int(stated if stated <= positions else positions - 2)
+
+
+def output_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int] | None:
+    """For each of `labels`, the checkpoint's output of that name."""
+    found = label_columns(checkpoint.label_names, labels)
+    return [found.index(label) for label in range(len(labels))] if found and len(found) == len(labels) else None
 
 
 def quiet() -> None:

@@ -1,26 +1,22 @@
 """A checkpoint as a predictor for a task: which texts it is shown, and which output is which label."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dnli_baselines.engine.batches import Segments
-from dnli_baselines.engine.checkpoint import Checkpoint, load_trained
+from dnli_baselines.engine.checkpoint import Checkpoint, load_trained, output_columns
+from dnli_baselines.engine.history import history_of
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
 from dnli_bench.arrays import Floats
 from dnli_bench.board.tracks import TRACKS
 from dnli_bench.errors import InputError
-from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index
+from dnli_bench.records.labels import NLI_LABELS, label_index
 from dnli_bench.tasks.inputs import ABDUCTIVE, Inputs
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted, some
-
-HISTORY_FILE = "dnli-bench.json"
-"""Beside a model that was trained here: on what, and which track that leaves it."""
 
 
 def segments_of(inputs: Inputs) -> list[list[Segments]]:
@@ -28,24 +24,6 @@ def segments_of(inputs: Inputs) -> list[list[Segments]]:
     if inputs.fields == ABDUCTIVE:
         return [[(f"{first} {guess}", second) for guess in guesses] for first, second, *guesses in inputs.texts]
     return [[texts] for texts in inputs.texts]
-
-
-def output_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int] | None:
-    """For each of `labels`, the checkpoint's output of that name."""
-    found = label_columns(checkpoint.label_names, labels)
-    return [found.index(label) for label in range(len(labels))] if found and len(found) == len(labels) else None
-
-
-def history_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    path = Path(checkpoint.name, HISTORY_FILE)
-    if not path.is_file():
-        return {}
-    try:
-        history = json.loads(path.read_bytes())
-        TRACKS.index(history["track"])
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path}: damaged, so the model's track is unknown. Restore it or train again.") from error
-    return dict(history)
 
 
 class Predictor:

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from dnli_baselines.engine import devices
-from dnli_baselines.engine.checkpoint import Checkpoint, find_checkpoint
-from dnli_baselines.engine.predictor import Predictor, history_of, output_columns, segments_of
+from dnli_baselines.engine.checkpoint import Checkpoint, find_checkpoint, output_columns
+from dnli_baselines.engine.history import history_of
+from dnli_baselines.engine.predictor import Predictor, segments_of
 from dnli_baselines.recipes.recipe import Recipe, Training
 from dnli_baselines.runs.request import Request
 from dnli_baselines.training.corpus import Corpus, draw, joined

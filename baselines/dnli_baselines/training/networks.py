@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from dnli_baselines.engine.checkpoint import Checkpoint, load_weights
-from dnli_baselines.engine.predictor import output_columns
+from dnli_baselines.engine.checkpoint import Checkpoint, load_weights, output_columns
 from dnli_bench.records.labels import NLI_LABELS
 
 _LAYER = re.compile(r"\.(?:layer|layers|h|block)\.(\d+)\.")

@@ -18,7 +18,7 @@ from filelock import FileLock
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.cache import key_of
 from dnli_baselines.engine.checkpoint import Checkpoint
-from dnli_baselines.engine.predictor import HISTORY_FILE
+from dnli_baselines.engine.history import HISTORY_FILE
 from dnli_baselines.recipes.recipe import Schedule
 from dnli_baselines.training.examples import Collator, Examples, to_dataset
 from dnli_baselines.training.networks import freeze_below, starting_network

@@ -2,13 +2,19 @@
 
 from collections.abc import Iterable
 
-TRACKS = NO_SOFT_LABELS, DEV_SOFT_LABELS, OPEN = ("no-soft-labels", "dev-soft-labels", "open")
+TRACKS = NO_SOFT_LABELS, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, OPEN = (
+    "no-soft-labels",
+    "dev-soft-labels",
+    "extra-soft-labels",
+    "open",
+)
 """Each allows all that the one before it does."""
 
-LABELS_SEEN = {NO_SOFT_LABELS: "none", DEV_SOFT_LABELS: "dev", OPEN: "test"}
+LABELS_SEEN = {NO_SOFT_LABELS: "none", DEV_SOFT_LABELS: "dev", EXTRA_SOFT_LABELS: "dev", OPEN: "test"}
 RULES = {
     NO_SOFT_LABELS: "ordinary training data",
     DEV_SOFT_LABELS: "also the votes on the 100 dev items",
+    EXTRA_SOFT_LABELS: "also votes on other items, which share no premise or story with ChaosNLI",
     OPEN: "anything, test votes included; not ranked",
 }
 

@@ -1,7 +1,7 @@
 """The command table, and the only place where errors become exit codes."""
 
 import gc
-import importlib
+import importlib.util
 import io
 import shlex
 import sys
@@ -19,9 +19,12 @@ COMMANDS = {
     "score": "score",
     "validate": "validate",
     "compare": "compare",
+    "table": "table",
     "report": "report",
+    "predict": "predict",
     "baseline": "baseline",
     "submit": "submit",
+    "verify": "verify",
     "leaderboard": "leaderboard",
     "audit": "audit",
     "audit-split": "audit_splits",
@@ -59,6 +62,8 @@ def _application(names: Iterable[str]) -> typer.Typer:
     )
     app.callback(epilog=example("demo", "score run.jsonl"))(_root)
     for name in names:
+        if not importlib.util.find_spec(f"dnli_bench.cli.{COMMANDS[name]}"):
+            continue
         module = importlib.import_module(f"dnli_bench.cli.{COMMANDS[name]}")
         command = getattr(module, name.replace("-", "_"))
         if isinstance(command, typer.Typer):
