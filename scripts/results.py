@@ -1,16 +1,16 @@
-"""Regenerate the paper's analyses: the tables and plot of docs/results.md, and the README's headline table.
+"""Regenerate the paper's analyses: the tables and plot of docs/results.md.
 
-Figures come from the committed entries. The MC dropout curves come from the logits cache; what it lacks is computed.
+Figures come from the maintainers' entries, by name, so no other entry changes them. The MC dropout curves come from the
+logits cache; what it lacks is computed.
 """
 
-import json
-import re
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from headline import fill
 
 from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.predictor import Predictor
@@ -238,40 +238,6 @@ def beating() -> str:
     return markdown_table(["Entry", "Task", "JSD", "KL", "Paper's best (distillation)"], rows)
 
 
-def headline() -> str:
-    """From the committed board alone."""
-    board = json.loads((ROOT / "leaderboard/results.json").read_text(encoding="utf-8"))
-    rows = [
-        ["Human (the authors' estimate)", *(f"{board['references'][task]['human']['jsd']:.4f}" for task in CHAOS_TASKS)]
-    ]
-    for track in ("dev-soft-labels", "no-soft-labels"):
-        rivals = [each for each in board["entries"] if each["track"] == track]
-        best = [next(e for e in rivals if e["tasks"].get(task, {}).get("rank") == 1) for task in CHAOS_TASKS]
-        cells = [
-            f"{e['tasks'][t]['metrics']['jsd']['value']:.4f} ({e['name']})"
-            for e, t in zip(best, CHAOS_TASKS, strict=True)
-        ]
-        rows.append([f"Best entry, {track}", *cells])
-    rows.insert(
-        2,
-        [
-            "The paper's best (reported)",
-            *(f"{board['reported'][task]['Distillation']['jsd']:.4f}" for task in CHAOS_TASKS),
-        ],
-    )
-    rows.append(["Chance", *(f"{board['references'][task]['chance']['jsd']['value']:.4f}" for task in CHAOS_TASKS)])
-    return markdown_table(["JSD, lower is better", *map(title_of, CHAOS_TASKS)], rows)
-
-
-def fill(path: Path) -> None:
-    """Replace what stands between `<!-- table: NAME -->` and `<!-- end -->`."""
-    tables = {make.__name__: make for make in (reproduction, claims, ablations, transfer, curves, beating, headline)}
-    text = path.read_text(encoding="utf-8")
-    write_file(
-        path, re.sub(r"(?s)(<!-- table: (\w+) -->).*?(<!-- end -->)", lambda m: f"{m[1]}\n{tables[m[2]]()}{m[3]}", text)
-    )
-
-
 if __name__ == "__main__":
-    fill(ROOT / "docs/results.md")
-    fill(ROOT / "README.md")
+    makers = (reproduction, claims, ablations, transfer, curves, beating)
+    fill(ROOT / "docs/results.md", {make.__name__: make for make in makers})

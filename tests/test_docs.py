@@ -13,16 +13,19 @@ def test_the_readmes_score_prints_what_the_readme_shows(cli, real_data, monkeypa
     assert cli(*shlex.split(command)).out.replace("─", "").split() == shown.replace("─", "").split()
 
 
-def test_the_readmes_headline_names_the_boards_leaders():
-    board = json.loads((ROOT / "leaderboard/results.json").read_text(encoding="utf-8"))
-    for track in ("dev-soft-labels", "no-soft-labels"):
-        cells = re.search(rf"\| Best entry, {track} \| (.*) \|", README)[1].split(" | ")
-        for task, cell in zip(("chaosnli-s", "chaosnli-m", "chaosnli-alpha"), cells, strict=True):
-            results = {
-                e["name"]: e["tasks"][task] for e in board["entries"] if e["track"] == track and task in e["tasks"]
-            }
-            leaders = [f"{r['metrics']['jsd']['value']:.4f} ({name})" for name, r in results.items() if r["rank"] == 1]
-            assert cell in leaders, "run `make results`"
+def test_the_readmes_headline_quotes_the_board_truly():
+    """A new leader leaves it true of the entries that it names. Publishing brings the names up to date."""
+    entries = json.loads((ROOT / "leaderboard/results.json").read_text(encoding="utf-8"))["entries"]
+    rows = re.findall(r"\| Best entry, (\S+) \| (.*) \|", README)
+    assert rows
+    for track, cells in rows:
+        for task, cell in zip(("chaosnli-s", "chaosnli-m", "chaosnli-alpha"), cells.split(" | "), strict=True):
+            true = [
+                f"{entry['tasks'][task]['metrics']['jsd']['value']:.4f} ({entry['name']})"
+                for entry in entries
+                if entry["track"] == track and task in entry["tasks"]
+            ]
+            assert cell.replace("\\", "") in [*true, "-"], "run `make board`"
 
 
 def test_links_between_pages_lead_somewhere():

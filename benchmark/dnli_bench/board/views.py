@@ -5,7 +5,7 @@ from typing import Any
 
 from dnli_bench.board.ranking import TABLES, main_metric
 from dnli_bench.board.rescoring import OVERALL
-from dnli_bench.board.tracks import DEV_SOFT_LABELS, NO_SOFT_LABELS, OPEN, RULES
+from dnli_bench.board.tracks import DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN, RULES
 from dnli_bench.metrics.measuring import LOWER_IS_BETTER, TITLES
 from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
 
@@ -120,7 +120,7 @@ def views(board: Board) -> list[View]:
     return [
         _view(board, task, track, entries)
         for task in TABLES
-        for track in (DEV_SOFT_LABELS, NO_SOFT_LABELS, OPEN)
+        for track in (DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN)
         if (entries := [entry for entry in board["entries"] if entry["track"] == track and result_of(entry, task)])
     ]
 

@@ -18,6 +18,7 @@ EXAMPLES = {"submit": ["submit seed0.jsonl seed1.jsonl --name my-model --track n
 class Track(StrEnum):
     no_soft_labels = "no-soft-labels"
     dev_soft_labels = "dev-soft-labels"
+    extra_soft_labels = "extra-soft-labels"
     open = "open"
 
 

@@ -1,0 +1,50 @@
+"""Refresh the README's headline table, the only one that follows the board's leaders.
+
+It reads leaderboard/results.json and nothing else, so it needs no gold, no extra and no model.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dnli_bench.board.tracks import OPEN, TRACKS
+from dnli_bench.files import write_file
+from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
+from dnli_bench.text import markdown_table, markdown_text
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def leader(board: dict[str, Any], task: str, track: str) -> str:
+    for entry in board["entries"]:
+        if entry["track"] == track and (result := entry["tasks"].get(task)) and result["rank"] == 1:
+            return f"{result['metrics']['jsd']['value']:.4f} ({markdown_text(entry['name'])})"
+    return "-"
+
+
+def headline() -> str:
+    board = json.loads((ROOT / "leaderboard/results.json").read_text(encoding="utf-8"))
+    references = [board["references"][task] for task in CHAOS_TASKS]
+    rows = [["Human (the authors' estimate)", *(f"{each['human']['jsd']:.4f}" for each in references)]]
+    for track in reversed(TRACKS):
+        cells = [leader(board, task, track) for task in CHAOS_TASKS]
+        if track != OPEN and set(cells) != {"-"}:
+            rows.append([f"Best entry, {track}", *cells])
+    reported = (board["reported"][task]["Distillation"]["jsd"] for task in CHAOS_TASKS)
+    rows.append(["The paper's best (reported; dev-soft-labels)", *(f"{value:.4f}" for value in reported)])
+    rows.append(["Chance", *(f"{each['chance']['jsd']['value']:.4f}" for each in references)])
+    return markdown_table(["JSD, lower is better", *map(title_of, CHAOS_TASKS)], rows)
+
+
+def fill(path: Path, tables: Mapping[str, Callable[[], str]]) -> None:
+    """Replace what stands between `<!-- table: NAME -->` and `<!-- end -->`."""
+    text = path.read_text(encoding="utf-8")
+    write_file(
+        path, re.sub(r"(?s)(<!-- table: (\w+) -->).*?(<!-- end -->)", lambda m: f"{m[1]}\n{tables[m[2]]()}{m[3]}", text)
+    )
+
+
+if __name__ == "__main__":
+    fill(ROOT / "README.md", {"headline": headline})
