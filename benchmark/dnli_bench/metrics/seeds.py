@@ -1,0 +1,59 @@
+"""Whether two systems differ, when both the items and the runs of each are a sample.
+
+The variance of a difference follows Obuchowski and Rockette's model of readers by cases, with runs for readers and with
+Hillis's truncation and degrees of freedom. Runs of different systems are not paired; items are.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dnli_bench.metrics.measuring import Measure
+from dnli_bench.metrics.resampling import holm
+
+LEVEL = 0.05
+TEST = "level:t,items+runs,holm"
+"""The test, as a signature names it."""
+
+_STEPS = 20_000
+_MOST_DEGREES = 1e5
+
+
+def student_p_value(t: float, degrees: float) -> float:
+    """P(|T| ≥ |t|), for an installation without SciPy. With T = √ν tan θ, the density of θ is c · cos(θ) ** (ν − 1)."""
+    degrees = min(degrees, _MOST_DEGREES)
+    start, midpoints = math.atan(abs(t) / math.sqrt(degrees)), (np.arange(_STEPS) + 0.5) / _STEPS
+    inside = start * float((np.cos(start * midpoints) ** (degrees - 1)).mean())
+    half = math.sqrt(math.pi) / 2 * math.exp(math.lgamma(degrees / 2) - math.lgamma((degrees + 1) / 2))
+    return max(0.0, 1 - inside / half)
+
+
+def p_value(a: Sequence[Measure], b: Sequence[Measure]) -> float:
+    """Two-sided, that two systems have the same mean. Each has one measure a run, all on the same resamples."""
+    values = [np.array([run.value for run in runs]) for runs in (a, b)]
+    replicates = [np.array([run.replicates for run in runs]) for runs in (a, b)]  # (runs, resamples)
+    defined = np.isfinite(np.vstack(replicates)).all(axis=0)
+    difference = float(values[0].mean() - values[1].mean())
+    if abs(difference) < 1e-12 or defined.sum() < 2:
+        return 1.0
+    replicates = [each[:, defined] for each in replicates]
+    by_items = float(np.var(replicates[0].mean(axis=0) - replicates[1].mean(axis=0), ddof=1))
+    by_runs = []
+    for value, replicate in zip(values, replicates, strict=True):
+        if (runs := len(value)) > 1:
+            by_runs.append((float(value.var(ddof=1)) / runs, runs - 1))
+            # The noise of single runs on single items is in both variances, and must count once.
+            by_items -= float((replicate - replicate.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).mean()) / runs
+    parts = [*by_runs, (max(by_items, 0.0), max(len(a[0].per_item) - 1, 1))]
+    variance = sum(part for part, _ in parts)
+    if variance == 0:
+        return 0.0
+    return student_p_value(difference / math.sqrt(variance), 1 / sum((part / variance) ** 2 / df for part, df in parts))
+
+
+def level_with_best(systems: Mapping[str, Sequence[Measure]], best: str) -> set[str]:
+    """`best`, and the systems that the test cannot tell from it after Holm's correction."""
+    rest = [name for name in systems if name != best]
+    adjusted = holm([p_value(systems[name], systems[best]) for name in rest])
+    return {best, *(name for name, p in zip(rest, adjusted, strict=True) if p >= LEVEL)}
