@@ -8,8 +8,8 @@ from typing import Any
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.metrics.measuring import HEADLINE
 from dnli_bench.metrics.resampling import PERMUTATIONS, holm, interval, permutation_p_values
-from dnli_bench.predictions.reading import Reading
-from dnli_bench.predictions.submission import Gold, Submission, System, TaskChoice, open_submission
+from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.submission import Submission, System, TaskChoice, TaskLoader, open_submission
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.scoring import attributed, measure_task, signature, warnings_about
 
@@ -104,6 +104,6 @@ def compare(
     """Each of `others` against `reference`. Systems are given as to `score`; Holm's correction spans all the rows."""
     if not others:
         raise UsageError("compare needs at least two systems.")
-    gold, reading = Gold.of(task, data_dir), Reading(label_order, system, allow_partial)
+    gold, reading = TaskLoader.of(task, data_dir), ReadOptions(label_order, system, allow_partial)
     first, *rest = (open_submission(each, gold, split, reading) for each in (reference, *others))
     return compare_submissions(first, rest)

@@ -14,8 +14,8 @@ from dnli_bench.metrics.measuring import HEADLINE, TITLES, Measure, measure
 from dnli_bench.metrics.per_item import FLOOR
 from dnli_bench.metrics.resampling import RESAMPLES, SEED, interval
 from dnli_bench.predictions.alignment import Aligned
-from dnli_bench.predictions.reading import Predictions, Reading, as_rows
-from dnli_bench.predictions.submission import Gold, Submission, System, TaskChoice, open_submission
+from dnli_bench.predictions.reading import Predictions, ReadOptions, as_rows
+from dnli_bench.predictions.submission import Submission, System, TaskChoice, TaskLoader, open_submission
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.tasks.catalogue import CUSTOM
@@ -151,8 +151,8 @@ def score(
     `predictions` is a path, a list of paths that are parts of one run, a `Predictions`, a mapping from uid to
     probabilities, or an array of probabilities in the order of the task's split. Without `task`, the uids find it.
     """
-    reading = Reading(label_order, system, allow_partial)
-    return score_submission(open_submission(predictions, Gold.of(task, data_dir), split, reading))
+    reading = ReadOptions(label_order, system, allow_partial)
+    return score_submission(open_submission(predictions, TaskLoader.of(task, data_dir), split, reading))
 
 
 def score_arrays(

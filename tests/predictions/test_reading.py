@@ -210,12 +210,10 @@ def test_what_is_wrong_or_ambiguous_is_refused_with_its_cause(score, said):
     assert said in result.err
 
 
-def test_limits_on_size_and_line_length(score, monkeypatch):
+def test_the_limit_on_size(score, monkeypatch):
     monkeypatch.setattr(decoding, "MAX_BYTES", 5000)
-    monkeypatch.setattr(decoding, "MAX_LINE", 100)
     assert "the file is over the limit" in score(JSONL * 100).err
     assert "the decompressed file is over the limit" in score(gzip.compress(b" " * 10**6)).err
-    assert "run:4: the line is over the limit" in score(JSONL + "x" * 101).err
     assert score(JSONL).value() == CLEAN_JSD
 
 

@@ -10,7 +10,6 @@ from dnli_bench.cli.output import print_json, print_table, say, warn
 from dnli_bench.comparison import CAVEAT, Comparison, Difference
 from dnli_bench.errors import UsageError
 from dnli_bench.metrics.measuring import LOWER_IS_BETTER, TITLES
-from dnli_bench.predictions.reading import Reading
 from dnli_bench.predictions.submission import open_submission, parts_of
 from dnli_bench.progress import note
 from dnli_bench.text import csv_table, markdown_text, one_line
@@ -37,25 +36,24 @@ def _print_tables(result: Comparison, markdown: bool) -> None:
     say(f"{CAVEAT}\n\n`{result.signature}`" if markdown else f"{CAVEAT}\n{result.signature}")
 
 
+@opt.with_groups
 def compare(
     systems: Annotated[
         list[str], typer.Argument(metavar="A B...", help="One system each; A is the reference. Join parts with commas.")
     ],
+    *,
     task: opt.Tasks = None,
     split: opt.SplitOption = opt.SplitName.test,
-    gold: opt.GoldFile = None,
-    gold_labels: opt.GoldLabels = None,
-    data_dir: opt.DataDir = None,
-    label_order: opt.LabelOrder = None,
-    system: opt.SystemName = None,
-    allow_partial: opt.AllowPartial = False,
+    gold: opt.GoldOptions,
+    reading: opt.PredictionOptions,
     format: opt.Format = opt.FormatName.table,
 ) -> None:
     """Say which differences between systems are real: paired intervals, a permutation test, Holm's correction."""
     if len(systems) < 2:
         raise UsageError("compare needs at least two systems. For one, use `dnli-bench score`.")
-    chosen, reading = opt.choose_gold(task, gold, gold_labels, data_dir), Reading(label_order, system, allow_partial)
-    first, *rest = (open_submission(parts_of(each), chosen, split.value, reading) for each in systems)
+    runs = [parts_of(each) for each in systems]
+    tasks, options = gold.load(task), reading.parsed(part for run in runs for part in run)
+    first, *rest = (open_submission(run, tasks, split.value, options) for run in runs)
     result = comparison.compare_submissions(first, rest)
     if format == "json":
         print_json(result.to_dict())

@@ -3,7 +3,6 @@
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
 from dnli_bench.metrics.measuring import HEADLINE, TITLES
-from dnli_bench.predictions.reading import Reading
 from dnli_bench.predictions.submission import open_submission
 from dnli_bench.scoring import Score, score_submission
 from dnli_bench.text import csv_table
@@ -44,18 +43,16 @@ def print_score(result: Score, format: opt.FormatName) -> None:
     warn(result.warnings)
 
 
+@opt.with_groups
 def score(
     files: opt.Parts,
+    *,
     task: opt.Tasks = None,
     split: opt.SplitOption = opt.SplitName.test,
-    gold: opt.GoldFile = None,
-    gold_labels: opt.GoldLabels = None,
-    data_dir: opt.DataDir = None,
-    label_order: opt.LabelOrder = None,
-    system: opt.SystemName = None,
-    allow_partial: opt.AllowPartial = False,
+    gold: opt.GoldOptions,
+    reading: opt.PredictionOptions,
     format: opt.Format = opt.FormatName.table,
 ) -> None:
     """Score predictions, with 95% intervals, beside the human bound."""
-    chosen, reading = opt.choose_gold(task, gold, gold_labels, data_dir), Reading(label_order, system, allow_partial)
-    print_score(score_submission(open_submission(files, chosen, split.value, reading)), format)
+    submission = open_submission(files, gold.load(task), split.value, reading.parsed(files))
+    print_score(score_submission(submission), format)

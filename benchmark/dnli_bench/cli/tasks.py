@@ -1,6 +1,7 @@
 """`dnli-bench tasks`, `tasks fetch` and `tasks export`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -78,20 +79,20 @@ def _exported(task: Task, split: str) -> list[str]:
 
 
 @tasks.command(epilog=opt.example("tasks export chaosnli-m -o inputs.jsonl"))
+@opt.with_groups
 def export(
     context: typer.Context,
     names: Annotated[list[str] | None, typer.Argument(metavar="TASK...", help="Tasks, or `all`.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
     split: opt.SplitOption = opt.SplitName.full,
-    gold: opt.GoldFile = None,
-    gold_labels: opt.GoldLabels = None,
-    data_dir: opt.DataDir = None,
+    *,
+    gold: opt.GoldOptions,
 ) -> None:
     """Write the texts for your model, with the votes of dev items only.
 
     Never show a uid to a model: the last letter of an SNLI or MNLI uid is the label that its writer intended.
     """
-    chosen = opt.choose_gold(names, gold, gold_labels, data_dir or context.obj)
+    chosen = replace(gold, data_dir=gold.data_dir or context.obj).load(names)
     if not chosen.asked:
         raise UsageError(f"Name a task to export: {', '.join(BENCHMARK)}, or all.")
     lines = [line for name in chosen.asked for line in _exported(chosen.task(name), split.value)]
@@ -100,7 +101,7 @@ def export(
     if output is None or str(output) == "-":
         print("".join(lines), end="")
     else:
-        check_writable(output, [gold] if gold else [])
+        check_writable(output, gold.files)
         write_file(output, "".join(lines))
         note(
             f"Wrote {len(lines):,} items to {output}. Keep the uids away from the model: they can give the label away."

@@ -1,12 +1,12 @@
 """`dnli-bench validate` and `dnli-bench schema`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
-from dnli_bench.predictions.reading import Reading
 from dnli_bench.predictions.schema import SCHEMA_FILE
 from dnli_bench.predictions.submission import open_submission
 from dnli_bench.scoring import warnings_about
@@ -15,22 +15,20 @@ from dnli_bench.text import csv_table
 EXAMPLES = {"validate": ["validate run.jsonl"], "schema": ["schema > predictions.schema.json"]}
 
 
+@opt.with_groups
 def validate(
     files: opt.Parts,
+    *,
     task: opt.Tasks = None,
     split: opt.SplitOption = opt.SplitName.test,
-    gold: opt.GoldFile = None,
-    gold_labels: opt.GoldLabels = None,
-    data_dir: opt.DataDir = None,
-    label_order: opt.LabelOrder = None,
-    system: opt.SystemName = None,
-    allow_partial: opt.AllowPartial = False,
+    gold: opt.GoldOptions,
+    reading: opt.PredictionOptions,
     strict: Annotated[bool, typer.Option("--strict", help="Accept only format 1, as its JSON Schema has it.")] = False,
     format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
 ) -> None:
     """Check predictions without showing a score. Every problem is reported at once."""
-    chosen = opt.choose_gold(task, gold, gold_labels, data_dir)
-    submission = open_submission(files, chosen, split.value, Reading(label_order, system, allow_partial, strict))
+    options = replace(reading.parsed(files), strict=strict)
+    submission = open_submission(files, gold.load(task), split.value, options)
     warnings, tasks = warnings_about(submission), {}
     for name, aligned in submission.tasks.items():
         size = len(aligned.covered(split))

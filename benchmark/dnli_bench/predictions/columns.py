@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from dnli_bench.records.distributions import Spread
 from dnli_bench.records.labels import label_columns, label_index, label_number
 from dnli_bench.records.problems import RowError
-from dnli_bench.records.spreads import Spread
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted, some
 

@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike
 
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.predictions.schema import hold_to_schema
-from dnli_bench.records import spreads
+from dnli_bench.records import distributions as spreads
 from dnli_bench.records.cells import as_collection, as_id, as_number
 from dnli_bench.records.decoding import PathLike
+from dnli_bench.records.distributions import Field, Spread
 from dnli_bench.records.labels import split_labels
 from dnli_bench.records.problems import Problems, RowError, place
 from dnli_bench.records.reading import read_records
 from dnli_bench.records.rows import VALUE, Expected, Row, plain
-from dnli_bench.records.spreads import Field, Spread
 from dnli_bench.text import quoted, some
 
 # Names that often hold something else, such as gold copied along. They are read only where nothing better is there.
@@ -205,7 +205,7 @@ def _read_rows(rows: Iterable[Row], name: str, labels: tuple[str, ...], problems
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How to read a submission, and how much of it must be there."""
 
     label_order: str | Sequence[str] | None = None
@@ -214,7 +214,10 @@ class Reading:
     strict: bool = False
 
 
-def scan(paths: Sequence[PathLike], reading: Reading, labels: tuple[str, ...], problems: Problems) -> Predictions:
+Reading = ReadOptions
+
+
+def scan(paths: Sequence[PathLike], reading: ReadOptions, labels: tuple[str, ...], problems: Problems) -> Predictions:
     """Read the parts of one submission, adding to `problems` rather than raising."""
     expected = Expected(
         lambda name: name in _KNOWN or (not name.isdigit() and spreads.label_column(name, labels) is not None),
@@ -241,6 +244,8 @@ def read_predictions(
 ) -> Predictions:
     """Read a file, or the parts of one submission, in any supported layout. Raises InputError with every problem."""
     problems = Problems()
-    found = scan([path] if isinstance(path, str | os.PathLike) else path, Reading(label_order, system), (), problems)
+    found = scan(
+        [path] if isinstance(path, str | os.PathLike) else path, ReadOptions(label_order, system), (), problems
+    )
     problems.raise_if_any()
     return Predictions(found.name, found._rows, found._label_order, tuple(problems.warnings))

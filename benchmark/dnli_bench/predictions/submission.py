@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.predictions.alignment import Aligned, align, candidate_tasks, check_complete
-from dnli_bench.predictions.reading import Predictions, Reading, as_rows, from_items, scan
+from dnli_bench.predictions.reading import Predictions, ReadOptions, as_rows, from_items, scan
 from dnli_bench.progress import note
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.records.labels import split_labels
@@ -22,7 +22,7 @@ TaskChoice = Task | str | Sequence[Task | str] | None
 
 
 @dataclass
-class Gold:
+class TaskLoader:
     """The tasks that the user asked for, if any, and those loaded so far."""
 
     asked: list[str]
@@ -30,10 +30,10 @@ class Gold:
     _loaded: dict[str, Task] = field(default_factory=dict)
 
     @staticmethod
-    def of(choice: TaskChoice, data_dir: PathLike | None = None) -> "Gold":
+    def of(choice: TaskChoice, data_dir: PathLike | None = None) -> "TaskLoader":
         chosen = [choice] if isinstance(choice, Task | str) else list(choice or ())
         names = [name for task in chosen for name in ([task.name] if isinstance(task, Task) else task_names([task]))]
-        return Gold(list(dict.fromkeys(names)), data_dir, {t.name: t for t in chosen if isinstance(t, Task)})
+        return TaskLoader(list(dict.fromkeys(names)), data_dir, {t.name: t for t in chosen if isinstance(t, Task)})
 
     def task(self, name: str) -> Task:
         if name not in self._loaded:
@@ -43,6 +43,9 @@ class Gold:
     @property
     def custom_labels(self) -> tuple[str, ...]:
         return self.task(CUSTOM).labels if CUSTOM in self.asked else ()
+
+
+Gold = TaskLoader
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +61,7 @@ def parts_of(argument: str) -> list[str]:
     return [argument] if os.path.lexists(argument) else argument.split(",")
 
 
-def _read(system: System, gold: Gold, split: str, reading: Reading, problems: Problems) -> Predictions:
+def _read(system: System, gold: TaskLoader, split: str, reading: ReadOptions, problems: Problems) -> Predictions:
     if isinstance(system, str | os.PathLike):
         return scan([system], reading, gold.custom_labels, problems)
     if isinstance(system, list | tuple) and system and all(isinstance(part, str | os.PathLike) for part in system):
@@ -76,14 +79,14 @@ def _read(system: System, gold: Gold, split: str, reading: Reading, problems: Pr
     return Predictions.from_arrays(items.uids, probs=values, label_order=reading.label_order)
 
 
-def open_submission(system: System, gold: Gold, split: str, reading: Reading) -> Submission:
+def open_submission(system: System, gold: TaskLoader, split: str, reading: ReadOptions) -> Submission:
     """Raises one InputError that holds every problem."""
     problems = Problems()
     return check_submission(_read(system, gold, split, reading, problems), gold, split, reading, problems)
 
 
 def check_submission(
-    predictions: Predictions, gold: Gold, split: str, reading: Reading, problems: Problems
+    predictions: Predictions, gold: TaskLoader, split: str, reading: ReadOptions, problems: Problems
 ) -> Submission:
     name = predictions.name
     tasks = [gold.task(task) for task in gold.asked or candidate_tasks(predictions)]
@@ -107,7 +110,7 @@ def check_submission(
     return Submission(name, split, kept, tuple(problems.warnings))
 
 
-def read_runs(arguments: Sequence[str], gold: Gold, reading: Reading) -> list[tuple[list[str], Predictions]]:
+def read_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) -> list[tuple[list[str], Predictions]]:
     """Each run's files and predictions. Files that share no uid, such as a dev and a test file, are one run."""
     runs: list[tuple[list[str], Predictions, set[str]]] = []
     for paths in map(parts_of, arguments):

@@ -12,9 +12,9 @@ import orjson
 
 from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import Source
+from dnli_bench.records.fields import UID_NAMES
 from dnli_bench.records.problems import Problems, place
 from dnli_bench.records.rows import KEY, VALUE, Expected, Row, plain
-from dnli_bench.records.spreads import UID_FIELDS
 from dnli_bench.text import quoted, some
 
 MAX_DEPTH = 64
@@ -122,7 +122,7 @@ class JsonRows:
         self._parser = _Parser()
 
     def __iter__(self) -> Iterator[Row]:
-        for line, value, raw in self._lines() if self._is_json_lines() else self._documents():
+        for line, value, raw in self._lines() if self.is_json_lines() else self._documents():
             if not isinstance(value, dict):
                 self._problems.add(
                     "Not an item",
@@ -143,7 +143,7 @@ class JsonRows:
             self._expected.is_field(plain(key)) and not isinstance(item, dict | list) for key, item in value.items()
         )
 
-    def _is_json_lines(self) -> bool:
+    def is_json_lines(self) -> bool:
         """Any of the first lines starts an unindented row, and the file does not open an array or a long object."""
         head = list(itertools.islice((line for line in self._source.lines() if not _SPACE.fullmatch(line)), 5))
         if len(head) < 2 or head[0].lstrip().startswith("[") or head[0].strip() == "{":
@@ -203,7 +203,7 @@ class JsonRows:
             yield from self._parser.members(text, wanted.start)
         elif self._is_row(value):
             yield document
-        elif any(plain(key) in UID_FIELDS for key in value):
+        elif any(plain(key) in UID_NAMES for key in value):
             yield from self._columns(document)
         else:
             yield from self._parser.members(text, document.start)

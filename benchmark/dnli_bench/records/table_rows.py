@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dnli_bench.errors import InputError
-from dnli_bench.records.decoding import MAX_LINE, Source
+from dnli_bench.records.decoding import MAX_BYTES, Source
 from dnli_bench.records.problems import Problems, place
 from dnli_bench.records.rows import Expected, Row, plain
 from dnli_bench.text import quoted
@@ -27,7 +27,7 @@ class TableRows:
 
     def __init__(self, source: Source, expected: Expected, problems: Problems) -> None:
         self._source, self._problems = source, problems
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
         head = [line[:100_000] for line in itertools.islice(source.lines(), _HEADER_WITHIN)]
         if expected.headerless:
             first = next(line for line in [*head, "?"] if line.strip())

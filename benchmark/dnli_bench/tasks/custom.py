@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnli_bench.errors import InputError, UsageError
-from dnli_bench.records import spreads
+from dnli_bench.records import distributions as spreads
 from dnli_bench.records.cells import as_id
 from dnli_bench.records.decoding import PathLike
+from dnli_bench.records.distributions import Field, Spread
 from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index, split_labels, usual_label
 from dnli_bench.records.problems import Problems, RowError, place
 from dnli_bench.records.reading import read_records
 from dnli_bench.records.rows import KEY, VALUE, Expected, plain
-from dnli_bench.records.spreads import Field, Spread
 from dnli_bench.tasks.catalogue import CUSTOM
 from dnli_bench.tasks.inputs import ABDUCTIVE, PAIR, SINGLE, TEXT_NAMES, Inputs
 from dnli_bench.tasks.task import Split, Task

@@ -33,8 +33,11 @@ class Inputs:
 
 
 @dataclass(frozen=True, eq=False)
-class Votes:
+class SoftLabels:
     """The labels that a method is allowed to fit on."""
 
     human: Distributions
     majority: Indices
+
+
+Votes = SoftLabels
