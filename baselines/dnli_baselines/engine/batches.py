@@ -1,7 +1,9 @@
 """Texts to token ids, and token ids to batches of like length."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,16 +37,52 @@ class Batch:
         return hashlib.sha256(np.array(numbers, dtype="<i4").tobytes()).hexdigest()
 
 
-def encode(tokenizer: Any, inputs: Sequence[Segments], max_length: int) -> tuple[list[Encoded], int]:
-    """The inputs' token ids, and how many inputs were cut to `max_length`."""
+def _tokenize(tokenizer: Any, inputs: Sequence[Segments], **options: Any) -> Any:
     columns = [list(column) for column in zip(*inputs, strict=True)]
-    tokens = tokenizer(*columns, verbose=False)
-    truncated = sum(len(ids) > max_length for ids in tokens["input_ids"])
-    if truncated:
-        tokens = tokenizer(*columns, truncation=True, max_length=max_length)
-    types = tokens.get("token_type_ids") or [None] * len(inputs)
+    return tokenizer(*columns, split_special_tokens=True, return_attention_mask=False, verbose=False, **options)
+
+
+def _sequences(tokens: Any) -> list[Encoded]:
+    types = tokens.get("token_type_ids") or [None] * len(tokens["input_ids"])
     pairs = zip(tokens["input_ids"], types, strict=True)
-    return [Encoded(tuple(ids), None if kinds is None else tuple(kinds)) for ids, kinds in pairs], truncated
+    return [Encoded(tuple(ids), None if kinds is None else tuple(kinds)) for ids, kinds in pairs]
+
+
+def _spelt_out(segments: Segments, names: Iterable[str]) -> Segments:
+    """The texts, with a space inside each special token's name, also where a tokenizer would fold case or width."""
+    pattern = re.compile("|".join(map(re.escape, names)), re.IGNORECASE)
+    return tuple(
+        pattern.sub(lambda name: f"{name[0][0]} {name[0][1:]}", unicodedata.normalize("NFKC", text))
+        for text in segments
+    )
+
+
+def encode(tokenizer: Any, inputs: Sequence[Segments], max_length: int) -> tuple[list[Encoded], int]:
+    """The inputs' token ids, and how many inputs were cut to `max_length`. No text yields a special token.
+
+    `split_special_tokens` is not enough for that: a SentencePiece vocabulary also holds "[SEP]" as an ordinary piece.
+    """
+    if not inputs:
+        return [], 0
+    names = [name for name in tokenizer.all_special_tokens if len(name) > 1]
+    special = set(tokenizer.convert_tokens_to_ids(names)) - {tokenizer.unk_token_id}
+    frame = sum(token in special for token in _tokenize(tokenizer, [("a",) * len(inputs[0])])["input_ids"][0])
+
+    def forged(sequence: Encoded) -> bool:
+        return sum(map(special.__contains__, sequence.ids)) > frame
+
+    sequences, truncated = _sequences(_tokenize(tokenizer, inputs)), 0
+    for row, segments in enumerate(inputs):
+        if forged(sequences[row]):
+            segments = _spelt_out(segments, names)
+            [sequences[row]] = _sequences(_tokenize(tokenizer, [segments]))
+        if forged(sequences[row]):  # the tokenizer drops characters that hid the name
+            segments = tuple(" ".join(re.findall(r"\w+|\S", text)) for text in segments)
+            [sequences[row]] = _sequences(_tokenize(tokenizer, [segments]))
+        if len(sequences[row].ids) > max_length:
+            [sequences[row]] = _sequences(_tokenize(tokenizer, [segments], truncation=True, max_length=max_length))
+            truncated += 1
+    return sequences, truncated
 
 
 def make_batches(sequences: Sequence[Encoded], batch_tokens: int) -> list[Batch]:

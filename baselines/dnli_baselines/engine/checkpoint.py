@@ -58,7 +58,7 @@ def quiet() -> None:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     try:
         yield
     except DnliError:
@@ -71,7 +71,7 @@ def _loading(name: str) -> Iterator[None]:
         ) from error
 
 
-def _weight_files(name: str, revision: str | None) -> list[Path]:
+def _weight_files(name: str, revision: str | None, safetensors_only: bool) -> list[Path]:
     def fetch(file: str) -> Path | None:
         if Path(name).is_dir():
             return Path(name, file) if Path(name, file).is_file() else None
@@ -81,19 +81,23 @@ def _weight_files(name: str, revision: str | None) -> list[Path]:
             return None
 
     for candidate in _WEIGHTS:
+        if safetensors_only and "safetensors" not in candidate:
+            raise InputError(f"{name}: has no model.safetensors, and other formats are not read here. Save it again.")
         if found := fetch(candidate):
             if not candidate.endswith(".json"):
                 return [found]
             shards = sorted(set(json.loads(found.read_text())["weight_map"].values()))
+            if safetensors_only and not all(shard.endswith(".safetensors") for shard in shards):
+                raise InputError(f"{name}: {candidate} names files that are not safetensors. Save it again.")
             return [path for shard in shards if (path := fetch(shard))]
     raise FileNotFoundError("it has no model.safetensors or pytorch_model.bin")
 
 
-def find_checkpoint(name: str) -> Checkpoint:
+def find_checkpoint(name: str, *, safetensors_only: bool = False) -> Checkpoint:
     """A folder, a hub name, or `name@revision`. Weights are fetched and hashed, but not yet read into memory."""
     quiet()
     revision: str | None = None
-    with _loading(name):
+    with loading(name):
         if Path(name).is_dir():
             config_file = Path(name, "config.json")
         elif name.startswith((".", "/", "~")) or Path(name).exists():
@@ -102,7 +106,7 @@ def find_checkpoint(name: str) -> Checkpoint:
             name, _, wanted = name.partition("@")
             config_file = Path(hf_hub_download(name, "config.json", revision=wanted or None))
             revision = config_file.parent.name
-        hashes = [sha256_of(path) for path in [config_file, *_weight_files(name, revision)]]
+        hashes = [sha256_of(path) for path in [config_file, *_weight_files(name, revision, safetensors_only)]]
         config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -115,7 +119,7 @@ def load_weights(checkpoint: Checkpoint, *, multiple_choice: bool, **overrides: 
     auto = (
         transformers.AutoModelForMultipleChoice if multiple_choice else transformers.AutoModelForSequenceClassification
     )
-    with _loading(checkpoint.name):
+    with loading(checkpoint.name):
         network, report = auto.from_pretrained(
             checkpoint.name,
             revision=checkpoint.revision,

@@ -2,6 +2,8 @@
 
 import functools
 import time
+from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +11,12 @@ from torch import Tensor, nn
 # The two routines round differently, so noise must not decide the race: oneDNN loses only if it clearly loses every
 # round. A shared core's speed can swing by half within a second.
 _MARGIN, _ROUNDS = 1.25, 16
+
+
+class Dense(Protocol):
+    """Makes a dense layer: one for prediction, or one that gradients flow through."""
+
+    def __call__(self, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> Callable[[Tensor], Tensor]: ...
 
 
 class Linear(nn.Module):

@@ -1,99 +1,94 @@
-"""The fast path for BERT and RoBERTa: the same function as the stock network, with no padding to compute."""
+"""The fast path for BERT, RoBERTa and DeBERTa: the same function as the stock network, with no padding to compute."""
 
-import itertools
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from dnli_baselines.engine.batches import Batch
+from dnli_baselines.engine import deberta
+from dnli_baselines.engine.batches import Batch, Encoded
 from dnli_baselines.engine.dropout import LiveDropout
-from dnli_baselines.engine.linear import Linear
+from dnli_baselines.engine.layers import Attend, Attention, FirstTokenAttention, Layer, Runs, by_run, runs_of
+from dnli_baselines.engine.linear import Dense, Linear
 
-Runs = list[tuple[int, int]]
-"""(how many sequences, their length) for each run of equal length, in the order of the packed tokens."""
+Step = Callable[[Tensor, Runs, LiveDropout | None], Tensor]
 
 
 def can_pack(config: Any) -> bool:
-    return (
-        config.model_type in {"bert", "roberta", "xlm-roberta", "camembert"}
-        and config.hidden_act == "gelu"
-        and not config.is_decoder
-    )
+    if config.model_type == "deberta-v2":
+        covered = deberta.is_covered(config)
+    else:
+        covered = config.model_type in {"bert", "roberta", "xlm-roberta", "camembert"} and not config.is_decoder
+    return covered and config.hidden_act == "gelu"
 
 
-def _by_run(tokens: Tensor, runs: Runs) -> list[Tensor]:
-    """(tokens, width) -> a view (sequences, length, width) for each run."""
-    parts = tokens.split([count * length for count, length in runs])
-    return [part.view(count, length, -1) for part, (count, length) in zip(parts, runs, strict=True)]
+def _with_convolution(layer: Step, convolution: Any) -> Step:
+    """DeBERTa-v2 adds a convolution of the embeddings to its first layer's output."""
+
+    def step(x: Tensor, runs: Runs, dropout: LiveDropout | None) -> Tensor:
+        pairs = zip(by_run(x, runs), by_run(layer(x, runs, dropout), runs), strict=True)
+        with dropout or nullcontext():
+            return torch.cat([convolution(a, b, a.new_ones(a.shape[:2])).flatten(0, 1) for a, b in pairs])
+
+    return step
 
 
-class _Layer:
-    def __init__(self, stock: Any, config: Any, onednn: bool) -> None:
-        def dense(layer: nn.Linear, gelu: bool = False) -> Linear:
-            return Linear(layer.weight, layer.bias, onednn=onednn, gelu=gelu)
+class Parts:
+    """A stock network's embeddings, layers and head, as functions of packed tokens."""
 
-        self.heads = config.num_attention_heads
-        self.head_size = config.hidden_size // self.heads
-        self.hidden_rate, self.attention_rate = config.hidden_dropout_prob, config.attention_probs_dropout_prob
-        self.prepare_attention(stock.attention.self, onednn)
-        self.mix, self.mix_norm = dense(stock.attention.output.dense), stock.attention.output.LayerNorm
-        self.up, self.down = dense(stock.intermediate.dense, gelu=True), dense(stock.output.dense)
-        self.out_norm = stock.output.LayerNorm
+    def __init__(self, network: Any) -> None:
+        self._network, self._config, self._encoder = network, network.config, network.base_model.encoder
+        self.depth: int = self._config.num_hidden_layers
+        is_deberta = self._config.model_type == "deberta-v2"
+        self._distances = deberta.Distances(self._encoder, self._config) if is_deberta else None
 
-    def prepare_attention(self, stock: Any, onednn: bool) -> None:
-        parts = (stock.query, stock.key, stock.value)
-        self.qkv = Linear(torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts]), onednn=onednn)
+    def embed(self, sequences: Sequence[Encoded], dropout: LiveDropout | None) -> Tensor:
+        """(tokens, hidden)."""
+        first = 0 if self._config.model_type in {"bert", "deberta-v2"} else self._config.pad_token_id + 1
+        ids, types, positions = torch.tensor(
+            [
+                [token for s in sequences for token in s.ids],
+                [kind for s in sequences for kind in s.types or (0,) * len(s.ids)],
+                [first + place for s in sequences for place in range(len(s.ids))],
+            ],
+            device=self._network.device,
+        )[:, None]
+        with dropout or nullcontext():
+            x: Tensor = self._network.base_model.embeddings(input_ids=ids, token_type_ids=types, position_ids=positions)
+        return x[0]
 
-    def attend(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> tuple[Tensor, Tensor]:
-        """The attention's output and the residual, each (tokens, hidden)."""
-        context = torch.empty_like(x)
-        for qkv, out in zip(_by_run(self.qkv(x), runs), _by_run(context, runs), strict=True):
-            q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-            if dropout is None:
-                attended = nn.functional.scaled_dot_product_attention(q, k, v)
-            else:
-                weights = (q @ k.mT).mul_(self.head_size**-0.5).softmax(-1)
-                attended = dropout.drop(weights, self.attention_rate) @ v
-            out.unflatten(2, (self.heads, -1)).copy_(attended.transpose(1, 2))
-        return context, x
+    def layer(self, index: int, dense: Dense) -> Step:
+        """The last one returns only the first token of each sequence."""
+        stock, last = self._encoder.layer[index], index == self.depth - 1
+        own = stock.attention.self
+        attend: Attend
+        if self._distances:
+            relative = deberta.RelativeFirstTokenAttention if last else deberta.RelativeAttention
+            attend = relative((own.query_proj, own.key_proj, own.value_proj), self._config, dense, self._distances)
+        else:
+            attend = (FirstTokenAttention if last else Attention)((own.query, own.key, own.value), self._config, dense)
+        layer = Layer(stock, attend, self._config, dense)
+        convolution = getattr(self._encoder, "conv", None)
+        return _with_convolution(layer, convolution) if index == 0 and convolution is not None else layer
 
-    def __call__(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> Tensor:
-        def drop(values: Tensor) -> Tensor:
-            return dropout.drop(values, self.hidden_rate) if dropout else values
+    def head(self, first_tokens: Tensor, dropout: LiveDropout | None) -> Tensor:
+        """(sequences, hidden) -> (sequences, outputs)."""
+        network, x = self._network, first_tokens[:, None]
+        pooler = network.pooler if self._distances else getattr(network.base_model, "pooler", None)
+        with dropout or nullcontext():
+            for module in [network.classifier] if pooler is None else [pooler, network.dropout, network.classifier]:
+                x = module(x)
+        return x
 
-        context, x = self.attend(x, runs, dropout)
-        x = self.mix_norm(drop(self.mix(context)).add_(x))
-        out: Tensor = self.out_norm(drop(self.down(self.up(x))).add_(x))
-        return out
 
-
-class _LastLayer(_Layer):
-    """The head reads the first token only, so this layer computes no other.
-
-    With one query a sequence, keys and values need not be formed either: q·(K x) = (Kᵀq)·x, and
-    Σ a (V x + b) = V (Σ a x) + b Σ a. The key's bias shifts all scores alike, which softmax ignores.
-    """
-
-    def prepare_attention(self, stock: Any, onednn: bool) -> None:
-        self.query = Linear(stock.query.weight, stock.query.bias, onednn=onednn)
-        self.key = stock.key.weight.unflatten(0, (self.heads, -1))
-        self.value = stock.value.weight.unflatten(0, (self.heads, -1))
-        self.value_bias = stock.value.bias.unflatten(0, (self.heads, -1))
-
-    def attend(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> tuple[Tensor, Tensor]:
-        """The attention's output and the residual, each (sequences, hidden)."""
-        parts = _by_run(x, runs)
-        first = torch.cat([part[:, 0] for part in parts])
-        q = self.query(first).unflatten(1, (self.heads, -1)) * self.head_size**-0.5
-        probes = torch.einsum("nhd,hdx->nhx", q, self.key).split([count for count, _ in runs])
-        weights = [(probe @ part.mT).softmax(-1) for probe, part in zip(probes, parts, strict=True)]
-        if dropout:
-            weights = [dropout.drop(a, self.attention_rate) for a in weights]
-        pooled = torch.cat([a @ part for a, part in zip(weights, parts, strict=True)])
-        mass = torch.cat([a.sum(-1, keepdim=True) for a in weights])
-        return (torch.einsum("nhx,hdx->nhd", pooled, self.value) + mass * self.value_bias).flatten(1), first
+def through(layers: Sequence[Step], x: Tensor, sequences: Sequence[Encoded], dropout: LiveDropout | None) -> Tensor:
+    runs = runs_of(len(sequence.ids) for sequence in sequences)
+    for layer in layers:
+        x = layer(x, runs, dropout)
+    return x
 
 
 class PackedNetwork:
@@ -101,37 +96,16 @@ class PackedNetwork:
 
     def __init__(self, network: Any, *, onednn: bool) -> None:
         """Takes the encoder layers out of `network` one by one, so that the weights are never held twice."""
-        base, config = network.base_model, network.config
-        self._network, self._embeddings = network, base.embeddings
-        self._first_position = 0 if config.model_type == "bert" else config.pad_token_id + 1
-        has_pooler = getattr(base, "pooler", None) is not None
-        self._head = [base.pooler, network.dropout, network.classifier] if has_pooler else [network.classifier]
-        self._layers: list[_Layer] = []
-        while stock := base.encoder.layer:
-            self._layers.append((_LastLayer if len(stock) == 1 else _Layer)(stock[0], config, onednn))
-            del stock[0]
+        self._network, self._parts = network, Parts(network)
+        self._layers = []
+        for index in range(self._parts.depth):
+            self._layers.append(self._parts.layer(index, partial(Linear, onednn=onednn)))
+            network.base_model.encoder.layer[index] = torch.nn.Identity()
 
     def set_sampling(self, sampling: bool, probe: Batch) -> None:
         self._network.train(sampling)
 
     def __call__(self, batch: Batch, dropout: LiveDropout | None) -> Tensor:
         """(sequences, outputs)."""
-        lengths = [len(sequence.ids) for sequence in batch.sequences]
-        runs = [(len(list(group)), length) for length, group in itertools.groupby(lengths)]
-        ids, types, positions = torch.tensor(
-            [
-                [token for s in batch.sequences for token in s.ids],
-                [kind for s in batch.sequences for kind in s.types or (0,) * len(s.ids)],
-                [self._first_position + place for length in lengths for place in range(length)],
-            ],
-            device=self._network.device,
-        )[:, None]
-        with dropout or nullcontext():
-            x: Tensor = self._embeddings(input_ids=ids, token_type_ids=types, position_ids=positions)[0]
-        for layer in self._layers:
-            x = layer(x, runs, dropout)
-        x = x[:, None]
-        with dropout or nullcontext():
-            for module in self._head:
-                x = module(x)
-        return x
+        x = self._parts.embed(batch.sequences, dropout)
+        return self._parts.head(through(self._layers, x, batch.sequences, dropout), dropout)

@@ -24,7 +24,7 @@ from dnli_bench.errors import InputError
 from dnli_bench.files import cache_root
 from dnli_bench.progress import note, progress
 
-_CACHE_FORMAT = 1  # raise it with any change that alters logits or masks
+_CACHE_FORMAT = 2  # raise it with any change that alters logits or masks
 _PROBE = [("A dog runs.", "It moves."), ("A cat naps.", "It rests."), ("Two people wait for a late bus.", "It rains.")]
 
 
@@ -125,9 +125,11 @@ class Engine:
         return jobs
 
     def _compute(self, jobs: list[_Job], sampling: Sampling | None, what: str) -> list[NDArray[np.float32]]:
-        if Engine._resident not in (None, self):
-            vars(Engine._resident).pop("network", None)
-        Engine._resident, network = self, self.network
+        if not self.settings.keep_loaded:
+            if Engine._resident not in (None, self):
+                vars(Engine._resident).pop("network", None)
+            Engine._resident = self
+        network = self.network
         network.set_sampling(sampling is not None, self._probe)
         if sampling:
             first, second = (network(self._probe, LiveDropout(seed, sampling.rate, self.device)) for seed in (0, 1))

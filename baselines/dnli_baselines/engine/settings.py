@@ -11,6 +11,8 @@ class EngineSettings:
     max_length: int | None = None
     fast: bool = True
     cache: bool = True
+    keep_loaded: bool = False
+    """Hold the network between calls, even while other engines run. By default only one is in memory."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,15 @@ from dnli_bench.records.problems import Problems
 from dnli_bench.text import quoted, some
 
 BUILT_IN = {name: Path(__file__).with_name(f"{name}.toml") for name in ("cpu", "paper")}
-_MAY_BE_ZERO = {"examples", "select_examples", "trained_layers", "warmup"}
+_MAY_BE_ZERO = {
+    "examples",
+    "select_examples",
+    "trained_layers",
+    "warmup",
+    "checkpoint_steps",
+    "weight_decay",
+    "max_grad_norm",
+}
 _BELOW_ONE = {"warmup", "dropout_rates", "learning_rate"}
 
 
@@ -25,6 +33,11 @@ class Schedule:
     max_length: int
     trained_layers: int
     checkpoints: int
+    checkpoint_steps: int = 0
+    weight_decay: float = 0.0
+    max_grad_norm: float = 1.0
+    logit_divisor: float = 1.0
+    cache_frozen: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,7 @@ class Training:
     examples: int
     select_examples: int
     schedule: Schedule
+    disputed_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,7 +105,8 @@ def _merged(defaults: dict[str, Any], given: dict[str, Any], where: str) -> dict
 
 def _training(table: dict[str, Any]) -> Training:
     data = tuple(table.pop("train")), tuple(table.pop("select")), table.pop("examples"), table.pop("select_examples")
-    return Training(*data, Schedule(**table))
+    disputed_only = table.pop("disputed_only")
+    return Training(*data, Schedule(**table), disputed_only)
 
 
 def load_recipe(name: str) -> Recipe:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from dnli_baselines.engine.checkpoint import Checkpoint, load_weights, output_columns
+from dnli_bench.errors import UsageError
 from dnli_bench.records.labels import NLI_LABELS
 
 _LAYER = re.compile(r"\.(?:layer|layers|h|block)\.(\d+)\.")
@@ -38,6 +39,19 @@ def starting_network(checkpoint: Checkpoint, labels: tuple[str, ...] | None) -> 
         return load_weights(checkpoint, multiple_choice=False)[0], columns
     names = {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
     return load_weights(checkpoint, multiple_choice=False, ignore_mismatched_sizes=True, **names)[0], None
+
+
+def divide_logits(network: Any, divisor: float) -> None:
+    """Scale the head's last dense layer."""
+    if divisor == 1:
+        return
+    body = set(network.base_model.modules())
+    dense = [module for module in network.modules() if isinstance(module, torch.nn.Linear) and module not in body]
+    if not dense or dense[-1].out_features not in (1, network.config.num_labels):
+        raise UsageError(f"logit_divisor: {type(network).__name__} does not end in a dense layer. Set it to 1.")
+    with torch.no_grad():
+        for weights in dense[-1].parameters():
+            weights /= divisor
 
 
 def freeze_below(network: Any, trained_layers: int) -> None:

@@ -21,7 +21,7 @@ from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.history import HISTORY_FILE
 from dnli_baselines.recipes.recipe import Schedule
 from dnli_baselines.training.examples import Collator, Examples, to_dataset
-from dnli_baselines.training.networks import freeze_below, starting_network
+from dnli_baselines.training.networks import divide_logits, freeze_below, starting_network
 from dnli_bench.errors import UnavailableError, UsageError
 from dnli_bench.files import write_file
 from dnli_bench.progress import is_main_process, progress
@@ -87,7 +87,8 @@ def _last_whole_checkpoint(folder: Path) -> tuple[str | None, int]:
 
 
 def _arguments(job: Job, folder: Path, steps: int) -> Any:
-    schedule, every = job.schedule, math.ceil(steps / job.schedule.checkpoints)
+    schedule = job.schedule
+    every = min(schedule.checkpoint_steps, steps) or math.ceil(steps / schedule.checkpoints)
     if job.device.index and _processes() == 1:
         raise UsageError(
             "Training uses the first visible GPU. Choose it with CUDA_VISIBLE_DEVICES, not --device cuda:N."
@@ -99,6 +100,8 @@ def _arguments(job: Job, folder: Path, steps: int) -> Any:
         seed=job.seed,
         max_steps=steps,
         learning_rate=schedule.learning_rate,
+        weight_decay=schedule.weight_decay,
+        max_grad_norm=schedule.max_grad_norm,
         warmup_steps=round(schedule.warmup * steps),
         per_device_train_batch_size=schedule.batch_size // _processes(),
         per_device_eval_batch_size=schedule.batch_size,
@@ -126,6 +129,7 @@ def _arguments(job: Job, folder: Path, steps: int) -> Any:
 def _prepare(job: Job) -> tuple[Any, Collator, Callable[[Examples], tuple[Any, int]]]:
     transformers.set_seed(job.seed)  # a new head's weights depend on it
     network, columns = starting_network(job.start, job.train.labels)
+    divide_logits(network, job.schedule.logit_divisor)
     freeze_below(network, job.schedule.trained_layers)
     tokenizer, limit = job.start.tokenizer, min(job.schedule.max_length, job.start.max_length)
     collator = Collator(tokenizer.pad_token_id or 0, job.train.labels is None)

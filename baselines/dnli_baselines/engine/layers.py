@@ -1,0 +1,97 @@
+"""BERT's encoder layer on packed tokens: sequences end to end, with no padding to compute."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dnli_baselines.engine.dropout import LiveDropout
+from dnli_baselines.engine.linear import Dense
+
+Runs = list[tuple[int, int]]
+"""(how many sequences, their length) for each run of equal length, in the order of the packed tokens."""
+
+Attend = Callable[[Tensor, Runs, LiveDropout | None], tuple[Tensor, Tensor]]
+"""Packed tokens to the attention's output and the residual."""
+
+
+def runs_of(lengths: Iterable[int]) -> Runs:
+    return [(len(list(group)), length) for length, group in itertools.groupby(lengths)]
+
+
+def by_run(tokens: Tensor, runs: Runs, dim: int = 0) -> list[Tensor]:
+    """For each run, a view in which the axis of tokens has become (sequences, length)."""
+    parts = tokens.split([count * length for count, length in runs], dim)
+    return [part.unflatten(dim, run) for part, run in zip(parts, runs, strict=True)]
+
+
+def dropped(values: Tensor, rate: float, dropout: LiveDropout | None) -> Tensor:
+    return dropout.drop(values, rate) if dropout else values
+
+
+class Attention:
+    def __init__(self, projections: tuple[nn.Linear, ...], config: Any, dense: Dense) -> None:
+        self.heads, self.rate = config.num_attention_heads, config.attention_probs_dropout_prob
+        self.qkv = dense(torch.cat([p.weight for p in projections]), torch.cat([p.bias for p in projections]))
+
+    def __call__(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> tuple[Tensor, Tensor]:
+        """The attention's output and the residual, each (tokens, hidden)."""
+        context = []
+        for qkv in by_run(self.qkv(x), runs):
+            q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+            if dropout is None:
+                attended = nn.functional.scaled_dot_product_attention(q, k, v)
+            else:
+                attended = dropout.drop((q @ k.mT).mul_(q.shape[-1] ** -0.5).softmax(-1), self.rate) @ v
+            context.append(attended.transpose(1, 2).reshape(-1, x.shape[1]))
+        return torch.cat(context), x
+
+
+class FirstTokenAttention:
+    """The head reads the first token only, so the last layer computes no other.
+
+    With one query a sequence, keys and values need not be formed either: q·(K x) = (Kᵀq)·x, and
+    Σ a (V x + b) = V (Σ a x) + b Σ a. The key's bias shifts all scores alike, which softmax ignores.
+    """
+
+    def __init__(self, projections: tuple[nn.Linear, ...], config: Any, dense: Dense) -> None:
+        query, key, value = projections
+        self.heads, self.rate = config.num_attention_heads, config.attention_probs_dropout_prob
+        self.query = dense(query.weight, query.bias)
+        self.key = key.weight.unflatten(0, (self.heads, -1))
+        self.value = value.weight.unflatten(0, (self.heads, -1))
+        self.value_bias = value.bias.unflatten(0, (self.heads, -1))
+
+    def scores(self, q: Tensor, parts: list[Tensor], dropout: LiveDropout | None) -> list[Tensor]:
+        """Queries (sequences, heads, head size) and each run's tokens -> (sequences, heads, length) for each run."""
+        probes = torch.einsum("nhd,hdx->nhx", q * q.shape[-1] ** -0.5, self.key).split([len(part) for part in parts])
+        return [probe @ part.mT for probe, part in zip(probes, parts, strict=True)]
+
+    def __call__(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> tuple[Tensor, Tensor]:
+        """The attention's output and the residual, each (sequences, hidden)."""
+        parts = by_run(x, runs)
+        first = torch.cat([part[:, 0] for part in parts])
+        scores = self.scores(self.query(first).unflatten(1, (self.heads, -1)), parts, dropout)
+        weights = [dropped(each.softmax(-1), self.rate, dropout) for each in scores]
+        pooled = torch.cat([a @ part for a, part in zip(weights, parts, strict=True)])
+        mass = torch.cat([a.sum(-1, keepdim=True) for a in weights])
+        return (torch.einsum("nhx,hdx->nhd", pooled, self.value) + mass * self.value_bias).flatten(1), first
+
+
+class Layer:
+    """All that follows the attention is the same in BERT and DeBERTa."""
+
+    def __init__(self, stock: Any, attend: Attend, config: Any, dense: Dense) -> None:
+        mix, up, down = stock.attention.output.dense, stock.intermediate.dense, stock.output.dense
+        self.attend, self.rate = attend, config.hidden_dropout_prob
+        self.mix, self.mix_norm = dense(mix.weight, mix.bias), stock.attention.output.LayerNorm
+        self.up, self.down = dense(up.weight, up.bias, gelu=True), dense(down.weight, down.bias)
+        self.out_norm = stock.output.LayerNorm
+
+    def __call__(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> Tensor:
+        context, x = self.attend(x, runs, dropout)
+        x = self.mix_norm(dropped(self.mix(context), self.rate, dropout).add_(x))
+        out: Tensor = self.out_norm(dropped(self.down(self.up(x)), self.rate, dropout).add_(x))
+        return out
