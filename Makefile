@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Options for the installation of torch alone, such as the index of its CPU build.
-TORCH_OPTIONS ?=
+# The release that the committed figures were made with.
+TORCH := torch==2.13.0
 
-.PHONY: demo test board results
+.PHONY: demo test board results cpu-torch
 
 demo: .venv/analysis-installed
 	$(BIN)/dnli-bench demo
@@ -24,6 +24,11 @@ board: .venv/analysis-installed
 results: .venv/dev-installed board
 	$(BIN)/python scripts/results.py
 
+# Before `make test` on Linux with no GPU, this spares gigabytes of CUDA libraries.
+cpu-torch: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --torch-backend cpu $(TORCH)
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -31,8 +36,7 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable ".[analysis]"
 	touch $@
 
-# torch comes first and pinned: it is the release that the committed figures were made with.
 .venv/dev-installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet $(TORCH_OPTIONS) torch==2.13.0
+	$(BIN)/pip install --quiet $(TORCH)
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@

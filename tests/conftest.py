@@ -1,11 +1,13 @@
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import made_up
 from dnli_bench.cli.app import run
 
 os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
@@ -42,6 +44,41 @@ def real_data(monkeypatch, lacking):
         lacking(f"the gold is not in {DATA}: set DNLI_BENCH_DATA")
     monkeypatch.setenv("DNLI_BENCH_DATA", str(DATA))
     return DATA
+
+
+@pytest.fixture
+def made_up_gold(monkeypatch):
+    made_up.install(monkeypatch.setitem)
+
+
+@pytest.fixture(scope="module")
+def browser(lacking):
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        lacking("neither chromium nor google-chrome is on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a file in the browser. The test fails if a page asks for anything else, or its script complains."""
+    pages, events = [], []
+
+    def call(path, query="", width=1200, height=800, **settings):
+        page, address = browser.new_page(viewport={"width": width, "height": height}, **settings), Path(path).resolve()
+        page.on("request", lambda request: request.url.startswith(address.as_uri()) or events.append(request.url))
+        for event in ("pageerror", "dialog", "console"):
+            page.on(event, lambda found: events.append(found))
+        page.goto(address.as_uri() + query)
+        pages.append(page)
+        return page
+
+    yield call
+    for page in pages:
+        page.close()
+    assert events == []
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Small files that many tests need."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -38,3 +39,29 @@ def noisy_rows(task_name, seed=0, noise=1.0):
     weights = (human + 0.05) * np.exp(noise * np.random.default_rng(seed).normal(size=human.shape))
     probs = weights / weights.sum(axis=1, keepdims=True)
     return [{"uid": uid, "probs": row} for uid, row in zip(gold.uids, probs.tolist(), strict=True)]
+
+
+def in_view(locator, down_to=None):
+    """Whether all of an element is within the window's width and, if asked, above a height."""
+    box = locator.bounding_box()
+    fits = box["x"] >= 0 and box["x"] + box["width"] <= locator.page.viewport_size["width"]
+    return fits and (down_to is None or 0 <= box["y"] <= down_to - box["height"])
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def check_headline(root):
+    """The README's table is true of the entries that it names, even after another has taken the lead."""
+    entries = json.loads((root / "leaderboard/results.json").read_text(encoding="utf-8"))["entries"]
+    rows = re.findall(r"\| Best entry, (\S+) \| (.*) \|", (root / "README.md").read_text(encoding="utf-8"))
+    assert rows
+    for track, cells in rows:
+        for task, cell in zip(("chaosnli-s", "chaosnli-m", "chaosnli-alpha"), cells.split(" | "), strict=True):
+            true = [
+                f"{entry['tasks'][task]['metrics']['jsd']['value']:.4f} ({entry['name']})"
+                for entry in entries
+                if entry["track"] == track and task in entry["tasks"]
+            ]
+            assert cell.replace("\\", "") in [*true, "-"], "run `make board`"

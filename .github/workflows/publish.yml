@@ -3,6 +3,7 @@ name: Publish the leaderboard
 on:
   push:
     branches: [main]
+  workflow_dispatch:
 
 permissions: {}
 
@@ -10,34 +11,27 @@ concurrency:
   group: leaderboard
 
 jobs:
-  regenerate:
+  build:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     permissions:
-      contents: write
+      contents: read
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           ref: main
-      - uses: actions/setup-python@v5
+          persist-credentials: false
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: pip install .
-      - run: dnli-bench leaderboard
-      - name: Commit the board if it changed
-        run: |
-          git add leaderboard
-          if ! git diff --cached --quiet; then
-            git -c user.name="github-actions[bot]" -c user.email="41898282+github-actions[bot]@users.noreply.github.com" \
-              commit -m "Regenerate the leaderboard"
-            git push
-          fi
-      - uses: actions/upload-pages-artifact@v3
+      - run: dnli-bench leaderboard --out site --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+      - uses: actions/upload-pages-artifact@v5
         with:
-          path: leaderboard
+          path: site
 
   publish:
-    needs: regenerate
+    needs: build
     runs-on: ubuntu-latest
     permissions:
       pages: write
@@ -47,4 +41,28 @@ jobs:
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - id: deployment
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
+
+  # The page does not wait for this job, whose push a protected branch may refuse.
+  commit:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          ref: main
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      - run: pip install .
+      - run: dnli-bench leaderboard && python scripts/headline.py
+      - name: Commit the board if it changed
+        run: |
+          git add leaderboard README.md
+          if ! git diff --cached --quiet; then
+            git -c user.name="github-actions[bot]" -c user.email="41898282+github-actions[bot]@users.noreply.github.com" \
+              commit -m "Regenerate the leaderboard"
+            git push || echo "::warning::The push was refused. Run 'make board' and open a pull request with the result."
+          fi

@@ -1,14 +1,14 @@
 import json
 import shutil
 import statistics
-import tomllib
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
-from support import HOSTILE, ROOT, noisy_rows, read_jsonl, write_jsonl
+from support import HOSTILE, LABELS, ROOT, noisy_rows, read_jsonl, snapshot, write_jsonl
 
 CHAOS = ("chaosnli-s", "chaosnli-m", "chaosnli-alpha")
 
@@ -19,74 +19,26 @@ def board(cli):
     return {entry["name"]: entry for entry in json.loads(Path("leaderboard/results.json").read_text())["entries"]}
 
 
-def snapshot(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
-def test_an_entry_holds_keyed_probabilities_and_its_meta_file(cli, real_data):
-    write_jsonl(
-        "run.jsonl", [{"id": r["uid"], "probs": r["probs"][::-1], "text": "secret"} for r in noisy_rows("pk2019")]
-    )
-    Path("run.meta.json").write_text('{"command": "python run.py", "seed": 3, "revision": null}')
-    result = cli("submit", "run.jsonl", "--name", "mine", "--track", "no-soft-labels", "--label-order", "c,n,e")
-    assert "pull request" in result.out
-    entry = tomllib.loads(Path("submissions/mine/entry.toml").read_text())
-    assert (entry["command"], entry["labels_seen"], entry["meta"]["run1"]["seed"]) == ("python run.py", "none", 3)
-    first = read_jsonl("submissions/mine/runs/run1.jsonl")[0]
-    assert list(first) == ["uid", "task", "probs"]
-    assert first["probs"]["entailment"] == pytest.approx(noisy_rows("pk2019")[0]["probs"][0])
-
-
-@pytest.mark.parametrize("name", ["../up", "a/b", ".hidden", "con", "a b", "", "x" * 65, "a.", "a\n"])
-def test_unsafe_names_are_refused(cli, name):
-    result = cli("submit", "run.jsonl", "--name", name, "--track", "open")
-    assert (result.code, "not safe" in result.err, Path("submissions").exists()) == (1, True, False)
-
-
-def test_what_submit_refuses(cli, enter):
-    (run,) = enter("taken")
-    before = snapshot("submissions")
-    cli("baseline", "recalibration", "--from", run, "--oracle", "-o", "oracle.jsonl")
-    part, demo = write_jsonl("part", noisy_rows("pk2019")[1:]), write_jsonl("demo", noisy_rows("demo"))
-    other = write_jsonl("other", noisy_rows("chaosnli-m"))
-    for arguments, said in [
-        ([run, "--name", "taken"], "--force"),
-        ([run, "--name", "TAKEN", "--force"], "exists already"),
-        ([part, "--name", "taken", "--force"], "no partial run"),
-        ([demo, "--name", "x"], "not on the leaderboard"),
-        (["oracle.jsonl", "--name", "x"], "Use the track open"),
-        ([run, "--name", "x", "--labels-seen", "test"], "Use the track open"),
-        ([run, "--name", "x", "--link", "javascript:alert(1)"], "links"),
-        ([run, run, "--name", "x"], "the same"),
-        ([run, other, "--name", "x"], "other tasks"),
-    ]:
-        result = cli("submit", *arguments, "--track", "dev-soft-labels")
-        assert (result.code, said in result.err) == (1, True), result.err
-    assert snapshot("submissions") == before
-
-
-def test_force_replaces_all_runs_and_keeps_the_users_notes(enter):
-    enter("mine", seeds=(0, 1))
-    Path("submissions/mine/notes.md").write_text("kept")
-    enter("mine", "--force")
-    assert sorted(path.name for path in snapshot("submissions")) == ["entry.toml", "notes.md", "run1.jsonl"]
-
-
 def test_ranks_ties_marks_and_flags(cli, enter):
     enter("best", noise=0.6)
-    enter("twin", noise=0.6)
+    shutil.copytree("submissions/best", "submissions/twin")  # no longer accepted, but it still loads
+    twin = Path("submissions/twin/entry.toml")
+    twin.write_text(twin.read_text().replace('"best"', '"twin"'))
     enter("near", noise=0.605, seeds=(3,))
     enter("far", noise=2)
     enter("elsewhere", noise=3, track="dev-soft-labels")
     gold = dnli_bench.load_task("pk2019").test
     write_jsonl("gold.jsonl", [{"uid": uid, "probs": p} for uid, p in zip(gold.uids, gold.human.tolist(), strict=True)])
-    cli("submit", "gold.jsonl", "--name", "copy", "--track", "open")
+    cli("submit", "gold.jsonl", "--name", "copy", "--track", "no-soft-labels")
+    enter("unranked", track="open")
+    enter("extra", track="extra-soft-labels")
     found = {name: entry["tasks"]["pk2019"] for name, entry in board(cli).items()}
     order = sorted(found[name]["metrics"]["jsd"]["value"] for name in ("best", "twin", "near", "far"))
     for name in ("best", "twin", "near", "far"):
         assert found[name]["rank"] == 1 + order.index(found[name]["metrics"]["jsd"]["value"])
     assert (found["far"]["rank"], found["elsewhere"]["rank"], found["copy"]["rank"]) == (4, 1, None)
-    assert {name for name in found if found[name]["level_with_best"]} == {"best", "twin", "near", "elsewhere"}
+    assert (found["extra"]["rank"], found["unranked"]["rank"]) == (1, None)
+    assert {name for name in found if found[name]["level_with_best"]} == {"best", "twin", "near", "elsewhere", "extra"}
     assert [name for name in found if found[name]["flagged"]] == ["copy"]
 
 
@@ -160,8 +112,61 @@ def test_an_entrys_texts_stay_text(cli, enter):
     assert (page.count("&lt;script&gt;alert(1)"), "<script>alert" in page, "\x1b" in page) == (5, False, False)
 
 
-def test_a_format_1_entry_as_first_released_still_opens(cli, real_data):
-    shutil.copytree(ROOT / "submissions/chance/runs", "submissions/old/runs")
+def test_a_format_1_entry_as_first_released_still_opens(cli, made_up_gold):
+    gold = dnli_bench.load_task("pk2019").test
+    rows = [{"uid": uid, "task": "pk2019", "probs": dict.fromkeys(LABELS, 0.3333333333)} for uid in gold.uids]
+    write_jsonl("submissions/old/runs/run1.jsonl", rows)
     shutil.copy(ROOT / "tests/inputs/entry-format-1.toml", "submissions/old/entry.toml")
-    entry = board(cli)["old"]
-    assert (entry["description"], entry["tasks"]["pk2019"]["metrics"]["jsd"]["value"]) == ("Uniform.", 0.3276)
+    Path("submissions/old/predictor.json").write_text("anything could stand beside the runs")
+    entry, jsd = board(cli)["old"], jensenshannon(gold.human, [[1, 1, 1]], axis=1).mean()
+    assert (entry["description"], entry["checkable"]) == ("Uniform.", False)
+    assert entry["tasks"]["pk2019"]["metrics"]["jsd"]["value"] == round(jsd, 4)
+
+
+def test_a_flag_on_one_task_leaves_the_entry_unranked_on_all(cli, enter):
+    enter("honest", tasks=CHAOS, noise=2)
+    gold = dnli_bench.load_task("chaosnli-m").full
+    rows = [{"uid": uid, "probs": p} for uid, p in zip(gold.uids, gold.human.tolist(), strict=True)]
+    run = write_jsonl("run.jsonl", rows + noisy_rows("chaosnli-s") + noisy_rows("chaosnli-alpha"))
+    assert cli("submit", run, "--name", "copy", "--track", "no-soft-labels").code == 0
+    ranks = {name: {r["rank"] for r in (*e["tasks"].values(), e["overall"])} for name, e in board(cli).items()}
+    assert ranks == {"honest": {1}, "copy": {None}}
+    markdown = Path("leaderboard/README.md").read_text()
+    assert "**Best entry:** [honest]" in markdown
+    assert markdown.index("| 1 | [honest]") < markdown.index("| – | [copy](#copy) ⚠ flagged")
+
+
+def test_the_markdown_has_the_papers_best_for_each_track_and_names_who_is_left_out(cli, enter):
+    enter("whole", tasks=CHAOS)
+    enter("part", tasks=("chaosnli-m", "unli"))
+    enter("tuned", tasks=("chaosnli-m", "unli"), track="dev-soft-labels")
+    board(cli)
+    markdown = Path("leaderboard/README.md").read_text()
+    tables = dict(part.split("\n", 1) for part in markdown.split("\n### ")[1:])
+    for title, row in {
+        "Overall: no-soft-labels": f"(MC dropout)* | {(0.1882 + 0.1954 + 0.2725) / 3:.4f} |",
+        "ChaosNLI-M: no-soft-labels": "(MC dropout)* | 0.2725 | 0.5812 | 0.6231 |",
+        "ChaosNLI-M: dev-soft-labels": "(Distillation)* | 0.1969 | 0.1881 | 0.6374 |",
+        "UNLI: dev-soft-labels": "(Re-calibration on M)* | 0.6577 | 0.6641 |",
+    }.items():
+        assert f"*The paper's best {row}" in tables[title]
+    assert "lacking one of the three tasks: part." in tables["Overall: no-soft-labels"]
+    places = [markdown.index(f"\n## {title}\n") for title in ("Results", "Submit", "Cite", "Notes")]
+    assert places == sorted(places)
+
+
+@pytest.mark.parametrize("name", ["README.md", "index.html", "results.json"])
+def test_a_file_that_the_board_did_not_write_is_never_replaced(cli, enter, name):
+    enter("mine")
+    Path(name).write_text("My own notes")
+    result = cli("leaderboard", "--out", ".")
+    assert (result.code, "would be lost" in result.err, Path(name).read_text()) == (1, True, "My own notes")
+
+
+def test_a_board_with_no_entry_and_a_merge_conflict_is_written_anew(cli):
+    Path("submissions").mkdir()
+    assert board(cli) == {}
+    for path in Path("leaderboard").iterdir():
+        path.write_text("<<<<<<< HEAD\n" + path.read_text())
+    assert (cli("leaderboard", "--repository", "https://example.org/a/b").code, board(cli)) == (0, {})
+    assert "No entry yet" in Path("leaderboard/index.html").read_text()

@@ -80,3 +80,26 @@ def read_entry(folder: Path) -> Entry:
             f"{path}: name is {quoted(entry.name)}, but its folder is {quoted(folder.name)}. Make them agree."
         )
     return entry
+
+
+def entry_folders(submissions: Path) -> list[Path]:
+    """Whatever should be an entry: all but hidden files and notes."""
+    paths = sorted(submissions.iterdir(), key=lambda path: path.name) if submissions.is_dir() else []
+    return [path for path in paths if not path.name.startswith(".") and (path.is_dir() or path.suffix != ".md")]
+
+
+def check_no_links(folder: Path) -> None:
+    if link := folder if folder.is_symlink() else next((path for path in folder.rglob("*") if path.is_symlink()), None):
+        raise InputError(f"{link}: is a symbolic link. Commit the file itself.")
+
+
+def run_files(folder: Path) -> list[Path]:
+    files = sorted(path for path in (folder / "runs").glob("*") if not path.name.startswith("."))
+    for path in files:
+        if path.suffix != ".jsonl":
+            raise InputError(
+                f"{path}: would not be scored. Keep only .jsonl files in runs/, as `dnli-bench submit` does."
+            )
+    if not files:
+        raise InputError(f"{folder / 'runs'}: holds no run. Write the entry with `dnli-bench submit`.")
+    return files

@@ -1,5 +1,7 @@
 """The figures of Zhou, Nie and Bansal (2022), for RoBERTa-large. Their predictions are not public."""
 
+from dnli_bench.board.tracks import DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN, TRACKS
+
 _Figures = tuple[float, ...]
 
 _CHAOS: dict[str, tuple[_Figures, _Figures, _Figures]] = {
@@ -31,3 +33,20 @@ PUBLISHED: dict[str, dict[str, dict[str, float]]] = {
     for column, task in enumerate(tasks)
 }
 """By task, then method, then metric."""
+
+_TRACKS = {
+    "MC dropout, tuned rate": DEV_SOFT_LABELS,
+    "Re-calibration": DEV_SOFT_LABELS,
+    "Re-calibration on S": DEV_SOFT_LABELS,
+    "Re-calibration on M": DEV_SOFT_LABELS,
+    "Distillation": DEV_SOFT_LABELS,
+    "Trained on UNLI": EXTRA_SOFT_LABELS,
+    "Re-calibration, oracle": OPEN,
+}
+
+
+def papers_best(task: str, track: str = EXTRA_SOFT_LABELS) -> str:
+    """Of the methods that the track allows, the best on the task's main metric."""
+    allowed = TRACKS[: TRACKS.index(track) + 1]
+    methods = {name: row for name, row in PUBLISHED[task].items() if _TRACKS.get(name, NO_SOFT_LABELS) in allowed}
+    return min(methods, key=lambda name: methods[name]["jsd"] if "jsd" in methods[name] else -methods[name]["pearson"])

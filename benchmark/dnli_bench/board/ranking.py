@@ -8,13 +8,13 @@ from dnli_bench.board.published import PUBLISHED
 from dnli_bench.board.rescoring import OVERALL, Measures, Rescored, chance_measures, overall
 from dnli_bench.board.tracks import OPEN, TRACKS
 from dnli_bench.metrics.measuring import LOWER_IS_BETTER, Measure, mean_of
-from dnli_bench.metrics.resampling import holm, interval, permutation_p_values
-from dnli_bench.predictions.submission import Gold
+from dnli_bench.metrics.resampling import interval
+from dnli_bench.metrics.seeds import level_with_best
+from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.scoring import METHOD
 from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS
 
 TABLES = (OVERALL, *BENCHMARK)
-_LEVEL = 0.05
 
 
 def main_metric(task: str) -> str:
@@ -44,7 +44,7 @@ def _figures(runs: list[Measures]) -> dict[str, Any]:
 
 
 def _rank(task: str, rivals: list[tuple[Rescored, dict[str, Any]]]) -> None:
-    """Fill in each result's rank, and whether a paired test can tell it from the best."""
+    """Fill in each result's rank, and whether the test over items and runs can tell it from the best."""
     metric = main_metric(task)
     sign = 1 if metric in LOWER_IS_BETTER else -1
     scored = [
@@ -54,15 +54,15 @@ def _rank(task: str, rivals: list[tuple[Rescored, dict[str, Any]]]) -> None:
     ]
     if not scored:
         return
-    scored.sort(key=lambda row: row[0])
-    best, *rest = (mean_of([run[metric] for run in entry.tasks[task]]).per_item for _, entry, _ in scored)
-    p_values = [1.0, *holm(permutation_p_values([other - best for other in rest]) if rest else [])]
-    for (value, _, result), p_value in zip(scored, p_values, strict=True):
+    _, best, _ = min(scored, key=lambda row: row[0])
+    runs = {entry.entry.name: [run[metric] for run in entry.tasks[task]] for _, entry, _ in scored}
+    level = level_with_best(runs, best.entry.name)
+    for value, entry, result in scored:
         result["rank"] = 1 + sum(other < value for other, _, _ in scored)
-        result["level_with_best"] = p_value >= _LEVEL or result["rank"] == 1
+        result["level_with_best"] = entry.entry.name in level or result["rank"] == 1
 
 
-def _references(tasks: list[str], gold: Gold) -> dict[str, Any]:
+def _references(tasks: list[str], gold: TaskLoader) -> dict[str, Any]:
     chance = {name: chance_measures(gold.task(name)) for name in tasks if name in BENCHMARK}
     bounds = {name: bound for name, spec in BENCHMARK.items() if (bound := spec.human_bound)}
     human = {name: {"jsd": bound.jsd, "kl": bound.kl, "accuracy": bound.accuracy} for name, bound in bounds.items()}
@@ -84,14 +84,16 @@ def _described(each: Rescored) -> dict[str, Any]:
         for task in TABLES
         if task in each.tasks
     }
-    return fields | {"runs": len(each.digests), "digests": each.digests, "tasks": results}
+    checking = {"checkable": each.obstacle is None, "obstacle": each.obstacle}
+    return fields | checking | {"runs": len(each.digests), "digests": each.digests, "tasks": results}
 
 
-def build_board(entries: list[Rescored], gold: Gold) -> dict[str, Any]:
+def build_board(entries: list[Rescored], gold: TaskLoader) -> dict[str, Any]:
     described = [_described(each) for each in entries]
+    # A flag on one task casts doubt on all of an entry.
+    pairs = [(each, row) for each, row in zip(entries, described, strict=True) if not each.flags]
     for task in TABLES:
         for track in set(TRACKS) - {OPEN}:
-            pairs = zip(entries, described, strict=True)
             _rank(task, [(e, row["tasks"][task]) for e, row in pairs if row["track"] == track and task in row["tasks"]])
     tasks = [task for task in TABLES if any(task in row["tasks"] for row in described)]
     for row in described:

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from dnli_bench.board.entry import Entry, read_entry
+from dnli_bench.board.entry import Entry, check_no_links, entry_folders, read_entry, run_files
+from dnli_bench.board.rules import Run, run_of
+from dnli_bench.board.stored_predictor import obstacle_to_checking
 from dnli_bench.board.submitting import open_runs
 from dnli_bench.errors import InputError
 from dnli_bench.metrics.alarms import too_good
 from dnli_bench.metrics.measuring import HEADLINE, Measure, measure
 from dnli_bench.metrics.resampling import bootstrap_weights
-from dnli_bench.predictions.reading import Reading
-from dnli_bench.predictions.submission import Gold
+from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.tasks.catalogue import CHAOS_TASKS
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted
@@ -26,12 +28,17 @@ Measures = dict[str, Measure]
 
 @dataclass(frozen=True, eq=False)
 class Rescored:
-    """`tasks` has each run's measures by task. `digests` make any change to a run show in the board."""
+    """`tasks` has each run's measures by task. `digests` make any change to a run show in the board.
+
+    `obstacle` says why `verify` cannot check the entry.
+    """
 
     entry: Entry
     tasks: dict[str, list[Measures]]
     flags: dict[str, str]
     digests: list[str]
+    runs: list[Run]
+    obstacle: str | None
 
 
 # All entries share their resamples, so those are drawn once for each task.
@@ -56,25 +63,13 @@ def overall(by_task: list[Measures]) -> Measures:
     return {"jsd": Measure(float(per_item.mean()), per_item, np.mean([part.replicates for part in parts], axis=0))}
 
 
-def _run_files(folder: Path) -> list[Path]:
-    files = sorted(path for path in (folder / "runs").glob("*") if not path.name.startswith("."))
-    for path in files:
-        if path.suffix != ".jsonl":
-            raise InputError(
-                f"{path}: would not be scored. Keep only .jsonl files in runs/, as `dnli-bench submit` does."
-            )
-    if not files:
-        raise InputError(f"{folder / 'runs'}: holds no run. Write the entry with `dnli-bench submit`.")
-    return files
-
-
-def _rescore(folder: Path, gold: Gold) -> Rescored:
-    if link := next((path for path in (folder, *folder.rglob("*")) if path.is_symlink()), None):
-        raise InputError(f"{link}: is a symbolic link. Commit the file itself.")
-    entry, files = read_entry(folder), _run_files(folder)
+def rescore(folder: Path, gold: TaskLoader) -> Rescored:
+    check_no_links(folder)
+    entry, files = read_entry(folder), run_files(folder)
+    runs = open_runs([[str(path)] for path in files], gold, ReadOptions())
     tasks: dict[str, list[Measures]] = {}
     flags = {}
-    for run in open_runs([[str(path)] for path in files], gold, Reading()):
+    for run in runs:
         for name, aligned in run.tasks.items():
             test, rows = aligned.task.test, aligned.task.rows("test")
             tasks.setdefault(name, []).append(
@@ -86,20 +81,21 @@ def _rescore(folder: Path, gold: Gold) -> Rescored:
         tasks[OVERALL] = [overall([tasks[name][run] for name in CHAOS_TASKS]) for run in range(len(files))]
     # Lines are hashed in sorted order and without their ends, which git may convert.
     digests = [hashlib.sha256(b"\n".join(sorted(path.read_bytes().splitlines()))).hexdigest()[:16] for path in files]
-    return Rescored(entry, tasks, flags, digests)
+    return Rescored(
+        entry, tasks, flags, digests, [*map(run_of, runs)], obstacle_to_checking(folder, list(runs[0].tasks))
+    )
 
 
-def rescore_all(submissions: Path, gold: Gold) -> list[Rescored]:
+def rescore_all(submissions: Path, gold: TaskLoader) -> list[Rescored]:
     """Raises one InputError that names every broken entry."""
     if not submissions.is_dir():
         raise InputError(f"{submissions}: no such folder. Run this in the repository's root, or pass --submissions.")
     found, broken = [], []
-    for folder in sorted(submissions.iterdir(), key=lambda path: path.name):
-        if not folder.name.startswith(".") and (folder.is_dir() or folder.suffix != ".md"):
-            try:
-                found.append(_rescore(folder, gold))
-            except InputError as error:
-                broken.append(f"entry {folder.name}: {error}")
+    for folder in entry_folders(submissions):
+        try:
+            found.append(rescore(folder, gold))
+        except InputError as error:
+            broken.append(f"entry {folder.name}: {error}")
     if broken:
         raise InputError(
             "\n\n".join([f"{counted(len(broken), 'submission')} broken; the board was left as it was.", *broken])

@@ -1,5 +1,6 @@
 """Predictions to a folder under submissions/."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -9,15 +10,25 @@ from typing import Any
 
 import tomli_w
 
-from dnli_bench.board.entry import Entry, check_name, checked_entry
+from dnli_bench.board import rules
+from dnli_bench.board.entry import Entry, check_name, check_no_links, checked_entry, entry_folders
+from dnli_bench.board.local_paths import without_local_paths
+from dnli_bench.board.stored_predictor import (
+    PREDICTOR_FILE,
+    check_predictor_fits,
+    obstacle_to_checking,
+    predictor_path,
+    read_stored_predictor,
+)
 from dnli_bench.board.tracks import LABELS_SEEN, TRACKS, widest
-from dnli_bench.errors import InputError
+from dnli_bench.errors import InputError, UsageError
 from dnli_bench.files import write_files
-from dnli_bench.predictions.reading import Reading
-from dnli_bench.predictions.submission import Gold, Submission, open_submission
+from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.submission import Submission, TaskLoader, open_submission
 from dnli_bench.predictions.writing import format_predictions, read_meta
 from dnli_bench.scoring import warnings_about
 from dnli_bench.tasks.catalogue import BENCHMARK
+from dnli_bench.text import some
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Submitted:
     warnings: list[str]
 
 
-def open_runs(runs: Sequence[Sequence[str]], gold: Gold, reading: Reading) -> list[Submission]:
+def open_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: ReadOptions) -> list[Submission]:
     """Whole runs on the benchmark's own tasks, all on the same ones."""
     try:
         opened = [open_submission(parts, gold, "test", reading) for parts in runs]
@@ -67,30 +78,49 @@ def _objects(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def _parts(metas: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [part for meta in metas for part in _objects(meta.get("parts")) or [meta]]
+
+
 def _from_metas(metas: list[dict[str, Any]]) -> dict[str, Any]:
     """What the meta files know of the entry's fields. They may be anyone's, so nothing is taken for granted."""
-    whole = [part for meta in metas for part in _objects(meta.get("parts")) or [meta]]
+    whole = _parts(metas)
     models = [model for meta in whole for model in _objects(meta.get("models"))]
     trainings = _objects([model.get("training") for model in models])
     sources = [source for training in trainings for source in _objects(training.get("train"))]
-    names = [f"{m['checkpoint']}@{m['revision']}" if m.get("revision") else m.get("checkpoint") for m in models]
-    data = [f"{s.get('source')} (SHA-256 {s['sha256']})" if s.get("sha256") else s.get("source") for s in sources]
+    names = [
+        f"{m['checkpoint']}" + f"@{m.get('revision')}" * bool(m.get("revision")) for m in models if m.get("checkpoint")
+    ]
+    data = [
+        f"{s['source']}" + f" (SHA-256 {s.get('sha256')})" * bool(s.get("sha256")) for s in sources if s.get("source")
+    ]
     return {
-        "checkpoint": list(dict.fromkeys(str(name) for name in names if name)),
-        "training_data": list(dict.fromkeys(str(name) for name in data if name)),
+        "checkpoint": list(dict.fromkeys(names)),
+        "training_data": list(dict.fromkeys(data)),
         "command": " && ".join(dict.fromkeys(str(meta["command"]) for meta in whole if meta.get("command"))),
     }
 
 
+def _old_predictors(folder: Path) -> list[Path]:
+    return [*folder.glob(PREDICTOR_FILE), *folder.glob(f"predictors/run*/{PREDICTOR_FILE}")]
+
+
 def _install(files: dict[str, str], folder: Path) -> None:
     """The folder is built aside and swapped in, so that it is the old entry or the new, never a mixture."""
+
+    outdated = {folder / "entry.toml", *folder.glob("runs/*.jsonl"), *_old_predictors(folder)}
+
+    def replaced(parent: str, names: list[str]) -> list[str]:
+        return [name for name in names if Path(parent, name) in outdated]
+
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as aside:
             new, old = Path(aside, "new"), Path(aside, "old")
-            write_files({new / name: text for name, text in files.items()})
             if folder.is_dir():  # a user's own notes or scripts in the folder are kept
-                shutil.copytree(folder, new, dirs_exist_ok=True, ignore=shutil.ignore_patterns("entry.toml", "runs"))
+                shutil.copytree(folder, new, ignore=replaced)
+            write_files({new / name: text for name, text in files.items()})
+            if folder.is_dir():
                 folder.rename(old)
             try:
                 new.rename(folder)
@@ -101,25 +131,65 @@ def _install(files: dict[str, str], folder: Path) -> None:
         raise InputError(f"{folder}: cannot be written ({error.strerror}). Choose another --submissions.") from error
 
 
+def _check_place(name: str, submissions: Path, force: bool) -> None:
+    check_name(name)
+    taken = [folder.name for folder in entry_folders(submissions)]
+    if name not in taken:
+        rules.check_new_name(name, taken)
+    elif not force:
+        raise InputError(f"{submissions / name}: exists already. Choose another --name, or replace it with --force.")
+    check_no_links(submissions / name)
+
+
+def _unknown_tracks(metas: list[dict[str, Any]]) -> bool:
+    return any(meta.get("unknown_tracks") or meta.get("track") == "unknown" for meta in _parts(metas))
+
+
 def submit(
-    runs: Sequence[Sequence[str]], said: dict[str, Any], submissions: Path, gold: Gold, reading: Reading, force: bool
+    runs: Sequence[Sequence[str]],
+    said: dict[str, Any],
+    submissions: Path,
+    gold: TaskLoader,
+    reading: ReadOptions,
+    force: bool,
+    predictors: Sequence[Path] = (),
 ) -> Submitted:
     """`said` holds the entry's fields that the user gave; the meta files fill in the others."""
-    name = said["name"]
-    check_name(name)
-    for other in submissions.iterdir() if submissions.is_dir() else ():
-        if other.name.casefold() == name.casefold() and (other.name != name or not force):
-            raise InputError(f"{other}: exists already. Choose another --name, or replace {other.name} with --force.")
+    if len(predictors) > len(runs):
+        raise UsageError("There are more predictors than runs. Give one --predictor for each run, in the same order.")
+    folder = submissions / said["name"]
+    _check_place(said["name"], submissions, force)
     opened = open_runs(runs, gold, reading)
+    tasks, warnings = list(opened[0].tasks), [warning for run in opened for warning in warnings_about(run)]
     metas = {f"run{number}": _without_nulls(_run_meta(parts)) for number, parts in enumerate(runs, 1)}
     table = {"format": 1, "labels_seen": LABELS_SEEN[said["track"]], **_from_metas(list(metas.values()))}
     table |= {key: value for key, value in said.items() if value}
-    entry = checked_entry(table | {"meta": {run: meta for run, meta in metas.items() if meta}}, opened[0].name)
+    table["meta"] = {run: meta for run, meta in metas.items() if meta}
+    public, paths = without_local_paths({key: table[key] for key in rules.PUBLIC_KEYS})
+    entry = checked_entry(table | public, opened[0].name)
+
+    probs, names = [*map(rules.run_of, opened)], [run.name for run in opened]
+    rules.check_runs_differ(probs, names)
+    rules.check_no_copy(entry, probs, names, rules.read_rivals(entry_folders(submissions), [*map(gold.task, tasks)]))
+
     files = {
         f"runs/{run}.jsonl": format_predictions(each.tasks.values()) for run, each in zip(metas, opened, strict=True)
     }
-    if len(set(files.values())) < len(files):
-        raise InputError("Two of the runs are the same, which would shrink their spread. Give each run once.")
-    _install(files | {"entry.toml": tomli_w.dumps(asdict(entry))}, submissions / name)
-    warnings = [warning for run in opened for warning in warnings_about(run)]
-    return Submitted(submissions / name, entry, list(opened[0].tasks), list(dict.fromkeys(warnings)))
+    for run, predictor in zip(metas, predictors, strict=False):
+        path = predictor if predictor.is_file() else predictor / PREDICTOR_FILE
+        stored, more = without_local_paths(read_stored_predictor(path))
+        check_predictor_fits(stored, entry, path)
+        files[str(predictor_path(run, run == "run1"))] = json.dumps(stored, indent=2) + "\n"
+        paths += more
+    if not predictors and _old_predictors(folder):
+        warnings.append(f"The old entry's {PREDICTOR_FILE} went with its runs. To keep one, pass --predictor.")
+    if paths:
+        warnings.append(f"An entry is public, so local paths were cut to their last name: {some(sorted({*paths}))}.")
+    if _unknown_tracks(list(metas.values())):
+        warnings.append(
+            f"The run uses a model or a file whose track is not known. Make sure that {entry.track} allows it."
+        )
+    _install(files | {"entry.toml": tomli_w.dumps(asdict(entry))}, folder)
+    if predictors and (obstacle := obstacle_to_checking(folder, tasks)):
+        warnings.append(f"The board will show this entry as not checkable. {obstacle}")
+    return Submitted(folder, entry, tasks, list(dict.fromkeys(warnings)))

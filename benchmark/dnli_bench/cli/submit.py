@@ -8,8 +8,8 @@ import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import say, warn
-from dnli_bench.predictions.reading import Reading
-from dnli_bench.predictions.submission import Gold, parts_of
+from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.submission import TaskLoader, parts_of
 from dnli_bench.text import counted
 
 EXAMPLES = {"submit": ["submit seed0.jsonl seed1.jsonl --name my-model --track no-soft-labels"]}
@@ -35,9 +35,13 @@ def _about(flag: str, help: str) -> Any:
 def submit(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="One run each. Join parts with commas.")],
     name: Annotated[str, typer.Option("--name", help="The entry's name and folder.")],
-    track: Annotated[Track, typer.Option("--track")],
-    submissions: Annotated[Path, typer.Option("--submissions")] = Path("submissions"),
+    track: Annotated[Track, typer.Option("--track", help="What the system was allowed to use.")],
+    submissions: Annotated[Path, typer.Option("--submissions", help="The entries.")] = Path("submissions"),
     force: Annotated[bool, typer.Option("--force", help="Replace an entry of this name.")] = False,
+    predictor: Annotated[
+        list[Path] | None,
+        typer.Option("--predictor", metavar="DIR", help="A saved predictor for each run, so that others can `verify`."),
+    ] = None,
     author: Annotated[list[str] | None, _about("--author", "Repeat it for several.")] = None,
     description: Annotated[str | None, _about("--description", "A sentence or two.")] = None,
     link: Annotated[list[str] | None, _about("--link", "A paper or repository.")] = None,
@@ -62,7 +66,13 @@ def submit(
         "command": command,
     }
     done = submitting.submit(
-        [*map(parts_of, files)], said, submissions, Gold.of(task, data_dir), Reading(label_order, system), force
+        [*map(parts_of, files)],
+        said,
+        submissions,
+        TaskLoader.of(task, data_dir),
+        ReadOptions(label_order, system),
+        force,
+        predictor or (),
     )
     warn(done.warnings)
     say(f"Wrote {done.folder}: {counted(len(files), 'run')} on {', '.join(done.tasks)}.")

@@ -1,0 +1,40 @@
+"""Absolute paths, which tell the world a user's name and folders and help nobody to repeat a run."""
+
+import re
+from typing import Any
+
+_START = r"(?:file://|(?:~[\w.-]*|\$HOME)[/\\]|/(?=[^\s/]+/[^\s/])|[A-Za-z]:(?:\\|/(?!/))|\\\\(?=\w))"
+_PATH = re.compile(
+    rf"(?<=['\"]){_START}[^'\"\n]*(?=['\"])"  # in quotes, it may hold spaces
+    rf"|(?<![^\s=,:(\['\"]){_START}[^\s,:;'\")\]]*"
+)
+_HOME = re.compile(r"(?i)(?:file://)?(?:[a-z]:)?/(?:home|users)/[^/]+")
+
+
+def _last_name(path: str) -> str:
+    path = path.replace("\\", "/").rstrip("/")
+    return "~" if _HOME.fullmatch(path) else path.rpartition("/")[2]
+
+
+def _cut(text: str, is_command: bool, found: list[str]) -> str:
+    def last_name(match: re.Match[str]) -> str:
+        found.append(match[0])
+        return _last_name(match[0])
+
+    if not is_command and (whole := re.fullmatch(f"{_START}.*", text)):
+        return last_name(whole)
+    return _PATH.sub(last_name, text)
+
+
+def without_local_paths(value: Any) -> tuple[Any, list[str]]:
+    """JSON or TOML data with each path cut down to its last name, and the paths that it held."""
+    found: list[str] = []
+
+    def walk(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {walk(name): walk(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [walk(item, key) for item in value]
+        return _cut(value, key in ("command", "warnings"), found) if isinstance(value, str) else value
+
+    return walk(value), list(dict.fromkeys(found))

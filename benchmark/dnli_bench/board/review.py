@@ -1,0 +1,90 @@
+"""A pull request's entries against those before it: the rules for what is new, and a summary in Markdown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dnli_bench.board import rules
+from dnli_bench.board.entry import entry_folders, run_files
+from dnli_bench.board.local_paths import without_local_paths
+from dnli_bench.board.publishing import markdown_view
+from dnli_bench.board.ranking import build_board
+from dnli_bench.board.rescoring import Rescored, rescore
+from dnli_bench.board.stored_predictor import check_predictor_fits, read_stored_predictor, stored_predictors
+from dnli_bench.board.views import views
+from dnli_bench.errors import InputError
+from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.text import markdown_text, some
+
+
+@dataclass(frozen=True)
+class Review:
+    summary: str
+    refusals: list[str]
+
+
+def _contents(folder: Path) -> dict[Path, bytes | Path]:
+    """Links are never followed: they could lead to any file of the machine."""
+    paths = [folder] if folder.is_symlink() else [folder, *folder.rglob("*")]
+    return {
+        path.relative_to(folder): path.readlink() if path.is_symlink() else path.read_bytes()
+        for path in paths
+        if path.is_symlink() or path.is_file()
+    }
+
+
+def _check(each: Rescored, folder: Path, former: Path | None, others: Sequence[Rescored], gold: TaskLoader) -> None:
+    entry, names = each.entry, [str(path) for path in run_files(folder)]
+    if former is None:
+        rules.check_new_name(entry.name, [other.name for other in entry_folders(folder.parent)])
+    rules.check_runs_differ(each.runs, names)
+    rivals = rules.read_rivals([former] if former else [], [*map(gold.task, each.runs[0])])
+    rules.check_no_copy(entry, each.runs, names, rivals + [rules.Rival(other.entry, other.runs) for other in others])
+    public = {folder / "entry.toml": {key: getattr(entry, key) for key in rules.PUBLIC_KEYS}}
+    for path in stored_predictors(folder).values():
+        public[path] = read_stored_predictor(path)
+        check_predictor_fits(public[path], entry, path)
+    for path, content in public.items():
+        if found := without_local_paths(content)[1]:
+            raise InputError(f"{path}: holds local paths: {some(found)}. Take them out, as `dnli-bench submit` does.")
+
+
+def _listed(title: str, items: Sequence[str]) -> list[str]:
+    return [f"## {title}", "\n".join(f"- {markdown_text(item)}" for item in items)] if items else []
+
+
+def review(before: Path, after: Path, gold: TaskLoader) -> Review:
+    if not before.is_dir():
+        raise InputError(f"{before}: no such folder. Name the entries as they were before the change.")
+    old, new = ({folder.name: folder for folder in entry_folders(side)} for side in (before, after))
+    touched = [name for name in new if name not in old or _contents(old[name]) != _contents(new[name])]
+    entries, refusals = {}, []
+    for name, folder in new.items():
+        try:
+            entries[name] = rescore(folder, gold)
+        except InputError as error:
+            refusals.append(f"entry {name}: {error}")
+    for name in (name for name in touched if name in entries):
+        try:
+            others = [each for key, each in entries.items() if key != name]
+            _check(entries[name], new[name], old.get(name), others, gold)
+        except InputError as error:
+            refusals.append(f"entry {name}: {error}")
+    flags = [
+        f"{name}, on {task}: {reason}. It is listed, but not ranked."
+        for name in touched
+        for task, reason in (entries[name].flags.items() if name in entries else ())
+    ]
+    parts = [
+        "# Not accepted" if refusals else "# The entries are valid",
+        *_listed("To correct", refusals),
+        *_listed("Removed", [name for name in old if name not in new]),
+        *_listed("Changed", [name for name in touched if name in old]),
+        *_listed("New", [name for name in touched if name not in old]),
+        *_listed("Too good to be true", flags),
+    ]
+    if touched and not refusals:
+        for view in views(build_board(list(entries.values()), gold)):
+            if any(row.name in touched for row in view.entries):
+                parts += [f"## {view.title}", markdown_view(view, bold=touched)]
+    return Review("\n\n".join(part.rstrip("\n") for part in parts) + "\n", refusals)

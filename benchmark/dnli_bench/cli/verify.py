@@ -1,0 +1,60 @@
+"""`dnli-bench verify`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dnli_bench.cli import options as opt
+from dnli_bench.cli.output import print_table, require_extra, say
+from dnli_bench.errors import InputError
+from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.submission import TaskLoader
+
+EXAMPLES = {"verify": ["verify submissions/stacked", "verify submissions/stacked --items 500"]}
+
+
+def verify(
+    entry: Annotated[Path, typer.Argument(metavar="ENTRY", help="An entry's folder, or its name in submissions/.")],
+    items: Annotated[int, typer.Option("--items", min=1, help="How many test items to draw for each task.")] = 100,
+    if_checkable: Annotated[
+        bool, typer.Option("--if-checkable", help="Do not fail for what has no predictor that others can rerun.")
+    ] = False,
+    data_dir: opt.DataDir = None,
+) -> None:
+    """Rerun an entry's saved predictor on freshly drawn test items, and fail if its predictions differ."""
+    from dnli_bench.board.entry import check_no_links, read_entry, run_files
+    from dnli_bench.board.stored_predictor import obstacle_to_checking, stored_predictors
+    from dnli_bench.board.submitting import open_runs
+    from dnli_bench.board.verifying import TOLERANCE, Check, check_run
+
+    folder = entry if os.path.lexists(entry) else "submissions" / entry
+    if not folder.is_dir():
+        raise InputError(f"{entry}: is not an entry. Name a folder that `dnli-bench submit` wrote.")
+    check_no_links(folder)
+    name, files = read_entry(folder.resolve()).name, run_files(folder)
+    opened = open_runs([[str(path)] for path in files], TaskLoader([], data_dir), ReadOptions())
+    runs, checks = dict(zip(files, opened, strict=True)), list[Check]()
+    for path, predictor in stored_predictors(folder).items():
+        require_extra("analysis", "verify")
+        from dnli_baselines.models.predictor import open_predictor, read_predictor
+
+        stored = read_predictor(predictor.parent)
+        if not stored.obstacle:
+            checks += check_run(path, runs[path], open_predictor(predictor.parent, trusted=False), stored.tasks, items)
+    if checks:
+        rows = [[c.run, c.task, f"{c.items:,}", f"{c.differing:,}", f"{c.largest:.6f}"] for c in checks]
+        print_table(["Run", "Task", "Items", "Differing", "Largest difference"], rows)
+    if differing := sum(check.differing for check in checks):
+        raise InputError(
+            f"{name}: is not what its predictor gives. {differing:,} of {sum(check.items for check in checks):,} "
+            f"items differ by more than {TOLERANCE:g}. Submit the predictor's own output, made on a CPU in float32."
+        )
+    if obstacle := obstacle_to_checking(folder, list(opened[0].tasks)):
+        message = f"{name}: is not checkable{' as a whole' * bool(checks)}. {obstacle}"
+        if not if_checkable:
+            raise InputError(f"{message} docs/submitting.md says how to make an entry checkable.")
+        say(message)
+    else:
+        say(f"{name}: verified. Its predictor gives these predictions, to within {TOLERANCE:g}.")
