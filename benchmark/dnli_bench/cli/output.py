@@ -12,6 +12,7 @@ from dnli_bench.text import markdown_table, markdown_text, one_line, printable
 
 _EXTRAS = {
     "analysis": ("scipy", "matplotlib", "sklearn"),
+    "llm": ("openai",),
     "baselines": ("scipy", "torch", "transformers", "accelerate", "datasets"),
 }
 
