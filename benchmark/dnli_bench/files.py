@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from dnli_bench.errors import InputError
 
@@ -32,6 +33,10 @@ def _writing(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
 
 
+def _draft_of(path: Path) -> Path:
+    return path.resolve().with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+
+
 def write_files(contents: Mapping[Path, str | bytes]) -> None:
     """Write every file beside its target first, so that a full disk leaves all the old ones as they were."""
     drafts: dict[Path, Path] = {}
@@ -43,7 +48,7 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
                     path.write_bytes(data)  # a pipe or a device must not be replaced; a folder fails here
                     continue
                 path.parent.mkdir(parents=True, exist_ok=True)
-                drafts[path] = path.resolve().with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+                drafts[path] = _draft_of(path)
                 drafts[path].write_bytes(data)
         for path, draft in drafts.items():
             with _writing(path):
@@ -56,6 +61,22 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
 
 def write_file(path: Path, content: str | bytes) -> None:
     write_files({path: content})
+
+
+@contextmanager
+def streamed_file(path: Path) -> Iterator[BinaryIO]:
+    """For content too large to hold: the file is replaced only when the block ends well."""
+    draft = path if path.exists() and not path.is_file() else _draft_of(path)
+    try:
+        with _writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as stream:
+                yield stream
+            if draft != path:
+                draft.replace(path.resolve())
+    finally:
+        if draft != path:
+            draft.unlink(missing_ok=True)
 
 
 def check_writable(path: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> None:

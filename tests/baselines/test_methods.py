@@ -8,18 +8,13 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from dnli_baselines.methods import stacked
-from dnli_baselines.methods.mc_dropout import mc_dropout
 from dnli_baselines.methods.recalibration import fit_temperature
+from dnli_baselines.models.model import log_mean
 from dnli_baselines.recipes.recipe import load_recipe
 from dnli_bench import InputError
-from dnli_bench.tasks.inputs import Votes
 from support import noisy_rows, read_meta, read_probs, write_jsonl
 
 FOUR = ("jsd", "kl", "accuracy", "old_accuracy")
-
-
-def votes(human):
-    return Votes(np.array(human), np.argmax(human, axis=1))
 
 
 def fitted(path, task="demo"):
@@ -28,7 +23,7 @@ def fitted(path, task="demo"):
 
 @pytest.mark.parametrize("objective", ["kl", "jsd"])
 def test_the_temperature_by_hand(objective):
-    assert fit_temperature(np.array([[4 * np.log(3), 0]]), votes([[0.75, 0.25]]), objective) == pytest.approx(
+    assert fit_temperature(np.array([[4 * np.log(3), 0]]), np.array([[0.75, 0.25]]), objective) == pytest.approx(
         4, abs=1e-4
     )
 
@@ -36,7 +31,7 @@ def test_the_temperature_by_hand(objective):
 @given(st.floats(0.2, 50), st.integers(0, 1000))
 def test_a_planted_temperature_is_recovered(temperature, seed):
     logits = np.random.default_rng(seed).normal(0, 2, (20, 3))
-    assert fit_temperature(logits, votes(softmax(logits / temperature, axis=1))) == pytest.approx(temperature, rel=1e-4)
+    assert fit_temperature(logits, softmax(logits / temperature, axis=1)) == pytest.approx(temperature, rel=1e-4)
 
 
 def test_logits_that_oppose_the_votes_give_a_warning_and_no_negative_temperature(cli):
@@ -48,7 +43,7 @@ def test_logits_that_oppose_the_votes_give_a_warning_and_no_negative_temperature
 
 
 def test_mc_dropout_averages_probabilities_not_logits():
-    np.testing.assert_allclose(mc_dropout(np.log([[[0.9, 0.1]], [[0.5, 0.5]]])), [[0.7, 0.3]])
+    np.testing.assert_allclose(np.exp(log_mean(np.log([[[0.9, 0.1]], [[0.5, 0.5]]]))), [[0.7, 0.3]])
 
 
 def test_the_baan_runs_give_the_known_ensemble_and_temperature(cli, baan):
@@ -119,7 +114,7 @@ def test_the_stack_recovers_planted_weights_and_bias(objective):
     np.testing.assert_allclose(
         [*stack.weights, *stack.bias, *stack.slopes], [0.5, 0.2, 0, 0.2, 0, -0.2, 0, 0], atol=0.02
     )
-    np.testing.assert_allclose(stack(logits), human, atol=0.01)
+    np.testing.assert_allclose(np.exp(stack(logits)), human, atol=0.01)
 
 
 def test_the_stacks_gradient_is_that_of_its_loss(monkeypatch):
@@ -131,7 +126,7 @@ def test_the_stacks_gradient_is_that_of_its_loss(monkeypatch):
         errors.append(check_grad(lambda x: function(x)[0], lambda x: function(x)[1], rng.normal(0, 0.3, len(start))))
         return minimize(function, start, **options)
 
-    monkeypatch.setattr(stacked, "minimize", checking)
+    monkeypatch.setattr("scipy.optimize.minimize", checking)
     dev, sister = (stacked.Labelled(rng.normal(size=(2, 9, 3)), rng.dirichlet([1, 1, 1], 9)) for _ in range(2))
     for objective in ("kl", "jsd"):
         stacked.fit_stack(dev, sister, stacked.Variant(0.3, True, 0.5), objective)

@@ -1,10 +1,14 @@
 """Chance: q = 1 / labels."""
 
-import numpy as np
+from dnli_baselines.methods.dev import Dev
+from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.models.model import Model
+from dnli_baselines.models.uniform import Uniform
+from dnli_baselines.options import Options
 
-from dnli_bench.arrays import Distributions
-from dnli_bench.tasks.inputs import Inputs
+
+def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
+    return Uniform()
 
 
-def chance(inputs: Inputs) -> Distributions:
-    return np.full((len(inputs), len(inputs.labels)), 1 / len(inputs.labels))
+METHOD = Method(fit, frozenset(), default_tasks="all")

@@ -1,17 +1,13 @@
 """Softmax: q = exp(z) / Σ exp(z), from one deterministic pass."""
 
-import numpy as np
-
-from dnli_bench.arrays import Floats
-
-
-def softmax(logits: Floats) -> Floats:
-    """Over the last axis."""
-    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    probs: Floats = weights / weights.sum(axis=-1, keepdims=True)
-    return probs
+from dnli_baselines.methods.dev import Dev
+from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.models.model import Model
+from dnli_baselines.options import MODELS, Options
 
 
-def log_probabilities(probs: Floats) -> Floats:
-    """Logits whose softmax is `probs`. An exact zero is taken as the smallest number that float32 holds."""
-    return np.log(np.where(probs > 0, probs, 1e-38))
+def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
+    return trainer.plain(options.seed)
+
+
+METHOD = Method(fit, MODELS | {"seeds"}, one_run_a_seed=True)

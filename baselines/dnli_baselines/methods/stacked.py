@@ -6,16 +6,20 @@ hard to pull the weights together, is chosen by repeated cross-validation on the
 """
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
-from dnli_baselines.methods.objectives import loss
-from dnli_baselines.methods.softmax import softmax
+from dnli_baselines.engine.settings import Sampling
+from dnli_baselines.methods.dev import Dev, Labelled, loss
+from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.models.model import HasDropout, Model, log_softmax
+from dnli_baselines.models.wrappers import Dropout, Stack, Stacked, evidence_of
+from dnli_baselines.options import FITTING, MODELS, Options
 from dnli_bench.arrays import Distributions, Floats
-from dnli_bench.metrics.per_item import FLOOR, floored
+from dnli_bench.errors import UsageError
+from dnli_bench.metrics.per_item import floored
 
 _FOLDS, _REPEATS = 5, 4
 _RIDGE = 1e-3  # on b and u, which 100 items could otherwise push anywhere
@@ -26,34 +30,6 @@ class Variant:
     penalty: float
     item_temperature: bool
     sister_weight: float
-
-
-@dataclass(frozen=True, eq=False)
-class Labelled:
-    """The members' logits, (members, n, labels), and the votes on the same items."""
-
-    logits: Floats
-    human: Distributions
-
-
-@dataclass(frozen=True, eq=False)
-class Stack:
-    weights: Floats
-    bias: Floats
-    slopes: Floats
-
-    def __call__(self, member_logits: Floats) -> Distributions:
-        """(members, n, labels) -> (n, labels)."""
-        evidence, features = _evidence(member_logits)
-        return softmax(np.exp(features @ self.slopes)[:, None] * np.tensordot(self.weights, evidence, 1) + self.bias)
-
-
-def _evidence(member_logits: Floats) -> tuple[Floats, Floats]:
-    """Centred log-probabilities, (members, n, labels), and f(x), (n, 2)."""
-    logs = np.maximum(log_softmax(member_logits, axis=-1), np.log(FLOOR))
-    evidence = logs - logs.mean(axis=-1, keepdims=True)
-    sureness, disagreement = evidence.mean(axis=0).std(axis=-1), evidence.std(axis=0).mean(axis=-1)
-    return evidence, np.log1p(np.column_stack([sureness, disagreement])) - 1
 
 
 def _gradient(objective: str, human: Distributions, model: Distributions, losses: Floats) -> Floats:
@@ -67,8 +43,10 @@ def _gradient(objective: str, human: Distributions, model: Distributions, losses
 
 def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objective: str) -> Stack:
     """The sister's items share w and u, but have a bias and a scale of their own, which are then dropped."""
+    from scipy.optimize import minimize
+
     parts = [dev, sister] if sister and variant.sister_weight else [dev]
-    evidence, features = _evidence(np.concatenate([part.logits for part in parts], axis=1))
+    evidence, features = evidence_of(np.concatenate([part.logits for part in parts], axis=1))
     human = np.concatenate([part.human for part in parts])
     members, size, labels = evidence.shape
     group = np.eye(2)[(np.arange(size) >= len(dev.human)).astype(int)]  # (n, 2): own item, or sister's
@@ -81,7 +59,7 @@ def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objectiv
         w, b, u = np.split(parameters, ends)
         scale = np.exp(features @ u)[:, None]
         scaled = scale * np.tensordot(w, evidence, 1)
-        model = floored(softmax(scaled + group @ b.reshape(2, labels)))
+        model = floored(np.exp(log_softmax(scaled + group @ b.reshape(2, labels))))
         losses = loss(objective, human, model)
         g = share[:, None] * _gradient(objective, human, model, losses)
         uneven = w - w.mean()
@@ -109,8 +87,44 @@ def cross_validate(dev: Labelled, sister: Labelled | None, objective: str) -> di
         for held in folds:
             rest = Labelled(np.delete(dev.logits, held, axis=1), np.delete(dev.human, held, axis=0))
             stack = fit_stack(rest, sister, variant, objective)
-            total += loss(objective, dev.human[held], stack(dev.logits[:, held])).sum()
+            total += loss(objective, dev.human[held], np.exp(stack(dev.logits[:, held]))).sum()
         return total / (_REPEATS * size)
 
     grid = itertools.product((3.0, 0.3, 0.03), (False, True), (0.0, 0.3, 1.0) if sister else (0.0,))
     return {variant: held_out_loss(variant) for variant in itertools.starmap(Variant, grid)}
+
+
+def stacked(members: Sequence[Model], dev: Dev, objective: str | None) -> Stacked:
+    objective, own = objective or "jsd", dev.ask(members)
+    sister = dev.ask(members, sisters=True) if dev.sisters else None
+    if len(own.human) < 2:
+        raise UsageError("stacked needs at least two dev items to cross-validate. Raise --dev-size.")
+    losses = cross_validate(own, sister, objective)
+    variant = min(losses, key=lambda variant: round(losses[variant], 6))
+    stack = fit_stack(own, sister, variant, objective)
+    fitted = {
+        **stack.as_lists(),
+        "variant": asdict(variant),
+        "cross_validated": losses[variant],
+        **dev.facts(own, objective),
+        "sisters": [part.items.task for part in dev.sisters],
+        "variants": [asdict(each) | {"loss": round(value, 5)} for each, value in losses.items()],
+        "warnings": own.floor_warnings(dev.task),
+    }
+    return Stacked(members, stack, fitted=fitted, fitted_track=dev.track)
+
+
+def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
+    members = trainer.members(options.seed)
+    if options.passes:
+        sampling = Sampling(options.passes, options.seed, options.dropout)
+        members = [Dropout([member], sampling) if isinstance(member, HasDropout) else member for member in members]
+    return stacked(members, dev, options.objective)
+
+
+METHOD = Method(
+    fit,
+    MODELS | FITTING | {"saved", "seeds", "passes", "dropout"},
+    lambda options: {"with --passes": {"seeds"}} if options.passes else {"without --passes": {"dropout"}},
+    uses_votes=lambda options: True,
+)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from dnli_baselines.training.corpus import Corpus
 from dnli_bench.errors import InputError
 from dnli_bench.progress import note
+from dnli_bench.tasks.inputs import ABDUCTIVE
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted
 
@@ -42,3 +43,21 @@ def guard(corpus: Corpus, tasks: Sequence[Task], allow: bool) -> Corpus:
         raise InputError(f"{found} Use other data, or pass --allow-leak, which puts the run in the open track.")
     note(f"warning: {found} This run can enter the open track only.")
     return replace(corpus, facts=corpus.facts | {"test_rows": len(leaked)})
+
+
+def drop_shared_premises(corpus: Corpus, tasks: Sequence[Task], allow: bool) -> Corpus:
+    """Votes on another hypothesis for the same premise or story say much about a ChaosNLI item's own."""
+
+    def premise(texts: tuple[str, ...]) -> tuple[str, ...]:
+        return _key(texts)[: 2 if corpus.inputs.fields == ABDUCTIVE else 1]
+
+    taken = {premise(texts) for task in tasks for texts in task.full.texts}
+    kept = [row for row, texts in enumerate(corpus.inputs.texts) if premise(texts) not in taken]
+    if not (shared := len(corpus) - len(kept)):
+        return corpus
+    found = f"{corpus.name}: {counted(shared, 'row')} with a premise or story of ChaosNLI"
+    if allow:
+        note(f"warning: {found} were kept. This run can enter the open track only.")
+        return replace(corpus, facts=corpus.facts | {"shared_premises": shared})
+    note(f"{found} dropped.")
+    return replace(corpus.take(kept), facts=corpus.facts | {"shared_premises_dropped": shared})

@@ -31,6 +31,7 @@ COMMANDS = {
     "audit-overlap": "audit_splits",
     "demo": "demo",
     "recipe": "baseline",
+    "prompt": "baseline",
     "schema": "validate",
     "tasks": "tasks",
 }
@@ -83,6 +84,9 @@ def run(arguments: Sequence[str]) -> int:
     except DnliError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         return _EXIT_CODES.get(type(error), 1)
+    except MemoryError:
+        print("error: out of memory. Split the input, or use a smaller model or --batch-tokens.", file=sys.stderr)
+        return 1
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0

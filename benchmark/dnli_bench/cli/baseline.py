@@ -1,30 +1,34 @@
-"""`dnli-bench baseline` and `dnli-bench recipe`."""
+"""`dnli-bench baseline`, and the commands that print its recipes and prompts."""
 
-import statistics
-from dataclasses import replace
+from dataclasses import fields, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.output import print_json, require_extra, say, warn
+from dnli_bench.cli.output import print_json, require_extra, say
+from dnli_bench.cli.run_notes import report_run, summarise_seeds
 from dnli_bench.cli.score import print_score
 from dnli_bench.errors import UsageError
-from dnli_bench.files import check_writable
-from dnli_bench.predictions.reading import Reading
+from dnli_bench.predictions.reading import ReadOptions
 from dnli_bench.predictions.submission import open_submission
-from dnli_bench.progress import note
-from dnli_bench.scoring import Score, score_submission
+from dnli_bench.scoring import score_submission
+
+if TYPE_CHECKING:
+    from dnli_baselines.options import Options
 
 EXAMPLES = {
     "baseline": [
         "baseline mc_dropout",
         "baseline softmax --task all --model FacebookAI/roberta-large-mnli",
         "baseline recalibration --from run.jsonl",
+        "baseline recalibration --task chaosnli-m --save my-predictor",
+        "baseline llm --model llama3.2 --endpoint http://localhost:11434/v1",
     ],
     "recipe": ["recipe cpu > mine.toml"],
+    "prompt": ["prompt nli > mine.toml"],
 }
 
 
@@ -38,49 +42,63 @@ class Precision(StrEnum):
     bfloat16 = "bfloat16"
 
 
+class Readout(StrEnum):
+    logprobs = "logprobs"
+    sample = "sample"
+    stated = "stated"
+
+
+class Split(StrEnum):
+    test = "test"
+    dev = "dev"
+
+
 def _option(panel: str, flag: str, help: str, **more: Any) -> Any:
     return typer.Option(flag, help=help, rich_help_panel=panel, **more)
 
 
-_MODELS, _FIT, _TRAIN, _ENGINE = "Models", "Fitting on dev", "Training", "Engine"
+_MODELS, _FIT, _TRAIN, _LLM, _ENGINE = "Models", "Fitting on dev", "Training", "Language models", "Engine"
 
 
-def _report(meta: dict[str, Any], path: Path) -> None:
-    note(f"Wrote {path} and its meta file. Track: {meta['track']}.")
-    for name, task in meta["tasks"].items():
-        for key in ("temperature", "dropout", "cross_validated"):
-            if key in task["fitted"]:
-                note(f"{name}: {key.replace('_', '-')} {task['fitted'][key]:.6g}")
-    if any(model.get("zero_shot_on_alpha") for model in meta["models"]):
-        note("αNLI is zero-shot here: an NLI checkpoint's entailment minus contradiction logit.")
-    warn(meta["warnings"])
+def _require_extras(options: "Options") -> None:
+    from dnli_baselines.methods import METHODS
+
+    method, what = METHODS[options.method], f"baseline {options.method}"
+    only_servers = options.endpoint and set(options.model) == set(options.language_models) and options.model
+    if options.endpoint:
+        require_extra("llm", f"{what} --endpoint")
+    if "model" in method.options and not options.saved and (method.always_trains(options) or not only_servers):
+        require_extra("baselines", what)
+    elif method.uses_votes(options):
+        require_extra("analysis", what)
 
 
-def _summarise_seeds(scores: list[Score]) -> None:
-    for name in scores[0].tasks:
-        if "jsd" in scores[0].tasks[name].metrics:
-            values = [score.tasks[name].metrics["jsd"].value or 0.0 for score in scores]
-            mean, sd = statistics.mean(values), statistics.stdev(values)
-            note(f"{name}: JSD {mean:.4f} ± {sd:.4f} over {len(values)} seeds; best {min(values):.4f}")
-
-
+@opt.with_groups
 def baseline(
     context: typer.Context,
     method: Annotated[
-        str, typer.Argument(help="chance, softmax, mc_dropout, deep_ensemble, recalibration, distillation or stacked.")
+        str,
+        typer.Argument(help="chance, softmax, mc_dropout, deep_ensemble, recalibration, distillation, stacked or llm."),
     ],
+    *,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: METHOD.jsonl.")] = None,
     format: opt.Format = opt.FormatName.table,
     task: opt.Tasks = None,
-    gold: opt.GoldFile = None,
-    gold_labels: opt.GoldLabels = None,
-    data_dir: opt.DataDir = None,
-    model: Annotated[list[str] | None, _option(_MODELS, "--model", "A hub name, NAME@REVISION, or a folder.")] = None,
-    saved: Annotated[list[str] | None, _option(_MODELS, "--from", "Saved predictions, in place of a model.")] = None,
+    split: Annotated[Split, _option("Gold", "--split", "dev predicts and scores the dev items alone.")] = Split.test,
+    gold: opt.GoldOptions,
+    save: Annotated[
+        str | None, typer.Option("--save", metavar="DIR", help="Keep the fitted model, for `predict`.")
+    ] = None,
+    model: Annotated[
+        list[str] | None, _option(_MODELS, "--model", "A hub name, NAME@REVISION or a folder; `llm:NAME` is prompted.")
+    ] = None,
+    saved: Annotated[
+        list[str] | None, _option(_MODELS, "--from", "Saved predictions or an entry, in place of a model.")
+    ] = None,
     teacher: Annotated[
         list[str] | None, _option(_MODELS, "--teacher", "For distillation; several are stacked.")
     ] = None,
-    recipe: Annotated[str, _option(_MODELS, "--recipe", "cpu, paper, or a TOML file.")] = "cpu",
+    recipe: Annotated[str, _option(_MODELS, "--recipe", "cpu, large, paper, or a TOML file.")] = "cpu",
     seed: Annotated[int, _option(_MODELS, "--seed", "For dropout and training.", min=0, max=2**31)] = 0,
     passes: Annotated[int | None, _option(_MODELS, "--passes", "MC dropout's k. Default: 10.", min=1)] = None,
     dropout: Annotated[
@@ -105,8 +123,27 @@ def baseline(
     label_code: Annotated[list[str] | None, _option(_TRAIN, "--label-code", "`[FILE:]0=e,1=n,2=c`")] = None,
     seeds: Annotated[int | None, _option(_TRAIN, "--seeds", "Fine-tunings: softmax runs, or members.", min=1)] = None,
     allow_leak: Annotated[bool, _option(_TRAIN, "--allow-leak", "Train on test items. Open track only.")] = False,
-    save_model: Annotated[str | None, _option(_TRAIN, "--save-model", "Copy the trained model to this folder.")] = None,
-    dry_run: Annotated[bool, _option(_TRAIN, "--dry-run", "Print the plan and a measured time estimate.")] = False,
+    save_model: Annotated[
+        str | None, _option(_TRAIN, "--save-model", "Copy the bare trained weights to this folder.")
+    ] = None,
+    dry_run: Annotated[bool, _option(_TRAIN, "--dry-run", "Print the plan, with its time or its tokens.")] = False,
+    endpoint: Annotated[
+        str | None, _option(_LLM, "--endpoint", "An OpenAI-compatible server. Key: OPENAI_API_KEY.", metavar="URL")
+    ] = None,
+    readout: Annotated[
+        Readout, _option(_LLM, "--readout", "First-token probabilities, counted samples, or stated percentages.")
+    ] = Readout.logprobs,
+    orders: Annotated[
+        int | None, _option(_LLM, "--orders", "Orders of the options. Default: all, at most 6.", min=1)
+    ] = None,
+    prompt: Annotated[
+        list[str] | None, _option(_LLM, "--prompt", "A file, or a name from `dnli-bench prompt`.")
+    ] = None,
+    samples: Annotated[int | None, _option(_LLM, "--samples", "Replies for each order. Default: 10.", min=1)] = None,
+    max_tokens: Annotated[
+        int | None, _option(_LLM, "--max-tokens", "For each reply; raise it for a model that thinks.", min=1)
+    ] = None,
+    concurrency: Annotated[int | None, _option(_LLM, "--concurrency", "Requests at once. Default: 4.", min=1)] = None,
     device: Annotated[str, _option(_ENGINE, "--device", "auto, cpu, cuda, cuda:N or mps.")] = "auto",
     dtype: Annotated[Precision, _option(_ENGINE, "--dtype", "For prediction.")] = Precision.float32,
     batch_tokens: Annotated[int | None, _option(_ENGINE, "--batch-tokens", "Default: 1024; GPU 16384.", min=1)] = None,
@@ -114,74 +151,72 @@ def baseline(
         int | None, _option(_ENGINE, "--max-length", "Cut inputs to this many tokens.", min=8)
     ] = None,
     no_fast: Annotated[bool, _option(_ENGINE, "--no-fast", "Use the network's own forward pass.")] = False,
-    no_cache: Annotated[bool, _option(_ENGINE, "--no-cache", "Neither read nor keep logits and models.")] = False,
-    label_order: opt.LabelOrder = None,
-    system: opt.SystemName = None,
-    allow_partial: opt.AllowPartial = False,
+    no_cache: Annotated[
+        bool, _option(_ENGINE, "--no-cache", "Neither read nor keep logits, models and replies.")
+    ] = False,
+    reading: opt.PredictionOptions,
 ) -> None:
     """Run a reference method, write its predictions and their meta file, and score them."""
     from dnli_baselines.engine.settings import EngineSettings
-    from dnli_baselines.runs.request import Request
-    from dnli_baselines.runs.running import prepare, run
+    from dnli_baselines.options import Options
+    from dnli_baselines.run import checked, execute, prepare
 
-    request = Request(
-        method.casefold().replace("-", "_").replace("re_cal", "recal"),
-        EngineSettings(device, dtype.value, batch_tokens, max_length, not no_fast, not no_cache),
-        Reading(label_order, system, allow_partial),
-        model=tuple(model or ()),
-        saved=tuple(saved or ()),
-        teacher=tuple(teacher or ()),
-        recipe=recipe,
-        seed=seed,
-        seeds=seeds,
-        passes=passes,
-        dropout=dropout,
-        tune_rate=tune_rate,
-        objective=objective and objective.value,
-        dev_size=dev_size,
-        hard_labels=hard_labels,
-        calibrate_on=calibrate_on,
-        shared_fit=shared_fit,
-        oracle=oracle,
-        train=tuple(train or ()),
-        select=tuple(select or ()),
-        columns=tuple(columns or ()),
-        label_code=tuple(label_code or ()),
-        allow_leak=allow_leak,
-        save_model=save_model,
-        dry_run=dry_run,
+    # Each of the other flags is the field of its name.
+    names = {field.name for field in fields(Options)}
+    flags = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in context.params.items()
+        if name in names and value is not None
+    }
+    options = checked(
+        Options(
+            **flags
+            | {
+                "method": method.casefold().replace("-", "_").replace("re_cal", "recal"),
+                "engine": EngineSettings(device, dtype.value, batch_tokens, max_length, not no_fast, not no_cache),
+                "reading": reading.parsed(),
+            }
+        )
     )
-    if request.method != "chance" and not (saved and request.method == "deep_ensemble"):
-        require_extra("analysis" if saved else "baselines", f"baseline {request.method}")
-    output = output or Path(f"{request.method}.jsonl")
+    _require_extras(options)
+    output = output or Path(f"{options.method}.jsonl")
     if str(output) == "-":
         raise UsageError("-o needs a file name: a meta file is written beside it.")
-    check_writable(output, [gold] if gold else [])
-    chosen = opt.choose_gold(task, gold, gold_labels, data_dir)
-    prepared = prepare(request, chosen)
+    chosen = gold.load(task)
+    run = prepare(options, chosen)
     if dry_run:
-        from dnli_baselines.runs.planning import describe_plan
+        from dnli_baselines.planning import describe_plan
 
-        say(describe_plan(prepared))
+        say(describe_plan(run))
         return
-    scores, scored_on = [], replace(chosen, asked=[each.name for each in prepared.tasks])
-    for written in run(prepared, output, context.obj):
-        _report(written.meta, written.path)
-        scores.append(
-            score_submission(open_submission(written.path, scored_on, "test", Reading(allow_partial=allow_partial)))
-        )
-        if format != "json" or not (request.method == "softmax" and (seeds or 1) > 1):
+    scores, scored_on = [], replace(chosen, asked=[each.name for each in run.tasks])
+    partial = ReadOptions(allow_partial=reading.allow_partial)
+    for written in execute(run, output, context.obj, gold.files):
+        report_run(written.meta, written.path, options.split)
+        scores.append(score_submission(open_submission(written.path, scored_on, options.split, partial)))
+        if format != "json" or len(run.seeds) == 1:
             print_score(scores[-1], format)
     if len(scores) > 1:
         if format == "json":
             print_json({"format": 1, "runs": [score.to_dict() for score in scores]})
-        _summarise_seeds(scores)
+        summarise_seeds(scores)
 
 
-def recipe(name: Annotated[str, typer.Argument(help="cpu or paper.")]) -> None:
+def _print_built_in(files: dict[str, Path], name: str, what: str) -> None:
+    if name not in files:
+        raise UsageError(f"Choose a {what}: {', '.join(files)}.")
+    say(files[name].read_text(encoding="utf-8").rstrip())
+
+
+def recipe(name: Annotated[str, typer.Argument(help="cpu, large or paper.")]) -> None:
     """Print a built-in recipe, to copy and edit."""
     from dnli_baselines.recipes.recipe import BUILT_IN
 
-    if name not in BUILT_IN:
-        raise UsageError(f"Choose a recipe: {' or '.join(BUILT_IN)}.")
-    say(BUILT_IN[name].read_text(encoding="utf-8").rstrip())
+    _print_built_in(BUILT_IN, name, "recipe")
+
+
+def prompt(name: Annotated[str, typer.Argument(help="nli, nli-words, alpha, pair or text.")]) -> None:
+    """Print a built-in prompt for language models, to copy and edit."""
+    from dnli_baselines.language.prompt import BUILT_IN
+
+    _print_built_in(BUILT_IN, name, "prompt")

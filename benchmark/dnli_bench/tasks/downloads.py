@@ -18,19 +18,20 @@ TOTAL_SECONDS = 300.0
 
 @dataclass(frozen=True)
 class DataFile:
-    """`path` is its place in a data folder. Each of `folders` is an address to which its file name is added."""
+    """`path` is its place in a data folder. Each of `folders` is an address to which its name there is added."""
 
     path: str
     sha256: str
     size: int
     folders: tuple[str, ...]
     licence: str
+    remote_name: str = ""
 
     @property
     def urls(self) -> list[str]:
         if mirror := os.environ.get("DNLI_BENCH_MIRROR"):
             return [f"{mirror.rstrip('/')}/{self.path}"]
-        return [folder + Path(self.path).name for folder in self.folders]
+        return [folder + (self.remote_name or Path(self.path).name) for folder in self.folders]
 
 
 def _data_folder(data_dir: PathLike | None) -> Path | None:
@@ -106,3 +107,13 @@ def obtain(file: DataFile, data_dir: PathLike | None = None) -> bytes:
             f"{target} {fault}.\n{_by_hand(file, target)}\nor leave out --data-dir and DNLI_BENCH_DATA to download it."
         )
     return content
+
+
+def obtain_path(file: DataFile, data_dir: PathLike | None = None) -> Path:
+    """For a training sample, which a folder of gold need not hold: from in or beside that folder, else the cache."""
+    given, cached = _data_folder(data_dir), cache_root() / "data" / file.path
+    for path in [*([given / file.path, given.resolve().parent / file.path] if given else []), cached]:
+        if _read_if_right(file, path) is not None:
+            return path
+    _download(file, cached)
+    return cached

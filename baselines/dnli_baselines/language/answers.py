@@ -1,0 +1,87 @@
+"""Reading a model's tokens and replies. What does not plainly name an answer is no answer."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from dnli_bench.arrays import Floats
+from dnli_bench.errors import UsageError
+from dnli_bench.text import some
+
+_AROUND = " \t\r\nĠ▁Ċ*_`\"'“”()[].:,"
+_THOUGHT_OPENS = re.compile(r"\s*(?:<(?:think|thinking|reasoning)>|\[THINK\])")
+_THOUGHT = re.compile(r"(?s).*(?:</(?:think|thinking|reasoning)>|\[/THINK\])")
+_LEAD = re.compile(r"(?i)(?:(?:the|my)\s+)?(?:(?:correct|best|final)\s+)?(?:answer|option|label)\b(?:\s+is\b)?")
+_TOLERANCE = 0.05  # of the sum of stated shares, which models round
+
+
+def _is_letter(answer: str) -> bool:
+    return len(answer) == 1 and answer.isupper()
+
+
+def is_blank(token: str) -> bool:
+    return not token.strip(_AROUND)
+
+
+def opened_answer(token: str, answers: Sequence[str]) -> int | None:
+    """The one answer that this token begins. "A", " A" and "▁A" are alike, but "a" is an article."""
+    text = token.strip(_AROUND)
+    if all(map(_is_letter, answers)):
+        return answers.index(text) if text in answers else None
+    words, text = [answer.split()[0].strip(_AROUND).casefold() for answer in answers], text.casefold()
+    # One letter is too little to begin a word: "I" does not begin "it".
+    begun = [index for index, word in enumerate(words) if word == text or (len(text) > 1 and word.startswith(text))]
+    return begun[0] if len(begun) == 1 else None
+
+
+def check_first_words(answers: Sequence[str]) -> None:
+    if unclear := [a for at, a in enumerate(answers) if not a.split() or opened_answer(a.split()[0], answers) != at]:
+        raise UsageError(
+            f"A first token cannot tell {some(unclear)} from the other options. Begin each option with a word of its "
+            'own, set answers = "letters" in the prompt, or use --readout sample.'
+        )
+
+
+def thought_length(reply: str) -> int | None:
+    """How many characters a thought block takes; None if it was cut short."""
+    if closed := _THOUGHT.match(reply):
+        return closed.end()
+    return None if _THOUGHT_OPENS.match(reply) else 0
+
+
+def _said(reply: str) -> str:
+    start = thought_length(reply)
+    return "" if start is None else reply[start:]
+
+
+def chosen_answer(reply: str, answers: Sequence[str]) -> int | None:
+    """The answer that a reply opens with, as in "B", "**B.** It might" or "The answer is B"."""
+    text = _said(reply).lstrip(_AROUND)
+    if lead := _LEAD.match(text):
+        text = text[lead.end() :].lstrip(_AROUND)
+    if all(map(_is_letter, answers)):
+        # A letter must stand alone, so "A dog runs", "I cannot" and "A or B" choose nothing.
+        letter = re.match(r"([A-Z])(?:[*_`\"'”]*(?:[ \t]*(?:$|\n)|[.:)\]](?!\w)|\s+[-–—(])|,(?!\s*[A-Z]\b))", text)
+        return answers.index(letter[1]) if letter and letter[1] in answers else None
+    text = text.removeprefix("- ")
+    for index in sorted(range(len(answers)), key=lambda index: -len(answers[index])):
+        if re.match(rf"(?i){re.escape(answers[index])}(?![\w'’]|[.,]\d|[ \t]+\w)", text):
+            return index
+    return None
+
+
+def stated_shares(reply: str, answers: Sequence[str]) -> Floats | None:
+    """Shares that sum to 1, if the reply gives each answer one number and these sum to about 100, or 1."""
+    names = "|".join(map(re.escape, sorted(answers, key=len, reverse=True)))
+    names = names if all(map(_is_letter, answers)) else f"(?i:{names})"
+    restated = r"[^\d\n:=%,;]*[:=]"
+    pattern = rf"(?<![\w-])({names})(?!\w)(?:{restated}|[*\"').]*\s*[-–—]\s|[*\"').]*\s)[\s*\"~]*(\d+(?:\.\d+)?|\.\d+)"
+    stated: dict[str, set[float]] = {answer.casefold(): set() for answer in answers}
+    for answer, number in re.findall(pattern, _said(reply)):
+        stated[answer.casefold()].add(float(number))
+    if any(len(numbers) != 1 for numbers in stated.values()):
+        return None
+    shares = np.array([numbers.pop() for numbers in stated.values()])
+    whole = any(abs(shares.sum() / total - 1) <= _TOLERANCE for total in (1, 100))
+    return shares / shares.sum() if whole else None

@@ -1,0 +1,132 @@
+"""A local language model's forward pass: one decoding step, on sequences of equal length."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from dnli_baselines.engine import devices
+from dnli_baselines.engine.checkpoint import Checkpoint
+from dnli_baselines.engine.linear import Linear, prefers_onednn
+from dnli_bench.errors import InputError
+from dnli_bench.text import some
+
+Ids = tuple[int, ...]
+
+
+def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
+    seq2seq = checkpoint.config.is_encoder_decoder
+    auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
+    wrong_kind = f"{checkpoint.name}: is no language model"
+    remedy = "Choose one that generates text, or run this one with `baseline softmax`."
+    if any(name.endswith(("MaskedLM", "Classification", "Choice")) for name in checkpoint.config.architectures or ()):
+        raise InputError(f"{wrong_kind}, but a {checkpoint.config.architectures[0]}. {remedy}")
+    try:
+        network, report = auto.from_pretrained(
+            checkpoint.name,
+            revision=checkpoint.revision,
+            dtype=dtype,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    except Exception as error:  # transformers and safetensors share no base class
+        raise InputError(f"{wrong_kind} that can be loaded ({str(error).splitlines()[0]}). {remedy}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{wrong_kind}: it lacks {some(missing, 3)}. {remedy}")
+    return network.eval().requires_grad_(False)
+
+
+def shared_length(batch: Sequence[Ids]) -> int:
+    """Where to cut so that computing each distinct beginning once saves the most tokens."""
+    ordered = sorted(batch)
+    common = sorted(
+        next((at for at, (a, b) in enumerate(zip(first, second, strict=True)) if a != b), len(first) - 1)
+        for first, second in zip(ordered, ordered[1:], strict=False)  # noqa: RUF007
+    )
+    return max(((cut * (len(common) - index), cut) for index, cut in enumerate(common)), default=(0, 0))[1]
+
+
+class LanguageNetwork:
+    """Nothing is padded, so no family can be padded wrongly."""
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: str, *, fast: bool, probe: Ids) -> None:
+        self.stock = _load(checkpoint, getattr(torch, dtype)).to(device)
+        self._device, self._shares = device, False
+        if fast:
+            with torch.inference_mode():
+                self._shares = not self.stock.config.is_encoder_decoder and self._can_share(probe)
+            with devices.one_thread_a_batch(device):
+                if device.type == "cpu" and prefers_onednn(self.stock.dtype):
+                    self._use_onednn()
+
+    def _use_onednn(self) -> None:
+        for parent in list(self.stock.modules()):
+            for name, child in parent.named_children():
+                if type(child) is nn.Linear and child is not self.stock.get_output_embeddings():
+                    setattr(parent, name, Linear(child.weight, child.bias, onednn=True))
+                elif type(child) is transformers.activations.NewGELUActivation:  # the same formula, in one step
+                    setattr(parent, name, nn.GELU("tanh"))
+
+    def _can_share(self, probe: Ids) -> bool:
+        """Whether this family's cache of keys and values can be branched, and gives the same logits."""
+        batch = [probe, (*probe[:-3], *probe[:3]), (*probe[::-1][:-3], *probe[:3])]
+        tolerance = 1e-3 if self.stock.dtype == torch.float32 else 0.5
+        try:
+            return torch.allclose(self._branched(batch, len(probe) - 3), self._whole(batch), rtol=0, atol=tolerance)
+        except (AttributeError, IndexError, NotImplementedError, RuntimeError, TypeError, ValueError):
+            return False
+
+    def _tensor(self, rows: Sequence[Sequence[int]]) -> Tensor:
+        return torch.tensor(rows, device=self._device)
+
+    def _whole(self, batch: Sequence[Ids]) -> Tensor:
+        ids = self._tensor(batch)
+        if self.stock.config.is_encoder_decoder:
+            # Some families open every reply with a fixed token after the decoder's start.
+            settings = self.stock.generation_config
+            opening = [
+                token for token in (settings.decoder_start_token_id, settings.forced_bos_token_id) if token is not None
+            ]
+            more: dict[str, Any] = {"decoder_input_ids": self._tensor([opening] * len(batch))}
+        else:
+            more = {"logits_to_keep": 1} if self.stock._supports_logits_to_keep() else {}
+        logits: Tensor = self.stock(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False, **more).logits
+        return logits[:, -1]
+
+    def _branched(self, batch: Sequence[Ids], cut: int) -> Tensor:
+        """The orders of an item's options begin alike, and that beginning is computed once."""
+        beginnings = list(dict.fromkeys(ids[:cut] for ids in batch))
+        past = self.stock.base_model(input_ids=self._tensor(beginnings), use_cache=True).past_key_values
+        past.batch_select_indices(self._tensor([[beginnings.index(ids[:cut]) for ids in batch]])[0])
+        logits: Tensor = self.stock(
+            input_ids=self._tensor([ids[cut:] for ids in batch]),
+            attention_mask=torch.ones_like(self._tensor(batch)),
+            past_key_values=past,
+            logits_to_keep=1,
+        ).logits
+        return logits[:, -1]
+
+    def next_token(self, batch: Sequence[Ids]) -> Tensor:
+        """The logits of the reply's first token, (sequences, vocabulary)."""
+        cut = shared_length(batch) if self._shares else 0
+        return (self._branched(batch, cut) if cut else self._whole(batch)).float()
+
+    def generate(self, ids: Ids, samples: int | None, max_tokens: int, seed: int) -> list[list[int]]:
+        """From the model's own distribution: the checkpoint's preferred temperature and cut-offs are set aside."""
+        torch.manual_seed(seed)
+        drawing = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0, "num_return_sequences": samples}
+        prompt = self._tensor([ids])
+        replies = self.stock.generate(
+            input_ids=prompt,
+            attention_mask=torch.ones_like(prompt),
+            max_new_tokens=max_tokens,
+            min_length=0,
+            num_beams=1,
+            repetition_penalty=1.0,
+            no_repeat_ngram_size=0,
+            do_sample=samples is not None,
+            **(drawing if samples else {}),
+        )
+        return list(replies[:, 1 if self.stock.config.is_encoder_decoder else len(ids) :].tolist())

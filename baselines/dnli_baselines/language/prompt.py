@@ -1,0 +1,170 @@
+"""Prompt files, and the orders in which their options are asked."""
+
+import itertools
+import math
+import string
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dnli_baselines.language.backend import Chat
+from dnli_bench.errors import InputError, UsageError
+from dnli_bench.records.decoding import read_source
+from dnli_bench.records.labels import NLI_LABELS, label_columns
+from dnli_bench.records.problems import Problems
+from dnli_bench.tasks.inputs import ABDUCTIVE, PAIR, SINGLE, Inputs
+from dnli_bench.text import quoted, some
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("prompts").glob("*.toml"))}
+MOST_ORDERS = 6
+
+_TEXTS = {*PAIR, *ABDUCTIVE, *SINGLE}
+_CHOOSE = {"letters": "Answer with one letter only.", "words": "Answer with one of the options only."}
+_STATE = "If 100 people answered, how many would choose each option? Reply only in the form {form}."
+_KEYS = {"question": str, "system": str, "answers": str, "options": dict, "instructions": dict}
+
+Order = tuple[int, ...]
+"""The label at each position."""
+
+
+def _placeholders(template: str) -> set[str]:
+    parts = [part for part in string.Formatter().parse(template) if part[1] is not None]
+    return {f"{name}{f'!{how}' if how else ''}{f':{spec}' if spec else ''}" for _, name, spec, how in parts}
+
+
+def _orders(labels: int) -> Iterator[Order]:
+    """Rotations come first, since each whole set of them puts every label in every position once."""
+    for rest in itertools.permutations(range(1, labels)):
+        yield from ((0, *rest)[start:] + (0, *rest)[:start] for start in range(labels))
+
+
+@dataclass(frozen=True)
+class Prompt:
+    name: str
+    question: str
+    system: str = ""
+    answers: str = "letters"
+    options: Mapping[str, str] = field(default_factory=dict)
+    instructions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def fields(self) -> set[str]:
+        """The item's texts that it shows."""
+        return set().union(*map(_placeholders, (self.system, self.question, *self.options.values()))) & _TEXTS
+
+    def suits(self, inputs: Inputs) -> bool:
+        named = label_columns(list(self.options), inputs.labels)
+        covered = not self.options or (named is not None and len(named) == len(inputs.labels))
+        return covered and self.fields <= set(inputs.fields)
+
+    def _templates(self, labels: Sequence[str]) -> list[str]:
+        """Each label's option."""
+        if not self.options:
+            return [label.replace("{", "{{").replace("}", "}}") for label in labels]
+        named = dict(zip(label_columns(list(self.options), labels) or (), self.options.values(), strict=True))
+        return [named[label] for label in range(len(labels))]
+
+    def answers_for(self, labels: Sequence[str]) -> list[str]:
+        """What the model should reply: a letter for each position, or a text for each label."""
+        if self.answers == "words":
+            return [template.format() for template in self._templates(labels)]
+        if len(labels) > len(string.ascii_uppercase):
+            raise UsageError(f'{len(labels)} labels are too many to letter. Give a --prompt with answers = "words".')
+        return list(string.ascii_uppercase[: len(labels)])
+
+    def orders(self, labels: int, wanted: int | None) -> list[Order]:
+        """By default all of them, or as many rotations as MOST_ORDERS allows."""
+        if "options" not in _placeholders(self.question):
+            return [tuple(range(labels))]
+        if wanted is None and labels > MOST_ORDERS:
+            rotations = list(itertools.islice(_orders(labels), labels))
+            return [rotations[step * labels // MOST_ORDERS] for step in range(MOST_ORDERS)]
+        count = wanted or (math.factorial(labels) if math.factorial(labels) <= MOST_ORDERS else labels)
+        return list(itertools.islice(_orders(labels), count))
+
+    def chats(self, inputs: Inputs, orders: Sequence[Order], *, stated: bool) -> list[Chat]:
+        """Item by item, one chat for each order."""
+        templates, answers, chats = self._templates(inputs.labels), self.answers_for(inputs.labels), []
+        for texts in inputs.texts:
+            # On one line, a text cannot pose as an option or an instruction.
+            values = {name: " ".join(text.split()) for name, text in zip(inputs.fields, texts, strict=True)}
+            for order in orders:
+                shown = [" ".join(templates[label].format(**values).split()) for label in order]
+                lettered = self.answers == "letters"
+                lines = [f"{answers[at]}. {text}" if lettered else f"- {text}" for at, text in enumerate(shown)]
+                form = ", ".join(f"{answer}: N%" for answer in (answers if lettered else shown))
+                last = (
+                    self.instructions.get("state", _STATE).format(form=form)
+                    if stated
+                    else self.instructions.get("choose", _CHOOSE[self.answers]).format()
+                )
+                question = self.question.format(options="\n".join(lines), **values)
+                chats.append(Chat(self.system.format(**values), f"{question.strip()}\n{last}".strip()))
+        return chats
+
+    def spec(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def checked_prompt(name: str, table: Mapping[str, Any], where: str) -> Prompt:
+    def refuse(fault: str) -> InputError:
+        return InputError(f"{where}: {fault} `dnli-bench prompt nli` prints a prompt to start from.")
+
+    for key, value in table.items():
+        if key not in _KEYS:
+            raise refuse(f"there is no key {quoted(key)}. The keys are {', '.join(_KEYS)}.")
+        texts = value.values() if isinstance(value, dict) else [value]
+        if type(value) is not _KEYS[key] or not all(isinstance(text, str) for text in texts):
+            raise refuse(f"{key} must be {'a text in quotes' if _KEYS[key] is str else 'a table of texts in quotes'}.")
+    prompt = Prompt(name, **{"question": "", **table})
+    if prompt.answers not in _CHOOSE:
+        raise refuse('answers must be "letters" or "words".')
+    if prompt.instructions.keys() - {"choose", "state"}:
+        raise refuse("[instructions] takes only choose and state.")
+    allowed = [
+        (prompt.question, {*_TEXTS, "options"}),
+        (prompt.system, _TEXTS),
+        *((option, _TEXTS if prompt.answers == "letters" else set()) for option in prompt.options.values()),
+        *((line, {"form"} if key == "state" else set()) for key, line in prompt.instructions.items()),
+    ]
+    for template, names in allowed:
+        try:
+            unknown = sorted(_placeholders(template) - names)
+        except ValueError as error:
+            raise refuse(f"{quoted(template)} has a stray brace. Write {{{{ or }}}} for one.") from error
+        if unknown:
+            known = ", ".join(f"{{{each}}}" for each in sorted(names)) or "none"
+            raise refuse(f"{quoted('{' + unknown[0] + '}')} is no placeholder here ({known}). Write {{{{ for a brace.")
+    if not prompt.fields:
+        raise refuse("the question shows none of the item's texts. Add {premise} and {hypothesis}, or {text}.")
+    if prompt.answers == "letters" and "options" not in _placeholders(prompt.question):
+        raise refuse('the question has no {options}, so no letter has a meaning. Add it, or set answers = "words".')
+    return prompt
+
+
+def load_prompt(name: str) -> Prompt:
+    """A built-in prompt, a TOML file, or any other file, which then holds the question alone."""
+    path = BUILT_IN.get(name, Path(name))
+    if not path.exists():
+        raise InputError(f"--prompt {name}: no such file. Choose {', '.join(BUILT_IN)}, or a file.")
+    text = read_source(path, Problems()).text.replace("\r\n", "\n")
+    try:
+        is_toml = path.suffix.casefold() == ".toml" or any(line.startswith("question =") for line in text.splitlines())
+        table = tomllib.loads(text) if is_toml else {"question": text}
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name}: not valid TOML: {error}. Start from `dnli-bench prompt nli`.") from error
+    return checked_prompt(name if name in BUILT_IN else path.name, table, name)
+
+
+def choose_prompt(given: Sequence[Prompt], inputs: Inputs) -> Prompt:
+    """The user's prompt for this kind of task, or else the built-in one."""
+    suited = [prompt for prompt in given if prompt.suits(inputs)]
+    if len(suited) > 1:
+        raise UsageError(f"--prompt: {some([prompt.name for prompt in suited])} suit the same task. Give one of them.")
+    is_nli = len(inputs.labels) == len(NLI_LABELS) and label_columns(inputs.labels, NLI_LABELS) is not None
+    usual = {PAIR: "nli" if is_nli else "pair", ABDUCTIVE: "alpha", SINGLE: "text"}[inputs.fields]
+    if not suited and not load_prompt(usual).suits(inputs):
+        raise UsageError(f"No built-in prompt has the labels {some(inputs.labels, 10)}. Write one for --prompt.")
+    return suited[0] if suited else load_prompt(usual)

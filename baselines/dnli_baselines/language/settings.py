@@ -1,0 +1,45 @@
+"""How a language model is asked. Each field is the flag of that name."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from dnli_bench.errors import UsageError
+
+PREFIX = "llm:"
+"""Before a name, it says that the model is to be prompted."""
+
+_MAX_TOKENS = {"logprobs": 1, "sample": 16, "stated": 200}
+
+
+@dataclass(frozen=True)
+class Asking:
+    readout: str = "logprobs"
+    orders: int | None = None
+    samples: int = 10
+    max_tokens: int | None = None
+    invalid: str | None = None
+    smooth: float = 0.0
+    seed: int = 0
+
+    @property
+    def reply_tokens(self) -> int:
+        return self.max_tokens or _MAX_TOKENS[self.readout]
+
+
+@dataclass(frozen=True)
+class Serving:
+    endpoint: str | None = None
+    concurrency: int = 4
+
+
+def check_endpoint(endpoint: str) -> None:
+    """The address is recorded in the meta file, so it may hold no secret."""
+    try:
+        parts = urlsplit(endpoint)
+        plain = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        plain = False
+    if not plain or "@" in parts.netloc or parts.query or parts.fragment:
+        raise UsageError(
+            "--endpoint must be a plain address, such as http://localhost:11434/v1. A key goes in OPENAI_API_KEY."
+        )

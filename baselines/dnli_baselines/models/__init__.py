@@ -1,0 +1,1 @@
+"""Whatever turns texts into log-probabilities, and saving and loading it."""

@@ -1,0 +1,130 @@
+"""Specs back to models."""
+
+import ipaddress
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+from urllib.parse import urlsplit
+
+import numpy as np
+
+from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.language.backend import Backend
+from dnli_baselines.language.prompt import checked_prompt
+from dnli_baselines.language.server import ServerBackend
+from dnli_baselines.language.settings import Asking, Serving, check_endpoint
+from dnli_baselines.models.language import LanguageModel
+from dnli_baselines.models.model import HasDropout, Model, Spec
+from dnli_baselines.models.stored import FILE, Stored
+from dnli_baselines.models.uniform import Uniform
+from dnli_baselines.models.wrappers import Dropout, Ensemble, Stack, Stacked, Tempered
+from dnli_bench.errors import InputError, UsageError
+from dnli_bench.files import sha256_of
+from dnli_bench.text import quoted
+
+if TYPE_CHECKING:
+    from dnli_baselines.engine.checkpoint import Checkpoint
+
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
+
+
+def _is_on_this_machine(endpoint: str) -> bool:
+    host = urlsplit(endpoint).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@dataclass
+class Loader:
+    """Equal specs give one model, so that tasks share their networks."""
+
+    stored: Stored
+    device: str = "auto"
+    endpoint: str | None = None
+    safetensors_only: bool = False
+    _models: dict[str, Model] = field(default_factory=dict)
+    _backends: dict[str, Backend] = field(default_factory=dict)
+
+    def _settings(self, spec: Spec) -> EngineSettings:
+        sizes = spec.get("batch_tokens"), spec.get("max_length")
+        return EngineSettings(self.device, spec["dtype"], *sizes, cache=False, keep_loaded=True)
+
+    def _check_files(self, folder: Path, files: dict[str, str]) -> None:
+        for name, digest in files.items():
+            if not (folder / name).is_file():
+                raise self.stored.damaged(f"{folder / name} is missing")
+            if sha256_of(folder / name) != digest:
+                raise self.stored.damaged(f"{folder / name} is not the file that was saved")
+
+    def _checkpoint(self, spec: Spec) -> "Checkpoint":
+        from dnli_baselines.engine.checkpoint import find_checkpoint
+
+        if "folder" in spec:
+            self._check_files(folder := self.stored.folder / spec["folder"], spec["files"])
+            return find_checkpoint(str(folder.resolve()), safetensors_only=True)
+        if (
+            not _HUB_NAME.fullmatch(name := spec["checkpoint"])
+            or Path(name).exists()
+            or Path(f"{name}@{spec['revision']}").exists()
+        ):
+            raise InputError(
+                f"{self.stored.folder / FILE}: {quoted(name)} should be a name on the hub, but is a path from here. "
+                "Run this in another folder."
+            )
+        found = find_checkpoint(f"{spec['checkpoint']}@{spec['revision']}", safetensors_only=self.safetensors_only)
+        if found.fingerprint != spec["sha256"]:
+            raise InputError(
+                f"{spec['checkpoint']}: its weights are not those that {self.stored.folder / FILE} was fitted with. "
+                "Delete its copy in the Hugging Face cache, or fit the predictor again."
+            )
+        return found
+
+    def _backend(self, spec: Spec, seed: int) -> Backend:
+        if "endpoint" not in spec:
+            from dnli_baselines.language.local import LocalBackend
+
+            return LocalBackend(self._checkpoint(spec), self._settings(spec), seed)
+        check_endpoint(endpoint := self.endpoint or spec["endpoint"])
+        if self.endpoint is None and not _is_on_this_machine(endpoint):
+            raise UsageError(
+                f"{self.stored.folder}: this predictor would send your texts and OPENAI_API_KEY to another machine. "
+                f"If that is what you want, pass --endpoint {endpoint} (in Python, endpoint=)."
+            )
+        return ServerBackend(spec["checkpoint"], Serving(endpoint), seed, keep=True)
+
+    def _language_model(self, spec: Spec) -> Model:
+        asking, prompt = Asking(**spec["asking"]), dict(spec["prompt"])
+        if (key := json.dumps({**spec, "prompt": None}, sort_keys=True)) not in self._backends:
+            self._backends[key] = self._backend(spec, asking.seed)
+        return LanguageModel(
+            self._backends[key], checked_prompt(prompt.pop("name"), prompt, str(self.stored.folder / FILE)), asking
+        )
+
+    def _built(self, spec: Spec) -> Model:
+        members = [self.model(member) for member in spec.get("members", ())]
+        match spec["kind"]:
+            case "classifier":
+                from dnli_baselines.models.classifier import Classifier
+
+                return Classifier(self._checkpoint(spec), self._settings(spec), spec["checkpoint"])
+            case "language":
+                return self._language_model(spec)
+            case "dropout":
+                return Dropout(cast(list[HasDropout], members), Sampling(spec["passes"], spec["seed"], spec["rate"]))
+            case "ensemble":
+                return Ensemble(members)
+            case "tempered":
+                return Tempered(members, spec["temperature"])
+            case "stacked":
+                return Stacked(members, Stack(*(np.array(spec[key], float) for key in ("weights", "bias", "slopes"))))
+        return Uniform()
+
+    def model(self, spec: Spec) -> Model:
+        if (key := json.dumps(spec, sort_keys=True)) not in self._models:
+            self._models[key] = self._built(spec)
+        return self._models[key]

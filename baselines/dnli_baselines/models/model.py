@@ -1,0 +1,82 @@
+"""The one interface that every model has."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from dnli_baselines.engine.settings import Sampling
+from dnli_bench.arrays import Floats
+from dnli_bench.tasks.inputs import Inputs
+
+Spec = dict[str, Any]
+
+LOG_OF_ZERO = float(np.log(1e-38))
+"""An exact zero is taken as the smallest number that float32 holds."""
+
+
+@dataclass(frozen=True)
+class Items(Inputs):
+    """Texts to predict, with no uid and no vote. `what` names them in messages.
+
+    Saved predictions cannot go by the texts, which may repeat: they are looked up by `task` and the opaque `keys`.
+    """
+
+    what: str = field(default="the input", kw_only=True)
+    task: str = field(default="", kw_only=True)
+    keys: tuple[int, ...] = field(default=(), kw_only=True)
+
+    @staticmethod
+    def of(inputs: Inputs, what: str, task: str = "", keys: Sequence[int] = ()) -> "Items":
+        return Items(inputs.labels, inputs.fields, inputs.texts, what=what, task=task, keys=tuple(keys))
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def track(self) -> str: ...
+
+    @property
+    def members(self) -> Sequence["Model"]:
+        """The models that it was built from."""
+
+    def log_probs(self, items: Items) -> Floats:
+        """(n, labels). A row is NaN only where saved predictions lack the item."""
+
+    def spec(self) -> Spec:
+        """What rebuilds it, as JSON."""
+
+    def facts(self) -> dict[str, Any]:
+        """For the meta file: what it is or, if it has members, what was fitted. "warnings" are shown to the user."""
+
+
+@runtime_checkable
+class HasDropout(Model, Protocol):
+    def passes(self, items: Items, sampling: Sampling | None) -> Floats:
+        """Logits, (passes, n, labels)."""
+
+
+def within(model: Model) -> Iterator[Model]:
+    """The model, and all that it was built from."""
+    yield model
+    for member in model.members:
+        yield from within(member)
+
+
+def log_softmax(logits: Floats) -> Floats:
+    """Over the last axis."""
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    logs: Floats = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return logs
+
+
+def logarithm(probs: Floats) -> Floats:
+    return np.log(np.where(probs == 0, np.exp(LOG_OF_ZERO), probs))
+
+
+def log_mean(logits: Floats) -> Floats:
+    """(members, n, labels) -> (n, labels). Probabilities are averaged, not logits."""
+    return logarithm(np.exp(log_softmax(logits)).mean(axis=0))

@@ -1,0 +1,100 @@
+"""predictor.json, format 1: reading and checking it, without loading any model."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+
+from dnli_baselines.models.model import Spec
+from dnli_bench.errors import InputError
+from dnli_bench.records.decoding import PathLike, read_source
+from dnli_bench.records.problems import Problems
+from dnli_bench.text import one_line
+
+FILE, FORMAT = "predictor.json", 1
+BUILT_IN = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.parent.glob(f"predictors/*/{FILE}"))}
+DEFAULT = "small"
+
+_SCHEMA = Path(__file__).with_name("predictor-1.schema.json")
+_AGAIN = "Copy the whole folder again, or write it anew with `baseline --save`."
+
+
+@dataclass(frozen=True)
+class Stored:
+    """`obstacle` says why predictor.json alone does not let a stranger repeat the predictions, if it does not."""
+
+    folder: Path
+    track: str
+    tasks: Mapping[str, Mapping[str, Any]]
+    obstacle: str | None
+    unknown_tracks: list[str]
+
+    @property
+    def extras(self) -> set[str]:
+        """What must be installed to run it."""
+        specs = [spec for task in self.tasks.values() for spec in specs_within(task["model"]) if "checkpoint" in spec]
+        return {"llm" if "endpoint" in spec else "baselines" for spec in specs}
+
+    def damaged(self, fault: str) -> InputError:
+        return InputError(f"{self.folder}: the predictor is damaged or incomplete: {fault}. {_AGAIN}")
+
+
+def specs_within(spec: Spec) -> Iterator[Spec]:
+    yield spec
+    for member in spec.get("members", ()):
+        yield from specs_within(member)
+
+
+def obstacle_in(tasks: Mapping[str, Mapping[str, Any]]) -> str | None:
+    specs = [spec for task in tasks.values() for spec in specs_within(task["model"])]
+    if any("endpoint" in spec for spec in specs):
+        return "it asks a server"
+    if any("folder" in spec for spec in specs):
+        return "its weights are not on the hub"
+    if any(spec.get("asking", {}).get("readout") == "sample" for spec in specs):
+        return "it samples a language model"
+    return None
+
+
+def _fault(table: Any) -> str | None:
+    validator = jsonschema.Draft202012Validator(json.loads(_SCHEMA.read_bytes()))
+    if error := jsonschema.exceptions.best_match(validator.iter_errors(table)):
+        return f"at {error.json_path}, {one_line(error.message)[-200:]}"
+    for name, task in table["tasks"].items():
+        for spec in specs_within(task["model"]):
+            sizes = (len(spec.get("members", ())), len(task["labels"]))
+            if spec["kind"] == "stacked" and (len(spec["weights"]), len(spec["bias"])) != sizes:
+                return f"the stack of {name} needs a weight for each member and a bias for each label"
+    return None if table["obstacle"] == obstacle_in(table["tasks"]) else '"obstacle" does not agree with its models'
+
+
+def read_predictor(where: PathLike) -> Stored:
+    """`where` is a predictor's folder, its predictor.json, or the name of a built-in one."""
+    folder = Path(where).expanduser()
+    if str(where) in BUILT_IN and not (folder / FILE).exists():
+        folder = BUILT_IN[str(where)]
+    path = folder if folder.name == FILE and folder.is_file() else folder / FILE
+    if not path.is_file():
+        bare = "It holds bare weights, with no calibration. " * (folder / "config.json").is_file()
+        raise InputError(
+            f"{where}: has no {FILE}. {bare}Name a folder that `baseline --save` wrote, or {' or '.join(BUILT_IN)}."
+        )
+
+    def refuse(constant: str) -> None:
+        raise ValueError(f"it holds {constant}")
+
+    try:
+        table = json.loads(read_source(path, Problems()).text, parse_constant=refuse)
+        if isinstance(table, dict) and isinstance(table.get("format"), int) and table["format"] > FORMAT:
+            raise InputError(
+                f"{path}: is in format {table['format']}, which is newer than this release. Upgrade dnli-bench."
+            )
+        fault = _fault(table)
+    except (ValueError, RecursionError) as error:
+        fault = str(error)
+    if fault:
+        raise InputError(f"{path}: is damaged ({fault}). {_AGAIN}")
+    return Stored(path.parent, table["track"], table["tasks"], table["obstacle"], table.get("unknown_tracks", []))

@@ -1,0 +1,148 @@
+"""The training and selection sets of a run: read once, guarded against leaks, and drawn as the recipe says."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dnli_baselines.options import Options
+from dnli_baselines.recipes.recipe import Recipe, Training
+from dnli_baselines.training.corpus import Corpus, draw, joined
+from dnli_baselines.training.leaks import drop_shared_premises, guard
+from dnli_baselines.training.samples import is_sample, read_sample
+from dnli_baselines.training.sources import hub_corpus, layouts, read_corpus
+from dnli_bench.arrays import Distributions
+from dnli_bench.board.tracks import EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN
+from dnli_bench.errors import InputError, UsageError
+from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.progress import note
+from dnli_bench.records.labels import ABDUCTIVE_LABELS, NLI_LABELS
+from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS
+from dnli_bench.tasks.inputs import ABDUCTIVE, Inputs
+from dnli_bench.tasks.task import Task
+from dnli_bench.text import counted
+
+_HELD_OUT = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    inputs: Inputs
+    targets: Distributions
+    select_inputs: Inputs
+    select_targets: Distributions
+    facts: dict[str, Any]
+    track: str
+
+
+def is_alpha(task: Task) -> bool:
+    return task.full.inputs.fields == ABDUCTIVE
+
+
+def _joined(corpora: Sequence[Corpus]) -> tuple[Inputs, Distributions]:
+    inputs, answers = joined(corpora)
+    return inputs, np.eye(len(inputs.labels))[answers] if isinstance(answers, list) else answers
+
+
+def _disputed(corpus: Corpus) -> Corpus:
+    if not getattr(corpus, "has_votes", False):
+        raise UsageError(
+            f"{corpus.name}: the recipe keeps only disputed items, and this file is read with one label an item. "
+            "Choose its votes with --columns votes=FIELD, or set disputed_only = false."
+        )
+    kept = corpus.take(np.flatnonzero(corpus.targets.max(axis=1) < 1).tolist())
+    note(f"{corpus.name}: kept {counted(len(kept), 'disputed row')} of {len(corpus):,}.")
+    return replace(kept, facts=corpus.facts | {"disputed": len(kept)})
+
+
+class TrainingData:
+    def __init__(self, options: Options, recipe: Recipe, gold: TaskLoader, tasks: Sequence[Task]) -> None:
+        self._options, self._recipe, self._gold, self._tasks = options, recipe, gold, tasks
+        self._sets: dict[tuple[str, ...], TrainingSet] = {}
+
+    def settings(self, task: Task) -> Training:
+        return self._recipe.alpha if is_alpha(task) else self._recipe.nli
+
+    @cached_property
+    def _files(self) -> dict[str, Corpus]:
+        options, corpora = self._options, {}
+        said = layouts([*options.train, *options.select], options.columns, options.label_code)
+        labels = next((task.labels for task in self._tasks if not is_alpha(task)), NLI_LABELS)
+        for file in (*options.train, *options.select):
+            pinned = is_sample(file) and not Path(file).exists()
+            corpus = (
+                read_sample(file, self._gold.data_dir, said[file]) if pinned else read_corpus(file, said[file], labels)
+            )
+            if all(corpus.inputs.fields != task.full.inputs.fields for task in self._tasks):
+                hint = " Add --task chaosnli-alpha." * (corpus.inputs.fields == ABDUCTIVE)
+                raise UsageError(
+                    f"{file}: its texts ({', '.join(corpus.inputs.fields)}) fit no task of this run.{hint}"
+                )
+            corpora[file] = self._guarded(corpus)
+        return corpora
+
+    def _guarded_tasks(self, fields: tuple[str, ...]) -> list[str]:
+        """The run's tasks and, since the model may later predict them, the benchmark's others of its kind."""
+        names = [task.name for task in self._tasks]
+        if BENCHMARK.keys() & names:
+            labels = ABDUCTIVE_LABELS if fields == ABDUCTIVE else NLI_LABELS
+            names += [name for name, spec in BENCHMARK.items() if spec.labels == labels]
+        return list(dict.fromkeys(names))
+
+    def _guarded(self, corpus: Corpus) -> Corpus:
+        tasks = [self._gold.task(name) for name in self._guarded_tasks(corpus.inputs.fields)]
+        if getattr(corpus, "has_votes", False):
+            corpus = drop_shared_premises(
+                corpus, [task for task in tasks if task.name in CHAOS_TASKS], self._options.allow_leak
+            )
+        return guard(corpus, tasks, self._options.allow_leak)
+
+    def _local(self, task: Task, files: Sequence[str]) -> list[Corpus]:
+        return [self._files[file] for file in files if self._files[file].inputs.fields == task.full.inputs.fields]
+
+    def has_files_for(self, task: Task) -> bool:
+        return bool(self._local(task, self._options.train))
+
+    def _named_by_recipe(self, names: Sequence[str]) -> list[Corpus]:
+        return [
+            self._guarded(read_sample(name, self._gold.data_dir) if is_sample(name) else hub_corpus(name))
+            for name in names
+        ]
+
+    def of(self, task: Task) -> TrainingSet:
+        kind = task.full.inputs.fields
+        if kind not in self._sets:
+            self._sets[kind] = self._gather(task)
+        return self._sets[kind]
+
+    def _gather(self, task: Task) -> TrainingSet:
+        options, settings = self._options, self.settings(task)
+        train, select = self._local(task, options.train), self._local(task, options.select)
+        if not options.train:
+            train, select = self._named_by_recipe(settings.train), select or self._named_by_recipe(settings.select)
+        if not train or any(corpus.inputs.labels != task.labels for corpus in train):
+            raise UsageError(f"There is no training data for {task.name}. Give a file of its kind to --train.")
+        if settings.disputed_only:
+            train = list(map(_disputed, train))
+        held_out = not select
+        if held_out:
+            size = min(settings.select_examples or _HELD_OUT, sum(map(len, train)) // 5)
+            if size == 0:
+                raise InputError(f"{train[0].name}: too few rows to train on and to hold some out. Give at least five.")
+            select, train = draw(train, size)
+        train, select = draw(train, settings.examples)[0], draw(select, settings.select_examples)[0]
+        if not sum(map(len, train)) or not sum(map(len, select)):
+            raise InputError(f"{train[0].name}: no row is left to train or select on. Give other data.")
+        facts = {
+            "train": [corpus.facts | {"used": len(corpus)} for corpus in train],
+            "select": [corpus.facts | {"used": len(corpus), "held_out": held_out} for corpus in select],
+            "guarded": sorted(BENCHMARK.keys() & self._guarded_tasks(task.full.inputs.fields)),
+        }
+        leaks = any(corpus.facts.keys() & {"test_rows", "shared_premises"} for corpus in (*train, *select))
+        votes = any(getattr(corpus, "has_votes", False) for corpus in (*train, *select))
+        return TrainingSet(
+            *_joined(train), *_joined(select), facts, OPEN if leaks else EXTRA_SOFT_LABELS if votes else NO_SOFT_LABELS
+        )

@@ -1,0 +1,111 @@
+"""`dnli-bench predict`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dnli_bench.cli.output import print_json, require_extra, say, warn
+from dnli_bench.cli.run_notes import report_answers, report_run
+from dnli_bench.errors import UsageError
+from dnli_bench.files import check_writable
+from dnli_bench.predictions.meta import check_meta_is_free, meta_path
+from dnli_bench.progress import note
+from dnli_bench.text import one_line
+
+if TYPE_CHECKING:
+    from dnli_baselines.models.predictor import Fits
+
+EXAMPLES = {
+    "predict": [
+        'predict "A dog runs." "An animal moves."',
+        "predict --predictor my-predictor --input pairs.csv -o run.jsonl",
+    ]
+}
+
+_BAR = 40
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+
+
+def _draw(shares: dict[str, float]) -> None:
+    block = "█" if "utf" in (sys.stdout.encoding or "").casefold() else "#"
+    width = max(len(one_line(label)) for label in shares)
+    for label, share in shares.items():
+        say(f"{one_line(label):<{width}}  {share:6.1%}  {block * round(share * _BAR)}".rstrip())
+
+
+def _one_item(fits: "Fits", texts: list[str], format: Format) -> None:
+    if not all(text.strip() for text in texts):
+        raise UsageError("One of the texts is empty.")
+    task, notice = fits.task_for(len(texts), None)
+    # A shell hands over bytes that are not UTF-8 as surrogates, which no tokenizer takes.
+    item = tuple(text.encode("utf-8", "replace").decode() for text in texts)
+    shares = dict(zip(fits.shape(task).labels, fits.probs(task, [item])[0].tolist(), strict=True))
+    if format == "json":
+        print_json({"format": 1, "task": task, "probs": shares})
+    else:
+        _draw(shares)
+    warn(fits.warnings())
+    if notice:
+        note(f"{notice} Choose with --task.")
+
+
+def _whole_file(fits: "Fits", file: str, columns: list[str], output: Path | None, command: str) -> None:
+    from dnli_baselines.predicting import predict_file, write_stream
+    from dnli_bench.tasks.texts import stream_texts
+
+    rows = stream_texts(file, columns)
+    if output is None or str(output) == "-":
+        meta = write_stream(fits, rows, file, sys.stdout.buffer)
+        report_answers(meta)
+        warn(meta["warnings"])
+        return
+    for path in (output, meta_path(output)):
+        check_writable(path, [file, fits.stored.folder / "predictor.json"])
+    check_meta_is_free(output)
+    report_run(predict_file(fits, rows, file, output, command), output)
+
+
+def predict(
+    context: typer.Context,
+    texts: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="TEXT...", help="A premise and a hypothesis; αNLI's obs1 obs2 hyp1 hyp2; or one text."),
+    ] = None,
+    predictor: Annotated[
+        str, typer.Option("--predictor", metavar="DIR", help="A folder from `baseline --save`, or small or large.")
+    ] = "small",
+    task: Annotated[str | None, typer.Option("--task", "-t", help="Whose fit to use. Default: the first.")] = None,
+    file: Annotated[
+        str | None, typer.Option("--input", metavar="FILE", help="Rows of texts, in place of TEXT.")
+    ] = None,
+    columns: Annotated[list[str] | None, typer.Option("--columns", help="`premise=a,hypothesis=b,uid=c`")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="For --input. Default: standard output.")
+    ] = None,
+    format: Annotated[Format, typer.Option("--format")] = Format.table,
+    device: Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    endpoint: Annotated[
+        str | None, typer.Option("--endpoint", metavar="URL", help="For a predictor that asks a server.")
+    ] = None,
+) -> None:
+    """Say how people would split on new texts. Needs no gold."""
+    from dnli_baselines.models.predictor import open_fits
+
+    if bool(texts) == bool(file):
+        raise UsageError('Give either the texts, as in: predict "A dog runs." "An animal moves.", or --input FILE.')
+    if texts and (output or columns):
+        raise UsageError("-o and --columns go with --input. For one item, use --format json.")
+    fits = open_fits(predictor, task=task, device=device, endpoint=endpoint)
+    for extra in fits.stored.extras:
+        require_extra(extra, "This predictor")
+    if file:
+        _whole_file(fits, file, columns or [], output, context.obj)
+    else:
+        _one_item(fits, texts or [], format)
