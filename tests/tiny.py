@@ -2,18 +2,34 @@
 
 import random
 import socket
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
+from dnli_baselines.engine.checkpoint import find_checkpoint
+from dnli_baselines.recipes.recipe import Schedule
+from dnli_baselines.training.examples import Examples
+from dnli_baselines.training.trainer import Job
 from support import LABELS, write_jsonl
 
 CUES = ("surely", "perhaps", "never")
 FILLERS = [f"w{number}" for number in range(30)]
 _VOCABULARY = {word: index for index, word in enumerate(["<s>", "<pad>", "</s>", "<unk>", *CUES, *FILLERS])}
 _SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 64}
+
+DEBERTA_V3 = {
+    "family": "deberta-v2",
+    "relative_attention": True,
+    "share_att_key": True,
+    "pos_att_type": ["p2c", "c2p"],
+    "position_buckets": 8,
+    "norm_rel_ebd": "layer_norm",
+    "position_biased_input": False,
+}
 
 RECIPE = """
 members = 2
@@ -104,3 +120,20 @@ def two_processes():
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     return ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", "-m", "dnli_bench"]
+
+
+def job(folder, rows=48, multiple_choice=False, **settings):
+    """A short fine-tuning of the checkpoint in `folder`. `settings` are keys of a recipe."""
+
+    def examples(count, seed):
+        if multiple_choice:
+            made = stories(count, seed)
+            items = [[(f"{row['obs1']} {row[key]}", row["obs2"]) for key in ("hyp1", "hyp2")] for row in made]
+            return Examples(items, np.eye(2)[[int(row["label"]) - 1 for row in made]], None)
+        made = pairs(count, seed)
+        targets = np.eye(3)[[LABELS.index(row["label"]) for row in made]]
+        return Examples([[(row["premise"], row["hypothesis"])] for row in made], targets, tuple(LABELS))
+
+    schedule = replace(Schedule(1, 4e-3, 0.1, 16, 62, trained_layers=0, checkpoints=2), **settings)
+    start, facts = find_checkpoint(str(folder)), {"track": "no-soft-labels"}
+    return Job(start, examples(rows, 5), examples(16, 6), schedule, 0, torch.device("cpu"), facts)

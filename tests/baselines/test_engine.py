@@ -166,11 +166,26 @@ def test_alpha_is_zero_shot_from_an_nli_checkpoint(cli, model):
     assert read_meta("softmax.jsonl")["models"][0]["zero_shot_on_alpha"]
 
 
-@pytest.mark.parametrize(("slow_rounds", "chosen"), [(10, True), (1000, False)])
-def test_a_spell_of_noise_does_not_change_the_matrix_routine(monkeypatch, slow_rounds, chosen):
-    onednn_times = iter([2.0] * slow_rounds + [1.0] * 1000)
-    monkeypatch.setattr(linear, "_seconds", lambda layer, x: next(onednn_times) if layer.onednn else 1.0)
+@pytest.mark.parametrize(
+    ("processor", "onednn_times", "chosen"),
+    [
+        ("AVX512", [2.0] * 10 + [1.0] * 99, True),
+        ("AVX512", [2.0] * 99, False),
+        ("AVX2", [1.0] * 99, False),
+        ("AVX2", [2.0] * 10 + [0.5] * 99, True),
+    ],
+)
+def test_only_a_clear_win_changes_the_matrix_routine(monkeypatch, processor, onednn_times, chosen):
+    times = iter(onednn_times)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
+    monkeypatch.setattr(linear, "_seconds", lambda layer, x: next(times) if layer.onednn else 1.0)
     assert linear.prefers_onednn.__wrapped__(torch.float32) == (chosen and torch.backends.mkldnn.is_available())
+
+
+def test_the_race_needs_no_clock_of_cpu_time(monkeypatch):
+    for clock in ("thread_time", "process_time"):
+        monkeypatch.setattr(linear.time, clock, lambda: 0.0)
+    assert linear._seconds(linear.Linear(torch.ones(8, 8), None, onednn=False), torch.ones(8, 8)) > 0
 
 
 def test_two_processes_write_the_file_that_one_does(cli, model, gold):

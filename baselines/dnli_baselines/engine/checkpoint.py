@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ import transformers
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 
+from dnli_baselines.engine.cache import key_of
 from dnli_bench.errors import DnliError, InputError, UnavailableError
 from dnli_bench.files import sha256_of
 from dnli_bench.records.labels import label_columns
 from dnli_bench.text import some
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_COUNT_FROM_PAD_ID = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text", "longformer", "mpnet"}
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,22 @@ class Checkpoint:
 
     @property
     def max_length(self) -> int:
-        positions = getattr(self.config, "max_position_embeddings", None) or 512
-        # RoBERTa's 514 positions hold 512 tokens, and some tokenizers state no limit of their own.
+        """XLNet states −1 positions and T5 none, and some tokenizers state no limit of their own."""
+        positions = max(getattr(self.config, "max_position_embeddings", None) or 0, 0) or 512
         stated = self.tokenizer.model_max_length
-        return int(stated if stated <= positions else positions - 2)
+        limit = int(stated if 0 < stated <= positions else positions - 2)
+        if self.config.model_type in _COUNT_FROM_PAD_ID:
+            return min(limit, positions - int(self.config.pad_token_id or 0) - 1)
+        return limit
+
+    @cached_property
+    def tokenizer_digest(self) -> str:
+        """`fingerprint` covers the weights and the config alone."""
+        if backend := getattr(self.tokenizer, "backend_tokenizer", None):
+            backend.no_truncation()  # each call sets these anew, and leaves them in the description
+            backend.no_padding()
+        rules = backend.to_str() if backend else (self.tokenizer.get_vocab(), self.tokenizer.tokenize("Aé b-c."))
+        return key_of(rules, self.tokenizer.model_input_names, self.tokenizer.truncation_side, transformers.__version__)
 
 
 def output_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int] | None:
@@ -71,17 +86,23 @@ def loading(name: str) -> Iterator[None]:
         ) from error
 
 
-def _weight_files(name: str, revision: str | None, safetensors_only: bool) -> list[Path]:
-    def fetch(file: str) -> Path | None:
-        if Path(name).is_dir():
-            return Path(name, file) if Path(name, file).is_file() else None
+def file_of(name: str, revision: str | None, file: str) -> Path | None:
+    """One file of a folder or of a repository on the hub, if it has it."""
+    if Path(name).is_dir():
+        return Path(name, file) if Path(name, file).is_file() else None
+    with loading(name):
         try:
             return Path(hf_hub_download(name, file, revision=revision))
         except EntryNotFoundError:
             return None
 
-    for candidate in _WEIGHTS:
-        if safetensors_only and "safetensors" not in candidate:
+
+def _weight_files(name: str, revision: str | None, config: Any, safetensors_only: bool) -> list[Path]:
+    """Those that transformers will read."""
+    fetch = partial(file_of, name, revision)
+    named = getattr(config, "transformers_weights", None)
+    for candidate in [named] if named else _WEIGHTS:
+        if safetensors_only and not candidate.endswith((".safetensors", ".safetensors.index.json")):
             raise InputError(f"{name}: has no model.safetensors, and other formats are not read here. Save it again.")
         if found := fetch(candidate):
             if not candidate.endswith(".json"):
@@ -106,8 +127,8 @@ def find_checkpoint(name: str, *, safetensors_only: bool = False) -> Checkpoint:
             name, _, wanted = name.partition("@")
             config_file = Path(hf_hub_download(name, "config.json", revision=wanted or None))
             revision = config_file.parent.name
-        hashes = [sha256_of(path) for path in [config_file, *_weight_files(name, revision, safetensors_only)]]
         config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        hashes = [sha256_of(path) for path in [config_file, *_weight_files(name, revision, config, safetensors_only)]]
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise FileNotFoundError("its tokenizer files are missing, so every word would be unknown")

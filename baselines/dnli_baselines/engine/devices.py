@@ -35,6 +35,16 @@ def pick_device(name: str) -> torch.device:
     return launch.device if launch and kind != "cpu" else torch.device(name)
 
 
+def rank() -> int:
+    return int(os.environ.get("RANK", "0")) if int(os.environ.get("WORLD_SIZE", "1")) > 1 else 0
+
+
+def random_states(device: torch.device) -> list[torch.Tensor]:
+    """Of the global generators that a network on `device` can draw from."""
+    own = [] if device.type == "cpu" else [getattr(torch, device.type).get_rng_state(device)]
+    return [torch.get_rng_state(), *own]
+
+
 def own_share(jobs: list[T], device: torch.device) -> list[T]:
     launch = _launch(device.type == "cpu")
     return jobs[launch.process_index :: launch.num_processes] if launch else jobs

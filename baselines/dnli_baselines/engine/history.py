@@ -1,24 +1,31 @@
-"""What a model that was trained here records of its training."""
+"""What a model that was trained here records of its training: on what, and which track that leaves it."""
 
 import json
-from pathlib import Path
 from typing import Any
 
-from dnli_baselines.engine.checkpoint import Checkpoint
-from dnli_bench.board.tracks import TRACKS
+from dnli_baselines.engine.checkpoint import Checkpoint, file_of
+from dnli_bench.board.tracks import TRACKS, widest
 from dnli_bench.errors import InputError
 
 HISTORY_FILE = "dnli-bench.json"
-"""Beside a model that was trained here: on what, and which track that leaves it."""
+"""Beside the model, for people to read. Models saved by the first release have only this."""
+
+HISTORY_KEY = "dnli_bench"
+"""The same in config.json, which is all that `save_pretrained` and `push_to_hub` carry over."""
 
 
 def history_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    path = Path(checkpoint.name, HISTORY_FILE)
-    if not path.is_file():
-        return {}
+    """Empty for a model that was not trained here."""
+    records = [getattr(checkpoint.config, HISTORY_KEY)] if hasattr(checkpoint.config, HISTORY_KEY) else []
+    path, where = file_of(checkpoint.name, checkpoint.revision, HISTORY_FILE), f'"{HISTORY_KEY}" in config.json'
     try:
-        history = json.loads(path.read_bytes())
-        TRACKS.index(history["track"])
+        tracks = [TRACKS[TRACKS.index(record["track"])] for record in records]
+        if path:
+            where = HISTORY_FILE
+            records.append(json.loads(path.read_bytes()))
+            tracks.append(TRACKS[TRACKS.index(records[-1]["track"])])
     except (OSError, ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path}: damaged, so the model's track is unknown. Restore it or train again.") from error
-    return dict(history)
+        raise InputError(
+            f"{checkpoint.name}: {where} is damaged, so the model's track is unknown. Restore it or train again."
+        ) from error
+    return dict(records[-1], track=widest(tracks)) if records else {}

@@ -8,9 +8,9 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-# The two routines round differently, so noise must not decide the race: oneDNN loses only if it clearly loses every
-# round. A shared core's speed can swing by half within a second.
-_MARGIN, _ROUNDS = 1.25, 16
+# The two routines round differently, so noise must not decide the race: a processor's usual winner (oneDNN with
+# AVX-512, else torch's default) loses only if its best round is clearly the slower.
+_MARGIN, _ROUNDS = 1.25, 32
 
 
 class Dense(Protocol):
@@ -34,23 +34,33 @@ class Linear(nn.Module):
             fused: Tensor = torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, after, [], algorithm)
             return fused
         y = nn.functional.linear(x, self.weight, self.bias)
-        return nn.functional.gelu(y) if self.gelu else y
+        return torch.ops.aten.gelu_(y) if self.gelu else y
+
+
+def trainable(weight: Tensor, bias: Tensor, *, gelu: bool = False) -> Callable[[Tensor], Tensor]:
+    def layer(x: Tensor) -> Tensor:
+        y = nn.functional.linear(x, weight, bias)
+        return nn.functional.gelu(y) if gelu else y
+
+    return layer
 
 
 def _seconds(layer: Linear, x: Tensor) -> float:
-    start = time.thread_time()
+    start = time.perf_counter()  # the clocks of CPU time tick every 16 ms on Windows
     layer(x)
-    return time.thread_time() - start
+    return time.perf_counter() - start
 
 
 @functools.cache
 def prefers_onednn(dtype: torch.dtype) -> bool:
-    """Race the two routines in turns, on a transformer-sized product. Call it with torch set to one thread."""
-    x, weight = torch.ones(256, 768, dtype=dtype), torch.ones(1536, 768, dtype=dtype)
+    """Race the two routines in turns, on a product short enough to escape interruptions. Call it on one thread."""
+    x, weight = torch.ones(192, 768, dtype=dtype), torch.ones(768, 768, dtype=dtype)
     try:
         layers = [Linear(weight, None, onednn=onednn) for onednn in (True, False)]
         for layer in layers:
             layer(x)  # a routine's first call sets it up
     except (AttributeError, RuntimeError):  # this build or processor has no oneDNN for the type
         return False
-    return any(_seconds(layers[0], x) <= _MARGIN * _seconds(layers[1], x) for _ in range(_ROUNDS))
+    rounds = [[_seconds(layer, x) for layer in layers] for _ in range(_ROUNDS)]
+    onednn, default = map(min, zip(*rounds, strict=True))
+    return onednn <= default * (_MARGIN if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1 / _MARGIN)

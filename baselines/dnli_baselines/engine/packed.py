@@ -1,6 +1,7 @@
 """The fast path for BERT, RoBERTa and DeBERTa: the same function as the stock network, with no padding to compute."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 from dnli_baselines.engine import deberta
 from dnli_baselines.engine.batches import Batch, Encoded
 from dnli_baselines.engine.dropout import LiveDropout
+from dnli_baselines.engine.frozen import FrozenStates
 from dnli_baselines.engine.layers import Attend, Attention, FirstTokenAttention, Layer, Runs, by_run, runs_of
 from dnli_baselines.engine.linear import Dense, Linear
 
@@ -45,14 +47,20 @@ class Parts:
         is_deberta = self._config.model_type == "deberta-v2"
         self._distances = deberta.Distances(self._encoder, self._config) if is_deberta else None
 
+    def _positions(self, ids: tuple[int, ...]) -> Iterable[int]:
+        if self._config.model_type in {"bert", "deberta-v2"}:
+            return range(len(ids))
+        pad = self._config.pad_token_id  # RoBERTa counts on from this id, and skips the tokens that have it
+        places = itertools.count(pad + 1)
+        return (pad if token == pad else next(places) for token in ids)
+
     def embed(self, sequences: Sequence[Encoded], dropout: LiveDropout | None) -> Tensor:
         """(tokens, hidden)."""
-        first = 0 if self._config.model_type in {"bert", "deberta-v2"} else self._config.pad_token_id + 1
         ids, types, positions = torch.tensor(
             [
                 [token for s in sequences for token in s.ids],
                 [kind for s in sequences for kind in s.types or (0,) * len(s.ids)],
-                [first + place for s in sequences for place in range(len(s.ids))],
+                [place for s in sequences for place in self._positions(s.ids)],
             ],
             device=self._network.device,
         )[:, None]
@@ -94,9 +102,9 @@ def through(layers: Sequence[Step], x: Tensor, sequences: Sequence[Encoded], dro
 class PackedNetwork:
     path = "packed"
 
-    def __init__(self, network: Any, *, onednn: bool) -> None:
+    def __init__(self, network: Any, *, onednn: bool, frozen: FrozenStates | None = None) -> None:
         """Takes the encoder layers out of `network` one by one, so that the weights are never held twice."""
-        self._network, self._parts = network, Parts(network)
+        self._network, self._parts, self._frozen = network, Parts(network), frozen
         self._layers = []
         for index in range(self._parts.depth):
             self._layers.append(self._parts.layer(index, partial(Linear, onednn=onednn)))
@@ -107,5 +115,10 @@ class PackedNetwork:
 
     def __call__(self, batch: Batch, dropout: LiveDropout | None) -> Tensor:
         """(sequences, outputs)."""
-        x = self._parts.embed(batch.sequences, dropout)
-        return self._parts.head(through(self._layers, x, batch.sequences, dropout), dropout)
+        depth = self._frozen.depth if self._frozen else 0
+
+        def lower(sequences: Sequence[Encoded]) -> Tensor:
+            return through(self._layers[:depth], self._parts.embed(sequences, dropout), sequences, dropout)
+
+        x = self._frozen.of(batch.sequences, lower) if self._frozen and not dropout else lower(batch.sequences)
+        return self._parts.head(through(self._layers[depth:], x, batch.sequences, dropout), dropout)

@@ -1,24 +1,88 @@
-"""The general path: any network's own forward pass, on batches of like length."""
+"""The general path: any network's own forward pass, on batches that are padded in a way that it ignores."""
 
+import itertools
 import threading
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from dnli_baselines.engine.batches import Batch
+from dnli_baselines.engine.batches import Batch, Encoded
+from dnli_baselines.engine.devices import random_states
 from dnli_baselines.engine.dropout import LiveDropout
 from dnli_baselines.engine.linear import Linear
 
 _GLOBAL_GENERATOR = threading.Lock()
 
+MISFITS = (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError)
+"""What a network raises when it is built otherwise than a way of running it assumes."""
+
+
+@dataclass(frozen=True)
+class Padding:
+    """`equal` pads nothing, and runs sequences of one length together. `single` runs each alone."""
+
+    kind: Literal["right", "left", "equal", "single"]
+    pad_id: int = 0
+
+    def logits(self, network: Any, sequences: Sequence[Encoded]) -> Tensor:
+        """(sequences, outputs)."""
+        if self.kind in ("right", "left"):
+            return self._together(network, sequences)
+        order = sorted(range(len(sequences)), key=lambda row: len(sequences[row].ids))
+        groups = itertools.groupby(order, lambda row: row if self.kind == "single" else len(sequences[row].ids))
+        logits = torch.cat([self._together(network, [sequences[row] for row in rows]) for _, rows in groups])
+        return logits[torch.tensor(order).argsort()]
+
+    def _together(self, network: Any, sequences: Sequence[Encoded]) -> Tensor:
+        width = max(len(sequence.ids) for sequence in sequences)
+
+        def padded(rows: list[tuple[int, ...]], filler: int) -> Tensor:
+            gaps = [(filler,) * (width - len(row)) for row in rows]
+            whole = [gap + row if self.kind == "left" else row + gap for row, gap in zip(rows, gaps, strict=True)]
+            values = torch.tensor(whole, device=network.device)
+            return values[:, None] if type(network).__name__.endswith("ForMultipleChoice") else values
+
+        inputs = {
+            "input_ids": padded([s.ids for s in sequences], self.pad_id),
+            "attention_mask": padded([(1,) * len(s.ids) for s in sequences], 0),
+        }
+        if sequences[0].types is not None:
+            inputs["token_type_ids"] = padded([s.types or () for s in sequences], 0)
+        logits: Tensor = network(**inputs).logits
+        return logits
+
+
+def agrees(logits: Tensor, expected: Tensor) -> bool:
+    """Whether they differ by rounding alone. The bound scales with the logits, which a new head keeps small."""
+    share = 5e-5 if logits.dtype == torch.float32 else 0.1
+    return bool((logits.float().cpu() - expected).abs().max() <= share * expected.abs().max())
+
+
+@torch.no_grad()
+def choose_padding(network: Any, tokenizer: Any, probe: Batch, expected: Tensor) -> Padding:
+    """The cheapest way to batch that gives `expected`, the logits of the probe's sequences run one at a time."""
+    config = network.config.get_text_config()
+    stated = getattr(config, "pad_token_id", None)
+    pad_id = next(token for token in (stated, tokenizer.pad_token_id, 0) if token is not None and token >= 0)
+    if stated is None:
+        config.pad_token_id = -1  # GPT-2 and its kin refuse any batch without one, and no token is this
+    for padding in (Padding("right", pad_id), Padding("left", pad_id), Padding("equal")):
+        with suppress(*MISFITS):
+            if agrees(padding.logits(network, probe.sequences), expected):
+                return padding
+    config.pad_token_id = stated
+    return Padding("single")
+
 
 class PaddedNetwork:
     path = "general"
 
-    def __init__(self, network: Any, pad_id: int, *, multiple_choice: bool) -> None:
-        self._network, self._pad_id, self._multiple_choice = network, pad_id, multiple_choice
+    def __init__(self, network: Any, padding: Padding) -> None:
+        self._network, self.padding = network, padding
         self._draws_globally = False
         for module in network.modules():
             if hasattr(module, "layerdrop"):
@@ -33,9 +97,10 @@ class PaddedNetwork:
     def set_sampling(self, sampling: bool, probe: Batch) -> None:
         self._network.train(sampling)
         if sampling:
-            before = torch.get_rng_state()
-            self._forward(probe, LiveDropout(0, None, self._network.device))
-            self._draws_globally = not torch.equal(before, torch.get_rng_state())
+            device = self._network.device
+            before = random_states(device)
+            self._forward(probe, LiveDropout(0, None, device))
+            self._draws_globally = not all(map(torch.equal, before, random_states(device)))
 
     def __call__(self, batch: Batch, dropout: LiveDropout | None) -> Tensor:
         """(sequences, outputs)."""
@@ -46,18 +111,5 @@ class PaddedNetwork:
             return self._forward(batch, dropout)
 
     def _forward(self, batch: Batch, dropout: LiveDropout | None) -> Tensor:
-        width = max(len(sequence.ids) for sequence in batch.sequences)
-
-        def padded(rows: list[tuple[int, ...]], filler: int) -> Tensor:
-            values = torch.tensor([row + (filler,) * (width - len(row)) for row in rows], device=self._network.device)
-            return values[:, None] if self._multiple_choice else values
-
-        inputs = {
-            "input_ids": padded([s.ids for s in batch.sequences], self._pad_id),
-            "attention_mask": padded([(1,) * len(s.ids) for s in batch.sequences], 0),
-        }
-        if batch.sequences[0].types is not None:
-            inputs["token_type_ids"] = padded([s.types or () for s in batch.sequences], 0)
         with dropout or nullcontext():
-            logits: Tensor = self._network(**inputs).logits
-        return logits
+            return self.padding.logits(self._network, batch.sequences)

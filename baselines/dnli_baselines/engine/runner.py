@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
@@ -16,16 +17,18 @@ from dnli_baselines.engine.batches import Batch, Segments, encode, make_batches
 from dnli_baselines.engine.cache import LogitsCache, key_of
 from dnli_baselines.engine.checkpoint import Checkpoint, load_trained
 from dnli_baselines.engine.dropout import LiveDropout
+from dnli_baselines.engine.frozen import FrozenStates
+from dnli_baselines.engine.history import history_of
 from dnli_baselines.engine.linear import prefers_onednn
 from dnli_baselines.engine.packed import PackedNetwork, can_pack
-from dnli_baselines.engine.padded import PaddedNetwork
+from dnli_baselines.engine.padded import MISFITS, PaddedNetwork, agrees, choose_padding
+from dnli_baselines.engine.probe import one_at_a_time, probe_of
 from dnli_baselines.engine.settings import EngineSettings, Sampling
 from dnli_bench.errors import InputError
 from dnli_bench.files import cache_root
 from dnli_bench.progress import note, progress
 
-_CACHE_FORMAT = 2  # raise it with any change that alters logits or masks
-_PROBE = [("A dog runs.", "It moves."), ("A cat naps.", "It rests."), ("Two people wait for a late bus.", "It rains.")]
+_CACHE_FORMAT = 3  # raise it with any change that alters logits or masks
 
 
 class Network(Protocol):
@@ -60,35 +63,46 @@ class Engine:
 
     @cached_property
     def _probe(self) -> Batch:
-        return make_batches(encode(self.checkpoint.tokenizer, _PROBE, self.max_length)[0], 10**6)[0]
+        return probe_of(self.checkpoint)
 
-    def _stock(self) -> tuple[torch.nn.Module, PaddedNetwork]:
-        weights = load_trained(self.checkpoint).to(self.device, getattr(torch, self.settings.dtype))
-        pad_id = self.checkpoint.tokenizer.pad_token_id or 0
-        return weights, PaddedNetwork(weights, pad_id, multiple_choice=self.checkpoint.is_multiple_choice)
+    def _placed(self, weights: Any) -> Any:
+        return weights.to(self.device, getattr(torch, self.settings.dtype))
+
+    def _general(self, weights: Any, expected: torch.Tensor) -> PaddedNetwork:
+        padding = choose_padding(weights, self.checkpoint.tokenizer, self._probe, expected)
+        return PaddedNetwork(self._placed(weights), padding)
+
+    def _frozen_states(self, weights: Any) -> FrozenStates | None:
+        """For a model that was trained on kept states, and so has the lower layers of its siblings."""
+        depth = history_of(self.checkpoint).get("frozen_layers")
+        usable = self.settings.cache and self.settings.dtype == "float32"
+        if usable and depth in range(1, weights.config.num_hidden_layers):
+            return FrozenStates(cache_root() / "models", weights, int(depth))
+        return None
 
     @cached_property
     def network(self) -> Network:
-        """The fastest path that gives the stock network's logits on a probe."""
-        weights, general = self._stock()
+        """The fastest path that, on a batch of mixed lengths, gives the logits of the stock network on each alone."""
+        weights = load_trained(self.checkpoint)
+        expected = one_at_a_time(weights, self._probe, self.checkpoint.name)
         if not self.settings.fast:
-            return general
-        expected = general(self._probe, None)
+            return self._general(weights, expected)
         with devices.one_thread_a_batch(self.device):
-            onednn = self.device.type == "cpu" and prefers_onednn(expected.dtype)
-        try:
-            fast: Network = general
+            onednn = self.device.type == "cpu" and prefers_onednn(getattr(torch, self.settings.dtype))
+        with suppress(*MISFITS):
+            fast: Network
             if can_pack(self.checkpoint.config):
-                fast = PackedNetwork(weights, onednn=onednn)
-            elif onednn:
-                general.use_onednn()
-            tolerance = 1e-3 if expected.dtype == torch.float32 else 0.25
-            if torch.allclose(fast(self._probe, None), expected, rtol=0, atol=tolerance):
+                weights = self._placed(weights)
+                fast = PackedNetwork(weights, onednn=onednn, frozen=self._frozen_states(weights))
+            else:
+                fast = self._general(weights, expected)
+                if not onednn:
+                    return fast
+                fast.use_onednn()
+            if agrees(fast(self._probe, None), expected):
                 return fast
-        except (AttributeError, RuntimeError, TypeError):
-            pass  # a network built otherwise than the fast path assumes
         note(f"{self.checkpoint.name}: the fast path does not match this network; using its own forward pass.")
-        return self._stock()[1]
+        return self._general(load_trained(self.checkpoint), expected)
 
     def logits(
         self, inputs: Sequence[Segments], sampling: Sampling | None = None, what: str = ""

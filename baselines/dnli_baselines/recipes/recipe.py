@@ -11,7 +11,7 @@ from dnli_bench.records.decoding import read_source
 from dnli_bench.records.problems import Problems
 from dnli_bench.text import quoted, some
 
-BUILT_IN = {name: Path(__file__).with_name(f"{name}.toml") for name in ("cpu", "paper")}
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 _MAY_BE_ZERO = {
     "examples",
     "select_examples",
@@ -75,7 +75,8 @@ def _fault(key: str, value: Any, model: Any) -> str | None:
         right = isinstance(value, list) and value and not any(_fault("learning_rate", rate, 0.1) for rate in value)
         return None if right else "a list of rates between 0 and 1"
     if isinstance(model, list):
-        return None if isinstance(value, list) and all(type(v) is str for v in value) else 'a list of "data set:split"'
+        right = isinstance(value, list) and all(type(v) is str for v in value)
+        return None if right else 'a list, each entry a "data set:split" or a pinned sample ("corpora/…")'
     if isinstance(model, bool | str):
         return (
             None if type(value) is type(model) else "true or false" if isinstance(model, bool) else "a name in quotes"
@@ -111,7 +112,7 @@ def _training(table: dict[str, Any]) -> Training:
 
 def load_recipe(name: str) -> Recipe:
     if name not in BUILT_IN and not Path(name).exists():
-        raise InputError(f"--recipe {name}: no such file. Choose cpu, paper, or a TOML file.")
+        raise InputError(f"--recipe {name}: no such file. Choose {', '.join(BUILT_IN)}, or a TOML file.")
     table = _merged(_read(BUILT_IN["cpu"]), _read(BUILT_IN.get(name, Path(name))), name)
     table |= {"nli": _training(table["nli"]), "alpha": _training(table["alpha"])}
     table["dropout_rates"] = tuple(table["dropout_rates"])

@@ -1,15 +1,27 @@
-"""Training examples as the Trainer takes them."""
+"""Training examples, and their token ids in an Arrow file that all seeds and processes map."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-import datasets
+import numpy as np
+import pyarrow as pa
 import torch
+from filelock import FileLock
 
-from dnli_baselines.engine.batches import Segments, encode
+from dnli_baselines.engine.batches import Batch, Encoded, Segments, encode
 from dnli_baselines.engine.cache import key_of
+from dnli_baselines.engine.checkpoint import Checkpoint
+from dnli_baselines.training.seals import is_sealed, seal
 from dnli_bench.arrays import Distributions
+
+_FORMAT = 1  # raise it with any change that alters the token ids
+_CHUNK = 4096  # items that are Python objects at one time
+_SCHEMA = pa.schema({"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "length": pa.int32()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,47 +32,66 @@ class Examples:
     targets: Distributions
     labels: tuple[str, ...] | None
 
-    @property
+    def chunks(self) -> Iterator[list[Segments]]:
+        for start in range(0, len(self.items), _CHUNK):
+            yield [segments for item in self.items[start : start + _CHUNK] for segments in item]
+
+    @cached_property
+    def texts_digest(self) -> str:
+        return key_of(len(self.items), [key_of(chunk) for chunk in self.chunks()])
+
+    @cached_property
     def digest(self) -> str:
         # Soft labels are rounded so that the last bits of a teacher's arithmetic do not force a new training.
-        return key_of(self.items, self.targets.round(4).tolist(), self.labels)
+        targets = hashlib.sha256(self.targets.astype("<f8").round(4).tobytes()).hexdigest()
+        return key_of(self.texts_digest, targets, self.labels)
 
 
-def to_dataset(examples: Examples, tokenizer: Any, max_length: int, columns: list[int] | None) -> tuple[Any, int]:
-    """The data set, and how many inputs were truncated. `columns` is the network's output for each label."""
-    flat, truncated = encode(tokenizer, [segments for item in examples.items for segments in item], max_length)
-    width = len(examples.items[0])
-    items = [flat[start : start + width] for start in range(0, len(flat), width)]
-    targets = examples.targets.copy()
-    if columns:
-        targets[:, columns] = examples.targets
-    table = {
-        "input_ids": [[list(sequence.ids) for sequence in item] for item in items],
-        "labels": targets.tolist(),
-        "length": [max(len(sequence.ids) for sequence in item) for item in items],
-    }
-    if flat[0].types is not None:
-        table["token_type_ids"] = [[list(sequence.types or ()) for sequence in item] for item in items]
-    return datasets.Dataset.from_dict(table), truncated
+def _write_tokens(examples: Examples, tokenizer: Any, max_length: int, folder: Path) -> None:
+    truncated = 0
+    with pa.OSFile(str(folder / "tokens.arrow"), "wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
+        for chunk in examples.chunks():
+            sequences, cut = encode(tokenizer, chunk, max_length)
+            columns = [[s.ids for s in sequences], [s.types for s in sequences], [len(s.ids) for s in sequences]]
+            writer.write(pa.record_batch(columns, schema=_SCHEMA))
+            truncated += cut
+    (folder / "truncated.json").write_text(json.dumps(truncated))
 
 
-@dataclass(frozen=True)
-class Collator:
-    pad_id: int
-    multiple_choice: bool
+class Dataset:
+    """Item number -> its sequences and its target. `truncated` counts the inputs that were cut."""
 
-    def __call__(self, rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-        width = max(row["length"] for row in rows)
+    def __init__(
+        self, examples: Examples, checkpoint: Checkpoint, max_length: int, columns: list[int] | None, models: Path
+    ) -> None:
+        """`columns` is the network's output for each label. The file is kept under `models`."""
+        folder = (
+            models / "tokens" / key_of(_FORMAT, examples.texts_digest, checkpoint.tokenizer_digest, max_length)[:24]
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not is_sealed(folder):
+                _write_tokens(examples, checkpoint.tokenizer, max_length, folder)
+                seal(folder)
+        self.truncated: int = json.loads((folder / "truncated.json").read_bytes())
+        self._table = pa.ipc.open_file(pa.memory_map(str(folder / "tokens.arrow"))).read_all()
+        self._choices = len(examples.items[0])
+        self.lengths: list[int] = self._table["length"].to_numpy().reshape(-1, self._choices).max(axis=1).tolist()
+        self._targets = examples.targets.astype(np.float32)
+        if columns:
+            self._targets[:, columns] = examples.targets
 
-        def padded(items: list[list[list[int]]], filler: int) -> torch.Tensor:
-            values = torch.tensor([[ids + [filler] * (width - len(ids)) for ids in item] for item in items])
-            return values if self.multiple_choice else values[:, 0]
+    def __len__(self) -> int:
+        return len(self.lengths)
 
-        batch = {
-            "input_ids": padded([row["input_ids"] for row in rows], self.pad_id),
-            "attention_mask": padded([[[1] * len(ids) for ids in row["input_ids"]] for row in rows], 0),
-            "labels": torch.tensor([row["labels"] for row in rows]),
-        }
-        if "token_type_ids" in rows[0]:
-            batch["token_type_ids"] = padded([row["token_type_ids"] for row in rows], 0)
-        return batch
+    def __getitem__(self, item: int) -> tuple[list[Encoded], torch.Tensor]:
+        rows = self._table.slice(item * self._choices, self._choices).to_pylist()
+        sequences = [Encoded(tuple(row["ids"]), row["types"] and tuple(row["types"])) for row in rows]
+        return sequences, torch.from_numpy(self._targets[item])
+
+
+def collate(items: Sequence[tuple[list[Encoded], torch.Tensor]]) -> dict[str, Any]:
+    """Padding is left to the network, which may need none."""
+    sequences = tuple(sequence for choices, _ in items for sequence in choices)
+    labels = torch.stack([target for _, target in items])
+    return {"labels": labels, "batch": Batch(tuple(range(len(sequences))), sequences)}

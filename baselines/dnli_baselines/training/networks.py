@@ -7,9 +7,11 @@ import torch
 
 from dnli_baselines.engine.checkpoint import Checkpoint, load_weights, output_columns
 from dnli_bench.errors import UsageError
+from dnli_bench.progress import note
 from dnli_bench.records.labels import NLI_LABELS
 
-_LAYER = re.compile(r"\.(?:layer|layers|h|block)\.(\d+)\.")
+_LAYER = re.compile(r"\.(?:layer|layers|h|block|attentions|ffns|layer_norm1|layer_norm2)\.(\d+)\.")
+_GROUP = re.compile(r"\.albert_layer_groups\.(\d+)\.")
 
 
 def _start_from_zero_shot(network: Any, checkpoint: Checkpoint, columns: list[int]) -> None:
@@ -54,12 +56,30 @@ def divide_logits(network: Any, divisor: float) -> None:
             weights /= divisor
 
 
-def freeze_below(network: Any, trained_layers: int) -> None:
-    """Train the head and the top layers only; 0 trains everything."""
-    depths = {name: int(found[1]) for name, _ in network.named_parameters() if (found := _LAYER.search(name))}
-    if not trained_layers or not depths:
-        return
-    lowest = max(depths.values()) + 1 - trained_layers
+def _depths(network: Any) -> dict[str, int]:
+    """For each weight of a layer, the highest layer that uses it. ALBERT's layers share theirs, in groups."""
+    config, names = network.config, [name for name, _ in network.named_parameters()]
+    if config.model_type == "albert":
+        groups = [
+            layer * config.num_hidden_groups // config.num_hidden_layers for layer in range(config.num_hidden_layers)
+        ]
+        highest = {group: layer for layer, group in enumerate(groups)}
+        return {name: highest.get(int(found[1]), 0) for name in names if (found := _GROUP.search(name))}
+    return {name: int(found[1]) for name in names if (found := _LAYER.search(name))}
+
+
+def freeze_below(network: Any, trained_layers: int) -> int:
+    """Train the head and the top layers only; 0 trains everything. Returns the number that holds in the end."""
+    if not trained_layers:
+        return 0
+    if not (depths := _depths(network)):
+        note(f"trained_layers: the layers of {type(network).__name__} are not numbered, so every weight is trained.")
+        return 0
+    layers = max(depths.values()) + 1
     for name, weights in network.named_parameters():
         in_head = "pooler" in name or not name.startswith(f"{network.base_model_prefix}.")
-        weights.requires_grad_(depths[name] >= lowest if name in depths else in_head)
+        weights.requires_grad_(depths[name] >= layers - trained_layers if name in depths else in_head)
+    moving = layers - 1 - max((depth for depth in depths.values() if depth < layers - trained_layers), default=-1)
+    if moving > trained_layers:
+        note(f"trained_layers: this network's layers share their weights, so {moving} of them are trained.")
+    return max(moving, trained_layers)

@@ -1,9 +1,11 @@
 """One fine-tuning on the transformers Trainer. It resumes after a kill, and is not repeated once finished."""
 
+import gc
 import json
 import math
 import os
 import shutil
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -14,19 +16,23 @@ from typing import Any
 import torch
 import transformers
 from filelock import FileLock
+from safetensors import SafetensorError
+from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.cache import key_of
 from dnli_baselines.engine.checkpoint import Checkpoint
-from dnli_baselines.engine.history import HISTORY_FILE
+from dnli_baselines.engine.history import HISTORY_FILE, HISTORY_KEY
 from dnli_baselines.recipes.recipe import Schedule
-from dnli_baselines.training.examples import Collator, Examples, to_dataset
+from dnli_baselines.training.examples import Dataset, Examples, collate
 from dnli_baselines.training.networks import divide_logits, freeze_below, starting_network
+from dnli_baselines.training.seals import is_sealed, seal
+from dnli_baselines.training.trainees import Trainee, trainee_for
 from dnli_bench.errors import UnavailableError, UsageError
 from dnli_bench.files import write_file
-from dnli_bench.progress import is_main_process, progress
+from dnli_bench.progress import is_main_process, note, progress
 
-_TRAINING_FORMAT = 1  # raise it with any change that alters the trained weights
+_TRAINING_FORMAT = 2  # raise it with any change that alters the trained weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,25 +49,43 @@ class Job:
 
     @property
     def key(self) -> str:
-        data = (self.train.digest, self.select and self.select.digest, self.facts.get("track"))
-        machine = (torch.__version__, transformers.__version__, self.device.type, _processes())
-        return key_of(_TRAINING_FORMAT, self.start.fingerprint, data, asdict(self.schedule), self.seed, machine)[:24]
+        data = (
+            self.train.digest,
+            self.select and self.select.digest,
+            [self.facts.get(fact) for fact in ("track", "guarded")],
+        )
+        start = (self.start.fingerprint, self.start.tokenizer_digest)
+        machine = (torch.__version__, transformers.__version__, self.device.type, _processes(), _precision())
+        return key_of(_TRAINING_FORMAT, start, data, asdict(self.schedule), self.seed, machine)[:24]
 
 
 def _processes() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
-def _loss(network: Any, batch: dict[str, torch.Tensor]) -> tuple[torch.Tensor, Any]:
-    """Cross-entropy against a distribution; a hard label is the one-hot case."""
-    outputs = network(**{name: values for name, values in batch.items() if name != "labels"})
-    return torch.nn.functional.cross_entropy(outputs.logits, batch["labels"]), outputs
+def _precision() -> str:
+    """`accelerate launch --mixed_precision` sets this, and the Trainer obeys it."""
+    chosen = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
+    if chosen not in ("no", "bf16", "fp16", "fp8"):
+        raise UsageError(f"ACCELERATE_MIXED_PRECISION is {chosen!r}. Make it no, bf16, fp16 or fp8, or unset it.")
+    return chosen
 
 
 class _Trainer(transformers.Trainer):  # type: ignore[misc]
-    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, **_: Any) -> Any:
-        loss, outputs = _loss(model, inputs)
-        return (loss, {"logits": outputs.logits}) if return_outputs else loss
+    """Batches hold items of like length. Left to itself, the Trainer would read each item to learn its length."""
+
+    def _get_train_sampler(self, *_: Any) -> Any:
+        return LengthGroupedSampler(self.args.train_batch_size, lengths=self.train_dataset.lengths)
+
+    def _get_eval_sampler(self, dataset: Dataset) -> Any:
+        return sorted(range(len(dataset)), key=dataset.lengths.__getitem__)
+
+
+class _Sealer(transformers.TrainerCallback):  # type: ignore[misc]
+    def on_save(self, arguments: Any, state: Any, *_: Any, **__: Any) -> None:
+        devices.gather([True], arguments.device)  # each process adds a file
+        if is_main_process():
+            seal(Path(arguments.output_dir, f"checkpoint-{state.global_step}"))
 
 
 class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
@@ -77,12 +101,14 @@ def _accuracy(prediction: Any) -> dict[str, float]:
 
 
 def _last_whole_checkpoint(folder: Path) -> tuple[str | None, int]:
-    """Its path and step. The Trainer writes its state last, so one that a kill cut short has none."""
-    for path in sorted(folder.glob("checkpoint-*"), key=lambda path: -int(path.name.rpartition("-")[2])):
-        try:
-            return str(path), int(json.loads((path / "trainer_state.json").read_bytes())["global_step"])
-        except (OSError, ValueError):
-            continue
+    """Its path and step. The best one before it must be whole too. Later ones are deleted."""
+    steps = {path: int(path.name.rpartition("-")[2]) for path in folder.glob("checkpoint-*") if path.is_dir()}
+    for path in sorted(steps, key=steps.__getitem__, reverse=True):
+        if is_sealed(path):
+            best = json.loads((path / "trainer_state.json").read_bytes())["best_model_checkpoint"]
+            if best is None or Path(best) == path or is_sealed(Path(best)):
+                return str(path), steps[path]
+        shutil.rmtree(path)
     return None, 0
 
 
@@ -105,7 +131,6 @@ def _arguments(job: Job, folder: Path, steps: int) -> Any:
         warmup_steps=round(schedule.warmup * steps),
         per_device_train_batch_size=schedule.batch_size // _processes(),
         per_device_eval_batch_size=schedule.batch_size,
-        train_sampling_strategy="group_by_length",
         eval_strategy="steps" if job.select else "no",
         eval_steps=every,
         save_steps=every,
@@ -126,47 +151,65 @@ def _arguments(job: Job, folder: Path, steps: int) -> Any:
     return arguments
 
 
-def _prepare(job: Job) -> tuple[Any, Collator, Callable[[Examples], tuple[Any, int]]]:
+def _prepare(job: Job, models: Path) -> tuple[Trainee, Callable[[Examples], Dataset], int]:
+    """Also returns how many layers are really trained."""
     transformers.set_seed(job.seed)  # a new head's weights depend on it
     network, columns = starting_network(job.start, job.train.labels)
     divide_logits(network, job.schedule.logit_divisor)
-    freeze_below(network, job.schedule.trained_layers)
-    tokenizer, limit = job.start.tokenizer, min(job.schedule.max_length, job.start.max_length)
-    collator = Collator(tokenizer.pad_token_id or 0, job.train.labels is None)
-    return network, collator, lambda examples: to_dataset(examples, tokenizer, limit, columns)
+    trained_layers = freeze_below(network, job.schedule.trained_layers)
+    trainee = trainee_for(network.to(job.device), job.start, job.schedule, models)
+    limit = min(job.schedule.max_length, job.start.max_length)
+    return trainee, lambda examples: Dataset(examples, job.start, limit, columns, models), trained_layers
 
 
 def steps_for(examples: int, schedule: Schedule) -> int:
     return math.ceil(math.ceil(examples / schedule.batch_size) * schedule.epochs)
 
 
-def _train(job: Job, work: Path, model: Path, what: str) -> None:
-    network, collator, dataset_of = _prepare(job)
-    train, truncated = dataset_of(job.train)
+def _save(network: Any, start: Checkpoint, history: dict[str, Any], model: Path) -> None:
+    # Batching may have lent the network a pad id.
+    network.config.get_text_config().pad_token_id = getattr(start.config.get_text_config(), "pad_token_id", None)
+    setattr(network.config, HISTORY_KEY, history)
+    shutil.rmtree(model, ignore_errors=True)
+    network.save_pretrained(model)
+    start.tokenizer.save_pretrained(model)
+    write_file(model / HISTORY_FILE, json.dumps(history, indent=2) + "\n")
+    seal(model)
+
+
+def _train(job: Job, model: Path, what: str) -> None:
+    work = model.with_suffix(".partial")
+    trainee, dataset_of, trained_layers = _prepare(job, model.parent)
+    train = dataset_of(job.train)
     steps = steps_for(len(train), job.schedule)
-    resume, done = _last_whole_checkpoint(work)
+    [(resume, done)] = devices.gather([_last_whole_checkpoint(work)] if is_main_process() else [], job.device)
     with progress(what, steps - done) as advance:
         trainer = _Trainer(
-            network,
+            trainee,
             _arguments(job, work, steps),
-            data_collator=collator,
+            data_collator=collate,
             train_dataset=train,
-            eval_dataset=dataset_of(job.select)[0] if job.select else None,
+            eval_dataset=dataset_of(job.select) if job.select else None,
             compute_metrics=_accuracy,
-            callbacks=[_Progress(advance)],
+            callbacks=[_Progress(advance), _Sealer()],
         )
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train(resume_from_checkpoint=resume)
+    devices.gather([True], job.device)  # the others may still be reading the best checkpoint
     if is_main_process():
         log = trainer.state.log_history
-        history = job.facts | asdict(job.schedule) | {"seed": job.seed, "examples": len(train), "truncated": truncated}
-        history |= {"loss": [round(entry["loss"], 4) for entry in log if "loss" in entry]}
+        history = job.facts | asdict(job.schedule)
         history |= {
-            "selection_accuracy": [round(entry["eval_accuracy"], 4) for entry in log if "eval_accuracy" in entry]
+            "trained_layers": trained_layers,
+            "frozen_layers": trainee.frozen_layers,
+            "mixed_precision": trainer.accelerator.mixed_precision,
+            "seed": job.seed,
+            "examples": len(train),
+            "truncated": train.truncated,
+            "loss": [round(entry["loss"], 4) for entry in log if "loss" in entry],
+            "selection_accuracy": [round(entry["eval_accuracy"], 4) for entry in log if "eval_accuracy" in entry],
         }
-        network.save_pretrained(model)
-        job.start.tokenizer.save_pretrained(model)
-        write_file(model / HISTORY_FILE, json.dumps(history, indent=2) + "\n")  # last: it marks the model as whole
+        _save(trainee.network, job.start, history, model)
         shutil.rmtree(work, ignore_errors=True)
 
 
@@ -176,33 +219,42 @@ def fine_tune(job: Job, models: Path, what: str) -> Path:
     try:
         models.mkdir(parents=True, exist_ok=True)
         with FileLock(model.with_suffix(".lock")) if is_main_process() else nullcontext():
-            if not all(devices.gather([(model / HISTORY_FILE).is_file()], job.device)):
-                _train(job, model.with_suffix(".partial"), model, what)
+            if not all(devices.gather([is_sealed(model)] if is_main_process() else [], job.device)):
+                if model.exists():
+                    note(f"{model}: the kept model is incomplete or damaged, so it is trained again.")
+                _train(job, model, what)
                 devices.gather([True], job.device)  # the others wait here until the model is saved
-    except OSError as error:
+    except (OSError, SafetensorError) as error:
         raise UnavailableError(
             f"{models}: training cannot write here ({error}). Set DNLI_BENCH_CACHE to another folder."
         ) from error
+    finally:
+        gc.collect()  # the Trainer's cycles would hold the network and its optimiser while the next one loads
     return model
 
 
 def time_step(job: Job) -> tuple[float, float]:
-    """Seconds for one optimiser step on the job's first batch, and for its forward pass alone."""
-    network, collator, dataset_of = _prepare(job)
-    network.to(job.device).train()
-    optimiser = torch.optim.AdamW([w for w in network.parameters() if w.requires_grad], fused=job.device.type != "mps")
-    rows = list(dataset_of(job.train)[0])
-    for size in (2, job.schedule.batch_size):  # the first only warms up
-        batch = {name: values.to(job.device) for name, values in collator(rows[:size]).items()}
-        start = time.perf_counter()
-        loss, _ = _loss(network, batch)
-        loss.item()
-        forward = time.perf_counter() - start
-        loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
-        next(network.parameters()).sum().item()  # wait for the device
-    return time.perf_counter() - start, forward
+    """Seconds for one optimiser step on the job's first batch, and for its forward pass alone.
+
+    Frozen layers are included, as in a first epoch.
+    """
+    size = job.schedule.batch_size
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        trainee, dataset_of, _ = _prepare(job, Path(folder))
+        moving = [weights for weights in trainee.train().parameters() if weights.requires_grad]
+        optimiser = torch.optim.AdamW(moving, fused=job.device.type != "mps")
+        dataset = dataset_of(Examples(job.train.items[:size], job.train.targets[:size], job.train.labels))
+        for count in (1, len(dataset)):  # the first only warms up
+            inputs = collate([dataset[row] for row in range(count)])
+            start = time.perf_counter()
+            loss = trainee(inputs["batch"], inputs["labels"].to(job.device))["loss"]
+            loss.item()
+            forward = time.perf_counter() - start
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            moving[-1].sum().item()  # wait for the device
+        return time.perf_counter() - start, forward
 
 
 def typical_batch(examples: Examples, size: int) -> Examples:

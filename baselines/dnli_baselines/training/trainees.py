@@ -1,0 +1,119 @@
+"""A network as the Trainer sees it: a batch in, a loss out, and only the weights that move in its checkpoints."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dnli_baselines.engine import devices
+from dnli_baselines.engine.batches import Batch, Encoded
+from dnli_baselines.engine.checkpoint import Checkpoint
+from dnli_baselines.engine.dropout import LiveDropout
+from dnli_baselines.engine.frozen import FrozenStates
+from dnli_baselines.engine.linear import Linear, prefers_onednn, trainable
+from dnli_baselines.engine.packed import Parts, Step, can_pack, through
+from dnli_baselines.engine.padded import MISFITS, Padding, agrees, choose_padding
+from dnli_baselines.engine.probe import one_at_a_time, probe_of
+from dnli_baselines.recipes.recipe import Schedule
+from dnli_bench.progress import note
+
+
+class Trainee(nn.Module):
+    """Given a transformers model itself, the Trainer would save weights under their names in the starting checkpoint
+    (`gamma` and `beta` in BERT's), and skip those without a word when it reloads them."""
+
+    frozen_layers = 0
+    """How many layers' output is computed once and kept."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def logits(self, sequences: Sequence[Encoded]) -> Tensor:
+        """(sequences, outputs)."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch, labels: Tensor) -> dict[str, Tensor]:
+        """Cross-entropy against a distribution; a hard label is the one-hot case."""
+        logits = self.logits(batch.sequences).reshape(labels.shape)
+        return {"loss": nn.functional.cross_entropy(logits, labels), "logits": logits}
+
+    def state_dict(self, *_: Any, **__: Any) -> Any:
+        moving = {name: weights for name, weights in self.named_parameters() if weights.requires_grad}
+        stored = super().state_dict()
+        buffers = {name: values for name, values in self.named_buffers() if name in stored}
+        return {name: values.detach() for name, values in (moving | buffers).items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *_: Any, **__: Any) -> Any:
+        """Strict, whatever the Trainer asks for."""
+        if odd := state_dict.keys() ^ self.state_dict().keys():
+            raise RuntimeError(f"A checkpoint of this training does not fit its network: {sorted(odd)}")
+        return super().load_state_dict(state_dict, strict=False)._replace(missing_keys=[])
+
+
+class Whole(Trainee):
+    """The network's own forward pass."""
+
+    def __init__(self, network: Any, padding: Padding) -> None:
+        super().__init__(network)
+        self._padding = padding
+
+    def logits(self, sequences: Sequence[Encoded]) -> Tensor:
+        return self._padding.logits(self.network, sequences)
+
+
+class TopLayers(Trainee):
+    """The trained layers on packed tokens, from the kept output of the frozen ones."""
+
+    def __init__(self, network: Any, frozen: FrozenStates) -> None:
+        super().__init__(network)
+        self._frozen, self.frozen_layers = frozen, frozen.depth
+
+    def train(self, mode: bool = True) -> "TopLayers":
+        super().train(mode)
+        self.network.base_model.eval()  # the packed layers take their dropout as an argument
+        return self
+
+    @cached_property
+    def _lower(self) -> list[Step]:
+        with devices.one_thread_a_batch(self.network.device):
+            onednn = self.network.device.type == "cpu" and prefers_onednn(torch.float32)
+        parts = Parts(self.network)
+        return [parts.layer(index, partial(Linear, onednn=onednn)) for index in range(self.frozen_layers)]
+
+    def _compute_frozen(self, sequences: Sequence[Encoded]) -> Tensor:
+        with torch.no_grad(), torch.autocast(self.network.device.type, enabled=False):
+            return through(self._lower, Parts(self.network).embed(sequences, None), sequences, None)
+
+    def logits(self, sequences: Sequence[Encoded]) -> Tensor:
+        order = sorted(range(len(sequences)), key=lambda row: len(sequences[row].ids))
+        ordered, parts = [sequences[row] for row in order], Parts(self.network)
+        # The seed comes from torch's generator, whose state a checkpoint keeps. Each process has masks of its own.
+        seed = int(torch.randint(1 << 62, ())) + devices.rank() if self.training else None
+        dropout = None if seed is None else LiveDropout(seed, None, self.network.device)
+        layers = [parts.layer(index, trainable) for index in range(self.frozen_layers, parts.depth)]
+        x = through(layers, self._frozen.of(ordered, self._compute_frozen), ordered, dropout)
+        return parts.head(x, dropout)[torch.tensor(order).argsort()]
+
+
+def trainee_for(network: Any, start: Checkpoint, schedule: Schedule, models: Path) -> Trainee:
+    """The cheapest that the schedule allows, and that gives the logits of the network run one input at a time."""
+    probe = probe_of(start)
+    expected = one_at_a_time(network.eval(), probe, start.name)
+    if schedule.cache_frozen:
+        cause = "this network has no packed path"
+        if can_pack(network.config):
+            depth = network.config.num_hidden_layers - schedule.trained_layers
+            if schedule.trained_layers and depth > 0:
+                with suppress(*MISFITS), torch.no_grad():
+                    top = TopLayers(network, FrozenStates(models, network, depth)).eval()
+                    if agrees(top.logits(probe.sequences), expected):
+                        return top
+            else:
+                cause = "trained_layers leaves no layer frozen"
+        note(f"{start.name}: cache_frozen has no effect, as {cause}.")
+    return Whole(network, choose_padding(network, start.tokenizer, probe, expected))
