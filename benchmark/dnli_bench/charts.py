@@ -12,7 +12,11 @@ from matplotlib.figure import Figure
 from dnli_bench.text import one_line
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+# Then some of Paul Tol's, for those who compare more systems.
+COLOURS += ("#332288", "#999933", "#882255", "#44AA99", "#661100", "#AA4499")
+
+_NO_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def colour(index: int) -> str:
@@ -26,9 +30,9 @@ def literal(text: str, width: int = 36) -> str:
     return " " * line.startswith("_") + line.replace("$", r"\$")
 
 
-def panels(count: int = 1, width: float = 6.4, height: float = 3.6) -> tuple[Figure, list[Axes]]:
-    """`count` panels, three to a row, each of this size."""
-    columns = min(count, 3)
+def panels(count: int = 1, width: float = 6.4, height: float = 3.6, columns: int = 3) -> tuple[Figure, list[Axes]]:
+    """`count` panels, `columns` to a row, each of this size."""
+    columns = min(count, columns)
     rows = -(-count // columns)
     figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
@@ -42,12 +46,14 @@ class Chart:
     name: str
     caption: str
     figure: Figure
+    dpi: int = 130
 
     def saved(self, format: str) -> bytes:
         out = io.BytesIO()
-        with matplotlib.rc_context({"svg.hashsalt": "dnli-bench"}), warnings.catch_warnings():
+        # Publishers refuse the Type 3 fonts that a PDF would get by default.
+        with matplotlib.rc_context({"svg.hashsalt": "dnli-bench", "pdf.fonttype": 42}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            self.figure.savefig(out, format=format, dpi=130, metadata={"Date": None} if format == "svg" else None)
+            self.figure.savefig(out, format=format, dpi=self.dpi, metadata=_NO_DATE.get(format))
         return out.getvalue()
 
     @property

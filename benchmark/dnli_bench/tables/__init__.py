@@ -1,0 +1,1 @@
+"""Named systems with several runs each, to a table for a paper."""

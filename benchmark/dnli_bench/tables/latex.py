@@ -1,0 +1,135 @@
+"""A table as LaTeX that pdflatex compiles with booktabs and no other package."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from dnli_bench.tables.figures import Table
+from dnli_bench.tables.panels import LEVEL_MARK, Cell, Panel, Row, caption
+from dnli_bench.text import one_line
+
+_SIGNS = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "`": r"\textasciigrave{}",
+    '"': "''",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "−": "$-$",
+    "≈": r"$\approx$",
+    "→": r"$\rightarrow$",
+    "↓": r"$\downarrow$",
+    "↑": r"$\uparrow$",
+    "–": "--",
+    "—": "---",
+    "’": "'",
+    "µ": r"$\mu$",
+    LEVEL_MARK: r"$\dagger$",
+}
+_SIGNS |= {
+    letter: f"\\{name}{{}}" for letter, name in zip("ßøØłŁæÆ", ("ss", "o", "O", "l", "L", "ae", "AE"), strict=True)
+}
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+_SIGNS |= {letter: f"$\\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστφχψω", _GREEK.split(), strict=True)}
+_SIGNS |= {letter: f"$\\{_SIGNS[letter.lower()][2:].capitalize()}" for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+_LONG_NAME = 24
+_CHARACTERS_IN_A_COLUMN = 48  # of a two-column paper, in small type
+
+
+def _character(character: str) -> str | None:
+    if character in _SIGNS or character.isascii():
+        return _SIGNS.get(character, character)
+    letter, *marks = unicodedata.normalize("NFD", character)
+    if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    return None
+
+
+def _clean(text: str) -> str:
+    return unicodedata.normalize("NFC", one_line(text))
+
+
+def lacks_glyphs(text: str) -> bool:
+    return any(_character(character) is None for character in _clean(text))
+
+
+def latex_text(text: str, may_break_after: str = "") -> str:
+    """A character that pdflatex cannot set becomes its code point."""
+    parts = [
+        (_character(character) or f"[U+{ord(character):04X}]")
+        + "{}" * (character == "-" == following)  # or two hyphens would be a dash
+        + r"\allowbreak{}" * (character in may_break_after)
+        for character, following in zip(_clean(text), _clean(text)[1:] + " ", strict=False)
+    ]
+    return "".join(parts)
+
+
+def _cell(cell: Cell) -> str:
+    value = re.sub("^-", "$-$", cell.value).replace("–", "--")
+    scripts = rf"_{{\pm{cell.sd}}}" * bool(cell.sd) + r"^{\dagger}" * cell.is_level
+    return (rf"\textbf{{{value}}}" if cell.is_best else value) + f"${scripts}$" * bool(scripts)
+
+
+def _name(name: str) -> str:
+    if len(name) > _LONG_NAME:
+        return rf"\parbox[t]{{11em}}{{\raggedright {latex_text(name, '_/.')}\strut}}"
+    # After the \\ of the row above, a bracket or a star would be read as its argument.
+    return "{}" * name.startswith(("[", "*")) + latex_text(name)
+
+
+def _panel(panel: Panel, width: int, with_runs: bool) -> list[str]:
+    def line(name: str, runs: object, cells: Sequence[str]) -> str:
+        return " & ".join([name, *[str(runs or "")] * with_runs, *cells, *[""] * (width - len(cells))]) + r" \\"
+
+    def lines(rows: Sequence[Row]) -> list[str]:
+        return [r"\midrule"] * bool(rows) + [line(_name(row.name), row.runs, [*map(_cell, row.cells)]) for row in rows]
+
+    spans, rules, column = [], [], 2 + with_runs
+    for title, headings in panel.groups:
+        spans.append(rf"\multicolumn{{{len(headings)}}}{{c}}{{{latex_text(title)}}}")
+        rules.append(rf"\cmidrule(lr){{{column}-{column + len(headings) - 1}}}")
+        column += len(headings)
+    top = [" & " * (1 + with_runs) + " & ".join(spans) + r" \\", " ".join(rules)]
+    return [
+        *top,
+        line("System", "Runs", [*map(latex_text, panel.headings)]),
+        *lines(panel.systems),
+        *lines(panel.references),
+    ]
+
+
+def _fits_a_column(panel: Panel, with_runs: bool) -> bool:
+    rows = panel.systems + panel.references
+    names = min(_LONG_NAME, max(len(row.name) for row in rows))
+    columns = zip(panel.headings, *(row.cells for row in rows), strict=True)
+    return (
+        names + 6 * with_runs + sum(max(len(str(cell)) for cell in column) for column in columns)
+        <= _CHARACTERS_IN_A_COLUMN
+    )
+
+
+def latex_table(table: Table, panels: Sequence[Panel]) -> str:
+    width, with_runs = max(len(panel.headings) for panel in panels), len(set(table.runs.values())) > 1
+    float_ = "table" if all(_fits_a_column(panel, with_runs) for panel in panels) else "table*"
+    body = [line for panel in panels for line in (r"\toprule", *_panel(panel, width, with_runs))]
+    signature = latex_text(table.signature, may_break_after="|,:")
+    lines = [
+        r"% Needs \usepackage{booktabs}",
+        f"% {table.signature}",
+        rf"\begin{{{float_}}}[t]",
+        r"\centering\small\setlength{\tabcolsep}{3pt}",
+        rf"\begin{{tabular}}{{@{{}}l{'c' * with_runs}{'l' * width}@{{}}}}",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}",
+        rf"\caption{{{latex_text(caption(table, 'Bold'))} Signature: {signature}}}",
+        rf"\end{{{float_}}}",
+    ]
+    return "\n".join(lines)

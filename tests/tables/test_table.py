@@ -1,0 +1,153 @@
+import csv
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from scipy.spatial.distance import jensenshannon
+
+import dnli_bench
+from dnli_bench.tables.latex import latex_text
+from support import HOSTILE, noisy_rows, write_jsonl
+
+TASK = "chaosnli-m"
+
+
+@pytest.fixture
+def system(made_up_gold):
+    """Write a run for each level of noise, and return the argument that names them."""
+    seeds = iter(range(100))
+
+    def call(name, *noises, task=TASK):
+        for run, noise in enumerate(noises):
+            write_jsonl(f"{name}/{run}.jsonl", noisy_rows(task, next(seeds), noise))
+        Path(f"{name}/0.meta.json").write_text("{}")
+        return f"{name}={name}/*"
+
+    return call
+
+
+def figures(result, metric="jsd"):
+    return {each["name"]: each["tasks"][TASK]["metrics"][metric] for each in result.json["systems"]}
+
+
+def test_three_systems_with_three_seeds_match_numpy(cli, system):
+    systems = [system("a", 1, 1, 1), system("b", 0.5, 0.5, 0.5), system("c", 2, 2, 2)]
+    result, latex = cli("table", *systems, "--format", "json"), cli("table", *systems, "--format", "latex").out
+    rows = list(csv.DictReader(io.StringIO(cli("table", *systems, "--format", "csv").out)))
+    gold = dnli_bench.load_task(TASK).test
+    for index, name in enumerate("abc"):
+        runs = [noisy_rows(TASK, 3 * index + run, (1, 0.5, 2)[index])[20:] for run in range(3)]
+        probs = np.array([[row["probs"] for row in run] for run in runs])
+        for metric, values in {
+            "jsd": jensenshannon(gold.human[None], probs, axis=2).mean(axis=1),
+            "accuracy": (probs.argmax(axis=2) == gold.majority).mean(axis=1),
+        }.items():
+            figure, expected = figures(result, metric)[name], [values.mean(), values.std(ddof=1)]
+            (row,) = [row for row in rows if (row["system"], row["metric"]) == (name, metric)]
+            assert [figure["value"], figure["sd"]] == [float(row["value"]), float(row["sd"])] == pytest.approx(expected)
+            assert (figure["ci"][0] < figure["value"] < figure["ci"][1], figure["best"]) == (True, name == "b")
+            mean = rf"\textbf{{{expected[0]:.4f}}}" if name == "b" else f"{expected[0]:.4f}"
+            assert rf"& {mean}$_{{\pm{expected[1]:.4f}}}$" in latex
+    assert [each["runs"] for each in result.json["systems"]] == [3, 3, 3]
+    assert "The paper's best & 0.1969 & 0.1881 & 0.6374 \\\\\nHuman & 0.0695 & 0.0381 & 0.86 \\\\" in latex
+    caption = re.search(r"\\caption{(.*)}", latex)[1].replace(r"\allowbreak{}", "").replace(r"\textbar{}", "|")
+    assert caption.endswith(result.json["signature"])
+
+
+def test_a_system_whose_seeds_differ_widely_is_level_with_the_best(cli, system):
+    systems = system("best", 0.5, 0.5, 0.5), system("steady", 1, 1, 1), system("erratic", 0.3, 1, 2.5)
+    found = figures(cli("table", *systems, "--format", "json"))
+    assert found["best"]["value"] < found["steady"]["value"] < found["erratic"]["value"]
+    assert [name for name in found if found[name]["level_with_best"]] == ["best", "erratic"]
+    assert re.findall(r"(?m)^(\w+) .*†", cli("table", *systems, "--metric", "jsd").out)[:1] == ["erratic"]
+
+
+def test_the_ways_to_name_a_system(cli, system):
+    system("a", 1, 1)
+    system("lr=0.1", 1)
+    system("s", 1, 1, task="chaosnli-s")
+    assert cli("submit", "a/0.jsonl", "a/1.jsonl", "--name", "entry", "--track", "open").code == 0
+    arguments = [
+        "submissions/entry/",
+        "a/0.jsonl",
+        "a/1.jsonl",
+        "lr=0.1/0.jsonl",
+        "T=2=lr=0.1/*",
+        "x=submissions/entry",
+    ]
+    arguments += ["twice=a/0.jsonl", "twice=a/1.jsonl", "both=a/*,s/*"]
+    systems = cli("table", *arguments, "--format", "json").json["systems"]
+    assert [(each["name"], each["runs"], len(each["tasks"])) for each in systems] == [
+        ("entry", 2, 1),
+        ("a/0.jsonl", 1, 1),
+        ("1", 1, 1),
+        ("lr=0.1/0.jsonl", 1, 1),
+        ("T=2", 1, 1),
+        ("x", 2, 1),
+        ("twice", 2, 1),
+        ("both", 2, 2),
+    ]
+    assert systems[1]["tasks"][TASK]["metrics"]["jsd"]["sd"] is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "said"),
+    [
+        (["x=none*"], 1, "matches no file"),
+        (["a/*.jsonl"], 2, "needs a name"),
+        (["a"], 1, "not an entry"),
+        (["x=a/*", "x=a/0.jsonl"], 2, "given twice"),
+        (["a/0.jsonl", "a/0.jsonl"], 2, "given twice"),
+        (["x=*/0.jsonl"], 1, "other tasks"),
+        (["x=a/*,s/*"], 1, "do not pair up"),
+        (["x=a/*", "--metric", "pearson"], 2, "does not apply"),
+    ],
+)
+def test_what_table_refuses(cli, system, arguments, code, said):
+    system("a", 1, 1)
+    system("s", 1, task="chaosnli-s")
+    result = cli("table", *arguments)
+    assert (result.code, said in result.err, result.out) == (code, True, ""), result.err
+
+
+def test_partial_runs_are_compared_on_the_items_that_all_cover(cli, made_up_gold):
+    rows = noisy_rows(TASK)
+    runs = write_jsonl("a.jsonl", rows[:100]), write_jsonl("b.jsonl", rows[60:])
+    result = cli("table", *runs, "--allow-partial", "--format", "json")
+    expected = jensenshannon(dnli_bench.load_task(TASK).full.human, [row["probs"] for row in rows], axis=1)[60:100]
+    assert [figure["value"] for figure in figures(result).values()] == pytest.approx([expected.mean()] * 2)
+    assert ("|partial" in result.json["signature"], list(result.json["references"][TASK])) == (True, ["Human"])
+
+
+def test_an_undefined_correlation_is_not_the_best(cli, system):
+    flat = write_jsonl("flat.jsonl", [row | {"probs": [0.2, 0.3, 0.5]} for row in noisy_rows("unli")])
+    lines = cli("table", flat, system("a", 1, task="unli"), system("b", 3, task="unli"), "-m", "pearson").out.split(
+        "\n"
+    )
+    assert [(line.split()[0], "undefined" in line, "*" in line) for line in lines[2:5]] == [
+        ("flat", True, False),
+        ("a", False, True),
+        ("b", False, False),
+    ]
+
+
+def test_names_stay_text(cli):
+    run = write_jsonl("run.jsonl", noisy_rows("demo"))
+    markdown = cli("table", f"x{HOSTILE}={run}", "--format", "markdown").out
+    assert "<td>x=a|b &lt;script&gt;" in MarkdownIt("commonmark").enable("table").render(markdown)
+    assert "\n'+1,1,demo," in cli("table", f"+1={run}", "--format", "csv").out
+    latex = cli("table", f"[a]_α 5% & é中={run}", "--format", "latex")
+    assert "\n{}[a]\\_$\\alpha$ 5\\% \\& \\'{e}[U+4E2D] & 0." in latex.out
+    assert "pdflatex cannot set" in latex.err
+
+
+@given(st.text())
+def test_any_name_becomes_ascii_with_no_live_latex(name):
+    harmless = r"\\text[a-z]+{}|\$\\[A-Za-z]+\$|\$-\$|\\[&%$#_{}]|\\(ss|o|O|l|L|ae|AE){}|\\[`'^~=u.\"rHvc]{.}|-{}"
+    text = latex_text(name)
+    assert text.isascii() and not set(re.sub(harmless, "", text)) & set("\\&%$#_{}~^\n")
