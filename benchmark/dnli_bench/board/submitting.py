@@ -23,9 +23,10 @@ from dnli_bench.board.stored_predictor import (
 from dnli_bench.board.tracks import LABELS_SEEN, TRACKS, widest
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.files import write_files
+from dnli_bench.predictions.meta import UNKNOWN_TRACK, read_meta
 from dnli_bench.predictions.reading import ReadOptions
 from dnli_bench.predictions.submission import Submission, TaskLoader, open_submission
-from dnli_bench.predictions.writing import format_predictions, read_meta
+from dnli_bench.predictions.writing import format_predictions
 from dnli_bench.scoring import warnings_about
 from dnli_bench.tasks.catalogue import BENCHMARK
 from dnli_bench.text import some
@@ -142,7 +143,7 @@ def _check_place(name: str, submissions: Path, force: bool) -> None:
 
 
 def _unknown_tracks(metas: list[dict[str, Any]]) -> bool:
-    return any(meta.get("unknown_tracks") or meta.get("track") == "unknown" for meta in _parts(metas))
+    return any(meta.get("unknown_tracks") or meta.get("track") == UNKNOWN_TRACK for meta in _parts(metas))
 
 
 def submit(

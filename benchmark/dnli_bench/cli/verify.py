@@ -12,7 +12,7 @@ from dnli_bench.errors import InputError
 from dnli_bench.predictions.reading import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
 
-EXAMPLES = {"verify": ["verify submissions/stacked", "verify submissions/stacked --items 500"]}
+EXAMPLES = {"verify": ["verify submissions/my-model", "verify my-model --items 500"]}
 
 
 def verify(
@@ -38,11 +38,15 @@ def verify(
     runs, checks = dict(zip(files, opened, strict=True)), list[Check]()
     for path, predictor in stored_predictors(folder).items():
         require_extra("analysis", "verify")
-        from dnli_baselines.models.predictor import open_predictor, read_predictor
+        from dnli_baselines.models.predictor import open_fits
+        from dnli_baselines.models.stored import read_predictor
 
-        stored = read_predictor(predictor.parent)
-        if not stored.obstacle:
-            checks += check_run(path, runs[path], open_predictor(predictor.parent, trusted=False), stored.tasks, items)
+        if not (stored := read_predictor(predictor)).obstacle:
+            for extra in stored.extras:
+                require_extra(extra, "This predictor")
+            checks += check_run(
+                path, runs[path], open_fits(predictor, device="cpu", trusted=False), stored.tasks, items
+            )
     if checks:
         rows = [[c.run, c.task, f"{c.items:,}", f"{c.differing:,}", f"{c.largest:.6f}"] for c in checks]
         print_table(["Run", "Task", "Items", "Differing", "Largest difference"], rows)
