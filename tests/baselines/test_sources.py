@@ -5,7 +5,7 @@ import pytest
 
 import tiny
 from dnli_baselines.training.corpus import draw
-from dnli_baselines.training.sources import Layout, hub_corpus, layouts, read_corpus
+from dnli_baselines.training.sources import FileOptions, hub_corpus, layouts, read_corpus
 from dnli_bench import InputError, UsageError
 from support import write_jsonl
 
@@ -61,7 +61,10 @@ def test_art_in_the_hubs_columns():
 
 
 def test_a_flag_may_name_one_file():
-    assert layouts(["d/a", "b"], [], ["a:0=n", "0=e"]) == {"d/a": Layout(code={"0": "n"}), "b": Layout(code={"0": "e"})}
+    assert layouts(["d/a", "b"], [], ["a:0=n", "0=e"]) == {
+        "d/a": FileOptions(code={"0": "n"}),
+        "b": FileOptions(code={"0": "e"}),
+    }
     with pytest.raises(UsageError, match="names no file"):
         layouts(["a"], ["typo:label=x"], [])
 

@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 import math
+import re
 import sys
 from pathlib import Path
 
@@ -54,7 +55,7 @@ def keyed(names, values):
 def test_sample_files_that_score_as_clean(score, name):
     result = score(INPUTS / name)
     assert [result.value(key) for key in ("jsd", "kl", "accuracy")] == pytest.approx([0.174847, 0.136837, 1], abs=1e-6)
-    assert result.err == ""
+    assert result.json["warnings"] == []
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_gives_the_same_score(score, layout):
     result = score(LAYOUTS[layout])
-    assert (result.value(), result.err) == (CLEAN_JSD, "")
+    assert (result.value(), result.json["warnings"]) == (CLEAN_JSD, [])
 
 
 def test_standard_input(score, monkeypatch):
@@ -273,7 +274,7 @@ def mutated(draw, seeds):
 def assert_sound(result):
     assert result.code in (0, 1)
     if result.code:
-        assert result.err.startswith("error: ")
+        assert re.search("(?m)^error: ", result.err)
     else:
         assert 0 <= result.value() <= math.sqrt(math.log(2)) + 1e-9
         json.loads(result.out, parse_constant=pytest.fail)

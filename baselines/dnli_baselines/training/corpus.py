@@ -6,27 +6,41 @@ from typing import Any
 
 import numpy as np
 
+from dnli_bench.arrays import Distributions
 from dnli_bench.tasks.inputs import Inputs
 
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """`answers` index `inputs.labels`. `lines` say where each row came from, and `facts` go into the meta file."""
+    """`answers` index `inputs.labels`. `lines` say where each row came from, and `facts` go into the meta file.
+
+    `shares` is (n, labels) where the targets are people's votes; `answers` are then the most voted labels.
+    """
 
     name: str
     inputs: Inputs
     answers: list[int]
     lines: list[int]
     facts: dict[str, Any]
+    shares: Distributions | None = None
 
     def __len__(self) -> int:
         return len(self.answers)
 
+    @property
+    def has_votes(self) -> bool:
+        return self.shares is not None
+
+    @property
+    def targets(self) -> Distributions:
+        """(n, labels): the shares of the votes, or all on the one label."""
+        return np.eye(len(self.inputs.labels))[self.answers] if self.shares is None else self.shares
+
     def take(self, rows: Sequence[int]) -> "Corpus":
         inputs = replace(self.inputs, texts=tuple(self.inputs.texts[row] for row in rows))
-        return replace(
-            self, inputs=inputs, answers=[self.answers[r] for r in rows], lines=[self.lines[r] for r in rows]
-        )
+        answers, lines = [self.answers[row] for row in rows], [self.lines[row] for row in rows]
+        shares = None if self.shares is None else self.shares[np.asarray(rows, dtype=np.intp)]
+        return replace(self, inputs=inputs, answers=answers, lines=lines, shares=shares)
 
 
 def draw(corpora: Sequence[Corpus], size: int) -> tuple[list[Corpus], list[Corpus]]:
@@ -43,3 +57,8 @@ def draw(corpora: Sequence[Corpus], size: int) -> tuple[list[Corpus], list[Corpu
 def joined(corpora: Sequence[Corpus]) -> tuple[Inputs, list[int]]:
     inputs = replace(corpora[0].inputs, texts=tuple(texts for corpus in corpora for texts in corpus.inputs.texts))
     return inputs, [answer for corpus in corpora for answer in corpus.answers]
+
+
+def joined_targets(corpora: Sequence[Corpus]) -> Distributions:
+    """In the order of `joined`."""
+    return np.concatenate([corpus.targets for corpus in corpora])

@@ -14,10 +14,13 @@ from typing import Annotated, Any
 import typer
 
 from dnli_bench.errors import UsageError
-from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.progress import note
+from dnli_bench.records.fields import check_targets
 from dnli_bench.tasks.catalogue import CUSTOM
 from dnli_bench.tasks.custom import load_gold
+from dnli_bench.text import one_line
 
 
 class SplitName(StrEnum):
@@ -31,6 +34,10 @@ class FormatName(StrEnum):
     json = "json"
     csv = "csv"
     markdown = "markdown"
+
+
+class InvalidName(StrEnum):
+    uniform = "uniform"
 
 
 _GOLD, _READING = "Gold", "Reading predictions"
@@ -50,6 +57,27 @@ GoldLabels = Annotated[
         "--gold-labels", metavar="A,B,C", help="The labels of --gold, in its lists' order.", rich_help_panel=_GOLD
     ),
 ]
+GoldColumns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--gold-columns",
+        metavar="ROLE=FIELD,…",
+        help="Which field of --gold is what: item, annotator, vote, votes, counts, probs, split, premise, hypothesis, "
+        "text. `a+b` names several fields, and `a.b` a nested one.",
+        rich_help_panel=_GOLD,
+    ),
+]
+GoldDev = Annotated[
+    str | None, typer.Option("--gold-dev", metavar="FILE", help="The dev split of --gold.", rich_help_panel=_GOLD)
+]
+DropVote = Annotated[
+    list[str] | None,
+    typer.Option("--drop-vote", metavar="VALUE", help="A spoilt vote, dropped and counted.", rich_help_panel=_GOLD),
+]
+Ordinal = Annotated[
+    bool,
+    typer.Option("--ordinal", help="The labels are a scale, in numeric or --gold-labels order.", rich_help_panel=_GOLD),
+]
 DataDir = Annotated[
     Path | None,
     typer.Option(
@@ -61,6 +89,23 @@ LabelOrder = Annotated[
     typer.Option(
         "--label-order", metavar="e,c,n", help="The labels of your lists, in order.", rich_help_panel=_READING
     ),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--columns",
+        metavar="[FILE:]ROLE=FIELD,…",
+        help="Which field is what: uid, probs, logits, log_probs, counts. In training data: premise, hypothesis, text, "
+        "label, and the roles of --gold-columns.",
+        rich_help_panel=_READING,
+    ),
+]
+Invalid = Annotated[
+    InvalidName | None,
+    typer.Option("--invalid", help="What an item with no usable answer gets.", rich_help_panel=_READING),
+]
+Smooth = Annotated[
+    float | None, typer.Option("--smooth", metavar="A", help="Add A to each label's count.", rich_help_panel=_READING)
 ]
 SystemName = Annotated[
     str | None, typer.Option("--system", help="Which system, in a file that holds several.", rich_help_panel=_READING)
@@ -81,25 +126,59 @@ def example(*commands: str) -> str:
 class GoldOptions:
     gold: GoldFile = None
     gold_labels: GoldLabels = None
+    gold_columns: GoldColumns = None
+    gold_dev: GoldDev = None
+    drop_vote: DropVote = None
+    ordinal: Ordinal = False
     data_dir: DataDir = None
 
     @property
     def files(self) -> list[str]:
         """The inputs that no output may replace."""
-        return [file for file in (self.gold,) if file]
+        return [file for file in (self.gold, self.gold_dev) if file]
 
-    def load(self, tasks: list[str] | None = None) -> TaskLoader:
-        return choose_gold(tasks, self.gold, self.gold_labels, self.data_dir)
+    def load(self, tasks: list[str] | None = None, *, trains: bool = False) -> TaskLoader:
+        """Custom gold is read at once, and a line says how. A command that `trains` has other votes to drop."""
+        if self.gold is None:
+            for name in ("gold_labels", "gold_columns", "gold_dev", "ordinal", *["drop_vote"] * (not trains)):
+                if getattr(self, name):
+                    raise UsageError(f"--{name.replace('_', '-')} describes the file of --gold.")
+            return TaskLoader.of(tasks, self.data_dir)
+        if tasks and tasks != [CUSTOM]:
+            raise UsageError("--gold takes the place of --task. Give one of them.")
+        task = load_gold(
+            self.gold,
+            labels=self.gold_labels,
+            columns=",".join(self.gold_columns or ()),
+            dev=self.gold_dev,
+            drop_votes=self.drop_vote or (),
+            ordinal=self.ordinal,
+        )
+        note(f"Read {one_line(task.read or '')}")
+        return TaskLoader.of(task, self.data_dir)
 
 
 @dataclass(frozen=True)
 class PredictionOptions:
     label_order: LabelOrder = None
+    columns: Columns = None
     system: SystemName = None
     allow_partial: AllowPartial = False
+    invalid: Invalid = None
+    smooth: Smooth = None
 
     def parsed(self, files: Iterable[str] | None = None) -> ReadOptions:
-        return ReadOptions(self.label_order, self.system, self.allow_partial)
+        """With `files`, a FILE in --columns must be one of them."""
+        if files is not None:
+            check_targets("--columns", self.columns or (), files)
+        return ReadOptions(
+            self.label_order,
+            self.system,
+            self.allow_partial,
+            columns=tuple(self.columns or ()),
+            invalid=self.invalid and self.invalid.value,
+            smooth=self.smooth or 0.0,
+        )
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -127,10 +206,4 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def choose_gold(tasks: list[str] | None, gold: str | None, labels: str | None, data_dir: Path | None) -> TaskLoader:
-    if gold is None:
-        if labels:
-            raise UsageError("--gold-labels describes the file of --gold.")
-        return TaskLoader.of(tasks, data_dir)
-    if tasks and tasks != [CUSTOM]:
-        raise UsageError("--gold takes the place of --task. Give one of them.")
-    return TaskLoader.of(load_gold(gold, labels=labels), data_dir)
+    return GoldOptions(gold, labels, data_dir=data_dir).load(tasks)

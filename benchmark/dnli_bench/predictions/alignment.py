@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +11,19 @@ from numpy.typing import NDArray
 from dnli_bench.arrays import Floats, Indices
 from dnli_bench.errors import UsageError
 from dnli_bench.predictions.columns import Columns
-from dnli_bench.predictions.reading import SEVERAL_RUNS, Prediction, Predictions
-from dnli_bench.records.labels import label_index
+from dnli_bench.predictions.reading import SEVERAL_RUNS, Predictions
+from dnli_bench.predictions.rows import Prediction
+from dnli_bench.records.labels import LabelIndex
 from dnli_bench.records.problems import Problems, RowError
+from dnli_bench.records.rows import plain
 from dnli_bench.tasks.catalogue import CUSTOM, SPECS, known_name
-from dnli_bench.tasks.task import Task
+from dnli_bench.tasks.task import DEV_PREFIX, DEV_SPLITS, Task
 from dnli_bench.text import counted, quoted, some
+
+DEV_IDS = (
+    'The gold\'s dev and test files share ids, so mark the dev rows: "split": "dev", a uid that begins '
+    f'"{DEV_PREFIX}", or a file with "dev" in its name'
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +32,7 @@ class Aligned:
 
     `probs` is (n, labels), or (n, 1) for UNLI scores. `choice` is the predicted label after ties are broken.
     `list_order` is the label order under which plain lists were read, or None if every value was named.
+    `has_zero_counts` says that they came from sampled counts, unsmoothed, in which some label has none.
     """
 
     task: Task
@@ -31,6 +40,7 @@ class Aligned:
     present: NDArray[np.bool_]
     choice: Indices
     list_order: list[int] | None
+    has_zero_counts: bool = False
 
     def covered(self, split: str) -> Indices:
         rows = self.task.rows(split)
@@ -44,32 +54,56 @@ def candidate_tasks(predictions: Predictions) -> list[str]:
     return [name for name, spec in SPECS.items() if name in named or re.search(f"(?m)^{spec.uid_pattern}$", uids)]
 
 
-def _repeated(row: Prediction, first: Prediction, problems: Problems) -> None:
+def _repeated(row: Prediction, first: Prediction, has_dev_twin: bool, problems: Problems) -> None:
     if row.source == first.source:
         where = f"lines {first.line} and {row.line}" if first.line != row.line else f"line {row.line} twice"
-        problems.add("Repeated uid", row.where, f"appears on {where}. Keep one prediction an item.")
+        remedy = DEV_IDS if has_dev_twin else "Keep one prediction an item"
+        problems.add("Repeated uid", row.where, f"appears on {where}. {remedy}.")
     else:
-        problems.add("Same uid in two files", row.where, f"also in {first.source}:{first.line}. {SEVERAL_RUNS}")
+        remedy = f"{DEV_IDS}." if has_dev_twin else SEVERAL_RUNS
+        problems.add("Same uid in two files", row.where, f"also in {first.source}:{first.line}. {remedy}")
+
+
+def with_dev_uids(predictions: Predictions, task: Task) -> Predictions:
+    """Where the gold's dev and test files share ids, a row's `split`, or else its file's name, says which it means."""
+    if not (task.dev_size and task.full.uids[0].startswith(DEV_PREFIX)):
+        return predictions
+    dev, rows, by_name = set(task.full.uids[: task.dev_size]), [], {}
+    for source in {row.source for row in predictions._rows}:
+        words = set(re.findall("[a-z]+", plain(Path(source).name)))
+        by_name[source] = "test" not in words and not words.isdisjoint(DEV_SPLITS)
+    marked = {row.source for row in predictions._rows if row.uid in dev}
+    warnings = dict.fromkeys(predictions.warnings)
+    for row in predictions._rows:
+        is_dev = row.split.casefold() in DEV_SPLITS if row.split else by_name[row.source] and row.source not in marked
+        if is_dev and DEV_PREFIX + row.uid in dev:
+            row = row._replace(uid=DEV_PREFIX + row.uid)
+            if not row.split:
+                warnings[f"{row.source}: read as the dev split because of its name, as dev and test share ids."] = None
+        rows.append(row)
+    return replace(predictions, _rows=rows, warnings=tuple(warnings))
 
 
 def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Problems) -> dict[str, dict[int, Prediction]]:
-    """For each task, the prediction at each row of its gold."""
-    index = {uid: (task.name, row) for task in tasks for row, uid in enumerate(task.full.uids)}
+    """For each task, the prediction at each row of its gold. A row is known by its task and its uid."""
+    places = {task.name: dict(zip(task.full.uids, range(len(task.full)), strict=True)) for task in tasks}
     found: dict[str, dict[int, Prediction]] = {task.name: {} for task in tasks}
-    stated = {text: known_name(text) for text in {row.task for row in predictions._rows} if text}
+    stated = {text: known_name(text) or text for text in {row.task for row in predictions._rows} if text}
     unknown = []
     for row in predictions._rows:
-        if (spot := index.get(row.uid)) is None:
-            unknown.append(row)
-            continue
-        name, position = spot
-        if row.task and name != CUSTOM and stated[row.task] != name:
-            message = f'"task" is {quoted(row.task)}, but this uid is in {name}. Correct the field or leave it out.'
-            problems.add("Wrong task", row.where, message)
-        if position in found[name]:
-            _repeated(row, found[name][position], problems)
-        else:
-            found[name][position] = row
+        name = stated[row.task] if row.task else ""
+        if row.uid not in places.get(name, ()):
+            if not (holders := [task for task, uids in places.items() if row.uid in uids]):
+                unknown.append(row)
+                continue
+            name = holders[0]
+            if len(holders) > 1:
+                problems.add("Wrong task", row.where, f'is in both {" and ".join(holders)}. Say which, in "task".')
+            elif row.task and name != CUSTOM:
+                message = f'"task" is {quoted(row.task)}, but this uid is in {name}. Correct the field or leave it out.'
+                problems.add("Wrong task", row.where, message)
+        if (first := found[name].setdefault(places[name][row.uid], row)) is not row:
+            _repeated(row, first, DEV_PREFIX + row.uid in places[name], problems)
     if len(unknown) == len(predictions) > 0:
         expected = f", such as {quoted(tasks[0].full.uids[0])}" if tasks else ""
         problems.add(
@@ -93,8 +127,8 @@ def _align_task(task: Task, rows: dict[int, Prediction], columns: Columns, probl
     values: dict[int, Sequence[float]] = {}
     for position, row in rows.items():
         try:
-            if row.spreads:
-                values[position] = columns.values(row.spreads)
+            if row.distributions:
+                values[position] = columns.values(row.distributions)
         except RowError as error:
             problems.add(error.kind, row.where, error)
     width = min(map(len, values.values()), default=len(task.labels))
@@ -102,10 +136,10 @@ def _align_task(task: Task, rows: dict[int, Prediction], columns: Columns, probl
     present[list(rows)] = True
     if values:
         probs[list(values)] = [value[:1] for value in values.values()] if width == 1 else list(values.values())
-    choice, ignored = probs.argmax(axis=1), []
+    choice, ignored, index_of = probs.argmax(axis=1), [], LabelIndex(task.labels)
     for position, row in rows.items():
         if row.predicted_label is not None and position in values and width > 1:
-            label = label_index(row.predicted_label, task.labels)
+            label = index_of(row.predicted_label)
             if label is not None and probs[position, label] == probs[position, choice[position]]:
                 choice[position] = label
             else:
@@ -115,19 +149,29 @@ def _align_task(task: Task, rows: dict[int, Prediction], columns: Columns, probl
             f'{task.name}: "predicted_label" does not name the most probable label on {counted(len(ignored), "item")} '
             f"(first at {ignored[0].where}). Accuracy follows the probabilities; check their order."
         )
-    return Aligned(task, probs, present, choice, columns.order if columns.by_position else None)
+    if unusable := columns.unusable.total():
+        share = f"{unusable:,} of {counted(columns.sampled, 'sampled answer')} ({unusable / columns.sampled:.1%})"
+        problems.warn(f"{task.name}: {share} name no label, and were left out: {some(list(columns.unusable), 3)}.")
+    if columns.uniform:
+        share = f"{columns.uniform:,} of {counted(len(rows), 'item')}"
+        problems.warn(f"{task.name}: {share} had no usable answer, and got the uniform distribution.")
+    return Aligned(
+        task, probs, present, choice, columns.order if columns.by_position else None, columns.has_zero_counts
+    )
 
 
 def align(predictions: Predictions, tasks: Sequence[Task], problems: Problems) -> list[Aligned]:
     """One result for each task of which the predictions hold any uid."""
-    found, order = _sort_rows(predictions, tasks, problems), predictions._label_order
-    columns = {task.name: Columns(task, order) for task in tasks if found.get(task.name)}
+    found, order = _sort_rows(predictions, tasks, problems), predictions._options.order
+    columns = {task.name: Columns(task, predictions._options) for task in tasks if found.get(task.name)}
     if order and columns and not any(c.is_stated for c in columns.values()):
         wanted = " or ".join(dict.fromkeys(",".join(task.labels) for task in tasks if task.name in columns))
         raise UsageError(f"--label-order {','.join(order)} must name each label once, in your order: {wanted}.")
     aligned = [_align_task(t, found[t.name], columns[t.name], problems) for t in tasks if t.name in columns]
     if order and columns and not any(c.is_stated and c.by_position for c in columns.values()):
         problems.warn(f"{predictions.name}: --label-order had no effect, because every value is named by its label.")
+    if predictions._options.smooth and columns and not any(c.has_counts for c in columns.values()):
+        problems.warn(f"{predictions.name}: --smooth had no effect, because it holds no counts.")
     return aligned
 
 
@@ -142,4 +186,6 @@ def check_complete(aligned: Aligned, split: str, name: str, allow_partial: bool,
     else:
         only_dev = len(missing) == len(rows) and len(aligned.covered("dev"))
         remedy = "score its dev items with --split dev" if only_dev else "score the rest with --allow-partial"
+        if missing[0].startswith(DEV_PREFIX):
+            remedy += f". {DEV_IDS}"
         problems.add("Missing items", name, f"{count} Predict them, or {remedy}.")

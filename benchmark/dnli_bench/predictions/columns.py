@@ -1,79 +1,163 @@
 """Putting a prediction's values in the task's label order, or refusing to guess."""
 
+import functools
+import shlex
+from collections import Counter
 from collections.abc import Sequence
 
-from dnli_bench.records.distributions import Spread
-from dnli_bench.records.labels import label_columns, label_index, label_number
+from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.predictions.rows import INVALID_REMEDY
+from dnli_bench.records.distributions import LOGARITHMS, Distribution
+from dnli_bench.records.labels import LabelIndex, label_number
 from dnli_bench.records.problems import RowError
+from dnli_bench.records.rows import plain
+from dnli_bench.tasks.catalogue import CUSTOM
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted, some
 
 # Wide enough for probabilities rounded to two decimals beside their exact logits.
 _AGREEMENT = 0.011
+_UNUSABLE = {
+    "refused",
+    "refusal",
+    "refusals",
+    "invalid",
+    "unparsed",
+    "unparseable",
+    "unusable",
+    "no_answer",
+    "error",
+    "",
+}
 
 
 class Columns:
-    """`order` is the label at each position of a plain list; `by_position` says whether any row relied on it."""
+    """`order` is the label at each position of a plain list; `by_position` says whether any row relied on it.
 
-    def __init__(self, task: Task, label_order: Sequence[str] | None) -> None:
-        self._task = task
-        stated = label_columns(label_order, task.labels) if label_order else None
+    As rows pass, `unusable` counts sampled answers that name no label, of `sampled` in all, and `uniform` the items
+    that had no other. `has_zero_counts` says that some label was left with a count of 0.
+    """
+
+    def __init__(self, task: Task, options: ReadOptions) -> None:
+        self._task, self._options, self._index = task, options, LabelIndex(task.labels)
+        said = [entry.rpartition("=") for entry in options.order or ()]
+        stated = self._index.columns([label for _, _, label in said]) if said else None
         self.is_stated = stated is not None and len(stated) == len(task.labels)
         self.order = stated if stated and self.is_stated else list(range(len(task.labels)))
-        self.by_position = False
-        self._sources: dict[tuple[object, bool], list[int] | None] = {}
+        own = [name.strip() for name, _, _ in said] if self.is_stated else []
+        self._own_index = LabelIndex(own) if all(own) else LabelIndex(())
+        self._sources = functools.lru_cache(maxsize=256)(self._find_sources)
+        self.by_position = self.has_counts = self.has_zero_counts = False
+        self.unusable: Counter[str] = Counter()
+        self.sampled = self.uniform = 0
 
-    def values(self, spreads: tuple[Spread, ...]) -> Sequence[float]:
-        first = self._arranged(spreads[0])
-        for other in spreads[1:]:
+    def values(self, distributions: tuple[Distribution, ...]) -> Sequence[float]:
+        first = self._arranged(distributions[0])
+        for other in distributions[1:]:
             values = self._arranged(other)
-            if (
-                len(values) == len(first)
-                and (gap := max(abs(a - b) for a, b in zip(first, values, strict=True))) > _AGREEMENT
-            ):
+            gap = max(abs(a - b) for a, b in zip(first, values, strict=False))
+            if len(values) == len(first) and gap > _AGREEMENT:
                 raise RowError(
                     "Fields disagree",
-                    f'its "{spreads[0].kind}" and "{other.kind}" disagree by up to {gap:.2f}. Remove the stale one.',
+                    f'its "{distributions[0].kind}" and "{other.kind}" disagree by up to {gap:.2f}. Remove the stale '
+                    "one, or choose with --columns.",
                 )
-        return first
+        return self._smoothed(first, distributions[0]) if distributions[0].kind == "counts" else first
 
-    def _arranged(self, spread: Spread) -> Sequence[float]:
-        if spread.kind == "score":
+    def _label(self, name: str) -> int | None:
+        own = self._own_index(name)
+        self.by_position |= own is not None
+        return self._index(name) if own is None else self.order[own]
+
+    def _is_unusable(self, name: str, kind: str) -> bool:
+        is_free = kind == "counts" and self._options.invalid and label_number(name) is None
+        return self._label(name) is None and (plain(name) in _UNUSABLE or bool(is_free))
+
+    def _smoothed(self, values: Sequence[float], counts: Distribution) -> Sequence[float]:
+        usable, added = counts.total, self._options.smooth
+        for name, share in zip(counts.names or (), counts.values, strict=False):
+            if share and self._is_unusable(name, "counts"):
+                self.unusable[name] += round(share * counts.total)
+                usable -= share * counts.total
+        self.sampled += round(counts.total)
+        self.has_counts |= bool(counts.values)
+        self.has_zero_counts |= not added and min(values) == 0
+        return [(value * usable + added) / (usable + added * len(values)) for value in values] if added else values
+
+    def _arranged(self, found: Distribution) -> Sequence[float]:
+        if found.kind == "score":
             if not self._task.is_graded:
                 message = f'one number is enough for UNLI only. Give "probs" over {some(self._task.labels)}.'
                 raise RowError("Wrong labels", message)
-            return spread.values
-        shape = (spread.names or len(spread.values), spread.kind == "counts")
-        if shape not in self._sources:
-            sources = self._find_sources(spread)
-            self._sources[shape] = None if sources == list(range(len(spread.values))) else sources
-        if (found := self._sources[shape]) is None:
-            return spread.values
-        return [0.0 if source < 0 else spread.values[source] for source in found]
+            return found.values
+        sources, is_whole = self._sources(found.names, len(found.values), found.kind)
+        if sources is None:
+            return found.values
+        values = [
+            sum([found.values[at] for at in source]) if len(source) != 1 else found.values[source[0]]
+            for source in sources
+        ]
+        if is_whole:
+            return values
+        if total := sum(values):
+            return [value / total for value in values]
+        if not self._options.invalid:
+            raise RowError("No usable answer", f"none of its answers is a label. {INVALID_REMEDY}")
+        self.uniform += 1
+        return [1 / len(values)] * len(values)
 
-    def _find_sources(self, spread: Spread) -> list[int]:
-        """For each of the task's labels, where its value is in the spread; -1 for a label that got no votes."""
-        labels, names, size = self._task.labels, spread.names, len(spread.values)
-        example = "e,n,c" if labels[0] == "entailment" else ",".join(labels[:10])
-        columns = label_columns(names, labels) if names else None
-        if names and columns is None:
-            numbers = [number for name in names if (number := label_number(name)) is not None]
-            if len(set(numbers)) < size:
-                unknown = [name for name in names if label_index(name, labels) is None]
-                fault = f"{some(unknown)} is not a label" if unknown else f"{some(names)} name a label twice"
-                raise RowError("Wrong labels", f"{fault} of {self._task.name}. Use {some(labels, 10)}.")
-            if not self.is_stated:
-                message = f"{some(names)} do not say which label is which. Pass --label-order with the labels from "
-                raise RowError("Ambiguous labels", message + f"the lowest number up, such as {example}.")
-            if size == len(labels):
-                columns = [self.order[sorted(numbers).index(number)] for number in numbers]
-                self.by_position = True
-        elif names is None and size == len(labels):
+    def _by_number(self, names: Sequence[str]) -> list[int] | None:
+        """The labels of names such as LABEL_0, which say where a class is, not which it is."""
+        numbers = [number for name in names if (number := label_number(name)) is not None]
+        if len(set(numbers)) < len(names):
+            unknown = [name for name in names if self._label(name) is None]
+            fault = f"{some(unknown)} is not a label" if unknown else f"{some(names)} name a label twice"
+            pairs = ",".join(f"{name}=LABEL" for name in names[:6])
+            remedy = f", or say which is which: --label-order {shlex.quote(pairs)}" if len(unknown) > 1 else "."
+            raise RowError("Wrong labels", f"{fault} of {self._task.name}. Use {some(self._task.labels, 10)}{remedy}")
+        if not self.is_stated:
+            message = f"{some(names)} do not say which label is which. Pass --label-order with the labels from "
+            raise RowError("Ambiguous labels", message + f"the lowest number up, such as {self._example()}.")
+        self.by_position = True
+        rank = {number: place for place, number in enumerate(sorted(numbers))}
+        return [self.order[rank[number]] for number in numbers] if len(names) == len(self.order) else None
+
+    def _example(self) -> str:
+        labels = self._task.labels
+        return "e,n,c" if labels[0] == "entailment" and len(labels) == 3 else shlex.quote(",".join(labels[:10]))
+
+    def _wrong_size(self, size: int, kind: str, columns: Sequence[int] | None) -> RowError:
+        labels, remedy = self._task.labels, "Give one for each (a pipeline needs top_k=None)."
+        if kind in LOGARITHMS:
+            remedy = "Give one for each (-Infinity for a label that the model left out)."
+        if self._task.name == CUSTOM and size > len(labels):
+            remedy = "If a label got no vote, list them all in --gold-labels."
+        elif self._task.name == CUSTOM:
+            lacking = [label for index, label in enumerate(labels) if columns and index not in columns] or ["VALUE"]
+            remedy += f" If a label is a spoilt vote in the gold, pass --drop-vote {shlex.quote(lacking[0][:60])}"
+        message = f"has {counted(size, 'value')}, but {self._task.name} has the labels {some(labels, 10)}."
+        return RowError("Wrong labels", f"{message} {remedy}")
+
+    def _find_sources(self, names: tuple[str, ...] | None, size: int, kind: str) -> tuple[list[list[int]] | None, bool]:
+        """For each of the task's labels, where its values are (None: in place), and whether that takes them all."""
+        width, places = len(self.order), list(range(size))
+        columns: list[int] | None = None
+        if names is not None:
+            places = [at for at, name in enumerate(names) if not self._is_unusable(name, kind)]
+            usable = [names[at] for at in places]
+            columns = [label for name in usable if (label := self._label(name)) is not None]
+            # Sampled answers may spell one label in two ways; probabilities may not.
+            if len(columns if kind == "counts" else set(columns)) < len(usable):
+                columns = self._by_number(usable)
+        elif size == width:
             if not (self.is_stated or self._task.labels_are_ordered):
-                message = f"the gold gives its labels no order. Key the values, or pass --label-order {example}."
-                raise RowError("Ambiguous labels", message)
+                message = f"the gold gives its labels no order. Key the values, or pass --label-order {self._example()}"
+                raise RowError("Ambiguous labels", f"{message} with the labels in the order of your lists.")
             columns, self.by_position = self.order, True
-        if columns is None or (size < len(labels) and spread.kind != "counts"):
-            message = f"has {counted(size, 'value')}, but {self._task.name} has the labels {some(labels, 10)}."
-            raise RowError("Wrong labels", f"{message} Give one for each (a pipeline needs top_k=None).")
-        return [columns.index(label) if label in columns else -1 for label in range(len(labels))]
+        if columns is None or (len(columns) < width and kind != "counts"):
+            raise self._wrong_size(len(places), kind, columns)
+        sources: list[list[int]] = [[] for _ in range(width)]
+        for at, column in zip(places, columns, strict=True):
+            sources[column].append(at)
+        is_whole = len(places) == size > 0
+        return None if is_whole and columns == list(range(width)) else sources, is_whole

@@ -3,28 +3,34 @@
 import json
 from pathlib import Path
 
+import orjson
+
+from dnli_bench.records.decoding import PathLike, name_of, read_bytes
 from dnli_bench.records.problems import Problems, place
-from dnli_bench.records.reading import Records
-from dnli_bench.records.rows import Row
+from dnli_bench.records.reading import Records, records_from
+from dnli_bench.records.rows import Expected
 from dnli_bench.text import quoted
 
 SCHEMA_FILE = Path(__file__).with_name("predictions-1.schema.json")
 
 
-def hold_to_schema(records: Records, problems: Problems) -> list[Row]:
-    """The rows, with a problem added for each that is not format 1 to the letter."""
+def read_format_1(path: PathLike, expected: Expected, problems: Problems) -> Records:
+    """As `read_records`, with a problem added for each line that is not format 1 to the letter."""
     import jsonschema
 
     validator = jsonschema.Draft202012Validator(json.loads(SCHEMA_FILE.read_text(encoding="utf-8")))
-    rows, previous = list(records.rows), 0
-    for row in rows:
-        fault = None
-        if records.header is not None or row.line == previous or "\n" in row.raw:
-            fault = "format 1 is JSON Lines, one item a line"
-        elif error := next(validator.iter_errors(row.fields), None):
-            lacks_values = error.validator == "anyOf"
-            fault = 'it has no "probs", "logits" or "counts"' if lacks_values else quoted(error.message, 160)
-        if fault:
-            problems.add("Not format 1", place(records.name, row.line), f"{fault}. See `dnli-bench schema`.")
-        previous = row.line
-    return rows
+    name, (data, digest) = name_of(path), read_bytes(path)
+    for number, line in enumerate(data.removesuffix(b"\n").split(b"\n") if data else (), 1):
+        try:
+            error = next(validator.iter_errors(orjson.loads(line)), None)
+        except orjson.JSONDecodeError:
+            fault = "format 1 is JSON Lines: one JSON object on every line, in UTF-8 with no byte-order mark"
+        else:
+            if error is None:
+                continue
+            fault = (
+                'it has no "probs", "logits" or "counts"' if error.validator == "anyOf" else quoted(error.message, 160)
+            )
+            fault = fault if line.lstrip().startswith(b"{") else "format 1 is JSON Lines, one item a line"
+        problems.add("Not format 1", place(name, number), f"{fault}. See `dnli-bench schema`.")
+    return records_from(name, data, expected, problems, digest)

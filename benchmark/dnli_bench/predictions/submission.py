@@ -8,11 +8,12 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from dnli_bench.errors import InputError, UsageError
-from dnli_bench.predictions.alignment import Aligned, align, candidate_tasks, check_complete
-from dnli_bench.predictions.reading import Predictions, ReadOptions, as_rows, from_items, scan
+from dnli_bench.predictions.alignment import Aligned, align, candidate_tasks, check_complete, with_dev_uids
+from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.predictions.reading import Predictions, as_rows, frame_rows, from_array, from_fields, is_frame, scan
 from dnli_bench.progress import note
 from dnli_bench.records.decoding import PathLike
-from dnli_bench.records.labels import split_labels
+from dnli_bench.records.fields import Fields
 from dnli_bench.records.problems import Problems
 from dnli_bench.tasks.catalogue import CUSTOM, load_task, task_names
 from dnli_bench.tasks.task import Task
@@ -40,6 +41,9 @@ class TaskLoader:
             self._loaded[name] = load_task(name, data_dir=self.data_dir)
         return self._loaded[name]
 
+    def with_gold_uids(self, predictions: Predictions) -> Predictions:
+        return with_dev_uids(predictions, self.task(CUSTOM)) if CUSTOM in self.asked else predictions
+
     @property
     def custom_labels(self) -> tuple[str, ...]:
         return self.task(CUSTOM).labels if CUSTOM in self.asked else ()
@@ -50,10 +54,13 @@ Gold = TaskLoader
 
 @dataclass(frozen=True, eq=False)
 class Submission:
+    """`treatment` ends the signature: it says whether unusable answers were filled in, or counts smoothed."""
+
     name: str
     split: str
     tasks: dict[str, Aligned]
     warnings: tuple[str, ...]
+    treatment: str = ""
 
 
 def parts_of(argument: str) -> list[str]:
@@ -67,16 +74,27 @@ def _read(system: System, gold: TaskLoader, split: str, reading: ReadOptions, pr
     if isinstance(system, list | tuple) and system and all(isinstance(part, str | os.PathLike) for part in system):
         return scan(system, reading, gold.custom_labels, problems)
     if isinstance(system, Predictions):
-        return replace(system, _label_order=split_labels(reading.label_order)) if reading.label_order else system
+        given = {key: value for key in ("label_order", "invalid", "smooth") if (value := getattr(reading, key))}
+        return replace(system, _options=replace(system._options, **given))
     if isinstance(system, Mapping):
-        return from_items(((uid, "probs", value) for uid, value in system.items()), reading.label_order, "<mapping>")
+        return from_fields(({"uid": uid, "probs": value} for uid, value in system.items()), (), reading, "<mapping>")
+    if is_frame(system) and _names_its_items(system, gold, reading):
+        return from_fields(frame_rows(system), gold.custom_labels, reading, "<data frame>")
     if len(gold.asked) != 1:
         raise UsageError("An array holds no uids, so name its one task: score(probs, task).")
     if gold.asked == [CUSTOM]:  # its items are sorted, so rows in the order of the user's file would be mismatched
         raise UsageError("For your own gold, say which row is which: Predictions.from_arrays(uids, probs=…).")
-    task, values = gold.task(gold.asked[0]), as_rows(system, "<array>")
-    items = task.full if len(values) == len(task.full) else task.full.take(task.rows(split))
-    return Predictions.from_arrays(items.uids, probs=values, label_order=reading.label_order)
+    task = gold.task(gold.asked[0])
+    items = task.full if len(as_rows(system, "<array>")) == len(task.full) else task.full.take(task.rows(split))
+    return from_array(items.uids, "probs", system, reading, "<array>")
+
+
+def _names_its_items(frame: Any, gold: TaskLoader, reading: ReadOptions) -> bool:
+    """By a column or by its index. pandas' own numbering is no id, but other numbers may be those of custom gold."""
+    has_column = frame.ndim == 2 and Fields("", [dict.fromkeys(map(str, frame.columns))]).uid() is not None
+    is_own_numbering = frame.index.name is None and set(frame.index) == set(range(len(frame)))
+    is_indexed = any(isinstance(uid, str) for uid in frame.index) or (gold.asked == [CUSTOM] and not is_own_numbering)
+    return bool(has_column or is_indexed or any("uid=" in value for value in reading.columns))
 
 
 def open_submission(system: System, gold: TaskLoader, split: str, reading: ReadOptions) -> Submission:
@@ -88,7 +106,7 @@ def open_submission(system: System, gold: TaskLoader, split: str, reading: ReadO
 def check_submission(
     predictions: Predictions, gold: TaskLoader, split: str, reading: ReadOptions, problems: Problems
 ) -> Submission:
-    name = predictions.name
+    name, predictions = predictions.name, gold.with_gold_uids(predictions)
     tasks = [gold.task(task) for task in gold.asked or candidate_tasks(predictions)]
     for warning in (*(warning for task in tasks for warning in task.warnings), *predictions.warnings):
         problems.warn(warning)
@@ -107,7 +125,7 @@ def check_submission(
     problems.raise_if_any()
     if not kept:
         raise InputError(f"{name}: holds no {split} item of {', '.join(aligned)}. Choose another --split.")
-    return Submission(name, split, kept, tuple(problems.warnings))
+    return Submission(name, split, kept, tuple(problems.warnings), predictions._options.treatment)
 
 
 def read_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) -> list[tuple[list[str], Predictions]]:
@@ -117,6 +135,7 @@ def read_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) 
         problems = Problems()
         found = replace(scan(paths, reading, gold.custom_labels, problems), warnings=tuple(problems.warnings))
         problems.raise_if_any()
+        found = gold.with_gold_uids(found)
         uids = {row.uid for row in found._rows}
         index = next((index for index, (_, _, taken) in enumerate(runs) if taken.isdisjoint(uids)), None)
         if index is None:
@@ -126,7 +145,7 @@ def read_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) 
         name, warnings = f"{first.name} + {found.name}", first.warnings + found.warnings
         runs[index] = (
             [*earlier, *paths],
-            Predictions(name, first._rows + found._rows, found._label_order, warnings),
+            Predictions(name, first._rows + found._rows, found._options, warnings),
             taken | uids,
         )
         note(f"Read as one run, since they share no uid: {name}")

@@ -1,18 +1,28 @@
-"""One field's value as an id, a number, or a collection, whether it came from JSON or from a table's text."""
+"""One field's value as a name, a number, or a collection, whether it came from JSON or from a table's text."""
 
 import ast
+import json
 import math
 import re
 import unicodedata
 import warnings
 from typing import Any
 
-from dnli_bench.records.problems import RowError
+from dnli_bench.records.problems import NoAnswerError, RowError
 from dnli_bench.text import quoted
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:[eE][+-]?[0-9]++)?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
-_LONGEST_COLLECTION = 100_000
+_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+_NULLS = {"", "nan", "NaN", "null", "NULL", "<NA>", "#N/A"}
+_LONGEST_COLLECTION = 1_000_000
+
+# How NumPy, torch and TensorFlow print a value: np.float64(0.5), tensor([0.5, 0.5], device='cuda:0').
+_CALL = r"(?:(?:np|numpy|torch|tf)\.)?(?:float[0-9]*|u?int[0-9]*|str_|bool_|[tT]ensor|[aA]rray)\("
+_STARTS_WRAPPED = re.compile(_CALL)
+_WRAPPED = re.compile(rf"\b{_CALL}([^()]*)\)")
+_KEYWORD = re.compile(r",\s*(?:device|dtype|grad_fn|requires_grad|shape)=(?:\([^()]*\)|[^,()]*)")
+_BARE_WORD = re.compile(r"(?<=[\s:,\[(])-?(?:inf|nan)(?=\s*[,\]})])")
 
 
 def as_id(value: Any) -> str | None:
@@ -24,42 +34,95 @@ def as_id(value: Any) -> str | None:
     return None
 
 
-def as_number(value: Any, field: str, *, is_count: bool = False) -> float:
-    number = None
-    if type(value) in (float, int):
-        number = float(value) if abs(value) < 1.7e308 else math.nan
-    elif isinstance(value, str):
-        text = value.strip().replace("\u2212", "-")
-        if is_count and _MAYBE_THOUSANDS.fullmatch(text):
-            raise RowError("Not a number", f"{quoted(field)} has {quoted(text)}. Write counts with no separator.")
-        digits = text.removesuffix("%").rstrip()
-        if _NUMBER.fullmatch(digits):
-            number = float(digits.replace(",", ".")) / (1 if digits == text else 100)
-        elif text.casefold().lstrip("+-") in {"nan", "inf", "infinity"}:
-            number = math.nan
+def is_null(value: Any) -> bool:
+    """What JSON, pandas and spreadsheets write for no value. "NA" and "None" may be names, so they are not."""
+    return value is None or value != value or (isinstance(value, str) and value.strip() in _NULLS)
+
+
+def as_name(value: Any) -> str | None:
+    """A vote or an annotator as text. A data frame with gaps turns 11 into 11.0, which is still "11"."""
+    if is_null(value):
+        return None
+    if type(value) is bool:
+        return str(value).lower()
+    if type(value) is float and not value.is_integer():
+        return str(value)
+    name = as_id(value)
+    return whole[1] if name and name[-1] == "0" and (whole := _WHOLE.fullmatch(name)) else name
+
+
+def _unwrapped(text: str) -> str:
+    if "(" not in text or not _STARTS_WRAPPED.search(text):
+        return text
+    return _WRAPPED.sub(r"\1", _WRAPPED.sub(r"\1", _KEYWORD.sub("", text))).strip()
+
+
+def number_in(value: Any) -> float | None:
+    """The number that a value holds or spells, finite or not."""
+    if type(value) is float:
+        return value
+    if type(value) is int:
+        return float(value) if abs(value) < 1.7e308 else math.nan
+    if not isinstance(value, str):
+        return None
+    text = _unwrapped(value).strip().replace("\u2212", "-")
+    digits = text.removesuffix("%").rstrip()
+    if _NUMBER.fullmatch(digits):
+        return float(digits.replace(",", ".")) / (1 if digits == text else 100)
+    return float(text) if re.fullmatch(r"(?ai)[+-]?(?:nan|inf|infinity)", text) else None
+
+
+def as_number(value: Any, field: str, kind: str = "probs") -> float:
+    """Finite, except that a logarithm may be minus infinity."""
+    if kind == "counts" and isinstance(value, str) and _MAYBE_THOUSANDS.fullmatch(value.strip()):
+        raise RowError("Not a number", f"{quoted(field)} has {quoted(value)}. Write counts with no separator.")
+    number, is_logarithm = number_in(value), kind in ("logits", "log_probs")
+    if value is None or value == "":
+        remedy = "Fill it in" + " (the logarithm of 0 is -Infinity)" * is_logarithm
+        raise NoAnswerError("Not a number", f"{quoted(field)} has an empty value where a number belongs. {remedy}.")
     if number is None:
-        found = "an empty value" if value in (None, "") else quoted(value)
-        raise RowError("Not a number", f"{quoted(field)} has {found} where a number belongs. Fill it in.")
-    if not math.isfinite(number):
-        raise RowError("Not finite", f"{quoted(field)} has NaN or infinity. Predict this item again, in float32.")
+        raise RowError("Not a number", f"{quoted(field)} has {quoted(value)} where a number belongs. Fill it in.")
+    if not (math.isfinite(number) or (is_logarithm and number < 0)):
+        raise NoAnswerError("Not finite", f"{quoted(field)} has NaN or infinity. Predict this item again, in float32.")
     return number
 
 
+def _once_each(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
+    fields = {str(key): item for key, item in pairs}
+    if len(fields) < len(pairs):
+        raise RowError("Repeated key", f"{quoted(pairs)} names a key twice. Keep the one you mean.")
+    return fields
+
+
+def _from_python(node: ast.expr, depth: int = 0) -> Any:
+    if depth > 32:
+        raise ValueError
+    if isinstance(node, ast.Dict):
+        keys = [_from_python(key, depth + 1) for key in node.keys if key]
+        return _once_each(list(zip(keys, (_from_python(item, depth + 1) for item in node.values), strict=True)))
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_from_python(item, depth + 1) for item in node.elts]
+    return ast.literal_eval(node)
+
+
 def as_collection(value: Any) -> Any:
-    """A list or dict that was written into a cell by Python, NumPy or JSON. Anything else comes back as it is."""
-    if not (isinstance(value, str) and value.startswith(("[", "{", "(")) and len(value) < _LONGEST_COLLECTION):
+    """A list or dict that was written into a cell by Python, NumPy, torch or JSON. Anything else stays as it is."""
+    if not isinstance(value, str) or len(value) > _LONGEST_COLLECTION or not value.endswith(("]", "}", ")")):
         return value
-    words = re.split(r"[\s,]+" if ", " in value or " " not in value else r"\s+", value[1:-1].strip())
-    if value[0] == "[" and value[-1] == "]" and all(re.fullmatch(r"'[^' ,]*'|[^'\"\[\]{},]+", word) for word in words):
-        return [word.strip("'") for word in words]
+    text = _unwrapped(value)
+    if not text.startswith(("[", "{", "(")):
+        return value
+    inside = text[2:-2] if text.startswith("[[") and text.count("[") == 2 else text[1:-1]  # a batch of one
+    words = re.split(r"[\s,]+" if ", " in text or " " not in text else r"\s+", inside.strip())
+    if text[0] == "[" and text[-1] == "]" and all(re.fullmatch(r"'[^' ,]*'|[^'\"\[\]{},]+", word) for word in words):
+        return [None if word in ("None", "null") else word.strip("'") for word in words]
+    try:
+        if '"' in text and text.count("[") + text.count("{") < 500 and "'" not in text[:4]:
+            return json.loads(text, object_pairs_hook=_once_each)
+    except ValueError:
+        pass
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(value, mode="eval")
-        parsed = ast.literal_eval(tree)
+            return _from_python(ast.parse(_BARE_WORD.sub(r"'\g<0>'", text), mode="eval").body)
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return value
-    if isinstance(tree.body, ast.Dict):
-        if len(tree.body.keys) != len(parsed):
-            raise RowError("Repeated key", f"{quoted(value)} names a key twice. Keep the one you mean.")
-        return {str(key): item for key, item in parsed.items()}
-    return list(parsed) if isinstance(parsed, tuple) else parsed

@@ -83,7 +83,10 @@ def _unfenced(text: str) -> str:
 
 
 def source_from(name: str, data: bytes, problems: Problems, sha256: str | None = None) -> Source:
-    found = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+    # Every byte must decode, but only the start is judged by its looks: valid UTF-8 with many symbols looks "messy".
+    found = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=16, threshold=1.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
     if (match := found.best()) is None or "\0" in (text := str(match)):
         raise InputError(f"{name}: is not text, or is damaged. Save it as JSON Lines or CSV, in UTF-8.")
     if match.encoding == "cp1252":

@@ -1,4 +1,4 @@
-"""Finding a row's uid and its spread over labels, under any usual name. Predictions and custom gold share this."""
+"""Where a row keeps its numbers for each label, and reading them. Predictions and labelled data share this."""
 
 import math
 import re
@@ -7,18 +7,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dnli_bench.records.cells import as_collection, as_id, as_number
+from dnli_bench.records.cells import as_collection, as_id, as_name, as_number
+from dnli_bench.records.fields import Field, joined_names
 from dnli_bench.records.labels import label_index, label_number, usual_label
-from dnli_bench.records.problems import RowError
-from dnli_bench.records.rows import KEY, VALUE, plain
+from dnli_bench.records.problems import NoAnswerError, RowError
+from dnli_bench.records.rows import KEY, plain
 from dnli_bench.text import quoted, some
 
 SUM_TOLERANCE = 0.02 + 1e-9
+LOGARITHMS = ("logits", "log_probs")
 
-UID_FIELDS = ("uid", "pairid", "pair_id", "id", "item_id", "example_id", "guid")
 _KINDS = {
     "probs": ("probs", "probabilities", "predicted_probabilities", "predicted_probs", "pred_probs", "prob", "proba"),
-    "logits": ("logits", "logit", "predicted_logits", "log_probs", "logprobs"),
+    "logits": ("logits", "logit", "predicted_logits"),
+    "log_probs": ("log_probs", "logprobs", "log_prob", "logprob", "log_probabilities", "loglikelihoods"),
     "counts": ("counts", "count"),
 }
 KIND_OF_FIELD = {name: kind for kind, names in _KINDS.items() for name in names}
@@ -26,12 +28,13 @@ _KIND_OF_AFFIX = KIND_OF_FIELD | {"p": "probs", "probability": "probs", "score":
 _AFFIX = "|".join(sorted(_KIND_OF_AFFIX, key=len, reverse=True))
 _PREFIXED = re.compile(rf"({_AFFIX})(?:_|(?=[0-9]))(.+)")
 _SUFFIXED = re.compile(rf"(.+?)_({_AFFIX})")
+_ROUNDING = 1e-3  # how far above 0 half precision can put the logarithm of 1
 
 
-class Spread(NamedTuple):
+class Distribution(NamedTuple):
     """`names` is None for a plain list.
 
-    `values` sum to 1, except for the kind "score"; `total` is the sum as written.
+    `values` sum to 1, except for the kind "score". `total` is their sum as written; for logarithms, its logarithm.
     """
 
     kind: str
@@ -39,31 +42,40 @@ class Spread(NamedTuple):
     values: Sequence[float]
     total: float
 
+    def as_written(self) -> list[float]:
+        if self.kind in LOGARITHMS:
+            return [math.log(value) + self.total if value else -math.inf for value in self.values]
+        return [value * self.total for value in self.values]
+
 
 @dataclass(frozen=True)
-class Field:
-    """Where a row keeps one spread: in a single field, or in a column for each of `names`."""
+class Answer:
+    """Where a row keeps one answer: in a single field, or in a column for each of `names`.
+
+    `names_in` is a field in which each row names the positions of its list.
+    """
 
     kind: str
-    keys: tuple[str, ...]
+    fields: tuple[Field, ...]
     names: tuple[str, ...] | None = None
+    names_in: Field | None = None
+
+    @property
+    def title(self) -> str:
+        return joined_names(self.fields)
 
 
-def uid_key(keys: Sequence[str]) -> str | None:
-    """The unnamed first column, pandas' index, serves only where nothing else does."""
-    by_name = {plain(key): key for key in keys if key != KEY}
-    named = next((by_name[name] for name in UID_FIELDS if name in by_name), None)
-    if KEY in keys and (named is None or plain(named) != "uid"):
-        return KEY
-    return "" if named is None and "" in keys else named
+def is_near(total: float, target: float) -> bool:
+    return abs(total / target - 1) <= SUM_TOLERANCE
 
 
-def read_uid(fields: Mapping[str, Any], key: str | None) -> str:
-    uid = None if key is None else as_id(fields[key])
-    if uid is None:
-        raise RowError("No uid", f'the item has no "uid" (its fields: {some(list(fields), 8)}). Add it, as text.')
-    if KEY in fields and key != KEY and fields[KEY].strip() != uid and not fields[KEY].isdigit():
-        raise RowError("Two uids", f'it is filed under {quoted(fields[KEY])}, but its "uid" is {quoted(uid)}. Fix one.')
+def read_uid(row: Mapping[str, Any], field: Field | None, flag: str) -> str:
+    uid = None if field is None else as_id(field.of(row))
+    if field is None or uid is None:
+        remedy = f"Add it, as text, or name its field with {flag}=FIELD."
+        raise RowError("No uid", f'the item has no "uid" (its fields: {some(list(row), 8)}). {remedy}')
+    if KEY in row and plain(field.name) == "uid" and row[KEY].strip() != uid and not row[KEY].isdigit():
+        raise RowError("Two uids", f'it is filed under {quoted(row[KEY])}, but its "uid" is {quoted(uid)}. Fix one.')
     return uid
 
 
@@ -72,75 +84,96 @@ def label_column(key: str, labels: Sequence[str] = ()) -> tuple[str, str, str] |
     name = plain(key)
     if label_index(key, labels) is not None or usual_label(key) or label_number(key) is not None:
         return "", "probs", key
+    if name in KIND_OF_FIELD:
+        return None
     if found := _PREFIXED.fullmatch(name):
         negative = key.endswith(f"_-{found[2]}")
         return found[1], _KIND_OF_AFFIX[found[1]], "-" * negative + found[2]
-    if (found := _SUFFIXED.fullmatch(name)) and name not in KIND_OF_FIELD:
-        return found[2], _KIND_OF_AFFIX[found[2]], found[1]
+    if found := _SUFFIXED.fullmatch(name):
+        return found[2], _KIND_OF_AFFIX[found[2]], "-" * key.startswith("-") + found[1]
     return None
 
 
-def named_fields(keys: Sequence[str], kinds: Mapping[str, str]) -> list[Field]:
-    """In the order of `kinds`."""
-    return [Field(kind, (key,)) for name, kind in kinds.items() for key in keys if plain(key) == name and key != VALUE]
-
-
-def column_fields(keys: Sequence[str], labels: Sequence[str] = ()) -> list[Field]:
+def column_answers(keys: Sequence[str], labels: Sequence[str] = ()) -> list[Answer]:
     """Each group of two or more columns that hold one label apiece."""
     groups: dict[tuple[str, str], dict[str, str]] = {}
+    is_story = any(plain(key).startswith("obs") for key in keys)  # "hyp1" beside "obs1" is a sentence
     for key in keys:
-        # "hyp1" beside "obs1" is a sentence, not a probability.
-        is_text = plain(key).startswith("hyp") and any(plain(other).startswith("obs") for other in keys)
-        if not is_text and (column := label_column(key, labels)):
+        if not (is_story and plain(key).startswith("hyp")) and (column := label_column(key, labels)):
             groups.setdefault(column[:2], {})[key] = column[2]
-    return [Field(kind, tuple(g), tuple(g.values())) for (_, kind), g in groups.items() if len(g) > 1]
+    return [Answer(kind, tuple(map(Field, g)), tuple(g.values())) for (_, kind), g in groups.items() if len(g) > 1]
 
 
-def _unpack(value: Any, field: str, kind: str) -> tuple[tuple[str, ...] | None, list[Any]]:
-    value = as_collection(value)
+def stated_answer(kind: str, fields: tuple[Field, ...], labels: Sequence[str] = ()) -> Answer:
+    """Several fields are a column for each label, named as the columns are, less any affix that they share."""
+    if len(fields) == 1:
+        return Answer(kind, fields)
+    keys = [(field.key, *field.inner)[-1] for field in fields]
+    found = [answer.names for answer in column_answers(keys, labels) if len(answer.fields) == len(keys)]
+    return Answer(kind, fields, found[0] if found else tuple(keys))
+
+
+def unpack(row: Mapping[str, Any], answer: Answer) -> tuple[tuple[str, ...] | None, list[Any]]:
+    """The labels' names, unless it is a plain list, and their values as written."""
+    if answer.names:
+        return answer.names, [field.of(row) for field in answer.fields]
+    value = answer.fields[0].of(row)
+    if type(value) is not dict and type(value) is not list:
+        value = as_collection(value)
     if isinstance(value, dict):
         return tuple(value), list(value.values())
     if not isinstance(value, list):
-        raise RowError("Wrong shape", f"{quoted(field)} is {quoted(value)}. Give a list, or numbers keyed by label.")
+        error = NoAnswerError if value in (None, "") else RowError
+        raise error(
+            "Wrong shape", f"{quoted(answer.title)} is {quoted(value)}. Give a list, or numbers keyed by label."
+        )
     if len(value) == 1 and isinstance(value[0], list):
         value = value[0]  # a batch of one
-    if kind == "votes":
-        votes = Counter(as_id(vote) for vote in value if vote not in ("", None, "-"))
-        if None in votes:
-            raise RowError("Wrong shape", f'{quoted(field)} must list labels. For probabilities, name it "probs".')
+    if answer.kind == "votes":
+        if any(as_id(vote) is None and as_name(vote) not in (None, "true", "false") for vote in value):
+            raise RowError("Wrong shape", f'{quoted(answer.title)} must list labels. For probabilities, use "probs".')
+        votes = Counter(name for vote in value if (name := as_name(vote)) not in (None, "-"))
         return tuple(map(str, votes)), list(votes.values())
-    if value and all(isinstance(item, dict) and {"label", "score"} <= item.keys() for item in value):
-        return tuple(str(item["label"]) for item in value), [item["score"] for item in value]
+    if value and all(isinstance(item, dict) and "label" in item for item in value):
+        key = next((key for key in ("score", *KIND_OF_FIELD, "probability") if key in value[0]), "score")
+        return tuple(str(item["label"]) for item in value), [item.get(key) for item in value]
     return None, value
 
 
-def read_spread(fields: Mapping[str, Any], field: Field) -> Spread:
-    kind, title = field.kind, field.keys[0]
-    if field.names:
-        names: tuple[str, ...] | None = field.names
-        values = [as_number(fields[key], key, is_count=kind == "counts") for key in field.keys]
-        title = ", ".join(field.keys)
-    else:
-        value = fields[title]
-        names, values = (tuple(value), list(value.values())) if type(value) is dict else _unpack(value, title, kind)
-        if set(map(type, values)) != {float} or not math.isfinite(sum(values)):
-            values = [as_number(number, title, is_count=kind == "counts") for number in values]
+def from_logarithms(kind: str, names: tuple[str, ...] | None, values: Sequence[float], title: str) -> Distribution:
+    top = max(values)
+    if top == -math.inf:
+        raise NoAnswerError("Not a distribution", f"{quoted(title)} is minus infinity for every label. Give one more.")
+    if kind == "log_probs" and top > _ROUNDING:
+        raise RowError(
+            "Positive log-probabilities",
+            f"{quoted(title)} has the positive value {top:.4g}, which no log-probability is. If these are losses, "
+            'negate them; if they are logits or probabilities, name them "logits" or "probs".',
+        )
+    weights = [math.exp(value - top) for value in values]
+    mass = sum(weights)
+    return Distribution(kind, names, [weight / mass for weight in weights], top + math.log(mass))
+
+
+def read_distribution(row: Mapping[str, Any], answer: Answer) -> Distribution:
+    kind = "counts" if answer.kind == "votes" else answer.kind
+    names, values = unpack(row, answer)
+    if set(map(type, values)) != {float} or not math.isfinite(sum(values)):
+        titles = [field.name for field in answer.fields] * (1 if answer.names else len(values))
+        values = [
+            0.0 if value is None and kind == "counts" else as_number(value, title, kind)
+            for value, title in zip(values, titles, strict=True)
+        ]
     if not values:
-        raise RowError("Wrong shape", f"{quoted(title)} is empty. Give one number for each label.")
-    total, lowest = sum(values), min(values)
-    if kind == "logits":
-        top = max(values)
-        weights = [math.exp(value - top) for value in values]
-        mass = sum(weights)
-        return Spread(kind, names, [weight / mass for weight in weights], total if lowest >= 0 else math.nan)
-    if lowest < 0:
-        rename = 'name the columns "logit_<label>"' if field.names else 'name the field "logits"'
-        message = f"{quoted(title)} sums to {total:.4g} and has negative values. If these are logits, {rename}."
+        raise NoAnswerError("Wrong shape", f"{quoted(answer.title)} is empty. Give one number for each label.")
+    if kind in LOGARITHMS:
+        return from_logarithms(kind, names, values, answer.fields[0].key)
+    total = sum(values)
+    if min(values) < 0:
+        rename = 'name the columns "logit_<label>"' if answer.names else 'name the field "logits"'
+        message = f"{quoted(answer.title)} sums to {total:.4g} and has negative values. If these are logits, {rename}."
         raise RowError("Negative values", message)
     if not 0 < total < math.inf:
-        raise RowError("Not a distribution", f"{quoted(title)} sums to {total:g}. Give at least one label some weight.")
-    return Spread("counts" if kind == "votes" else kind, names, [value / total for value in values], total)
-
-
-def sums_to(spread: Spread, target: float) -> bool:
-    return abs(spread.total / target - 1) <= SUM_TOLERANCE
+        message = f"{quoted(answer.title)} sums to {total:g}. Give at least one label some weight."
+        raise NoAnswerError("Not a distribution", message)
+    return Distribution(kind, names, [value / total for value in values], total)

@@ -12,7 +12,7 @@ import orjson
 
 from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import Source
-from dnli_bench.records.fields import UID_NAMES
+from dnli_bench.records.documents import as_rows, is_columns, is_pandas_split
 from dnli_bench.records.problems import Problems, place
 from dnli_bench.records.rows import KEY, VALUE, Expected, Row, plain
 from dnli_bench.text import quoted, some
@@ -140,8 +140,14 @@ class JsonRows:
 
     def _is_row(self, value: Any) -> bool:
         return isinstance(value, dict) and any(
-            self._expected.is_field(plain(key)) and not isinstance(item, dict | list) for key, item in value.items()
+            not isinstance(item, dict | list) and (self._is_name(key) or self._expected.is_label(plain(key)))
+            for key, item in value.items()
         )
+
+    def _is_name(self, key: str) -> bool:
+        """Of a field or a label, and surely no uid, as "c" or "p0" may be."""
+        name = plain(key)
+        return self._expected.is_field(name) or (len(name) > 1 and name[-1].isalpha() and self._expected.is_label(name))
 
     def is_json_lines(self) -> bool:
         """Any of the first lines starts an unindented row, and the file does not open an array or a long object."""
@@ -197,29 +203,27 @@ class JsonRows:
             yield from self._parser.members(text, document.start)
         elif not isinstance(value, dict):
             yield document
+        elif is_pandas_split(value):
+            yield from self._whole(document)
         elif tables := [key for key, item in value.items() if self._is_table(key, item)]:
             chosen = self._choose(tables, value)
             wanted = next(m for m in self._parser.members(text, document.start) if m.key == chosen)
             yield from self._parser.members(text, wanted.start)
         elif self._is_row(value):
             yield document
-        elif any(plain(key) in UID_NAMES for key in value):
-            yield from self._columns(document)
+        elif is_columns(value, self._is_name):
+            yield from self._whole(document)
         else:
             yield from self._parser.members(text, document.start)
 
     def _is_table(self, key: str, value: Any) -> bool:
         """A list of rows, or rows by uid: one system's predictions."""
-
-        def is_field(name: str) -> bool:
-            return len(name) > 1 and not name.isdigit() and self._expected.is_field(plain(name))  # "c" may be a uid
-
-        if not value or is_field(key):
+        if not value or self._is_name(key):
             return False
         if isinstance(value, list):
             return self._is_row(value[0])
         return isinstance(value, dict) and all(
-            isinstance(item, dict | list) and not is_field(k) for k, item in value.items()
+            isinstance(item, dict | list) and not self._is_name(k) for k, item in value.items()
         )
 
     def _choose(self, systems: list[str], document: dict[str, Any]) -> str:
@@ -231,14 +235,10 @@ class JsonRows:
         lack = "" if wanted is None else f" none named {quoted(wanted)}, but"
         raise InputError(f"{name}: holds{lack} the systems {some(systems, 20)}. Pick one with --system.")
 
-    def _columns(self, document: _Member) -> Iterator[_Member]:
-        """{"uid": […], "probs": […]}, or pandas' default, where each column is keyed by row number."""
-        columns = {key: dict(enumerate(c)) if isinstance(c, list) else c for key, c in document.value.items()}
-        indices = [column.keys() if isinstance(column, dict) else None for column in columns.values()]
-        if indices[0] is None or any(index != indices[0] for index in indices) or _repeated_key(document.value):
+    def _whole(self, document: _Member) -> Iterator[_Member]:
+        """A table that is stored by column. Its rows have no place of their own in the text."""
+        if (rows := as_rows(document.value)) is None or _repeated_key(document.value):
             raise InputError(
                 f"{self._source.name}: its columns differ in length or repeat a key. Write one item a line."
             )
-        for index in indices[0]:
-            row = {key: column[index] for key, column in columns.items()}
-            yield _Member(None, row, document.start, document.start)
+        return (_Member(None, row, document.start, document.start) for row in rows)

@@ -1,8 +1,10 @@
 """The ways in which people spell labels."""
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from dnli_bench.records.cells import as_name
 from dnli_bench.records.rows import plain
 
 NLI_LABELS = ("entailment", "neutral", "contradiction")
@@ -24,22 +26,50 @@ def usual_label(name: str) -> str | None:
     return None if name.strip().startswith("-") else _USUAL.get(plain(name))
 
 
+def _unpunctuated(name: str) -> str:
+    """Never of a number: -1 and 1 are different labels."""
+    return plain(name) if name[:1].isalpha() else name
+
+
+class LabelIndex:
+    """Which label a name spells, in constant time. A looser spelling counts only if it fits a single label."""
+
+    _FORMS: tuple[Callable[[str], str | None], ...] = (str.casefold, as_name, _unpunctuated, usual_label)
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._known: dict[str, int | None] = {label: index for index, label in enumerate(labels)}
+        self._by_form: list[dict[str | None, int | None]] = [{} for _ in self._FORMS]
+        for form, found in zip(self._FORMS, self._by_form, strict=True):
+            for index, label in enumerate(labels):
+                # "e" and "n" among the options "a" to "z" are no NLI labels, so only whole sets are respelled.
+                if form is not usual_label or label == usual_label(label) or _holds_nli(labels):
+                    found[form(label)] = None if form(label) in found or form(label) is None else index
+
+    def __call__(self, name: str) -> int | None:
+        if name not in self._known:
+            matches = (found.get(form(name.strip())) for form, found in zip(self._FORMS, self._by_form, strict=True))
+            self._known[name] = next((index for index in matches if index is not None), None)
+        return self._known[name]
+
+    def columns(self, names: Sequence[str]) -> list[int] | None:
+        """The label that each name stands for; None unless all are known and different."""
+        found = [index for name in names if (index := self(name)) is not None]
+        return found if len(set(found)) == len(names) else None
+
+
+def _holds_nli(labels: Sequence[str]) -> bool:
+    return len(labels) <= 6 and set(map(usual_label, labels)) >= set(NLI_LABELS)
+
+
+_index_of = functools.lru_cache(maxsize=16)(LabelIndex)
+
+
 def label_index(name: str, labels: Sequence[str]) -> int | None:
-    if name in labels:
-        return labels.index(name)
-    # Punctuation is dropped last, and never from a number: -1 and 1 are different labels.
-    for form in (str.casefold, lambda text: plain(text) if text[:1].isalpha() else text):
-        matches = [index for index, label in enumerate(labels) if form(label) == form(name.strip())]
-        if len(matches) == 1:
-            return matches[0]
-    usual = usual_label(name)
-    return labels.index(usual) if usual in labels else None
+    return _index_of(tuple(labels))(name)
 
 
 def label_columns(names: Sequence[str], labels: Sequence[str]) -> list[int] | None:
-    """The label that each name stands for; None unless all are known and different."""
-    found = [index for name in names if (index := label_index(name, labels)) is not None]
-    return found if len(set(found)) == len(names) else None
+    return _index_of(tuple(labels)).columns(names)
 
 
 def label_number(name: str) -> int | None:

@@ -21,6 +21,10 @@ class RowError(Exception):
         self.kind = kind
 
 
+class NoAnswerError(RowError):
+    """The row holds nothing usable, as when a model refused or overflowed."""
+
+
 @dataclass
 class Problems:
     warnings: list[str] = field(default_factory=list)
@@ -30,10 +34,11 @@ class Problems:
     def __len__(self) -> int:
         return self._counts.total()
 
-    def add(self, kind: str, where: str, message: object) -> None:
+    def add(self, kind: str, where: str | None, message: object) -> None:
+        """`where` is None if the message says that itself."""
         self._counts[kind] += 1
         if self._counts[kind] <= SHOWN_PER_KIND:
-            self._examples.setdefault(kind, []).append(f"{where}: {message}")
+            self._examples.setdefault(kind, []).append(f"{where}: {message}" if where else str(message))
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -1,5 +1,6 @@
 """Choosing a file's reader by its content."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -55,9 +56,14 @@ def refuse_unread_forms(name: str, start: bytes) -> None:
             raise InputError(f"{name}: this is {what}. Save it as JSON Lines, CSV or Parquet.")
 
 
-def read_records(path: PathLike, expected: Expected, problems: Problems) -> Records:
-    name, (data, digest) = name_of(path), read_bytes(path)
+def records_from(name: str, data: bytes, expected: Expected, problems: Problems, sha256: str | None = None) -> Records:
+    digest = sha256 or hashlib.sha256(data).hexdigest()
     if data.startswith(PARQUET):
         return Records(name, digest, None, parquet_rows(name, data), "parquet")
     refuse_unread_forms(name, data)
     return parse_records(source_from(name, data, problems, digest), expected, problems)
+
+
+def read_records(path: PathLike, expected: Expected, problems: Problems) -> Records:
+    data, digest = read_bytes(path)
+    return records_from(name_of(path), data, expected, problems, digest)

@@ -20,12 +20,20 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Expected:
-    """`is_field` takes a `plain` name. It tells a header from a title, and a row from a collection of rows."""
+    """`is_field` takes a `plain` name. It tells a header from a title, and a row from a collection of rows.
+
+    `is_label` is for the names of label columns, which count for less, as cells and uids can look the same.
+    With `any_header`, a table with no known name has its header on its first line. `bare_pair` names the columns of
+    a table that has an id and a list on each line, and no header.
+    """
 
     is_field: Callable[[str], bool]
     header_example: str
     system: str | None = None
     headerless: bool = False
+    is_label: Callable[[str], bool] = lambda name: False
+    any_header: bool = False
+    bare_pair: tuple[str, str] | None = None
 
 
 @functools.lru_cache(maxsize=4096)

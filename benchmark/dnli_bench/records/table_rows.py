@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from dnli_bench.text import quoted
 
 _SEPARATORS = "\t;,| "
 _HEADER_WITHIN = 50
+_BARE_PAIR = re.compile(r"[^\t]+\t\s*\[[^\t]*\]\s*")  # LeWiDi 2025's submissions
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -29,8 +31,10 @@ class TableRows:
         self._source, self._problems = source, problems
         csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
         head = [line[:100_000] for line in itertools.islice(source.lines(), _HEADER_WITHIN)]
-        if expected.headerless:
-            first = next(line for line in [*head, "?"] if line.strip())
+        first = next(line for line in [*head, "?"] if line.strip())
+        if expected.bare_pair and not expected.headerless and _BARE_PAIR.fullmatch(first):
+            self._separator, self._skip, self.header, self._names = "\t", 0, "", list(expected.bare_pair)
+        elif expected.headerless:
             self._separator = next((mark for mark in _SEPARATORS if mark in first), ",")
             self._skip, self.header = 0, ""
             self._names = [str(number + 1) for number in range(len(_cells(first, self._separator)))]
@@ -44,18 +48,22 @@ class TableRows:
 
     def _find_header(self, head: list[str], expected: Expected) -> tuple[int, str]:
         """The first line, and the separator, that give the most known column names."""
-        best, found = 0.0, None
+        best, found = (0, 0), None
         for number, line in enumerate(head, 1):
             for separator in _SEPARATORS:
                 names = [plain(cell) for cell in _cells(line, separator)]
                 words = [name for name in names if name and not name.replace("_", "").isdigit()]
-                known = sum(map(expected.is_field, set(words)))
+                fields = sum(map(expected.is_field, set(words)))
+                labels = sum(expected.is_label(word) and not expected.is_field(word) for word in set(words))
                 if names == ["", *map(str, range(len(names) - 1))]:
-                    known += 1  # pandas' own header for a bare array
-                if separator == " " and known * 2 <= len(words):
+                    fields += 1  # pandas' own header for a bare array
+                if separator == " " and (fields + labels) * 2 <= len(words):
                     continue  # a sentence that happens to hold such a word
-                if len(names) > 1 and known > best:
-                    best, found = known, (number, separator)
+                if len(names) > 1 and (fields, labels) > best:
+                    best, found = (fields, labels), (number, separator)
+        if expected.any_header and not best[0]:
+            sizes = {(n, mark): len(_cells(line, mark)) for n, line in enumerate(head, 1) for mark in _SEPARATORS[:-1]}
+            found = max(sizes, key=sizes.__getitem__) if max(sizes.values()) > 1 else found
         if found is None:
             raise InputError(
                 f"{self._source.name}:1: not JSON, and no header with known column names in the first "
@@ -63,7 +71,7 @@ class TableRows:
             )
         return found
 
-    def _records(self) -> Iterator[tuple[int, list[str], str]]:
+    def _records(self, problems: Problems) -> Iterator[tuple[int, list[str], str]]:
         def body() -> Iterator[str]:
             return itertools.islice(self._source.lines(), self._skip, None)
 
@@ -90,13 +98,23 @@ class TableRows:
                 return
             except csv.Error:
                 message = 'a quotation mark is not closed, or text follows it. Inside a quoted cell, write " as "".'
-                self._problems.add("Broken row", place(self._source.name, number), message)
+                problems.add("Broken row", place(self._source.name, number), message)
             taken.clear()
+
+    def _sizes(self) -> Counter[int]:
+        """How many cells the first rows have."""
+        first = itertools.islice(self._records(Problems()), _HEADER_WITHIN)
+        return Counter(len(cells) for _, cells, _ in first if any(cells))
 
     def __iter__(self) -> Iterator[Row]:
         names = [name or ("" if index == 0 else f"<column {index + 1}>") for index, name in enumerate(self._names)]
         needed = max((index + 1 for index, name in enumerate(self._names) if name), default=0)
-        for number, cells, raw in self._records():
+        if len(sizes := self._sizes()) == 1 and (size := min(sizes)) < needed and sizes[size] > 1:
+            raise InputError(
+                f"{place(self._source.name, self._skip)}: the header names {needed} columns, but the rows below it "
+                f"have {size} cells. Correct the header."
+            )
+        for number, cells, raw in self._records(self._problems):
             cells = [cell.strip() for cell in cells]
             if not any(cells) or cells == self._names or (len(cells) == 1 and raw.startswith("#")):
                 continue

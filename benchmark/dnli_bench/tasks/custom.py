@@ -1,199 +1,206 @@
 """A task from the user's own soft labels."""
 
-import functools
+import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dnli_bench.errors import InputError, UsageError
-from dnli_bench.records import distributions as spreads
-from dnli_bench.records.cells import as_id
 from dnli_bench.records.decoding import PathLike
-from dnli_bench.records.distributions import Field, Spread
-from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index, split_labels, usual_label
-from dnli_bench.records.problems import Problems, RowError, place
+from dnli_bench.records.fields import Fields, parse_pairs
+from dnli_bench.records.labels import LabelIndex, split_labels
+from dnli_bench.records.problems import Problems, place
 from dnli_bench.records.reading import read_records
-from dnli_bench.records.rows import KEY, VALUE, Expected, plain
 from dnli_bench.tasks.catalogue import CUSTOM
-from dnli_bench.tasks.inputs import ABDUCTIVE, PAIR, SINGLE, TEXT_NAMES, Inputs
-from dnli_bench.tasks.task import Split, Task
+from dnli_bench.tasks.inputs import Inputs
+from dnli_bench.tasks.labelled.label_set import LabelSet, find_labels, weights_of
+from dnli_bench.tasks.labelled.layout import ROLES, Stated
+from dnli_bench.tasks.labelled.recognising import expected_of, layout_of_votes
+from dnli_bench.tasks.labelled.votes import Votes, read_votes
+from dnli_bench.tasks.task import DEV_PREFIX, DEV_SPLITS, Split, Task, joined
 from dnli_bench.text import counted, quoted, some
 
-MAX_LABELS = 1000
 
-_KINDS = {
-    **dict.fromkeys(("counts", "label_counter", "label_count", "label_counts"), "counts"),
-    **dict.fromkeys(("votes", "annotator_labels", "annotations"), "votes"),
-    **dict.fromkeys(("probs", "probabilities", "label_dist", "distribution", "soft_label", "soft_labels"), "probs"),
-    "labels": "votes",
-}
-_OTHER_FIELDS = {"majority_label", "old_label", "split", "example", "label", "gold_label", "task", "index", ""}
-_KNOWN = {*spreads.UID_FIELDS, *_KINDS, *_OTHER_FIELDS, *(name for names in TEXT_NAMES.values() for name in names)}
+@dataclass(frozen=True, eq=False)
+class _File:
+    votes: Votes
+    sha256: str
+    unused: list[str]
 
 
-class _Item(NamedTuple):
-    uid: str
-    line: int
-    spread: Spread
-    texts: dict[str, str]
-    is_dev: bool
-    majority: str | None
+def _read(path: PathLike, flag: str, stated: Stated, problems: Problems) -> _File:
+    records = read_records(path, expected_of(stated), problems)
+    rows = list(records.rows)
+    problems.raise_if_any()
+    if not rows:
+        raise InputError(f"{records.name}: holds no gold items. Check the path given to {flag}.")
+    fields = Fields(records.name, [row.fields for row in rows])
+    layout = layout_of_votes(fields, stated, problems)
+    if not layout.item:
+        example = "+".join(field.name for found in layout.texts.values() for field in found) or "FIELD"
+        raise InputError(
+            f'{records.name}: has no "uid" among {fields}, so predictions cannot be matched to it. Add one, or name '
+            f"the field that tells its items apart, as in {stated.flag_for(item=example)}"
+        )
+    return _File(read_votes(records.name, rows, layout, stated, problems), records.sha256, layout.unused(fields))
 
 
-@functools.lru_cache(maxsize=256)
-def _layout(keys: tuple[str, ...], labels: tuple[str, ...]) -> tuple[str | None, Field | None, dict[str, str]]:
-    """The uid's key, the spread's field, and every key by its plain name."""
-    rest = tuple(key for key in keys if plain(key) not in _KNOWN and key != KEY)
-    fields = spreads.named_fields(keys, _KINDS) or spreads.column_fields(keys, labels)
-    are_bare_columns = bool(fields) and fields[0].names == fields[0].keys
-    # Columns "a" to "e": that two of them could spell NLI labels must not leave the others out.
-    if are_bare_columns and not labels and len(label_columns(fields[0].keys, NLI_LABELS) or ()) < len(NLI_LABELS):
-        fields = []
-    if not fields and VALUE in keys:
-        fields = [Field("probs", (VALUE,))]
-    if not fields and len(rest) > 1:
-        fields = [Field("probs", rest, rest)]
-    return spreads.uid_key(keys), fields[0] if fields else None, {plain(key): key for key in keys}
-
-
-def _texts(fields: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, str]:
-    if isinstance(example := fields.get("example"), dict):
-        fields, keys = example, {plain(key): key for key in example}
-    found = ((role, fields[keys[name]]) for role, names in TEXT_NAMES.items() for name in names[::-1] if name in keys)
-    return {role: text for role, text in found if isinstance(text, str)}
-
-
-def _read_item(fields: Mapping[str, Any], line: int, labels: tuple[str, ...]) -> _Item:
-    uid_key, field, keys = _layout(tuple(fields), labels)
-    uid = spreads.read_uid(fields, uid_key)
-    if field is None:
-        raise RowError("No votes", f'uid {quoted(uid)} has no "counts", "probs" or "votes". Add one of them.')
-    if field.kind == "votes" and isinstance(fields[field.keys[0]], dict):
-        field = Field("counts", field.keys)
-    spread = spreads.read_spread(fields, field)
-    if spread.kind == "probs" and not (spreads.sums_to(spread, 1) or spreads.sums_to(spread, 100)):
-        counts = np.array(spread.values) * spread.total
-        if not (field.names or field.keys == (VALUE,)) or not np.allclose(counts, counts.round()):
-            raise RowError("Not a distribution", f'uid {quoted(uid)} sums to {spread.total:.4g}. Name votes "counts".')
-        spread = spread._replace(kind="counts")
-    is_dev = "split" in keys and str(fields[keys["split"]]).strip().casefold() == "dev"
-    majority = as_id(fields[keys["majority_label"]]) if "majority_label" in keys else None
-    return _Item(uid, line, spread, _texts(fields, keys), is_dev, majority)
-
-
-def _infer_labels(items: list[_Item], name: str, problems: Problems) -> tuple[tuple[str, ...], bool]:
-    """The label set, and whether the file gives it an order that predictions in plain lists can rely on."""
-    orders = {item.spread.names for item in items if item.spread.names is not None}
-    if not orders:
-        size = len(items[0].spread.values)
-        labels = NLI_LABELS if size == len(NLI_LABELS) else tuple(str(number + 1) for number in range(size))
-        problems.warn(f"{name}: its lists name no labels; read as {', '.join(labels)}. Change that with --gold-labels.")
-        return labels, True
-    spellings = {label.strip().casefold(): label.strip() for order in sorted(orders, reverse=True) for label in order}
-    usual = {usual_label(label) for label in spellings}
-    if usual <= set(NLI_LABELS) and (len(usual) == len(NLI_LABELS) or len(usual) < 2 or len(orders) > 1):
-        return NLI_LABELS, True
-    if len(orders) == 1 and len(only := orders.pop()) == len(spellings):
-        return only, True
-    if all(label.removeprefix("-").isdecimal() and len(label) < 10 for label in spellings):
-        return tuple(sorted(spellings, key=int)), True
-    return tuple(spellings[label] for label in sorted(spellings)), False
-
-
-def _number_repeats(items: list[_Item], name: str, problems: Problems) -> list[_Item]:
-    """Corpora such as LingNLI give one id to several pairs.
-
-    No item may keep it, lest a prediction meet the wrong one.
-    """
-    counts, first_line = Counter(item.uid for item in items), dict[str, int]()
-    repeated = [uid for uid, count in counts.items() if count > 1]
-    if repeated and all(item.texts for item in items):
+def _distinct_uids(votes: Votes, stated: Stated, problems: Problems) -> list[str]:
+    """Corpora such as LingNLI give one id to several pairs. None may keep it, lest a prediction meet the wrong one."""
+    uids, counts = list(votes.uids), Counter(votes.uids)
+    if len(counts) == len(uids):
+        return uids
+    if all(votes.texts):
+        repeated = [uid for uid, count in counts.items() if count > 1]
         problems.warn(
-            f"{name}: {counted(len(repeated), 'id')} each name several items ({some(repeated, 3)}), which become "
-            '"<id>#1", "<id>#2" and so on, in file order. `tasks export --gold` lists the uids to predict under.'
+            f"{votes.source}: {counted(len(repeated), 'id')} each name several items ({some(repeated, 3)}), which "
+            'become "<id>#1", "<id>#2" and so on, in file order. `tasks export --gold` lists the uids to predict under.'
         )
         seen: Counter[str] = Counter()
-        for index, item in enumerate(items):
-            if counts[item.uid] > 1:
-                seen[item.uid] += 1
-                items[index] = item._replace(uid=f"{item.uid}#{seen[item.uid]}")
-    for item in items:
-        if item.uid in first_line:
-            message = f"also on line {first_line[item.uid]}. Give each item its own uid."
-            problems.add("Repeated uid", place(name, item.line, item.uid), message)
-        first_line.setdefault(item.uid, item.line)
-    return items
+        for index, uid in enumerate(votes.uids):
+            if counts[uid] > 1:
+                seen[uid] += 1
+                uids[index] = f"{uid}#{seen[uid]}"
+    first: dict[str, int] = {}
+    for index, uid in enumerate(uids):
+        if first.setdefault(uid, index) != index:
+            message = (
+                f"also on line {votes.lines[first[uid]]}. Give each item its own uid; if each row is one vote, pass "
+                f"{stated.flag} item=FIELD,vote=FIELD."
+            )
+            problems.add("Repeated uid", place(votes.source, votes.lines[index], uid), message)
+    return uids
 
 
-def _build_split(items: list[_Item], labels: tuple[str, ...], ordered: bool, name: str, problems: Problems) -> Split:
-    human, majority = np.zeros((len(items), len(labels))), np.zeros(len(items), dtype=np.intp)
-    columns_of = functools.cache(
-        lambda names: [index for label in names if (index := label_index(label, labels)) is not None]
-    )
-    for row, item in enumerate(items):
-        names, values = item.spread.names, item.spread.values
-        columns = columns_of(names) if names else range(len(values))
-        if len(columns) < len(values) or (not names and (len(values) != len(labels) or not ordered)):
-            message = f"its values do not match the labels {some(labels, 10)}. Key them by label."
-            problems.add("Wrong labels", place(name, item.line, item.uid), message)
-            continue
-        shares = [0.0] * len(labels)
-        for column, value in zip(columns, values, strict=True):
-            shares[column] += value
-        human[row] = shares
-        stated = shares.index(max(shares)) if item.majority is None else label_index(item.majority, labels)
-        if stated is None:
-            message = f'"majority_label" is {quoted(item.majority)}. Use one of {some(labels, 10)}, or leave it out.'
-            problems.add("Wrong labels", place(name, item.line, item.uid), message)
-        majority[row] = stated or 0
-    roles = next((r for r in (ABDUCTIVE, PAIR, SINGLE) if all(item.texts.keys() >= set(r) for item in items)), ())
-    counted_votes = all(item.spread.kind == "counts" for item in items)
+def _as_split(votes: Votes, labels: LabelSet, stated: Stated, problems: Problems) -> Split:
+    """Every item, in file order. One that has no vote is all zero."""
+    uids, weights = _distinct_uids(votes, stated, problems), weights_of(votes, labels, problems)
+    sums, majority, index_of = weights.sum(axis=1, keepdims=True), weights.argmax(axis=1), LabelIndex(labels.names)
+    for row, name in enumerate(votes.majority):
+        if (index := None if name is None else index_of(name)) is not None:
+            majority[row] = index
+        elif name is not None and not stated.drops(name):
+            message = f"its majority label is {quoted(name)}. Use one of {some(labels.names, 10)}, or leave it out."
+            problems.add("Wrong labels", place(votes.source, votes.lines[row], uids[row]), message)
+    texts, roles = [text for text in votes.texts if text is not None], tuple(votes.layout.texts)
+    if len(texts) < len(votes):
+        where = place(votes.source, votes.lines[votes.texts.index(None)])
+        problems.warn(f"{where}: the item lacks its {' or '.join(roles)}, so no texts were taken. Baselines need them.")
+        texts, roles = [()] * len(votes), ()
+    totals = np.array(votes.totals)
     return Split(
-        uids=tuple(item.uid for item in items),
-        inputs=Inputs(labels, roles, tuple(tuple([item.texts[role] for role in roles]) for item in items)),
-        human=human,
-        majority=majority,
-        vote_totals=np.array([item.spread.total for item in items]) if counted_votes else None,
+        tuple(uids),
+        Inputs(labels.names, roles, tuple(texts)),
+        weights / np.where(sums > 0, sums, 1),
+        majority,
+        vote_totals=None if np.isnan(totals).any() else totals,
+        kind="ordinal" if labels.scale else "categorical",
+        scale=labels.scale,
     )
 
 
-def load_gold(path: PathLike, *, labels: str | Sequence[str] | None = None) -> Task:
-    """Your own soft labels as the task "custom": counts, distributions or lists of votes, over any labels."""
-    problems, stated = Problems(), split_labels(labels or ())
-    if stated and (len(set(stated)) < max(len(stated), 2) or not all(stated)):
-        raise UsageError("--gold-labels needs two or more different names, such as yes,no,unsure.")
-    expected = Expected(
-        lambda name: name in _KNOWN or spreads.label_column(name, stated) is not None,
-        "Add one such as: uid,entailment,neutral,contradiction",
-    )
-    records = read_records(path, expected, problems)
-    name, items = records.name, []
-    for row in records.rows:
-        try:
-            items.append(_read_item(row.fields, row.line, stated))
-        except RowError as error:
-            problems.add(error.kind, place(name, row.line), error)
-    problems.raise_if_any()
-    if not items:
-        raise InputError(f"{name}: holds no gold items. Check the path given to --gold.")
-    if stated and len(stated) == len(NLI_LABELS) and (columns := label_columns(stated, NLI_LABELS)):
-        spelled = tuple(NLI_LABELS[column] for column in columns)
-        items = [i._replace(spread=i.spread._replace(names=spelled)) if _is_list_of(i, 3) else i for i in items]
-        stated = NLI_LABELS
-    found, ordered = (stated, True) if stated else _infer_labels(items, name, problems)
-    if not 2 <= len(found) <= MAX_LABELS:
-        raise InputError(
-            f"{name}: has {counted(len(found), 'label')}, not 2 to {MAX_LABELS}. Name them with --gold-labels."
+def _parts(votes: Votes, problems: Problems) -> list[str]:
+    """For each item "dev", "test", or "train", which is left out."""
+    marks = set(votes.splits)
+    if len(marks) < 2:  # a file that is all "dev" is simply the set to score
+        return ["test"] * len(votes)
+    part = dict.fromkeys(DEV_SPLITS, "dev") | {"train": "train"} if "test" in marks else {"dev": "dev"}
+    if len(scored := sorted(mark for mark in marks if mark not in part)) > 1 or "train" in scored:
+        problems.warn(f'{votes.source}: rows whose split is {some(scored)} are all scored as test. Only "dev" is not.')
+    if "train" in marks and "train" in part:
+        problems.warn(f'{votes.source}: left out {counted(votes.splits.count("train"), "item")} of the split "train".')
+    return [part.get(mark, "test") for mark in votes.splits]
+
+
+def _chosen(split: Split, parts: Sequence[str], part: str) -> Split:
+    """Sorted, so that the order of the file's rows cannot move an interval."""
+    has_votes = split.human.any(axis=1).tolist()
+    rows = [row for row, each in enumerate(parts) if each == part and has_votes[row]]
+    return split.take(np.array(sorted(rows, key=split.uids.__getitem__), dtype=np.intp))
+
+
+def _sentence(files: list[_File], splits: list[Split], full: Split, dev_size: int, labels: LabelSet) -> str:
+    votes = files[0].votes
+    items = counted(len(full), "item") + (f" ({dev_size:,} dev, {len(full) - dev_size:,} test)" if dev_size else "")
+    cast = "shares, with no count of votes"
+    if full.vote_totals is not None:
+        people = {name for file in files for name in file.votes.annotators}
+        cast = counted(round(full.vote_totals.sum()), "vote") + f" by {counted(len(people), 'annotator')}" * bool(
+            people
         )
-    # Sorted, so that the order of the file's rows cannot move an interval.
-    items = sorted(_number_repeats(items, name, problems), key=lambda item: (not item.is_dev, item.uid))
-    full = _build_split(items, found, ordered, name, problems)
+    layouts = " and ".join(dict.fromkeys(str(file.votes.layout) for file in files))
+    unvoted = sum(int((~split.human.any(axis=1)).sum()) for split in splits)
+    others = sum(map(len, splits)) - len(full) - unvoted
+    unused = list(dict.fromkeys(key for file in files for key in file.unused))
+    left_out = [
+        *(f"{counted(n, 'vote')} {why}" for why, n in sum((file.votes.left_out for file in files), Counter()).items()),
+        *[f"{counted(unvoted, 'item')} with no vote"] * bool(unvoted),
+        *[f"{counted(others, 'item')} of other splits"] * bool(others),
+        *[f"the field{'s' * (len(unused) > 1)} {some(unused)}"] * bool(unused),
+    ]
+    source = " and ".join([votes.source, *(f"{file.votes.source} (dev)" for file in files[1:])])
+    return f"{source}: {items}, {cast}; {layouts}; {labels}; left out: {', '.join(left_out) or 'nothing'}."
+
+
+def _with_dev(test: Split, dev: Split, names: list[str], problems: Problems) -> tuple[Split, Split]:
+    if dev.inputs.fields != test.inputs.fields:
+        have = [", ".join(split.inputs.fields) or "none" for split in (test, dev)]
+        problems.warn(f"{' and '.join(names)} have different texts ({' against '.join(have)}), so none were taken.")
+        test, dev = (replace(s, inputs=Inputs(s.inputs.labels, (), ((),) * len(s))) for s in (test, dev))
+    elif test.inputs.fields and (shared := set(test.texts) & set(dev.texts)):
+        problems.warn(f"{names[1]}: {counted(len(shared), 'text')} of the dev split can also be found in {names[0]}.")
+    if not set(test.uids).isdisjoint(dev.uids):
+        dev = replace(dev, uids=tuple(DEV_PREFIX + uid for uid in dev.uids))
+    return test, dev
+
+
+def load_gold(
+    path: PathLike,
+    *,
+    labels: str | Sequence[str] | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    dev: PathLike | None = None,
+    drop_votes: str | Sequence[str] = (),
+    ordinal: bool = False,
+) -> Task:
+    """Your own soft labels as the task "custom". `Task.read` says how they were taken.
+
+    The arguments are the flags --gold-labels, --gold-columns, --gold-dev, --drop-vote and --ordinal.
+    """
+    if isinstance(columns, Mapping):
+        columns = ",".join(f"{role}={name}" for role, name in columns.items())
+    stated = Stated(
+        parse_pairs("--gold-columns", columns, ROLES) if columns else {},
+        split_labels(labels or ()),
+        (drop_votes,) if isinstance(drop_votes, str) else tuple(map(str, drop_votes)),
+    )
+    if stated.labels and (len(set(stated.labels)) < max(len(stated.labels), 2) or not all(stated.labels)):
+        raise UsageError("--gold-labels needs two or more different names, such as yes,no,unsure.")
+    problems = Problems()
+    files = [_read(path, "--gold", stated, problems)]
+    if dev is not None:
+        files.append(_read(dev, "--gold-dev", stated, problems))
+        if files[0].sha256 == files[1].sha256:
+            raise UsageError("--gold-dev is the same file as --gold. Fitting on it would be fitting on test.")
+    found = find_labels([file.votes for file in files], stated, ordinal, problems)
+    splits = [_as_split(file.votes, found, stated, problems) for file in files]
     problems.raise_if_any()
-    dev_size = sum(item.is_dev for item in items) % len(items)  # a file that is all "dev" is simply the set to score
-    return Task(CUSTOM, full, dev_size, records.sha256[:8], None, ordered, tuple(problems.warnings))
-
-
-def _is_list_of(item: _Item, size: int) -> bool:
-    return item.spread.names is None and len(item.spread.values) == size
+    parts, digest = _parts(files[0].votes, problems), files[0].sha256
+    test, dev_items = _chosen(splits[0], parts, "test"), _chosen(splits[0], parts, "dev")
+    if dev is not None:
+        if len(dev_items):
+            raise UsageError(f'{files[0].votes.source} marks items as "dev" itself. Remove them, or drop --gold-dev.')
+        own = _parts(files[1].votes, Problems())
+        dev_items = _chosen(splits[1], own, "dev" if "dev" in own else "test")
+        test, dev_items = _with_dev(test, dev_items, [file.votes.source for file in files], problems)
+        digest = hashlib.sha256((digest + files[1].sha256).encode()).hexdigest()
+    if not len(test):
+        raise InputError(f"{files[0].votes.source}: no item to score has a vote. Check --gold-columns and --drop-vote.")
+    if stated.columns or stated.dropped:  # the same bytes, read another way, are other gold
+        said = sorted(stated.columns.items()), sorted(stated.dropped)
+        digest = hashlib.sha256(f"{digest}{said}".encode()).hexdigest()
+    full = joined(dev_items, test)
+    read = _sentence(files, splits, full, len(dev_items), found)
+    return Task(CUSTOM, full, len(dev_items), digest[:8], None, found.is_ordered, tuple(problems.warnings), read)

@@ -1,6 +1,7 @@
 """A task and its splits."""
 
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -9,6 +10,12 @@ from dnli_bench.errors import UsageError
 from dnli_bench.tasks.inputs import Inputs
 
 SPLITS = ("test", "dev", "full")
+DEV_SPLITS = ("dev", "val", "valid", "validation", "development")
+DEV_PREFIX = "dev:"
+"""What a dev file's uids begin with, if that file uses ids of the test file again."""
+
+Kind: TypeAlias = Literal["categorical", "ordinal", "graded"]
+"""A distribution over labels; one over the steps of a scale; or one probability, scored by correlation."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,10 @@ class HumanBound:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Items in their fixed order. `human` is (n, labels), or (n, 1) where the gold is P(entailment) alone."""
+    """Items in their fixed order. `human` is (n, labels), or (n, 1) for the kind "graded".
+
+    `scale` is the columns of an ordinal split, from lowest to highest.
+    """
 
     uids: tuple[str, ...]
     inputs: Inputs
@@ -29,6 +39,8 @@ class Split:
     majority: Indices
     old_label: Indices | None = None
     vote_totals: Floats | None = None
+    kind: Kind = "categorical"
+    scale: tuple[int, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.uids)
@@ -47,12 +59,32 @@ class Split:
             self.majority[rows],
             None if self.old_label is None else self.old_label[rows],
             None if self.vote_totals is None else self.vote_totals[rows],
+            self.kind,
+            self.scale,
         )
+
+
+def joined(first: Split, second: Split) -> Split:
+    """Two splits of one custom gold, which has no old labels."""
+    if not len(first):
+        return second
+    totals = first.vote_totals, second.vote_totals
+    return replace(
+        second,
+        uids=first.uids + second.uids,
+        inputs=replace(second.inputs, texts=first.texts + second.texts),
+        human=np.concatenate([first.human, second.human]),
+        majority=np.concatenate([first.majority, second.majority]),
+        vote_totals=None if totals[0] is None or totals[1] is None else np.concatenate([totals[0], totals[1]]),
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`full` holds the dev items first. `data` is the start of the gold file's SHA-256."""
+    """`full` holds the dev items first. `data` is the start of the gold file's SHA-256.
+
+    `read` says how custom gold was taken.
+    """
 
     name: str
     full: Split
@@ -61,15 +93,20 @@ class Task:
     human_bound: HumanBound | None = None
     labels_are_ordered: bool = True
     warnings: tuple[str, ...] = ()
+    read: str | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:
         return self.full.inputs.labels
 
     @property
+    def kind(self) -> Kind:
+        return self.full.kind
+
+    @property
     def is_graded(self) -> bool:
         """Whether the gold is one probability of entailment, scored by correlation."""
-        return bool(self.full.human.shape[1] == 1)
+        return self.kind == "graded"
 
     @property
     def dev(self) -> Split:

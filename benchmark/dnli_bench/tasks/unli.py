@@ -27,6 +27,7 @@ def build(content: bytes, chaos_s: bytes) -> Split:
         inputs=Inputs(NLI_LABELS, PAIR, tuple(pair for _, pair, _ in rows)),
         human=np.array([float(probability) for _, _, probability in rows])[:, None],
         majority=np.zeros(len(rows), dtype=np.intp),
+        kind="graded",
     )
 
 

@@ -1,0 +1,47 @@
+"""What a user may say about how predictions are read."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dnli_bench.errors import UsageError
+from dnli_bench.records.labels import split_labels
+
+ANSWER_ROLES = ("logits", "log_probs", "probs", "counts", "votes")
+ROLES = ("uid", "item", *ANSWER_ROLES, "labels", "split")
+
+ColumnChoice = str | Mapping[str, str] | None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a submission, and how much of it must be there. `columns` holds the values of --columns."""
+
+    label_order: str | Sequence[str] | None = None
+    system: str | None = None
+    allow_partial: bool = False
+    strict: bool = False
+    columns: tuple[str, ...] = ()
+    invalid: str | None = None
+    smooth: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.invalid not in (None, "uniform"):
+            raise UsageError('--invalid takes the value "uniform".')
+        if not (math.isfinite(self.smooth) and 0 <= self.smooth <= 1e9):
+            raise UsageError("--smooth takes a number of votes to add, such as 0.5 or 1.")
+
+    @property
+    def order(self) -> tuple[str, ...] | None:
+        return split_labels(self.label_order) if self.label_order else None
+
+    @property
+    def treatment(self) -> str:
+        """What was done to the values, as the end of a signature."""
+        return f"|invalid:{self.invalid}" * bool(self.invalid) + f"|smooth:{self.smooth:g}" * bool(self.smooth)
+
+
+def as_columns(choice: ColumnChoice) -> tuple[str, ...]:
+    if isinstance(choice, Mapping):
+        choice = ",".join(f"{role}={name}" for role, name in choice.items())
+    return (choice,) if choice else ()

@@ -1,0 +1,191 @@
+"""Rows to predictions: every check that needs no gold."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dnli_bench.errors import InputError
+from dnli_bench.predictions import harness
+from dnli_bench.predictions.layout import FLAG, Layout, find_layout, listed_names, no_prediction
+from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.records.cells import as_collection, as_id, as_number, number_in
+from dnli_bench.records.distributions import LOGARITHMS, Answer, Distribution, is_near, read_distribution, read_uid
+from dnli_bench.records.problems import NoAnswerError, Problems, RowError, place
+from dnli_bench.records.rows import Row
+from dnli_bench.text import quoted
+
+NO_ANSWER = Distribution("counts", (), (), 0.0)
+"""What stands for an unusable answer under --invalid: no vote for any label."""
+INVALID_REMEDY = "To score an item with no usable answer as uniform, pass --invalid uniform."
+
+
+class Prediction(NamedTuple):
+    """`distributions` has the logits first, if any. It is empty for a row whose fault is already reported."""
+
+    uid: str
+    task: str | None
+    split: str | None
+    distributions: tuple[Distribution, ...]
+    predicted_label: str | None
+    source: str
+    line: int
+
+    @property
+    def where(self) -> str:
+        return place(self.source, self.line, self.uid)
+
+
+def _read_answer(row: Mapping[str, Any], answer: Answer, layout: Layout) -> Distribution:
+    value = answer.fields[0].of(row)
+    if answer.names or answer.kind != "probs" or isinstance(as_collection(value), dict | list):
+        found = read_distribution(row, answer)
+        if found.kind == "probs" and not (is_near(found.total, 1) or is_near(found.total, 100)):
+            rename = '"logit_<label>" or "count_<label>"' if answer.names else '"logits" or "counts"'
+            raise RowError(
+                "Not a distribution",
+                f"the probabilities sum to {found.total:.4g}, not 1. Give every label its share (a pipeline needs "
+                f"top_k=None, and multi_label=False); if these are logits or votes, name them {rename}.",
+            )
+        return found
+    if layout.label and isinstance(label := layout.label.of(row), str) and label[:1].isalpha() and value is not None:
+        message = f'a lone {quoted(answer.title)} beside "label" may be the confidence in that label. Give all '
+        remedy = 'probabilities (top_k=None), or drop "label" if this is P(entailment) for UNLI.'
+        raise RowError("Top label only", message + remedy)
+    return Distribution("score", None, [as_number(value, answer.title)], 1.0)
+
+
+def _read_row(row: Mapping[str, Any], layout: Layout) -> tuple[Distribution, ...]:
+    if layout.is_harness:
+        return (harness.read_sample(row),)
+    if not (present := layout.answers):
+        raise no_prediction(row)
+    if len(present) > 1:  # tables and data frames leave the unused one empty
+        filled = tuple(each for each in present if any(field.of(row) not in (None, "") for field in each.fields))
+        present = filled or present[:1]
+    return tuple([_read_answer(row, answer, layout) for answer in present])
+
+
+def _are_names(listed: list[str], labels: Sequence[str]) -> bool:
+    """Votes repeat a label, and copied counts or shares are numbers other than the labels or their positions."""
+    if len(set(listed)) < len(listed):
+        return False
+    positions = [set(map(str, range(first, first + len(listed)))) for first in (0, 1)]
+    return any(number_in(name) is None for name in listed) or set(listed) in [set(labels), *positions]
+
+
+def _name_positions(
+    found: list[Prediction], names: dict[int, list[str]], labels: Sequence[str], said: Problems
+) -> None:
+    """A row's own names win over position, unless some row shows that the field holds votes."""
+    lists = {index: each for index in names for each in found[index].distributions[:1] if each.names is None}
+    fitting = {index for index, each in lists.items() if len(each.values) == len(names[index])}
+    if not fitting or not all(_are_names(listed, labels) for listed in names.values()):
+        return
+    positions = list(map(str, range(len(names[min(fitting)]))))
+    if set(positions) != set(labels) and all(listed == positions for listed in names.values()):
+        return  # 0, 1, 2 in that order says no more than the list does
+    for index in lists:
+        row = found[index]
+        if index not in fitting:
+            message = f"it names {len(names[index])} labels for {len(lists[index].values)} values. Give one for each."
+            said.add("Wrong labels", row.where, message)
+        named = [
+            each._replace(names=tuple(names[index]))
+            if each.names is None and len(each.values) == len(names[index])
+            else each
+            for each in row.distributions
+        ]
+        found[index] = row._replace(distributions=tuple(named) if index in fitting else ())
+
+
+def _sum_in_base(found: Distribution, base: float) -> float:
+    return sum(math.pow(base, min(value, 9)) for value in found.as_written())
+
+
+def _check_logarithms(rows: list[Prediction], name: str, problems: Problems) -> None:
+    firsts = [row.distributions[0] for row in rows]
+    for total in (1, 100):
+        if all(min(written := each.as_written()) > -1e-9 and is_near(sum(written), total) for each in firsts):
+            message = (
+                f'every row of "logits" is a distribution already (none negative, sum {total}). Name them "probs".'
+            )
+            if firsts[0].kind == "logits":
+                problems.add("Probabilities as logits", rows[0].where, message)
+    for base in (2, 10):
+        if all(is_near(_sum_in_base(each, base), 1) for each in firsts) and any(abs(each.total) > 0.03 for each in firsts):
+            problems.warn(
+                f"{name}: its values sum to 1 as logarithms in base {base}, but were read as natural logarithms. If "
+                f"the base is {base}, multiply them by {math.log(base):.6f}."
+            )
+
+
+def _check_whole_file(found: list[Prediction], name: str, problems: Problems) -> None:
+    """Mistakes that a single row cannot show."""
+    if logarithms := [row for row in found if row.distributions and row.distributions[0].kind in LOGARITHMS]:
+        _check_logarithms(logarithms, name, problems)
+    probs = [(row, each.total > 2) for row in found for each in row.distributions if each.kind == "probs"]
+    percent = [row for row, is_percent in probs if is_percent]
+    if percent and len(percent) == len(probs):
+        problems.warn(f"{name}: the probabilities sum to 100, so they were read as percentages.")
+    else:
+        for row in percent:
+            problems.add("Mixed scales", row.where, "it sums to 100 where other rows sum to 1. Use one scale.")
+
+
+def read_rows(
+    rows: Iterable[Row],
+    name: str,
+    said: Mapping[str, str],
+    labels: Sequence[str],
+    options: ReadOptions,
+    problems: Problems,
+) -> list[Prediction]:
+    """`said` is this file's part of --columns. `labels` are those of custom gold, if any."""
+    found: list[Prediction] = []
+    layouts: dict[tuple[str, ...], Layout] = {}
+    names, before = {}, len(problems)
+    for line, row, _ in rows:
+        uid, layout = None, layouts.get(tuple(row))
+        values: tuple[Distribution, ...] = ()
+        try:
+            if layout is None:
+                layout = layouts[tuple(row)] = find_layout(name, row, said, labels)
+                if layout.is_unsure:
+                    title, kind = layout.answers[0].title, layout.answers[0].kind
+                    problems.warn(
+                        f'{name}: has no "probs", so {quoted(title)} was read as the prediction. To confirm that, pass '
+                        f"{FLAG} {kind}={title}"
+                    )
+            uid = "+".join([read_uid(row, field, f"{FLAG} uid") for field in layout.uid])
+            if layout.names_in and (listed := listed_names(layout.names_in.of(row))):
+                names[len(found)] = listed
+            values = _read_row(row, layout)
+        except NoAnswerError as error:
+            if options.invalid:
+                values = (NO_ANSWER,)
+            else:
+                problems.add(error.kind, place(name, line, uid), f"{error} {INVALID_REMEDY}")
+        except RowError as error:
+            problems.add(error.kind, place(name, line, uid), error)
+        except InputError:
+            if not found:
+                raise
+            problems.add("No prediction", place(name, line), f"the row lacks a field that {FLAG} names. Add it.")
+        if uid is not None and layout is not None:
+            task, split, label = layout.task, layout.split, layout.predicted_label
+            found.append(
+                Prediction(
+                    uid,
+                    as_id(task.of(row)) if task else None,
+                    as_id(split.of(row)) if split else None,
+                    values,
+                    as_id(label.of(row)) if label else None,
+                    name,
+                    line,
+                )
+            )
+    _name_positions(found, names, labels, problems)
+    _check_whole_file(found, name, problems)
+    if not found and len(problems) == before:
+        problems.add("Empty file", name, "holds no predictions. Check that your script finished writing it.")
+    return found

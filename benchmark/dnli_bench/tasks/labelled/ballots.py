@@ -1,0 +1,74 @@
+"""The single votes in one field's value, in the shapes that annotation tools give them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from dnli_bench.records.cells import as_collection, as_name
+from dnli_bench.records.fields import ANNOTATOR_NAMES
+from dnli_bench.records.problems import RowError
+from dnli_bench.tasks.labelled.long import VOTE_NAMES
+from dnli_bench.tasks.labelled.named import SEPARATORS
+from dnli_bench.tasks.labelled.wide import MULTI_LABEL
+from dnli_bench.text import quoted, some
+
+_WITHDRAWN = {"rejected", "discarded", "draft", "cancelled", "returned", "timed-out"}
+_CHOICE_KEYS = ("result", "value", "choices", *VOTE_NAMES, "labels")
+
+
+class Ballot(NamedTuple):
+    """`vote` is None where none was cast. `withdrawn` is the status under which the platform does not count it."""
+
+    vote: str | None
+    annotator: str | None = None
+    withdrawn: str | None = None
+
+
+def withdrawal(status: Any) -> str | None:
+    return word if isinstance(status, str) and (word := status.strip().casefold()) in _WITHDRAWN else None
+
+
+def _choices(value: Any, field: str) -> Iterator[str]:
+    value = as_collection(value)
+    if isinstance(value, list):
+        for item in value:
+            yield from _choices(item, field)
+    elif not isinstance(value, dict):
+        if (name := as_name(value)) not in (None, "-"):
+            yield str(name)
+    elif key := next((key for key in _CHOICE_KEYS if key in value), None):
+        yield from _choices(value[key], field)
+    elif value and all(type(ticked) is bool for ticked in value.values()):  # MTurk's radio buttons
+        yield from (label for label, ticked in value.items() if ticked)
+    elif value and value.keys() != {"text"}:  # Label Studio's free comment
+        message = f"{quoted(field)} holds objects with the keys {some(list(value))}. Name the vote as {field}.KEY."
+        raise RowError("Wrong shape", message)
+
+
+def one_vote(value: Any, field: str) -> str | None:
+    first, *more = [*_choices(value, field)] or [None]
+    if more:
+        raise RowError(
+            "Multi-label",
+            f"one vote in {quoted(field)} is for {some([first, *more])}, and {MULTI_LABEL}. If these are several "
+            "people's votes, name the field as votes=…; if they answer several questions, export one.",
+        )
+    return first
+
+
+def _ballot(value: Any, field: str, annotator: str | None = None) -> Ballot:
+    if not isinstance(value, dict):
+        return Ballot(one_vote(value, field), annotator)
+    who = next((value[key] for key in ANNOTATOR_NAMES if key in value), annotator)
+    if withdrawn := "cancelled" if value.get("was_cancelled") else withdrawal(value.get("status")):
+        return Ballot(None, None, withdrawn)
+    return Ballot(one_vote(value, field), as_name(who.get("id") if isinstance(who, dict) else who))
+
+
+def ballots(value: Any, field: str) -> list[Ballot]:
+    """From a list, a map from annotator to vote, or votes joined as in "0,1,1"."""
+    value = as_collection(value)
+    if isinstance(value, dict):
+        return [_ballot(vote, field, annotator) for annotator, vote in value.items()]
+    if isinstance(value, str):
+        value = SEPARATORS.split(value.strip())
+    return [_ballot(vote, field) for vote in (value if isinstance(value, list) else [value])]

@@ -1,0 +1,67 @@
+"""Texts to predict for, streamed from a user's file."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dnli_bench.errors import InputError
+from dnli_bench.progress import note
+from dnli_bench.records.cells import as_id
+from dnli_bench.records.decoding import PathLike, name_of
+from dnli_bench.records.distributions import read_uid
+from dnli_bench.records.fields import Field, Fields, check_targets, pairs_for
+from dnli_bench.records.problems import Problems, RowError, place
+from dnli_bench.records.streaming import stream_rows
+from dnli_bench.tasks.inputs import TEXT_NAMES
+from dnli_bench.tasks.labelled.layout import Stated, Texts, find_texts, texts_of
+from dnli_bench.tasks.labelled.recognising import expected_of, usual_item
+
+_FLAG = "--columns"
+_SHAPES_KEPT = 256
+
+
+class TextRow(NamedTuple):
+    """`texts` has one text for each of `fields`. Where the file has no uids, `uid` is the row's number from 1."""
+
+    line: int
+    uid: str
+    task: str | None
+    split: str | None
+    fields: tuple[str, ...]
+    texts: tuple[str, ...]
+
+
+def _layout(fields: Fields, stated: Stated) -> tuple[tuple[Field, ...], Texts, list[Field | None]]:
+    if not (texts := find_texts(fields, stated)):
+        raise InputError(
+            f"{fields.source}: no premise and hypothesis, and no text, among {fields}. Name them: "
+            f"{_FLAG} premise=NAME,hypothesis=NAME or {_FLAG} text=NAME"
+        )
+    uid = stated.fields("item", fields) or tuple(filter(None, [usual_item(fields)]))
+    return uid, texts, [fields.usual(["task"]), fields.usual(["split"])]
+
+
+def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRow]:
+    """`columns` are the values of --columns. The first faulty row raises InputError."""
+    check_targets(_FLAG, columns, [path])
+    name, stated = name_of(path), Stated(pairs_for(path, _FLAG, columns, ("uid", "item", *TEXT_NAMES)), flag=_FLAG)
+    layout_of = functools.lru_cache(_SHAPES_KEPT)(lambda _: _layout(Fields(place(name, line), [row]), stated))
+    problems, number = Problems(), 0
+    for number, (line, row, _) in enumerate(stream_rows(path, expected_of(stated), problems), 1):
+        problems.raise_if_any()
+        item, texts, marks = layout_of(tuple(row))
+        try:
+            uid = "+".join(read_uid(row, field, f"{_FLAG} uid") for field in item) or str(number)
+        except RowError as error:
+            raise InputError(f"{place(name, line)}: {error}") from error
+        if (found := texts_of(row, texts)) is None or not all(map(str.strip, found)):
+            raise InputError(
+                f"{place(name, line)}: its {' or '.join(texts)} holds no text. Complete or remove the row."
+            )
+        task, split = (field and as_id(field.of(row)) for field in marks)
+        yield TextRow(line, uid, task, split, tuple(texts), found)
+    problems.raise_if_any()
+    for warning in problems.warnings:
+        note(f"warning: {warning}")
+    if not number:
+        raise InputError(f"{name}: holds no rows. Check the path.")
