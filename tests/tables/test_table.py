@@ -54,7 +54,7 @@ def test_three_systems_with_three_seeds_match_numpy(cli, system):
             mean = rf"\textbf{{{expected[0]:.4f}}}" if name == "b" else f"{expected[0]:.4f}"
             assert rf"& {mean}$_{{\pm{expected[1]:.4f}}}$" in latex
     assert [each["runs"] for each in result.json["systems"]] == [3, 3, 3]
-    assert "The paper's best & 0.1969 & 0.1881 & 0.6374 \\\\\nHuman & 0.0695 & 0.0381 & 0.86 \\\\" in latex
+    assert "Zhou et al. (2022) & 0.1969 & 0.1881 & 0.6374 \\\\\nHuman & 0.0695 & 0.0381 & 0.86 \\\\" in latex
     caption = re.search(r"\\caption{(.*)}", latex)[1].replace(r"\allowbreak{}", "").replace(r"\textbar{}", "|")
     assert caption.endswith(result.json["signature"])
 

@@ -76,7 +76,7 @@ def review(before: Path, after: Path, gold: TaskLoader) -> Review:
         for task, reason in (entries[name].flags.items() if name in entries else ())
     ]
     parts = [
-        "# Not accepted" if refusals else "# The entries are valid",
+        "# Not accepted" if refusals else "# The entries follow the rules",
         *_listed("To correct", refusals),
         *_listed("Removed", [name for name in old if name not in new]),
         *_listed("Changed", [name for name in touched if name in old]),

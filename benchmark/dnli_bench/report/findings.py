@@ -28,7 +28,7 @@ def finding(figures: TaskFigures) -> str:
         sentence = f"{best} is best, with {score}, clearly ahead of {others[0] if len(others) == 1 else 'the others'}."
     scale = [
         f"{who} {figures.references[key][metric]:.4f}"
-        for key, who in ((PAPER, "the paper's best has"), (HUMAN, "people have"))
+        for key, who in ((PAPER, f"the best of {PAPER} has"), (HUMAN, "people have"))
         if metric in figures.references.get(key, {})
     ]
     return sentence + f" For scale, {' and '.join(scale)}." * bool(scale)

@@ -19,7 +19,7 @@ from dnli_bench.tables.systems import System
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import quoted
 
-HUMAN, PAPER = "Human", "The paper's best"
+HUMAN, PAPER = "Human", "Zhou et al. (2022)"
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,7 @@ def latex_table(table: Table, panels: Sequence[Panel]) -> str:
         r"% Needs \usepackage{booktabs}",
         f"% {table.signature}",
         rf"\begin{{{float_}}}[t]",
-        r"\centering\small\setlength{\tabcolsep}{3pt}",
+        rf"\centering\small\setlength{{\tabcolsep}}{{{3 if float_ == 'table' else 5}pt}}",
         rf"\begin{{tabular}}{{@{{}}l{'c' * with_runs}{'l' * width}@{{}}}}",
         *body,
         r"\bottomrule",

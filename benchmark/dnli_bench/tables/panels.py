@@ -103,7 +103,7 @@ def caption(table: Table, best_mark: str) -> str:
         methods.setdefault(papers_best(each.task.name), []).append(title_of(each.task.name))
     if methods:
         which = "; ".join(f"{', '.join(tasks)}: " * (len(methods) > 1) + method for method, tasks in methods.items())
-        parts.append(f"The paper's best ({which}) is as reported by Zhou, Nie and Bansal (2022).")
+        parts.append(f"{PAPER} is that paper's best method, as reported ({which}).")
     if any(HUMAN in each.references for each in table.tasks):
-        parts.append("Human is " + ("their estimate." if methods else "the estimate of Zhou, Nie and Bansal (2022)."))
+        parts.append("Human is " + ("its authors' estimate." if methods else f"the estimate of {PAPER}."))
     return " ".join(parts)
