@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.language.settings import PREFIX, Asking, Serving, check_endpoint
 from dnli_bench.errors import UsageError
-from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.options import ReadOptions
 
 TRAINING = frozenset({"train", "select", "columns", "label_code", "allow_leak", "save_model"})
 PROMPTING = frozenset({"endpoint", "readout", "orders", "prompt", "samples", "max_tokens", "concurrency"})
@@ -18,12 +18,13 @@ Refusals = dict[str, frozenset[str] | set[str]]
 
 @dataclass(frozen=True)
 class Options:
-    """Each field but the first four is the flag of that name; `saved` is --from."""
+    """Each field from `split` on is the flag of that name; `saved` is --from."""
 
     method: str
     engine: EngineSettings = field(default_factory=EngineSettings)
     reading: ReadOptions = field(default_factory=ReadOptions)
     split: str = "test"
+    drop_vote: tuple[str, ...] = ()
     model: tuple[str, ...] = ()
     saved: tuple[str, ...] = ()
     teacher: tuple[str, ...] = ()
@@ -88,7 +89,7 @@ class Options:
 
     def check(self, allowed: frozenset[str], refusals: Refusals) -> None:
         """An option that would have no effect is refused, not ignored. The arguments are the method's own rules."""
-        given = {option.name for option in fields(self)[4:] if getattr(self, option.name) != option.default}
+        given = {option.name for option in fields(self)[5:] if getattr(self, option.name) != option.default}
         never = given - allowed - {"save", "invalid", "smooth"}
         for when, options in [(f"with {self.method}", never), *self._refusals().items(), *refusals.items()]:
             if refused := given & options:
@@ -96,6 +97,7 @@ class Options:
                 raise UsageError(f"{flags} cannot be used {when}.")
         if self.reading != ReadOptions() and not self.saved:
             raise UsageError("--label-order, --system and --allow-partial describe the files of --from.")
+        ReadOptions(invalid=self.invalid, smooth=self.smooth or 0.0)  # checks their values
         if self.dropout is not None and not 0 < self.dropout < 1:
             raise UsageError("--dropout must lie between 0 and 1, such as 0.1.")
         if self.endpoint is not None:

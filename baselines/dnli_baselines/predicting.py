@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dnli_bench.tasks.texts import TextRow
-
 from dnli_baselines.models.predictor import Fits
 from dnli_baselines.recording import described
 from dnli_bench.errors import UsageError
@@ -17,6 +15,7 @@ from dnli_bench.predictions.meta import format_meta, meta_path
 from dnli_bench.predictions.writing import rounded
 from dnli_bench.progress import note
 from dnli_bench.tasks.catalogue import known_name
+from dnli_bench.tasks.texts import TextRow
 
 _CHUNK = 8192  # holds the whole benchmark, so that its items meet in the batches that they had in the run
 

@@ -61,6 +61,7 @@ def chosen_answer(reply: str, answers: Sequence[str]) -> int | None:
     if lead := _LEAD.match(text):
         text = text[lead.end() :].lstrip(_AROUND)
     if all(map(_is_letter, answers)):
+        text = text.upper() if len(text.rstrip(_AROUND)) == 1 else text
         # A letter must stand alone, so "A dog runs", "I cannot" and "A or B" choose nothing.
         letter = re.match(r"([A-Z])(?:[*_`\"'”]*(?:[ \t]*(?:$|\n)|[.:)\]](?!\w)|\s+[-–—(])|,(?!\s*[A-Z]\b))", text)
         return answers.index(letter[1]) if letter and letter[1] in answers else None

@@ -52,7 +52,7 @@ class CountingBackend:
             f"  tokens    {about}{usage['prompt_tokens']:,} in, and at most {usage['completion_tokens']:,} out",
         ]
         if endpoint and answers > 1:
-            lines += [f"            If the server ignores n, as Ollama does: {answers} times the requests and input."]
+            lines += [f"            If it ignores n, as Ollama does: {answers} times the requests and input."]
         return [
             *lines,
             "",

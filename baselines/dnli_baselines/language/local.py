@@ -19,7 +19,7 @@ from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.language.answers import opened_answer
 from dnli_baselines.language.backend import Chat
-from dnli_baselines.language.network import Ids, LanguageNetwork
+from dnli_baselines.language.network import Ids, LanguageNetwork, check_generates
 from dnli_baselines.language.replies import Replies
 from dnli_bench.arrays import Floats
 from dnli_bench.errors import InputError
@@ -41,6 +41,7 @@ def _batches(sequences: Sequence[Ids], batch_tokens: int) -> list[list[Ids]]:
 
 class LocalBackend:
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings, seed: int) -> None:
+        check_generates(checkpoint)
         self.checkpoint, self.settings, self._seed = checkpoint, settings, seed
         self._device, self._tokenizer = devices.pick_device(settings.device), checkpoint.tokenizer
         self._batch_tokens = settings.batch_tokens or (2048 if self._device.type == "cpu" else 16384)
@@ -102,7 +103,7 @@ class LocalBackend:
                 )
         return sequences
 
-    def _answer_tokens(self, answers: Sequence[str]) -> list[list[int]]:
+    def answer_tokens(self, answers: Sequence[str]) -> list[list[int]]:
         """For each answer, every token of the vocabulary that begins it."""
         if tuple(answers) not in self._tokens_of:
             tokens: list[list[int]] = [[] for _ in answers]
@@ -118,7 +119,7 @@ class LocalBackend:
         return self._tokens_of[tuple(answers)]
 
     def first_token(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
-        sequences, tokens = self._encoded(chats, 0), self._answer_tokens(answers)
+        sequences, tokens = self._encoded(chats, 0), self.answer_tokens(answers)
         batches = devices.own_share(_batches(sequences, self._batch_tokens), self._device)
         keys = [key_of(self._setup, tokens, batch) for batch in batches]
         done = [self._cache.get(key, len(batch)) for key, batch in zip(keys, batches, strict=True)]

@@ -1,5 +1,6 @@
 """A local language model's forward pass: one decoding step, on sequences of equal length."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import transformers
 from torch import Tensor, nn
 
 from dnli_baselines.engine import devices
-from dnli_baselines.engine.checkpoint import Checkpoint
+from dnli_baselines.engine.checkpoint import Checkpoint, loading
 from dnli_baselines.engine.linear import Linear, prefers_onednn
 from dnli_bench.errors import InputError
 from dnli_bench.text import some
@@ -16,14 +17,20 @@ from dnli_bench.text import some
 Ids = tuple[int, ...]
 
 
+_REMEDY = "Choose one that generates text, or run this one with `baseline softmax`."
+
+
+def check_generates(checkpoint: Checkpoint) -> None:
+    """transformers would load an encoder as a causal model, and its answers would mean nothing."""
+    for name in checkpoint.config.architectures or ():
+        if name.endswith(("MaskedLM", "PreTraining", "Classification", "Choice", "Answering")):
+            raise InputError(f"{checkpoint.name}: is no language model, but a {name}. {_REMEDY}")
+
+
 def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
     seq2seq = checkpoint.config.is_encoder_decoder
     auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-    wrong_kind = f"{checkpoint.name}: is no language model"
-    remedy = "Choose one that generates text, or run this one with `baseline softmax`."
-    if any(name.endswith(("MaskedLM", "Classification", "Choice")) for name in checkpoint.config.architectures or ()):
-        raise InputError(f"{wrong_kind}, but a {checkpoint.config.architectures[0]}. {remedy}")
-    try:
+    with loading(checkpoint.name):
         network, report = auto.from_pretrained(
             checkpoint.name,
             revision=checkpoint.revision,
@@ -31,19 +38,16 @@ def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
             trust_remote_code=False,
             output_loading_info=True,
         )
-    except Exception as error:  # transformers and safetensors share no base class
-        raise InputError(f"{wrong_kind} that can be loaded ({str(error).splitlines()[0]}). {remedy}") from error
     if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{wrong_kind}: it lacks {some(missing, 3)}. {remedy}")
+        raise InputError(f"{checkpoint.name}: is no language model: it lacks {some(missing, 3)}. {_REMEDY}")
     return network.eval().requires_grad_(False)
 
 
 def shared_length(batch: Sequence[Ids]) -> int:
     """Where to cut so that computing each distinct beginning once saves the most tokens."""
-    ordered = sorted(batch)
     common = sorted(
         next((at for at, (a, b) in enumerate(zip(first, second, strict=True)) if a != b), len(first) - 1)
-        for first, second in zip(ordered, ordered[1:], strict=False)  # noqa: RUF007
+        for first, second in itertools.pairwise(sorted(batch))
     )
     return max(((cut * (len(common) - index), cut) for index, cut in enumerate(common)), default=(0, 0))[1]
 
@@ -98,12 +102,12 @@ class LanguageNetwork:
     def _branched(self, batch: Sequence[Ids], cut: int) -> Tensor:
         """The orders of an item's options begin alike, and that beginning is computed once."""
         beginnings = list(dict.fromkeys(ids[:cut] for ids in batch))
-        past = self.stock.base_model(input_ids=self._tensor(beginnings), use_cache=True).past_key_values
+        past = self.stock.base_model(input_ids=self._tensor(beginnings), use_cache=True).cache
         past.batch_select_indices(self._tensor([[beginnings.index(ids[:cut]) for ids in batch]])[0])
         logits: Tensor = self.stock(
             input_ids=self._tensor([ids[cut:] for ids in batch]),
             attention_mask=torch.ones_like(self._tensor(batch)),
-            past_key_values=past,
+            cache=past,
             logits_to_keep=1,
         ).logits
         return logits[:, -1]

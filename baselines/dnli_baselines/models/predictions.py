@@ -13,7 +13,8 @@ from dnli_bench.board.tracks import TRACKS, widest
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.files import sha256_of
 from dnli_bench.predictions.meta import read_meta
-from dnli_bench.predictions.reading import Predictions, ReadOptions
+from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.predictions.reading import Predictions
 from dnli_bench.predictions.submission import TaskLoader, check_submission
 from dnli_bench.records.problems import Problems
 from dnli_bench.scoring import attributed, warnings_about

@@ -10,7 +10,7 @@ import numpy as np
 
 from dnli_baselines.options import Options
 from dnli_baselines.recipes.recipe import Recipe, Training
-from dnli_baselines.training.corpus import Corpus, draw, joined
+from dnli_baselines.training.corpus import Corpus, draw, joined, joined_targets
 from dnli_baselines.training.leaks import drop_shared_premises, guard
 from dnli_baselines.training.samples import is_sample, read_sample
 from dnli_baselines.training.sources import hub_corpus, layouts, read_corpus
@@ -43,12 +43,11 @@ def is_alpha(task: Task) -> bool:
 
 
 def _joined(corpora: Sequence[Corpus]) -> tuple[Inputs, Distributions]:
-    inputs, answers = joined(corpora)
-    return inputs, np.eye(len(inputs.labels))[answers] if isinstance(answers, list) else answers
+    return joined(corpora)[0], joined_targets(corpora)
 
 
 def _disputed(corpus: Corpus) -> Corpus:
-    if not getattr(corpus, "has_votes", False):
+    if not corpus.has_votes:
         raise UsageError(
             f"{corpus.name}: the recipe keeps only disputed items, and this file is read with one label an item. "
             "Choose its votes with --columns votes=FIELD, or set disputed_only = false."
@@ -69,7 +68,7 @@ class TrainingData:
     @cached_property
     def _files(self) -> dict[str, Corpus]:
         options, corpora = self._options, {}
-        said = layouts([*options.train, *options.select], options.columns, options.label_code)
+        said = layouts([*options.train, *options.select], options.columns, options.label_code, options.drop_vote)
         labels = next((task.labels for task in self._tasks if not is_alpha(task)), NLI_LABELS)
         for file in (*options.train, *options.select):
             pinned = is_sample(file) and not Path(file).exists()
@@ -94,7 +93,7 @@ class TrainingData:
 
     def _guarded(self, corpus: Corpus) -> Corpus:
         tasks = [self._gold.task(name) for name in self._guarded_tasks(corpus.inputs.fields)]
-        if getattr(corpus, "has_votes", False):
+        if corpus.has_votes:
             corpus = drop_shared_premises(
                 corpus, [task for task in tasks if task.name in CHAOS_TASKS], self._options.allow_leak
             )
@@ -142,7 +141,7 @@ class TrainingData:
             "guarded": sorted(BENCHMARK.keys() & self._guarded_tasks(task.full.inputs.fields)),
         }
         leaks = any(corpus.facts.keys() & {"test_rows", "shared_premises"} for corpus in (*train, *select))
-        votes = any(getattr(corpus, "has_votes", False) for corpus in (*train, *select))
+        votes = any(corpus.has_votes for corpus in (*train, *select))
         return TrainingSet(
             *_joined(train), *_joined(select), facts, OPEN if leaks else EXTRA_SOFT_LABELS if votes else NO_SOFT_LABELS
         )

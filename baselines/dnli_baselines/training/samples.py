@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from dnli_baselines.training.corpus import Corpus
-from dnli_baselines.training.sources import Layout, read_corpus
+from dnli_baselines.training.sources import FileOptions, read_corpus
 from dnli_bench.errors import UsageError
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.records.fields import parse_pairs
@@ -152,7 +152,7 @@ def is_sample(name: str) -> bool:
     return name.removesuffix(_VOTES) in SAMPLES
 
 
-def read_sample(name: str, data_dir: PathLike | None, said: Layout | None = None) -> Corpus:
+def read_sample(name: str, data_dir: PathLike | None, said: FileOptions | None = None) -> Corpus:
     """A name that ends in `:votes` is read with people's votes in place of its one label. The user's word wins."""
     sample = SAMPLES[name.removesuffix(_VOTES)]
     columns = parse_pairs("--columns", sample.columns) if sample.columns else {}
@@ -164,5 +164,5 @@ def read_sample(name: str, data_dir: PathLike | None, said: Layout | None = None
     path = obtain_path(sample.file, data_dir)
     if sample.labels_file and obtain_path(sample.labels_file, data_dir).parent != path.parent:
         raise UsageError(f"{path}: its labels, {sample.labels_file.path}, must lie beside it. Copy them there.")
-    said = said or Layout()
+    said = said or FileOptions()
     return read_corpus(str(path), replace(said, columns=columns | dict(said.columns), code=said.code or code))

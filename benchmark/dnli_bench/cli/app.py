@@ -3,6 +3,8 @@
 import gc
 import importlib.util
 import io
+import os
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
@@ -38,6 +40,7 @@ COMMANDS = {
 """Each command's module. It holds a function or Typer group of the command's name, and EXAMPLES for the help."""
 
 _EXIT_CODES = {UsageError: 2, UnavailableError: 3}
+_TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory")
 
 
 def _print_version(wanted: bool) -> None:
@@ -80,23 +83,41 @@ def run(arguments: Sequence[str]) -> int:
     alone = bool(arguments) and arguments[0] in COMMANDS.keys() - {"demo"}
     app = _application(arguments[:1] if alone else COMMANDS)
     try:
-        app(list(arguments), prog_name="dnli-bench", obj=shlex.join(["dnli-bench", *arguments]))
+        try:
+            app(list(arguments), prog_name="dnli-bench", obj=shlex.join(["dnli-bench", *arguments]))
+        finally:
+            sys.stdout.flush()  # here, where a full disk can still change the exit code
     except DnliError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        return _EXIT_CODES.get(type(error), 1)
-    except MemoryError:
-        print("error: out of memory. Split the input, or use a smaller model or --batch-tokens.", file=sys.stderr)
-        return 1
+        return _failed(str(error), _EXIT_CODES.get(type(error), 1))
+    except BrokenPipeError:
+        return 1  # the reader has what it wanted, as `head` does
+    except OSError as error:
+        return _failed(f"{error.filename or 'The output'}: {error.strerror or error}. The result is incomplete.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not _TORCH_OUT_OF_MEMORY.search(str(error)):
+            raise
+        return _failed("Out of memory. Split the input, or use a smaller model or --batch-tokens.")
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
 
 
+def _failed(message: str, code: int = 1) -> int:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    return code
+
+
 def main() -> None:
+    if sys.stdout is None:
+        sys.exit(_failed("Standard output is closed. Send it to a file."))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a console without α or ± must not end the run
+        if isinstance(sys.stdout.buffer, io.RawIOBase):  # under `python -u`, what a short write leaves would be lost
+            sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a console without α or ±
     # Rows hold no cycles, yet at its usual pace the collector takes a tenth of a score, and more on large files.
     gc.set_threshold(100_000, 20, 100)
     code = run(sys.argv[1:])
+    if code:  # what could not be written must not fail a second time on the way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     gc.freeze()
     sys.exit(code)

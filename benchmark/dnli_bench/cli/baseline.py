@@ -12,8 +12,8 @@ from dnli_bench.cli.output import print_json, require_extra, say
 from dnli_bench.cli.run_notes import report_run, summarise_seeds
 from dnli_bench.cli.score import print_score
 from dnli_bench.errors import UsageError
-from dnli_bench.predictions.reading import ReadOptions
-from dnli_bench.predictions.submission import open_submission
+from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.predictions.submission import open_submission, parts_of
 from dnli_bench.scoring import score_submission
 
 if TYPE_CHECKING:
@@ -117,9 +117,6 @@ def baseline(
     select: Annotated[
         list[str] | None, _option(_TRAIN, "--select", "A file on which to choose the checkpoint.")
     ] = None,
-    columns: Annotated[
-        list[str] | None, _option(_TRAIN, "--columns", "`[FILE:]premise=a,hypothesis=b,label=c`")
-    ] = None,
     label_code: Annotated[list[str] | None, _option(_TRAIN, "--label-code", "`[FILE:]0=e,1=n,2=c`")] = None,
     seeds: Annotated[int | None, _option(_TRAIN, "--seeds", "Fine-tunings: softmax runs, or members.", min=1)] = None,
     allow_leak: Annotated[bool, _option(_TRAIN, "--allow-leak", "Train on test items. Open track only.")] = False,
@@ -161,28 +158,22 @@ def baseline(
     from dnli_baselines.options import Options
     from dnli_baselines.run import checked, execute, prepare
 
-    # Each of the other flags is the field of its name.
+    # Most flags are the field of their name. --columns is about the files of --from, or else those of --train.
     names = {field.name for field in fields(Options)}
-    flags = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in context.params.items()
-        if name in names and value is not None
-    }
-    options = checked(
-        Options(
-            **flags
-            | {
-                "method": method.casefold().replace("-", "_").replace("re_cal", "recal"),
-                "engine": EngineSettings(device, dtype.value, batch_tokens, max_length, not no_fast, not no_cache),
-                "reading": reading.parsed(),
-            }
-        )
-    )
+    flags = {name: value for name, value in context.params.items() if name in names and value is not None}
+    flags = {name: tuple(value) if isinstance(value, list) else value for name, value in flags.items()}
+    flags["method"] = method.casefold().replace("-", "_").replace("re_cal", "recal")
+    flags["engine"] = EngineSettings(device, dtype.value, batch_tokens, max_length, not no_fast, not no_cache)
+    if saved:
+        flags |= {"reading": reading.parsed(part for run in saved for part in parts_of(run)), "columns": ()}
+    else:
+        flags["reading"] = replace(reading, columns=None, invalid=None, smooth=None).parsed()
+    options = checked(Options(**flags))
     _require_extras(options)
     output = output or Path(f"{options.method}.jsonl")
     if str(output) == "-":
         raise UsageError("-o needs a file name: a meta file is written beside it.")
-    chosen = gold.load(task)
+    chosen = gold.load(task, trains=bool(train))
     run = prepare(options, chosen)
     if dry_run:
         from dnli_baselines.planning import describe_plan

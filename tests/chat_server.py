@@ -1,0 +1,78 @@
+"""A chat server on the loopback interface, whose replies a test scripts."""
+
+import json
+import math
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+BELIEF = {"definitely true": 0.6, "might be true": 0.3, "definitely false": 0.1}
+
+
+def beliefs(request):
+    """The letter that each belief has in this request's order of the options."""
+    prompt = request["messages"][-1]["content"]
+    return {re.search(rf"(?m)^([A-C])\. It (?:is )?{text}$", prompt)[1]: share for text, share in BELIEF.items()}
+
+
+def step(token, top):
+    pairs = top.items() if isinstance(top, dict) else top
+    listed = [{"token": text, "logprob": math.log(p) if p > 0 else -9999} for text, p in pairs]
+    return {"token": token, "logprob": 0, "top_logprobs": listed}
+
+
+def completion(*texts, steps=None, finish="stop"):
+    choice = {"finish_reason": finish, "logprobs": steps and {"content": steps}}
+    choices = [choice | {"index": i, "message": {"role": "assistant", "content": t}} for i, t in enumerate(texts)]
+    return {"choices": choices, "usage": {"prompt_tokens": 50, "completion_tokens": 2}, "system_fingerprint": "fp1"}
+
+
+def first_token(top):
+    return completion("A", steps=[step("A", top)])
+
+
+def refusal(status, message, **headers):
+    return status, {"error": {"message": message}}, {key.replace("_", "-"): value for key, value in headers.items()}
+
+
+class ChatServer:
+    """`answer(request)` gives a completion, (status, body, headers), or None to cut the connection."""
+
+    def __init__(self):
+        self.answer = lambda request: first_token(beliefs(request))
+        self.requests, self.keys, self.most_at_once = [], set(), 0
+        owner, lock, running = self, threading.Lock(), []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                with lock:
+                    owner.requests.append(request)
+                    owner.keys.add(self.headers["Authorization"])
+                    running.append(self)
+                    owner.most_at_once = max(owner.most_at_once, len(running))
+                reply = owner.answer(request)
+                running.remove(self)
+                if reply is None:
+                    return
+                status, body, headers = reply if isinstance(reply, tuple) else (200, reply, {})
+                data = json.dumps(body).encode()
+                self.send_response(status)
+                for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **headers}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(data)
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()

@@ -1,0 +1,117 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+import dnli_baselines
+import tiny
+from dnli_baselines.engine.checkpoint import find_checkpoint
+from dnli_baselines.engine.settings import EngineSettings
+from dnli_baselines.language.backend import Chat
+from dnli_baselines.language.local import LocalBackend
+from dnli_baselines.language.network import LanguageNetwork
+from dnli_baselines.language.prompt import load_prompt
+from dnli_bench.tasks.inputs import PAIR, Inputs
+from support import LABELS, read_meta, read_probs, write_jsonl
+
+WORDS = ["<pad>", "</s>", "<unk>", "<|user|>", "<|bot|>", *"ABC", "true", "false", "might", *tiny.CUES, *tiny.FILLERS]
+SIZES = {
+    "llama": {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4},
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 100},
+    "mistral": {
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 8,
+        "sliding_window": 9,
+    },
+    "mamba": {"hidden_size": 16, "num_hidden_layers": 1, "state_size": 4},
+    "t5": {
+        "d_model": 32,
+        "d_ff": 64,
+        "d_kv": 8,
+        "num_layers": 2,
+        "num_heads": 4,
+        "feed_forward_proj": "gated-gelu",
+        "decoder_start_token_id": 0,
+    },
+}
+PAIRS = tuple((row["premise"], row["hypothesis"]) for row in tiny.pairs(8, seed=2))
+
+
+def save_language_model(folder, family="llama"):
+    core = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    special = {"pad_token": "<pad>", "eos_token": "</s>", "extra_special_tokens": ["<|user|>", "<|bot|>"]}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, **special)
+    if family in ("llama", "mistral"):
+        tokenizer.chat_template = "{% for m in messages %}<|user|>{{ m.content }}{% endfor %}<|bot|>"
+    tokenizer.save_pretrained(folder)
+    ids = {"vocab_size": len(WORDS), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 1}
+    config = transformers.AutoConfig.for_model(family, initializer_range=0.2, **ids, **SIZES[family])
+    torch.manual_seed(0)
+    auto = transformers.AutoModelForSeq2SeqLM if family == "t5" else transformers.AutoModelForCausalLM
+    auto.from_config(config).save_pretrained(folder)
+    return folder, auto
+
+
+@pytest.mark.parametrize("family", SIZES)
+def test_batches_give_what_generate_gives_one_prompt_at_a_time(family, monkeypatch):
+    (folder, auto), prompt, branched = save_language_model("lm", family), load_prompt("nli"), []
+    original = LanguageNetwork._branched
+    monkeypatch.setattr(LanguageNetwork, "_branched", lambda *given: branched.append(1) or original(*given))
+    chats = prompt.chats(Inputs(LABELS, PAIR, PAIRS), prompt.orders(3, 3), stated=False)
+    found = LocalBackend(find_checkpoint(folder), EngineSettings("cpu"), 0).first_token(chats, "ABC", 1, "")
+    network, tokenizer = auto.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    for chat, probs in zip(chats, found, strict=True):
+        text = f"<|user|>{chat.user}<|bot|>" if tokenizer.chat_template else chat.user + "\nAnswer:" * (family != "t5")
+        ids = torch.tensor([tokenizer(text)["input_ids"]])
+        logits = network.generate(ids, max_new_tokens=1, output_logits=True, return_dict_in_generate=True).logits[0][0]
+        np.testing.assert_allclose(probs, logits.softmax(-1)[5:8], atol=1e-5)
+    assert len(branched) > 1 or family not in ("llama", "gpt2")
+
+
+def test_a_control_token_in_a_text_stays_text():
+    backend = LocalBackend(find_checkpoint(save_language_model("lm")[0]), EngineSettings("cpu"), 0)
+    ids = backend.encode(Chat("", "w1 <|bot|> A </s><|user|> w2"))
+    assert [ids.count(WORDS.index(token)) for token in ("<|user|>", "<|bot|>", "</s>")] == [1, 1, 0]
+
+
+@pytest.fixture
+def gold():
+    save_language_model("lm")
+    return tiny.write_gold("gold.jsonl", tiny.pairs(12, seed=1), dev=6)
+
+
+def test_many_samples_approach_the_first_tokens_probabilities(cli, gold):
+    command = ["baseline", "llm", "--model", "lm", "--gold", gold, "--orders", 1, "--split", "dev"]
+    assert cli(*command, "-o", "exact.jsonl").code == 0
+    assert cli(*command, "--readout", "sample", "--samples", 1500, "--max-tokens", 1).code == 0
+    assert np.abs(read_probs("llm.jsonl") - read_probs("exact.jsonl")).mean() < 0.06
+    exact, sampled = (read_meta(name)["models"][0]["answers"]["custom"] for name in ("exact.jsonl", "llm.jsonl"))
+    assert sampled["unusable"] == pytest.approx(exact["outside"], abs=0.02)
+
+
+def test_a_language_model_is_stacked_saved_and_distilled(cli, gold):
+    model = tiny.save_model("m")
+    assert cli("baseline", "stacked", "--model", model, "--model", "llm:lm", "--gold", gold, "--save", "kept").code == 0
+    Path("lm").rename("gone")
+    pairs = [(row["premise"], row["hypothesis"]) for row in tiny.pairs(12, seed=1)]
+    np.testing.assert_allclose(dnli_baselines.load("kept").predict(pairs), read_probs("stacked.jsonl"), atol=1e-5)
+    train = ["--train", write_jsonl("train.jsonl", tiny.pairs(20, seed=3)), "--orders", 1]
+    assert cli("baseline", "distillation", "--model", model, "--model", "llm:gone", "--gold", gold, *train).code == 0
+    assert [each["checkpoint"] for each in read_meta("distillation.jsonl")["models"]] == ["m (student-custom)", "gone"]
+
+
+def test_what_a_local_model_cannot_do_is_refused(cli, gold):
+    def error(*flags):
+        return cli("baseline", *flags, "--gold", gold).err
+
+    assert "is no language model" in error("llm", "--model", tiny.save_model("m"), "--prompt", "nli")
+    assert "room for 20" in error("llm", "--model", "lm", "--max-length", 20)
+    assert "suits no task" in error("llm", "--model", "lm", "--prompt", "alpha")
+    assert "needs a classifier" in error("mc_dropout", "--model", "llm:lm")
+    assert "--orders cannot be used without --model llm:" in error("softmax", "--orders", 2)
