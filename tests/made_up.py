@@ -29,7 +29,7 @@ def _gold(spec, seed):
         human=votes[:, :1] / 100 if is_graded else votes / 100,
         majority=np.zeros(size, dtype=np.intp) if is_graded else votes.argmax(axis=1),
         vote_totals=None if is_graded else np.full(size, 100.0),
-        **({"kind": "graded"} if is_graded and hasattr(demo, "kind") else {}),
+        kind="graded" if is_graded else "categorical",
     )
 
 

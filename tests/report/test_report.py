@@ -7,7 +7,7 @@ from scipy.spatial.distance import jensenshannon
 from scipy.stats import entropy
 
 import dnli_bench
-from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.report.page import build_report
 from dnli_bench.report.plots import entropy_bins

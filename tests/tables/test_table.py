@@ -151,3 +151,16 @@ def test_any_name_becomes_ascii_with_no_live_latex(name):
     harmless = r"\\text[a-z]+{}|\$\\[A-Za-z]+\$|\$-\$|\\[&%$#_{}]|\\(ss|o|O|l|L|ae|AE){}|\\[`'^~=u.\"rHvc]{.}|-{}"
     text = latex_text(name)
     assert text.isascii() and not set(re.sub(harmless, "", text)) & set("\\&%$#_{}~^\n")
+
+
+def test_the_reading_options_apply_to_files_but_not_to_entries_and_are_recorded(cli, made_up_gold):
+    gold = dnli_bench.load_task(TASK).full
+    counts = np.random.default_rng(0).multinomial(5, gold.human)
+    write_jsonl("llm.jsonl", [{"key": uid, "tally": row} for uid, row in zip(gold.uids, counts.tolist(), strict=True)])
+    flags = ["--columns", "uid=key,counts=tally", "--smooth", "1"]
+    assert cli("submit", "llm.jsonl", "--name", "entry", "--track", "open", *flags).code == 0
+    assert 'treatment = "smooth:1"' in Path("submissions/entry/entry.toml").read_text()
+    result = cli("table", "submissions/entry", "llm.jsonl", *flags, "--format", "json")
+    expected = jensenshannon(gold.human, counts + 1, axis=1)[20:].mean()
+    assert [figure["value"] for figure in figures(result).values()] == pytest.approx([expected] * 2)
+    assert "|smooth:1|" in result.json["signature"]

@@ -15,7 +15,7 @@ from dnli_bench.errors import InputError
 from dnli_bench.metrics.alarms import too_good
 from dnli_bench.metrics.measuring import HEADLINE, Measure, measure
 from dnli_bench.metrics.resampling import bootstrap_weights
-from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.tasks.catalogue import CHAOS_TASKS
 from dnli_bench.tasks.task import Task

@@ -12,7 +12,8 @@ import numpy as np
 from dnli_bench.arrays import Floats
 from dnli_bench.board.entry import Entry, read_entry, run_files
 from dnli_bench.errors import InputError
-from dnli_bench.predictions.reading import ReadOptions, read_predictions
+from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.predictions.reading import read_predictions
 from dnli_bench.predictions.submission import Submission, TaskLoader, open_submission
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import quoted

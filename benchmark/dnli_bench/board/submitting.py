@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,12 @@ from dnli_bench.board.tracks import LABELS_SEEN, TRACKS, widest
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.files import write_files
 from dnli_bench.predictions.meta import UNKNOWN_TRACK, read_meta
-from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import Submission, TaskLoader, open_submission
 from dnli_bench.predictions.writing import format_predictions
 from dnli_bench.scoring import warnings_about
 from dnli_bench.tasks.catalogue import BENCHMARK
-from dnli_bench.text import some
+from dnli_bench.text import counted, some
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,17 @@ class Submitted:
 
 def open_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: ReadOptions) -> list[Submission]:
     """Whole runs on the benchmark's own tasks, all on the same ones."""
-    try:
-        opened = [open_submission(parts, gold, "test", reading) for parts in runs]
-    except InputError as error:
-        raise InputError(
-            str(error).replace(", or score the rest with --allow-partial", ": the board takes no partial run")
-        ) from error
+    # Gaps are refused here: the reader's own refusal would recommend --allow-partial.
+    opened = [open_submission(parts, gold, "test", replace(reading, allow_partial=True)) for parts in runs]
     for run in opened:
+        for name, aligned in run.tasks.items():
+            if missing := [
+                aligned.task.full.uids[row] for row in aligned.task.rows("test") if not aligned.present[row]
+            ]:
+                raise InputError(
+                    f"{run.name}: lacks {counted(len(missing), 'test item')} of {name}: {some(missing)}. "
+                    "Predict them too: the board takes no partial run."
+                )
         if others := sorted(run.tasks.keys() - BENCHMARK.keys()):
             raise InputError(
                 f"{run.name}: {', '.join(others)} is not on the leaderboard. Submit only {', '.join(BENCHMARK)}."
@@ -162,7 +166,8 @@ def submit(
     _check_place(said["name"], submissions, force)
     opened = open_runs(runs, gold, reading)
     tasks, warnings = list(opened[0].tasks), [warning for run in opened for warning in warnings_about(run)]
-    metas = {f"run{number}": _without_nulls(_run_meta(parts)) for number, parts in enumerate(runs, 1)}
+    treated = {"treatment": reading.treatment.lstrip("|")} if reading.treatment else {}
+    metas = {f"run{number}": _without_nulls(_run_meta(parts)) | treated for number, parts in enumerate(runs, 1)}
     table = {"format": 1, "labels_seen": LABELS_SEEN[said["track"]], **_from_metas(list(metas.values()))}
     table |= {key: value for key, value in said.items() if value}
     table["meta"] = {run: meta for run, meta in metas.items() if meta}

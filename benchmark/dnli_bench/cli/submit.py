@@ -8,7 +8,6 @@ import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import say, warn
-from dnli_bench.predictions.reading import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader, parts_of
 from dnli_bench.text import counted
 
@@ -52,7 +51,10 @@ def submit(
     task: opt.Tasks = None,
     data_dir: opt.DataDir = None,
     label_order: opt.LabelOrder = None,
+    columns: opt.Columns = None,
     system: opt.SystemName = None,
+    invalid: opt.Invalid = None,
+    smooth: opt.Smooth = None,
 ) -> None:
     """Check predictions and write them as a leaderboard entry, ready for a pull request."""
     from dnli_bench.board import submitting
@@ -65,15 +67,10 @@ def submit(
         "training_data": training_data,
         "command": command,
     }
-    done = submitting.submit(
-        [*map(parts_of, files)],
-        said,
-        submissions,
-        TaskLoader.of(task, data_dir),
-        ReadOptions(label_order, system),
-        force,
-        predictor or (),
-    )
+    runs, gold = [*map(parts_of, files)], TaskLoader.of(task, data_dir)
+    given = opt.PredictionOptions(label_order, columns, system, invalid=invalid, smooth=smooth)
+    reading = given.parsed([path for run in runs for path in run])
+    done = submitting.submit(runs, said, submissions, gold, reading, force, predictor or ())
     warn(done.warnings)
     say(f"Wrote {done.folder}: {counted(len(files), 'run')} on {', '.join(done.tasks)}.")
     say(f"It declares that these ChaosNLI labels were seen: {done.entry.labels_seen}.")

@@ -9,7 +9,7 @@ import typer
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_table, require_extra, say
 from dnli_bench.errors import InputError
-from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
 
 EXAMPLES = {"verify": ["verify submissions/my-model", "verify my-model --items 500"]}

@@ -161,6 +161,7 @@ def tabulate(
     warnings = [f"{t.task.name} is left out: no chosen metric applies to it." for t in tasks if not t.metrics]
     tasks = [each if references else replace(each, references={}) for each in tasks if each.metrics]
     first = systems[0].runs[0]
-    stamp = signature(first.split, any(each.partial for each in tasks)) + f"|{TEST}"
+    treatment = max(run.treatment for system in systems for run in system.runs)
+    stamp = signature(first.split, any(each.partial for each in tasks)) + f"{treatment}|{TEST}"
     runs = {system.name: len(system.runs) for system in systems}
     return Table(first.split, runs, tasks, stamp, _warnings(systems, tasks) + warnings)

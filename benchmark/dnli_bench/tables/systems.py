@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dnli_bench.board.entry import run_files
 from dnli_bench.errors import InputError, UsageError
-from dnli_bench.predictions.reading import ReadOptions
+from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import (
     Submission,
     TaskLoader,
@@ -115,8 +115,13 @@ def files_of(systems: Sequence[Named]) -> list[str]:
     return [path for system in systems for run in system.runs for path in run]
 
 
+def _is_in_entry(run: RunFiles) -> bool:
+    return all(Path(path).parent.name == "runs" and (Path(path).parent.parent / "entry.toml").is_file() for path in run)
+
+
 def open_system(named: Named, gold: TaskLoader, split: str, reading: ReadOptions) -> System:
-    runs = [open_submission(parts, gold, split, reading) for parts in named.runs]
+    as_stored = ReadOptions(allow_partial=reading.allow_partial)  # the options describe the user's own files
+    runs = [open_submission(parts, gold, split, as_stored if _is_in_entry(parts) else reading) for parts in named.runs]
     for run in runs:
         if run.tasks.keys() != runs[0].tasks.keys():
             raise InputError(
