@@ -39,6 +39,7 @@ def test_what_submit_refuses(cli, enter):
     cli("baseline", "recalibration", "--from", run, "--oracle", "-o", "oracle.jsonl")
     part, demo = write_jsonl("part", noisy_rows("pk2019")[1:]), write_jsonl("demo", noisy_rows("demo"))
     other = write_jsonl("other", noisy_rows("chaosnli-m"))
+    write_jsonl("damaged/predictor.json", [{"format": 1, "obstacle": None, "tasks": {"pk2019": {}}}])
     for arguments, said in [
         ([run, "--name", "taken"], "--force"),
         ([run, "--name", "TAKEN", "--force"], "exists already"),
@@ -49,6 +50,7 @@ def test_what_submit_refuses(cli, enter):
         ([run, "--name", "x", "--link", "javascript:alert(1)"], "links"),
         ([run, run, "--name", "x"], "the same run"),
         ([run, "--name", "x"], "a copy of a run of the entry taken"),
+        ([run, "--name", "taken", "--force", "--predictor", "damaged"], "is damaged"),
         ([run, other, "--name", "x"], "other tasks"),
     ]:
         result = cli("submit", *arguments, "--track", "dev-soft-labels")

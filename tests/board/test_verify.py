@@ -117,10 +117,10 @@ def test_no_request_goes_to_an_entrys_endpoint_even_if_it_hides_it(cli, made_up_
         model = {"kind": "language", "checkpoint": "x", "asking": asking, "prompt": {"name": "x"}}
         model["endpoint"] = f"http://127.0.0.1:{server.getsockname()[1]}/v1"
         task = {"labels": tiny.LABELS, "fields": ["premise", "hypothesis"], "model": model}
-        write_jsonl(
-            "llm/predictor.json", [{"format": 1, "track": "unknown", "obstacle": obstacle, "tasks": {TASK: task}}]
-        )
+        stored = {"format": 1, "track": "unknown", "obstacle": "it asks a server", "tasks": {TASK: task}}
+        write_jsonl("llm/predictor.json", [stored])
         submit(cli, write_jsonl("run.jsonl", noisy_rows(TASK)), "--predictor", "llm")
+        write_jsonl("submissions/mine/predictor.json", [stored | {"obstacle": obstacle}])
         result = cli("verify", "mine", "--if-checkable")
         assert (result.code, "it asks a server" in result.out, "does not agree" in result.err) == (
             code,

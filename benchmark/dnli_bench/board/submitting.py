@@ -182,7 +182,7 @@ def submit(
         f"runs/{run}.jsonl": format_predictions(each.tasks.values()) for run, each in zip(metas, opened, strict=True)
     }
     for run, predictor in zip(metas, predictors, strict=False):
-        path = predictor if predictor.is_file() else predictor / PREDICTOR_FILE
+        path = predictor / PREDICTOR_FILE
         stored, more = without_local_paths(read_stored_predictor(path))
         check_predictor_fits(stored, entry, path)
         files[str(predictor_path(run, run == "run1"))] = json.dumps(stored, indent=2) + "\n"

@@ -197,8 +197,9 @@ def _view(board: Board, task: str, track: str) -> View:
 
 
 def views(board: Board) -> list[View]:
-    """Every track's table, even if empty, for each task that has an entry."""
-    return [_view(board, task, track) for task in TABLES if task in board["references"] for track in TRACKS]
+    """Every track's table, even if empty, for each task that has an entry. The widest ranked track is first."""
+    tracks = sorted(reversed(TRACKS), key=lambda track: track == OPEN)
+    return [_view(board, task, track) for task in TABLES if task in board["references"] for track in tracks]
 
 
 def standing(tables: list[View]) -> Standing | None:
@@ -234,7 +235,7 @@ def entry_facts(entry: dict[str, Any]) -> list[tuple[str, str]]:
         ("Authors", ", ".join(entry["authors"])),
         ("Track", f"{entry['track']} (ChaosNLI labels seen: {entry['labels_seen']})"),
         ("Checkable", verify if entry["checkable"] else f"No. {entry['obstacle']}"),
-        ("Checkpoint", ", ".join(entry["checkpoint"])),
+        *(("Checkpoint", checkpoint) for checkpoint in entry["checkpoint"]),
         *(("Training data", source) for source in entry["training_data"]),
         *(("Link", link) for link in entry["links"]),
         ("Command", entry["command"]),

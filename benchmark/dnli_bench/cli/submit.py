@@ -31,6 +31,13 @@ def _about(flag: str, help: str) -> Any:
     return typer.Option(flag, help=help, rich_help_panel="About the entry")
 
 
+def _checked(predictor: Path) -> Path:
+    """The board cannot import the baselines, which alone know all of a predictor's format."""
+    from dnli_baselines.models.stored import read_predictor
+
+    return read_predictor(predictor).folder
+
+
 def submit(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="One run each. Join parts with commas.")],
     name: Annotated[str, typer.Option("--name", help="The entry's name and folder.")],
@@ -70,7 +77,7 @@ def submit(
     runs, gold = [*map(parts_of, files)], TaskLoader.of(task, data_dir)
     given = opt.PredictionOptions(label_order, columns, system, invalid=invalid, smooth=smooth)
     reading = given.parsed([path for run in runs for path in run])
-    done = submitting.submit(runs, said, submissions, gold, reading, force, predictor or ())
+    done = submitting.submit(runs, said, submissions, gold, reading, force, [*map(_checked, predictor or ())])
     warn(done.warnings)
     say(f"Wrote {done.folder}: {counted(len(files), 'run')} on {', '.join(done.tasks)}.")
     say(f"It declares that these ChaosNLI labels were seen: {done.entry.labels_seen}.")

@@ -2,6 +2,7 @@
 
 import textwrap
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -71,7 +72,7 @@ def _curves(subject: Subject, extra_lines: int = 0) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _style(system: Plotted) -> dict[str, str]:
+def _style(system: Plotted) -> dict[str, Any]:
     return {"color": colour(system.index), "marker": _MARKERS[system.index % len(_MARKERS)]}
 
 
