@@ -28,7 +28,7 @@ def figures(result, keys=FOUR):
 def test_official_files_get_the_authors_scores(shared, name, expected):
     result = dnli_bench.score(shared / f"predictions/official/{name}_random_baseline.json")
     assert figures(result) == pytest.approx(expected, abs=1e-9)
-    assert result.warnings == ()
+    assert ["unrelated to the gold" in warning for warning in result.warnings] == [True]  # they are random
 
 
 def test_baan_files_get_the_authors_scores_in_their_own_order(baan):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from dnli_bench.comparison import Comparison, Difference, compare
 from dnli_bench.errors import DnliError, InputError, UnavailableError, UsageError
+from dnli_bench.metrics.agreement import VoteNoise
 from dnli_bench.predictions.reading import Predictions, read_predictions
 from dnli_bench.scoring import Estimate, Score, TaskScore, score
 from dnli_bench.tasks.catalogue import load_task
@@ -29,6 +30,7 @@ __all__ = [
     "TaskScore",
     "UnavailableError",
     "UsageError",
+    "VoteNoise",
     "__version__",
     "compare",
     "load_gold",

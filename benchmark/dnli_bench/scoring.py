@@ -8,24 +8,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dnli_bench.cautions import attributed as attributed
+from dnli_bench.cautions import warnings_about as warnings_about
 from dnli_bench.errors import InputError
-from dnli_bench.metrics import alarms
-from dnli_bench.metrics.measuring import HEADLINE, TITLES, Measure, measure
+from dnli_bench.metrics.agreement import VoteNoise, vote_noise
+from dnli_bench.metrics.catalogue import HEADLINE, METRICS
+from dnli_bench.metrics.measuring import Measure, measure
 from dnli_bench.metrics.per_item import FLOOR
 from dnli_bench.metrics.resampling import RESAMPLES, SEED, interval
 from dnli_bench.predictions.alignment import Aligned
-from dnli_bench.predictions.reading import Predictions, ReadOptions, as_rows
+from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
+from dnli_bench.predictions.reading import Predictions, as_rows
 from dnli_bench.predictions.submission import Submission, System, TaskChoice, TaskLoader, open_submission
 from dnli_bench.records.decoding import PathLike
-from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.tasks.catalogue import CUSTOM
 from dnli_bench.tasks.inputs import Inputs
 from dnli_bench.tasks.task import HumanBound, Split, Task
-from dnli_bench.text import counted
 from dnli_bench.version import __version__
 
 METHOD = f"jsd:distance,ln|floor:{FLOOR:g}|bs:{RESAMPLES},seed{SEED}"
-_DEV_ITEMS_FOR_ALARM = 50
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,17 @@ class Estimate:
 
 @dataclass(frozen=True)
 class TaskScore:
+    """`human` is the published estimate, quoted. `vote_noise` is computed from the gold's own votes."""
+
     split: str
     n: int
     partial: bool
     data: str
     metrics: Mapping[str, Estimate]
     human: HumanBound | None
+    labels: tuple[str, ...] = ()
+    read: str | None = None
+    vote_noise: VoteNoise | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Score:
 
     def to_dict(self) -> dict[str, Any]:
         """What `score --format json` prints."""
-        tasks = {name: asdict(task) for name, task in self.tasks.items()}
+        tasks = {name: asdict(task) | {"labels": list(task.labels)} for name, task in self.tasks.items()}
         for figure in (figure for task in tasks.values() for figure in task["metrics"].values()):
             figure["ci"] = figure["ci"] and list(figure["ci"])
         return {"format": 1, "signature": self.signature, "tasks": tasks, "warnings": list(self.warnings)}
@@ -67,7 +73,7 @@ class Score:
     def __str__(self) -> str:
         lines = [
             f"{name} ({task.split}, n={task.n}{', PARTIAL' * task.partial}): "
-            + ", ".join(f"{TITLES[key]} {task.metrics[key]}" for key in HEADLINE if key in task.metrics)
+            + ", ".join(f"{METRICS[key].title} {task.metrics[key]}" for key in HEADLINE if key in task.metrics)
             for name, task in self.tasks.items()
         ]
         return "\n".join([*lines, self.signature, *(f"warning: {warning}" for warning in self.warnings)])
@@ -77,48 +83,8 @@ def estimate(found: Measure) -> Estimate:
     return Estimate(found.value, interval(found.replicates)) if math.isfinite(found.value) else Estimate(None, None)
 
 
-def signature(split: str, partial: bool) -> str:
-    return f"dnli-bench:{__version__}|split:{split}|{METHOD}" + "|partial" * partial
-
-
-def _order_warning(aligned: Aligned, split: str) -> str | None:
-    task = aligned.task
-    judged_on = "dev" if len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM else split
-    rows = aligned.covered(judged_on)
-    columns = alarms.better_order(task.full.human[rows], aligned.probs[rows])
-    if columns is None:
-        return None
-    names = [label[0] for label in task.labels] if task.labels == NLI_LABELS else task.labels
-    start = f"{task.name}: the label order looks wrong: another fits the {judged_on} items far better."
-    if aligned.list_order is None:
-        moves = [f"{task.labels[old]} fits {task.labels[new]}" for new, old in enumerate(columns) if new != old]
-        return f"{start} What is named {', '.join(moves)}. Check how your script names its model's outputs."
-    order = ",".join(names[columns.index(label)] for label in aligned.list_order)
-    return f"{start} If that is your model's order, pass --label-order {order}. Nothing was reordered."
-
-
-def warnings_about(submission: Submission) -> list[str]:
-    """The reader's warnings, and those that need the gold."""
-    found = list(submission.warnings)
-    for name, aligned in submission.tasks.items():
-        rows = aligned.covered(submission.split)
-        gold, probs = aligned.task.full.take(rows), aligned.probs[rows]
-        if order := _order_warning(aligned, submission.split):
-            found.append(order)
-        items, share = (0, 0.0) if aligned.task.is_graded else alarms.floor_share(gold.human, probs)
-        if share >= 0.01:
-            found.append(
-                f"{name}: {share:.0%} of KL comes from the {FLOOR:g} floor: on {counted(items, 'item')}, a label that "
-                "got votes has probability 0. Save unrounded probabilities or logits, or smooth your counts."
-            )
-        if reason := alarms.too_good(gold, probs):
-            found.append(f"{name}: too good to be true: {reason}. Did gold labels reach the predictions?")
-    return found
-
-
-def attributed(name: str, warnings: Sequence[str]) -> list[str]:
-    """Among several systems, each warning says whose it is."""
-    return [warning if warning.startswith(name) else f"{name}: {warning}" for warning in warnings]
+def signature(split: str, partial: bool, treatment: str = "") -> str:
+    return f"dnli-bench:{__version__}|split:{split}|{METHOD}{treatment}" + "|partial" * partial
 
 
 def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
@@ -129,11 +95,14 @@ def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
 def score_submission(submission: Submission) -> Score:
     split, tasks = submission.split, {}
     for name, aligned in submission.tasks.items():
-        task, size = aligned.task, len(aligned.covered(split))
+        task, rows = aligned.task, aligned.covered(split)
+        is_partial, noise = len(rows) < len(task.rows(split)), vote_noise(task.full.take(rows))
         metrics = {key: estimate(found) for key, found in measure_task(aligned, split).items()}
-        tasks[name] = TaskScore(split, size, size < len(task.rows(split)), task.data, metrics, task.human_bound)
+        tasks[name] = TaskScore(
+            split, len(rows), is_partial, task.data, metrics, task.human_bound, task.labels, task.read, noise
+        )
     partial = any(task.partial for task in tasks.values())
-    return Score(signature(split, partial), tasks, tuple(warnings_about(submission)))
+    return Score(signature(split, partial, submission.treatment), tasks, tuple(warnings_about(submission)))
 
 
 def score(
@@ -145,13 +114,19 @@ def score(
     allow_partial: bool = False,
     system: str | None = None,
     data_dir: PathLike | None = None,
+    columns: ColumnChoice = None,
+    invalid: str | None = None,
+    smooth: float = 0.0,
 ) -> Score:
     """Score one system. Read `Score.warnings`: they say when a number is likely to mislead.
 
     `predictions` is a path, a list of paths that are parts of one run, a `Predictions`, a mapping from uid to
-    probabilities, or an array of probabilities in the order of the task's split. Without `task`, the uids find it.
+    probabilities, a data frame, or an array of probabilities in the order of the task's split. Without `task`, the
+    uids find it.
     """
-    reading = ReadOptions(label_order, system, allow_partial)
+    reading = ReadOptions(
+        label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
+    )
     return score_submission(open_submission(predictions, TaskLoader.of(task, data_dir), split, reading))
 
 

@@ -39,7 +39,7 @@ def test_the_json_has_the_documented_shape(cli, real_data):
     task = result["tasks"]["chaosnli-m"]
     assert [task[key] for key in ("split", "n", "partial", "data")] == ["test", 1499, False, "8eb49b58"]
     assert [task["human"][key] for key in ("jsd", "kl", "accuracy")] == [0.0695, 0.0381, 0.86]
-    assert len(task["metrics"]) == 12
+    assert len(task["metrics"]) == 13
     assert result["tasks"]["unli"]["metrics"]["pearson"] == {"value": None, "ci": None}
     assert result["tasks"]["pk2019"]["human"] is None
     dev = cli("score", "chance.jsonl", "--split", "dev", "--format", "json")

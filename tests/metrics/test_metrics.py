@@ -8,8 +8,11 @@ from scipy import stats
 from scipy.spatial import distance
 
 import dnli_bench
-from dnli_bench.metrics import alarms, correlation, resampling
-from dnli_bench.metrics.per_item import PER_ITEM, floored
+from dnli_bench.metrics import correlation, resampling
+from dnli_bench.metrics.catalogue import METRICS
+from dnli_bench.metrics.per_item import floored
+
+PER_ITEM = {key: metric.formula for key, metric in METRICS.items() if metric.formula}
 
 
 @st.composite
@@ -29,6 +32,8 @@ INDEPENDENT = {
     "jsd": lambda p, q: np.nan_to_num(distance.jensenshannon(p, q)),
     "kl": stats.entropy,
     "tvd": lambda p, q: distance.cityblock(p, q) / 2,
+    "manhattan": distance.cityblock,
+    "wasserstein": lambda p, q: stats.wasserstein_distance(range(len(p)), range(len(q)), p, q),
     "brier": distance.sqeuclidean,
     "cross_entropy": lambda p, q: stats.entropy(p) + stats.entropy(p, q),
     "js_divergence": lambda p, q: np.nan_to_num(distance.jensenshannon(p, q)) ** 2,
@@ -85,23 +90,6 @@ def test_under_the_null_about_one_test_in_twenty_rejects():
 
 def test_holm_by_hand():
     assert resampling.holm([0.01, 0.04, 0.03, 0.005, 0.6]) == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.6])
-
-
-def test_the_order_alarm_is_quiet_on_predictors_that_only_miss_the_base_rates():
-    rng = np.random.default_rng(0)
-    human = rng.dirichlet([3, 1, 0.4], 100)
-    assert sum(alarms.better_order(human, rng.dirichlet([0.4, 1, 3], 100)) is not None for _ in range(500)) <= 5
-
-
-def test_the_order_alarm_finds_a_shuffle_of_many_labels():
-    human, order = np.random.default_rng(0).dirichlet([0.3] * 8, 200), [3, 0, 1, 2, 7, 6, 5, 4]
-    assert alarms.better_order(human, (0.5 * human + 0.5 / 8)[:, np.argsort(order)]) == order
-
-
-def test_vote_noise_on_chaosnli_is_the_known_figure(real_data):
-    for name, expected in (("chaosnli-alpha", 0.027), ("chaosnli-s", 0.040), ("chaosnli-m", 0.044)):
-        gold = dnli_bench.load_task(name).test
-        assert alarms.vote_noise(gold.human, gold.vote_totals) == pytest.approx(expected, abs=0.002)
 
 
 def test_the_evaluate_module_gives_the_same_metrics(tmp_path):

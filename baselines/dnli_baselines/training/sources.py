@@ -10,11 +10,10 @@ import numpy as np
 
 from dnli_baselines.training.corpus import Corpus
 from dnli_bench.errors import InputError, UnavailableError, UsageError
-from dnli_bench.predictions import options as prediction_options
 from dnli_bench.progress import note
 from dnli_bench.records.decoding import read_source
 from dnli_bench.records.distributions import Answer
-from dnli_bench.records.fields import Field, Fields, check_targets, is_meant, pairs_for, parse_pairs, target_of
+from dnli_bench.records.fields import Field, Fields, check_targets, pairs_for
 from dnli_bench.records.labels import ABDUCTIVE_LABELS, NLI_LABELS, label_index, label_number
 from dnli_bench.records.problems import Problems, place
 from dnli_bench.records.reading import Records, read_records
@@ -62,21 +61,6 @@ def layouts(
         )
         for file in files
     }
-
-
-def split_columns(values: Sequence[str], training: Sequence[str], saved: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The values of one --columns flag: those for training files, and those for saved predictions."""
-    check_targets(_FLAG, values, [*training, *saved])
-    shares: tuple[list[str], list[str]] = ([], [])
-    for value in values:
-        target, pairs = target_of(value)
-        fits = [any(not target or is_meant(target, file) for file in files) for files in (training, saved)]
-        if all(fits):
-            fits = [parse_pairs(_FLAG, pairs).keys() <= set(roles) for roles in (ROLES, prediction_options.ROLES)]
-        if sum(fits) != 1:
-            raise UsageError(f"{_FLAG} {value}: begin it with FILE: to say which file of --train or --from it is for.")
-        shares[fits.index(True)].append(value)
-    return shares
 
 
 def _with_labels_beside(name: str, rows: Iterable[Row], problems: Problems) -> Iterator[Row] | None:

@@ -9,7 +9,7 @@ from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
 from dnli_bench.comparison import CAVEAT, Comparison, Difference
 from dnli_bench.errors import UsageError
-from dnli_bench.metrics.measuring import LOWER_IS_BETTER, TITLES
+from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.predictions.submission import open_submission, parts_of
 from dnli_bench.progress import note
 from dnli_bench.text import csv_table, markdown_text, one_line
@@ -18,10 +18,10 @@ EXAMPLES = {"compare": ["compare softmax.jsonl mc_dropout.jsonl", "compare a-dev
 
 
 def _cells(row: Difference) -> list[str]:
-    start = [row.task + " (PARTIAL)" * row.partial, TITLES[row.metric]]
+    start = [row.task + " (PARTIAL)" * row.partial, METRICS[row.metric].title]
     if row.difference is None or row.p_holm is None:
         return [*start, "undefined", "-", "-", "-"]
-    better = "B" if (row.difference < 0) == (row.metric in LOWER_IS_BETTER) else "A"
+    better = "B" if (row.difference < 0) == METRICS[row.metric].lower_is_better else "A"
     figure = f"{row.difference:+.4f}" + (f" [{row.ci[0]:+.4f}, {row.ci[1]:+.4f}]" if row.ci else "")
     return [*start, figure, f"{row.p_value:.4f}", f"{row.p_holm:.4f}", better if row.p_holm < 0.05 else "unclear"]
 
@@ -46,6 +46,7 @@ def compare(
     split: opt.SplitOption = opt.SplitName.test,
     gold: opt.GoldOptions,
     reading: opt.PredictionOptions,
+    metric: opt.Metrics = None,
     format: opt.Format = opt.FormatName.table,
 ) -> None:
     """Say which differences between systems are real: paired intervals, a permutation test, Holm's correction."""
@@ -54,7 +55,7 @@ def compare(
     runs = [parts_of(each) for each in systems]
     tasks, options = gold.load(task), reading.parsed(part for run in runs for part in run)
     first, *rest = (open_submission(run, tasks, split.value, options) for run in runs)
-    result = comparison.compare_submissions(first, rest)
+    result = comparison.compare_submissions(first, rest, metric or ())
     if format == "json":
         print_json(result.to_dict())
     elif format == "csv":

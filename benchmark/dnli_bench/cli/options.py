@@ -114,6 +114,9 @@ AllowPartial = Annotated[
     bool,
     typer.Option("--allow-partial", help="Use the items covered; mark the result partial.", rich_help_panel=_READING),
 ]
+Metrics = Annotated[
+    list[str] | None, typer.Option("--metric", "-m", help="A metric's key, or `all`. Repeat it for several.")
+]
 Format = Annotated[FormatName, typer.Option("--format", help="JSON and CSV hold every metric.")]
 Parts = Annotated[list[str], typer.Argument(metavar="FILE...", help="The parts of one run; `-` is standard input.")]
 

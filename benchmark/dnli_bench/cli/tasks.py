@@ -1,4 +1,4 @@
-"""`dnli-bench tasks`, `tasks fetch` and `tasks export`."""
+"""`dnli-bench tasks`, `tasks describe`, `tasks fetch` and `tasks export`."""
 
 import json
 from dataclasses import replace
@@ -9,6 +9,7 @@ import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
+from dnli_bench.description import describe as describe_task
 from dnli_bench.errors import UsageError
 from dnli_bench.files import check_writable, write_file
 from dnli_bench.progress import note
@@ -26,7 +27,7 @@ def _list(
     data_dir: opt.DataDir = None,
     format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
 ) -> None:
-    """List the tasks, fetch their gold, or export their texts."""
+    """List the tasks, describe or fetch their gold, or export their texts."""
     context.obj = data_dir
     if context.invoked_subcommand:
         return
@@ -44,6 +45,62 @@ def _list(
         print_table(
             ["Task", "Labels, in order", "Dev", "Test", "Metric", "On disk"], cells, markdown=format == "markdown"
         )
+
+
+def _described(found: dict[str, Any]) -> dict[str, str]:
+    def figure(value: float | None, digits: int = 4) -> str:
+        return "-" if value is None else f"{value:,.{digits}f}"
+
+    def bound(figures: dict[str, float] | None) -> str:
+        return " / ".join(f"{figures[key]:.3f}" for key in ("jsd", "kl", "accuracy")) if figures else "-"
+
+    each = found["votes_per_item"]
+    shares = [f"{label} {share:.0%}" for label, share in found["shares"].items()]
+    return {
+        "Items": f"{found['items']:,} ({found['dev']:,} dev, {found['test']:,} test)"
+        if found["split"] == "full"
+        else f"{found['items']:,} {found['split']}",
+        "Labels": ", ".join(shares[:12]) + f" and {len(shares) - 12:,} more" * (len(shares) > 12),
+        "Votes": figure(found["votes"], 0),
+        "Votes an item": " to ".join(dict.fromkeys(f"{each[end]:g}" for end in ("min", "max"))) if each else "-",
+        "Unanimous items": "-" if found["unanimous"] is None else f"{found['unanimous']:.0%}",
+        "Mean entropy (nats)": figure(found["entropy"]),
+        "Krippendorff's alpha (nominal)": figure(found["alpha"]),
+        "Vote noise (JSD / KL / accuracy)": bound(found["vote_noise"]),
+        "Human, as published": bound(found["human"]),
+    }
+
+
+@tasks.command(epilog=opt.example("tasks describe chaosnli-m", "tasks describe --gold votes.csv"))
+@opt.with_groups
+def describe(
+    context: typer.Context,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="Default: all.")] = None,
+    split: opt.SplitOption = opt.SplitName.full,
+    format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
+    *,
+    gold: opt.GoldOptions,
+) -> None:
+    """Show a task's items and votes, how far people agree, and the best score that its votes allow."""
+    chosen = replace(gold, data_dir=gold.data_dir or context.obj).load(names or (None if gold.gold else ["all"]))
+    loaded = [chosen.task(name) for name in chosen.asked]
+    found = {task.name: describe_task(task, split.value) for task in loaded if len(task.rows(split.value))}
+    if not found:
+        raise UsageError(f"{', '.join(chosen.asked)} has no {split.value} split.")
+    warnings = [warning for task in loaded for warning in task.warnings]
+    if format == "json":
+        print_json({"format": 1, "tasks": found, "warnings": warnings})
+    elif format == "csv":
+        keys, noise = ["split", "items", "votes", "entropy", "unanimous", "alpha"], ["jsd", "kl", "accuracy"]
+        rows = [
+            [name, *map(each.get, keys), *map((each["vote_noise"] or {}).get, noise)] for name, each in found.items()
+        ]
+        print(csv_table(["task", *keys, *(f"vote_noise_{key}" for key in noise)], rows), end="")
+    else:
+        for index, (name, each) in enumerate(found.items()):
+            print(end="\n" * bool(index))
+            print_table(["Task", name], list(_described(each).items()), markdown=format == "markdown")
+    warn(warnings)
 
 
 @tasks.command(epilog=opt.example("tasks fetch", "tasks fetch chaosnli-m"))

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from dnli_bench.cautions import warnings_about
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
 from dnli_bench.predictions.schema import SCHEMA_FILE
 from dnli_bench.predictions.submission import open_submission
-from dnli_bench.scoring import warnings_about
 from dnli_bench.text import csv_table
 
 EXAMPLES = {"validate": ["validate run.jsonl"], "schema": ["schema > predictions.schema.json"]}

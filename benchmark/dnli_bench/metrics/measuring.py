@@ -7,13 +7,15 @@ import numpy as np
 
 from dnli_bench.arrays import Floats, Indices, PerItem
 from dnli_bench.metrics import correlation
-from dnli_bench.metrics.per_item import PER_ITEM, entropy, floored
+from dnli_bench.metrics.catalogue import HEADLINE, METRICS
+from dnli_bench.metrics.per_item import entropy, floored
 from dnli_bench.metrics.resampling import bootstrap_weights
 from dnli_bench.tasks.task import Split
 
-HEADLINE = ("jsd", "kl", "accuracy", "pearson", "spearman")
-TITLES = {"jsd": "JSD", "kl": "KL", "accuracy": "Accuracy", "pearson": "Pearson", "spearman": "Spearman"}
-LOWER_IS_BETTER = {"jsd", "kl"}
+__all__ = ["HEADLINE", "LOWER_IS_BETTER", "TITLES", "Measure", "Resamples", "mean_of", "measure", "per_item_values"]
+
+TITLES = {key: metric.title for key, metric in METRICS.items()}
+LOWER_IS_BETTER = {key for key, metric in METRICS.items() if metric.lower_is_better}
 
 Resamples = Callable[[int], Iterable[Floats]]
 
@@ -57,18 +59,25 @@ def _graded(gold: PerItem, predicted: PerItem, resamples: Resamples) -> dict[str
     }
 
 
+def per_item_values(gold: Split, probs: Floats, choice: Indices) -> dict[str, PerItem]:
+    """The metrics that are means over items and suit this gold, in the table's order."""
+    steps = slice(None) if gold.scale is None else list(gold.scale)
+    human, model = gold.human[:, steps], floored(probs)[:, steps]
+    found = {key: m.formula(human, model) for key, m in METRICS.items() if m.formula and gold.kind in m.kinds}
+    found["accuracy"] = (choice == gold.majority).astype(float)
+    if gold.old_label is not None:
+        found["old_accuracy"] = (choice == gold.old_label).astype(float)
+    return {key: found[key] for key in METRICS if key in found}
+
+
 def measure(
     gold: Split, probs: Floats, choice: Indices, resamples: Resamples = bootstrap_weights
 ) -> dict[str, Measure]:
     """`probs` and `choice` are in the order of `gold`."""
-    if gold.human.shape[1] == 1:
+    if gold.kind == "graded":
         return _graded(gold.human[:, 0], probs[:, 0], resamples)
-    model = floored(probs)
-    columns = {name: metric(gold.human, model) for name, metric in PER_ITEM.items()}
-    columns["accuracy"] = (choice == gold.majority).astype(float)
-    if gold.old_label is not None:
-        columns["old_accuracy"] = (choice == gold.old_label).astype(float)
-    names = sorted(columns, key=lambda name: (name not in HEADLINE, name != "old_accuracy"))
+    model, columns = floored(probs), per_item_values(gold, probs, choice)
+    names = list(columns)
     # Rounded, or the floor would give one-hot predictions an entropy that varies.
     moments = correlation.moments(entropy(gold.human).round(12), entropy(model).round(12))
     table = np.column_stack([*(columns[name] for name in names), moments])

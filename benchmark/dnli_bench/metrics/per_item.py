@@ -1,7 +1,5 @@
 """Metrics with one value an item: (n, labels), (n, labels) -> (n,). Natural logarithms; `model` is floored."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from dnli_bench.arrays import Distributions, Floats, PerItem
@@ -52,8 +50,17 @@ def js_distance(human: Distributions, model: Distributions) -> PerItem:
     return np.sqrt(js_divergence(human, model))
 
 
+def manhattan(human: Distributions, model: Distributions) -> PerItem:
+    return _sum_over_labels(np.abs(human - model))
+
+
 def total_variation(human: Distributions, model: Distributions) -> PerItem:
-    return _sum_over_labels(np.abs(human - model)) / 2
+    return manhattan(human, model) / 2
+
+
+def wasserstein(human: Distributions, model: Distributions) -> PerItem:
+    """In steps of the scale, which the columns must follow."""
+    return manhattan(human.cumsum(axis=1), model.cumsum(axis=1))
 
 
 def brier(human: Distributions, model: Distributions) -> PerItem:
@@ -66,20 +73,7 @@ def entropy_error(human: Distributions, model: Distributions) -> PerItem:
 
 def same_ranking(human: Distributions, model: Distributions) -> PerItem:
     """1 where the model strictly orders, the same way, every pair of labels that people strictly order."""
-    agrees = np.ones(len(human), dtype=bool)
-    for label in range(human.shape[1]):
-        agrees &= ((human[:, [label]] <= human) | (model[:, [label]] > model)).all(axis=1)
-    return agrees.astype(float)
-
-
-PER_ITEM: dict[str, Callable[[Distributions, Distributions], PerItem]] = {
-    "jsd": js_distance,
-    "kl": kl_divergence,
-    "tvd": total_variation,
-    "brier": brier,
-    "cross_entropy": cross_entropy,
-    "js_divergence": js_divergence,
-    "js_divergence_bits": js_divergence_bits,
-    "entce": entropy_error,
-    "rankcs": same_ranking,
-}
+    order = np.lexsort((model, human), axis=1)
+    human_steps, model_steps = (np.diff(np.take_along_axis(p, order, axis=1), axis=1) for p in (human, model))
+    agrees: PerItem = ((human_steps == 0) | (model_steps > 0)).all(axis=1).astype(float)
+    return agrees

@@ -33,6 +33,7 @@ class Aligned:
     `probs` is (n, labels), or (n, 1) for UNLI scores. `choice` is the predicted label after ties are broken.
     `list_order` is the label order under which plain lists were read, or None if every value was named.
     `has_zero_counts` says that they came from sampled counts, unsmoothed, in which some label has none.
+    `written_at` is each row's place in the submission.
     """
 
     task: Task
@@ -41,6 +42,7 @@ class Aligned:
     choice: Indices
     list_order: list[int] | None
     has_zero_counts: bool = False
+    written_at: Indices | None = None
 
     def covered(self, split: str) -> Indices:
         rows = self.task.rows(split)
@@ -155,8 +157,16 @@ def _align_task(task: Task, rows: dict[int, Prediction], columns: Columns, probl
     if columns.uniform:
         share = f"{columns.uniform:,} of {counted(len(rows), 'item')}"
         problems.warn(f"{task.name}: {share} had no usable answer, and got the uniform distribution.")
+    written_at = np.zeros(len(present), dtype=np.intp)
+    written_at[list(rows)] = range(len(rows))
     return Aligned(
-        task, probs, present, choice, columns.order if columns.by_position else None, columns.has_zero_counts
+        task,
+        probs,
+        present,
+        choice,
+        columns.order if columns.by_position else None,
+        columns.has_zero_counts,
+        written_at,
     )
 
 

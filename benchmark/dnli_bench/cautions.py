@@ -1,0 +1,83 @@
+"""Warnings that a valid submission will still give a misleading number."""
+
+import shlex
+from collections.abc import Sequence
+
+from dnli_bench.metrics import alarms, relation
+from dnli_bench.metrics.per_item import FLOOR
+from dnli_bench.predictions.alignment import Aligned
+from dnli_bench.predictions.submission import Submission
+from dnli_bench.records.labels import NLI_LABELS
+from dnli_bench.text import counted
+
+_DEV_ITEMS_FOR_ALARM = 50
+
+
+def _wrong_order(aligned: Aligned, split: str) -> str | None:
+    task, rows = aligned.task, aligned.covered(split)
+    if (columns := relation.better_order(task.full.human[rows], aligned.probs[rows])) is None:
+        return None
+    found = f"the label order looks wrong: another fits the {split} items far better."
+    if len(columns) == 2:
+        found += " The predictions are opposed to the gold, as negated logits would be too."
+    if aligned.list_order is None:
+        moves = [f"{task.labels[old]} fits {task.labels[new]}" for new, old in enumerate(columns) if new != old]
+        return f"{found} What is named {', '.join(moves[:10])}. Check how your script names its model's outputs."
+    names = [label[0] for label in task.labels] if task.labels == NLI_LABELS else task.labels
+    meant = dict(zip(columns, names, strict=True))
+    order = shlex.quote(",".join(meant[label] for label in aligned.list_order))
+    return f"{found} If that is your model's order, pass --label-order {order}. Nothing was reordered."
+
+
+def _mismatch(aligned: Aligned, split: str) -> str | None:
+    """At most one cause is named, since each of these faults also looks a little like the others."""
+    rows = aligned.covered(split)
+    human, probs = aligned.task.full.human[rows], aligned.probs[rows]
+    as_written = slice(None) if aligned.written_at is None else aligned.written_at[rows].argsort()
+    if lag := relation.better_lag(human[as_written], probs[as_written]):
+        place = f"{counted(abs(lag), 'row')} {'below' if lag > 0 else 'above'}"
+        return (
+            f"the predictions look unrelated to the gold, and shifted: each item fits the prediction {place} its own. "
+            "Check how uids and outputs are paired."
+        )
+    is_opposed = relation.is_opposed(human, probs)
+    # Dev is asked first, so that test votes choose no setting where that can be helped.
+    judges = dict.fromkeys(["dev"] * (len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM) + [split])
+    for judge in judges if not is_opposed or probs.shape[1] == 2 else ():
+        if order := _wrong_order(aligned, judge):
+            return order
+    if is_opposed:
+        cause = "a flipped score: give P(entailment)" if probs.shape[1] == 1 else "negated logits, or losses"
+        return f"the predictions are opposed to the gold: they are high where it is low. Check for {cause}."
+    if relation.is_unrelated(human, probs):
+        return (
+            "the predictions look unrelated to the gold: they fit their own items no better than any others. Unless "
+            "they are random, check that uids and outputs were not shifted, sorted or shuffled apart."
+        )
+    return None
+
+
+def warnings_about(submission: Submission) -> list[str]:
+    """The reader's warnings, and those that need the gold."""
+    found = list(submission.warnings)
+    for name, aligned in submission.tasks.items():
+        rows = aligned.covered(submission.split)
+        gold, probs = aligned.task.full.take(rows), aligned.probs[rows]
+        if mismatch := _mismatch(aligned, submission.split):
+            found.append(f"{name}: {mismatch}")
+        items, share = (0, 0.0) if aligned.task.is_graded else alarms.floor_share(gold.human, probs)
+        if share >= 0.01:
+            remedy = "Save unrounded probabilities or logits."
+            remedy = "Add to each count with --smooth, such as --smooth 1." if aligned.has_zero_counts else remedy
+            found.append(
+                f"{name}: {share:.0%} of KL comes from the {FLOOR:g} floor: on {counted(items, 'item')}, a label that "
+                f"got votes has probability 0. {remedy}"
+            )
+        if reason := alarms.too_good(gold, probs):
+            found.append(f"{name}: too good to be true: {reason}. Did gold labels reach the predictions?")
+    return found
+
+
+def attributed(name: str, warnings: Sequence[str]) -> list[str]:
+    """Among several systems, each warning says whose it is."""
+    return [warning if warning.startswith(name) else f"{name}: {warning}" for warning in warnings]

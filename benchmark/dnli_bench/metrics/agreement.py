@@ -1,0 +1,44 @@
+"""What the votes alone say: how far people agree, and how well any predictor could do."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dnli_bench.arrays import Floats
+from dnli_bench.metrics.per_item import floored, js_distance, kl_divergence
+from dnli_bench.tasks.task import Split
+
+_DRAWS = 4000  # items' worth, which leaves a standard error of about 1% of each figure
+
+
+@dataclass(frozen=True)
+class VoteNoise:
+    """What a predictor that knows each item's distribution would get against as many fresh votes."""
+
+    jsd: float
+    kl: float
+    accuracy: float
+
+
+def vote_noise(gold: Split) -> VoteNoise | None:
+    """The observed shares stand for the true ones, so with few votes the figures are optimistic."""
+    if gold.vote_totals is None or not len(gold):
+        return None
+    rows = np.tile(np.arange(0, len(gold), 1 + len(gold) // (5 * _DRAWS)), 1 + _DRAWS // len(gold))
+    truth, votes = gold.human[rows], gold.vote_totals[rows].round().clip(1, 1e9).astype(int)
+    fresh, model = np.random.default_rng(0).multinomial(votes, truth) / votes[:, None], floored(truth)
+    # A tie for the most fresh votes is shared, as either label could be recorded as the majority.
+    is_top = fresh == fresh.max(axis=1, keepdims=True)
+    accuracy = is_top[np.arange(len(rows)), truth.argmax(axis=1)] / is_top.sum(axis=1)
+    return VoteNoise(
+        *(float(each.mean()) for each in (js_distance(fresh, model), kl_divergence(fresh, model), accuracy))
+    )
+
+
+def krippendorff_alpha(counts: Floats) -> float | None:
+    """Nominal alpha of (n, labels) counts; None unless some items have two votes, and not all for one label."""
+    counts = counts[counts.sum(axis=1) >= 2]
+    votes, by_label = counts.sum(axis=1), counts.sum(axis=0)
+    observed = ((votes**2 - np.square(counts).sum(axis=1)) / (votes - 1)).sum()
+    expected = by_label.sum() ** 2 - np.square(by_label).sum()
+    return float(1 - (votes.sum() - 1) * observed / expected) if expected else None

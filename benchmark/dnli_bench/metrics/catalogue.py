@@ -1,0 +1,68 @@
+"""The one table of metrics. A new one is a function in `per_item` and a line here."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from dnli_bench.arrays import Distributions, PerItem
+from dnli_bench.errors import UsageError
+from dnli_bench.metrics import per_item
+from dnli_bench.tasks.task import Kind
+from dnli_bench.text import quoted
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`formula` takes the human and the floored model distributions. Without one, `measuring` computes the metric.
+
+    A headline metric is shown unless others are asked for. `is_mean` is false of correlations.
+    """
+
+    key: str
+    title: str
+    formula: Callable[[Distributions, Distributions], PerItem] | None = None
+    lower_is_better: bool = True
+    kinds: tuple[Kind, ...] = ("categorical", "ordinal")
+    is_headline: bool = False
+    is_mean: bool = True
+
+
+METRICS = {
+    metric.key: metric
+    for metric in (
+        Metric("jsd", "JSD", per_item.js_distance, is_headline=True),
+        Metric("kl", "KL", per_item.kl_divergence, is_headline=True),
+        Metric("accuracy", "Accuracy", lower_is_better=False, is_headline=True),
+        Metric("old_accuracy", "Old accuracy", lower_is_better=False),
+        Metric("tvd", "TVD", per_item.total_variation),
+        Metric("manhattan", "Manhattan", per_item.manhattan),
+        Metric("wasserstein", "Wasserstein", per_item.wasserstein, kinds=("ordinal",), is_headline=True),
+        Metric("brier", "Brier", per_item.brier),
+        Metric("cross_entropy", "Cross-entropy", per_item.cross_entropy),
+        Metric("js_divergence", "JS divergence", per_item.js_divergence),
+        Metric("js_divergence_bits", "JS divergence (bits)", per_item.js_divergence_bits),
+        Metric("entce", "EntCE", per_item.entropy_error),
+        Metric("rankcs", "RankCS", per_item.same_ranking, lower_is_better=False),
+        Metric("entropy_correlation", "Entropy correlation", lower_is_better=False, is_mean=False),
+        Metric("pearson", "Pearson", lower_is_better=False, kinds=("graded",), is_headline=True, is_mean=False),
+        Metric("spearman", "Spearman", lower_is_better=False, kinds=("graded",), is_headline=True, is_mean=False),
+    )
+}
+HEADLINE = tuple(key for key, metric in METRICS.items() if metric.is_headline)
+
+
+def metric_keys(names: Iterable[str]) -> list[str]:
+    """What the user asked for with --metric, with `all` spelled out and nothing twice."""
+    chosen: list[str] = []
+    for name in (part.strip().casefold().replace("-", "_") for listed in names for part in listed.split(",")):
+        if name != "all" and name not in METRICS:
+            raise UsageError(f"There is no metric {quoted(name)}. Choose from {', '.join(METRICS)}, or all.")
+        chosen += METRICS if name == "all" else [name]
+    return list(dict.fromkeys(chosen))
+
+
+def check_measured(chosen: list[str], measured: Iterable[str]) -> None:
+    """Each metric that was named must suit at least one of the tasks."""
+    have = list(dict.fromkeys(measured))
+    if len(chosen) < len(METRICS) and (lacking := [key for key in chosen if key not in have]):
+        hint = " It needs --gold and --ordinal." * (METRICS[lacking[0]].kinds == ("ordinal",))
+        raise UsageError(f"--metric {lacking[0]} suits none of these tasks.{hint} They have {', '.join(have)}.")

@@ -1,0 +1,138 @@
+"""How predictions go with the gold, item by item: as they should, under another order, backwards, or not at all.
+
+`human` is (n, labels), or (n, 1) for P(entailment), which is then held against the model's first column.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from dnli_bench.arrays import Floats, PerItem
+from dnli_bench.metrics.per_item import floored, js_distance
+
+_FEWEST_ITEMS = 10
+_ENOUGH_ITEMS = 5000
+_SURE = 3.5  # standard errors: once in 4,000 by chance
+_WEAKEST_USEFUL = 0.25  # correlation
+_LAGS = (1, -1, 2, -2)
+
+
+class _Relation(NamedTuple):
+    """`r` is the correlation over all labels, and `sd` its spread were the rows shuffled.
+
+    `z` is the evidence that r > 0. `spread` is how far the model varies, relative to the gold.
+    """
+
+    r: float
+    sd: float
+    z: float
+    spread: float
+
+
+def _z(values: PerItem) -> float:
+    """How many standard errors the mean lies above zero."""
+    return float(values.mean() / (values.std(ddof=1) / np.sqrt(len(values)) + 1e-12))
+
+
+def _centred(values: Floats) -> Floats:
+    centred: Floats = values - values.mean(axis=0)
+    return centred
+
+
+def _thinned(values: Floats) -> Floats:
+    return values[:: 1 + len(values) // _ENOUGH_ITEMS]
+
+
+def _relation(human: Floats, model: Floats) -> _Relation:
+    h, q = _centred(human), _centred(model[:, : human.shape[1]])
+    size_h, size_q = float(np.linalg.norm(h)), float(np.linalg.norm(q))
+    if min(size_h, size_q) < 1e-9:
+        return _Relation(0.0, np.inf, 0.0, 0.0)
+    products = (h * q).sum(axis=1) / (size_h * size_q)
+    sd = float(np.sqrt(max(np.vdot(h.T @ h, q.T @ q), 0) / (len(h) - 1))) / (size_h * size_q) + 1e-12
+    r = float(products.sum())
+    # Rare labels skew the products, which misleads one of these two measures or the other.
+    return _Relation(r, sd, min(r / sd, _z(products)), size_q / size_h)
+
+
+def _best_order(human: Floats, model: Floats) -> list[int]:
+    """The columns that covary most with the labels: the best of all orders for a few labels, greedily for many."""
+    covariance, size = _centred(human).T @ model, model.shape[1]
+    if human.shape[1] == 1:
+        return [int(column) for column in np.argsort(-covariance[0] / (model.std(axis=0) + 1e-12), kind="stable")]
+    if size <= 5:
+        return list(max(itertools.permutations(range(size)), key=lambda order: covariance[range(size), order].sum()))
+    order, labels, columns = np.arange(size), np.arange(size), np.arange(size)
+    covariance[order, order] += 1e-9  # a label that nothing speaks for stays where it is
+    while len(labels):
+        left = covariance[np.ix_(labels, columns)]
+        wanted = left.argmax(axis=1)
+        is_mutual = left.argmax(axis=0)[wanted] == np.arange(len(labels))
+        order[labels[is_mutual]] = columns[wanted[is_mutual]]
+        labels, columns = labels[~is_mutual], np.delete(columns, wanted[is_mutual])
+    return [int(column) for column in order]
+
+
+def _reordered_blind(human: Floats, model: Floats) -> Floats:
+    """Each half of the items under the order that suits the other half, so that no item picks its own."""
+    first = np.zeros(len(human), dtype=bool)
+    first[np.argsort(np.random.PCG64(0).random_raw(len(human)))[::2]] = True
+    moved = np.empty_like(model)
+    for half in (first, ~first):
+        moved[half] = _centred(model)[half][:, _best_order(human[~half], model[~half])]
+    return moved
+
+
+def better_order(human: Floats, probs: Floats) -> list[int] | None:
+    """Columns of `probs` that fit the labels far better than the given ones, if there are such.
+
+    JSD alone would not do: a predictor that only has the base rates wrong also gains from another order.
+    """
+    human, probs = _thinned(human), _thinned(probs)
+    if len(human) < _FEWEST_ITEMS or probs.shape[1] == 1:
+        return None
+    model, width = floored(probs), human.shape[1]
+    if (best := _best_order(human, model))[:width] == list(range(width)):
+        return None
+    moved = _reordered_blind(human, model)
+    gain = (_centred(human) * (moved - _centred(model))[:, :width]).sum(axis=1)
+    is_closer = width == 1 or js_distance(human, model[:, best]).mean() < js_distance(human, model).mean()
+    return best if is_closer and _z(gain) > _SURE and _relation(human, moved).z > _SURE else None
+
+
+def is_opposed(human: Floats, probs: Floats) -> bool:
+    """Whether the predictions fit with their logits negated, and no order of the labels fits better."""
+    human, probs = _thinned(human), _thinned(probs)
+    if len(human) < _FEWEST_ITEMS or _relation(human, probs).r >= 0:
+        return False
+    if probs.shape[1] == 1:
+        return _relation(human, -probs).z > _SURE
+    inverse = 1 / floored(probs)
+    negated = _relation(human, inverse / inverse.sum(axis=1, keepdims=True))
+    return negated.z > _SURE and negated.r > _relation(human, _reordered_blind(human, probs)).r - 1e-6
+
+
+def better_lag(human: Floats, probs: Floats) -> int | None:
+    """With rows in the order of the user's file: how many rows below an item its prediction stands, if not 0."""
+    human, probs = human[:_ENOUGH_ITEMS], probs[:_ENOUGH_ITEMS]
+    if len(human) < _FEWEST_ITEMS:
+        return None
+    h, q = _centred(human), _centred(probs[:, : human.shape[1]])
+    products = {lag: (h * np.roll(q, -lag, axis=0)).sum(axis=1) for lag in (0, *_LAGS)}
+    lag = max(products, key=lambda lag: products[lag].sum())
+    if lag == 0 or _z(products[lag] - products[0]) < _SURE:
+        return None
+    return lag if _relation(human, np.roll(probs, -lag, axis=0)).z > _SURE + 0.5 else None
+
+
+def is_unrelated(human: Floats, probs: Floats) -> bool:
+    """No sign of a relation, on enough items to rule out a useful one, in predictions that vary as if they had one.
+
+    A calibrated model that varies `spread` times as much as the gold correlates with it by `spread`.
+    """
+    if len(human) < 5 * _FEWEST_ITEMS:
+        return False
+    found = _relation(_thinned(human), _thinned(probs))
+    margin = 3 * found.sd
+    return found.r < margin and found.r + margin < _WEAKEST_USEFUL and max(found.r, 0) + margin < found.spread / 2
