@@ -13,13 +13,12 @@ import numpy as np
 from headline import fill
 
 from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.predictor import Predictor
 from dnli_baselines.engine.settings import EngineSettings, Sampling
-from dnli_baselines.methods.deep_ensemble import deep_ensemble
-from dnli_baselines.methods.softmax import log_probabilities
-from dnli_baselines.runs.procedures import PROCEDURES
-from dnli_baselines.runs.request import Request
-from dnli_baselines.runs.running import prepare
+from dnli_baselines.fitting import items_of
+from dnli_baselines.models.classifier import Classifier
+from dnli_baselines.models.model import log_mean, logarithm
+from dnli_baselines.options import Options
+from dnli_baselines.run import prepare
 from dnli_bench.arrays import Floats
 from dnli_bench.board.published import PUBLISHED
 from dnli_bench.board.rescoring import Measures
@@ -27,15 +26,15 @@ from dnli_bench.charts import Chart, colour, panels
 from dnli_bench.files import write_file
 from dnli_bench.metrics.measuring import HEADLINE, TITLES, mean_of
 from dnli_bench.metrics.resampling import interval
-from dnli_bench.predictions.reading import Reading
-from dnli_bench.predictions.submission import Gold, open_submission
+from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.predictions.submission import TaskLoader, open_submission
 from dnli_bench.predictions.writing import whole_task
 from dnli_bench.scoring import estimate, measure_task
 from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
 from dnli_bench.text import markdown_table
 
 ROOT = Path(__file__).resolve().parent.parent
-GOLD = Gold([])
+GOLD = TaskLoader([])
 S, M, ALPHA = CHAOS_TASKS
 MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
 SOFTMAX, MC, ENSEMBLE, RECAL = "Softmax, mean of 10 seeds", "MC dropout", "Deep ensemble", "Re-calibration"
@@ -55,7 +54,7 @@ def run_files(entry: str) -> list[Path]:
 
 def run_probs(entry: str, task: str) -> list[Floats]:
     return [
-        open_submission(path, replace(GOLD, asked=[task]), "test", Reading()).tasks[task].probs
+        open_submission(path, replace(GOLD, asked=[task]), "test", ReadOptions()).tasks[task].probs
         for path in run_files(entry)
     ]
 
@@ -73,9 +72,10 @@ def entry(name: str, task: str) -> Measures:
 @cache
 def recalibrated(task: str, **options: Any) -> tuple[Measures, float]:
     """`baseline recalibration --from` on roberta-large-mnli's committed softmax run."""
-    request = Request("recalibration", saved=(str(run_files("large-softmax")[0]),), **options)
-    outcome = PROCEDURES[request.method](prepare(request, replace(GOLD, asked=[task])), GOLD.task(task), 0)
-    return measured(task, outcome.probs), outcome.fitted["temperature"]
+    asked = Options("recalibration", saved=(str(run_files("large-softmax")[0]),), **options)
+    run = prepare(asked, replace(GOLD, asked=[task]))
+    _, (model,) = next(run.fits())
+    return measure_task(run.predict(run.tasks[0], model), "test"), model.facts()["temperature"]
 
 
 def figures(measures: Measures) -> str:
@@ -203,17 +203,17 @@ def transfer() -> str:
 
 def curves() -> str:
     """Also writes the plot."""
-    model, samples = Predictor(find_checkpoint(MINILM), EngineSettings()), {}
+    model, samples = Classifier(find_checkpoint(MINILM), EngineSettings()), {}
     for task in (S, M):
-        passes = model.passes(GOLD.task(task).full.inputs, Sampling(10, 0), task)
+        passes = model.passes(items_of(GOLD.task(task), GOLD.task(task).rows("full")), Sampling(10, 0))
         samples[f"MC dropout, {title_of(task)}"] = task, passes
     for task in (S, M):
-        members = log_probabilities(np.stack(run_probs("minilm-softmax-seeds", task)))
+        members = logarithm(np.stack(run_probs("minilm-softmax-seeds", task)))
         samples[f"Ensemble, {title_of(task)}"] = task, members
     figure, axes = panels(3, 3.7, 3.8)
     rows = []
     for index, (name, (task, logits)) in enumerate(samples.items()):
-        steps = [measured(task, deep_ensemble(logits[:k])) for k in range(1, len(logits) + 1)]
+        steps = [measured(task, np.exp(log_mean(logits[:k]))) for k in range(1, len(logits) + 1)]
         rows.append([name, *(figures(steps[k - 1]) if k <= len(steps) else "" for k in (1, 3, 10))])
         for each, metric in zip(axes, ("kl", "jsd", "accuracy"), strict=True):
             values = [step[metric].value for step in steps]

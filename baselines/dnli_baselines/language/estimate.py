@@ -44,11 +44,11 @@ class CountingBackend:
     def plan(self) -> list[str]:
         usage, endpoint = self.usage(), self.spec().get("endpoint")
         first, (answers, _, _) = next(iter(self._asked.items()))
-        about = "about " * bool(endpoint)
+        about, kept = "about " * bool(endpoint), len(self._asked) - usage["requests"]
         lines = [
             "",
             f"{self.spec()['checkpoint']}, {f'at {endpoint}' if endpoint else 'run here'}:",
-            f"  requests  {usage['requests']:,}, besides {len(self._asked) - usage['requests']:,} whose replies are kept",
+            f"  requests  {usage['requests']:,}, besides {kept:,} whose replies are kept",
             f"  tokens    {about}{usage['prompt_tokens']:,} in, and at most {usage['completion_tokens']:,} out",
         ]
         if endpoint and answers > 1:

@@ -10,6 +10,7 @@ import numpy as np
 from dnli_baselines.models.model import Items, Spec, logarithm
 from dnli_bench.arrays import Floats
 from dnli_bench.board.tracks import TRACKS, widest
+from dnli_bench.cautions import attributed, warnings_about
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.files import sha256_of
 from dnli_bench.predictions.meta import read_meta
@@ -17,7 +18,6 @@ from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.reading import Predictions
 from dnli_bench.predictions.submission import TaskLoader, check_submission
 from dnli_bench.records.problems import Problems
-from dnli_bench.scoring import attributed, warnings_about
 
 
 class SavedPredictions:

@@ -1,7 +1,7 @@
 """The command table, and the only place where errors become exit codes."""
 
 import gc
-import importlib.util
+import importlib
 import io
 import os
 import re
@@ -66,8 +66,6 @@ def _application(names: Iterable[str]) -> typer.Typer:
     )
     app.callback(epilog=example("demo", "score run.jsonl"))(_root)
     for name in names:
-        if not importlib.util.find_spec(f"dnli_bench.cli.{COMMANDS[name]}"):
-            continue
         module = importlib.import_module(f"dnli_bench.cli.{COMMANDS[name]}")
         command = getattr(module, name.replace("-", "_"))
         if isinstance(command, typer.Typer):
