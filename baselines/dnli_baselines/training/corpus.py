@@ -54,11 +54,6 @@ def draw(corpora: Sequence[Corpus], size: int) -> tuple[list[Corpus], list[Corpu
     return [drawn[index] for index in sorted(drawn)], [rest[index] for index in sorted(rest)]
 
 
-def joined(corpora: Sequence[Corpus]) -> tuple[Inputs, list[int]]:
+def joined(corpora: Sequence[Corpus]) -> tuple[Inputs, Distributions]:
     inputs = replace(corpora[0].inputs, texts=tuple(texts for corpus in corpora for texts in corpus.inputs.texts))
-    return inputs, [answer for corpus in corpora for answer in corpus.answers]
-
-
-def joined_targets(corpora: Sequence[Corpus]) -> Distributions:
-    """In the order of `joined`."""
-    return np.concatenate([corpus.targets for corpus in corpora])
+    return inputs, np.concatenate([corpus.targets for corpus in corpora])

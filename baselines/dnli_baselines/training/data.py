@@ -10,7 +10,7 @@ import numpy as np
 
 from dnli_baselines.options import Options
 from dnli_baselines.recipes.recipe import Recipe, Training
-from dnli_baselines.training.corpus import Corpus, draw, joined, joined_targets
+from dnli_baselines.training.corpus import Corpus, draw, joined
 from dnli_baselines.training.leaks import drop_shared_premises, guard
 from dnli_baselines.training.samples import is_sample, read_sample
 from dnli_baselines.training.sources import hub_corpus, layouts, read_corpus
@@ -40,10 +40,6 @@ class TrainingSet:
 
 def is_alpha(task: Task) -> bool:
     return task.full.inputs.fields == ABDUCTIVE
-
-
-def _joined(corpora: Sequence[Corpus]) -> tuple[Inputs, Distributions]:
-    return joined(corpora)[0], joined_targets(corpora)
 
 
 def _disputed(corpus: Corpus) -> Corpus:
@@ -143,5 +139,5 @@ class TrainingData:
         leaks = any(corpus.facts.keys() & {"test_rows", "shared_premises"} for corpus in (*train, *select))
         votes = any(corpus.has_votes for corpus in (*train, *select))
         return TrainingSet(
-            *_joined(train), *_joined(select), facts, OPEN if leaks else EXTRA_SOFT_LABELS if votes else NO_SOFT_LABELS
+            *joined(train), *joined(select), facts, OPEN if leaks else EXTRA_SOFT_LABELS if votes else NO_SOFT_LABELS
         )

@@ -20,8 +20,7 @@ from dnli_bench.records.reading import Records, read_records
 from dnli_bench.records.rows import Row
 from dnli_bench.tasks.inputs import ABDUCTIVE, Inputs
 from dnli_bench.tasks.labelled import recognising
-from dnli_bench.tasks.labelled.layout import ANSWER_ROLES, ROLES, Stated, find_texts
-from dnli_bench.tasks.labelled.layout import Layout as FileLayout
+from dnli_bench.tasks.labelled.layout import ANSWER_ROLES, ROLES, Layout, Stated, find_texts
 from dnli_bench.tasks.labelled.votes import Votes, read_votes
 from dnli_bench.text import counted, quoted, some
 
@@ -42,9 +41,6 @@ class FileOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     code: Mapping[str, str] = field(default_factory=dict)
     dropped: tuple[str, ...] = ()
-
-
-Layout = FileOptions
 
 
 def layouts(
@@ -81,7 +77,7 @@ def _with_labels_beside(name: str, rows: Iterable[Row], problems: Problems) -> I
     return labelled(read_source(listed, problems).text.split())
 
 
-def _mention_votes(head: list[Row], fields: Fields, stated: Stated, chosen: FileLayout) -> None:
+def _mention_votes(head: list[Row], fields: Fields, stated: Stated, chosen: Layout) -> None:
     """A file that also has several votes an item could be trained on those."""
     try:
         layout = replace(recognising.layout_of_votes(fields, stated, Problems()), item=(), label=None)
@@ -113,7 +109,7 @@ def _read_votes(records: Records, stated: Stated, problems: Problems) -> Votes:
         if "label" not in stated.columns:
             _mention_votes(head[:_HEAD], fields, stated, layout)
     elif not stated.columns.keys() & ANSWER_ROLES and (labelled := _with_labels_beside(name, rows, problems)):
-        layout, rows = FileLayout((Answer("label", (_BESIDE,)),), texts=texts), labelled
+        layout, rows = Layout((Answer("label", (_BESIDE,)),), texts=texts), labelled
     else:
         layout = recognising.layout_of_votes(fields, stated, problems)
         layout = layout if layout.kind == "vote" else replace(layout, item=())

@@ -206,7 +206,3 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     call.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return call
-
-
-def choose_gold(tasks: list[str] | None, gold: str | None, labels: str | None, data_dir: Path | None) -> TaskLoader:
-    return GoldOptions(gold, labels, data_dir=data_dir).load(tasks)

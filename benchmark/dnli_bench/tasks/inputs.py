@@ -38,6 +38,3 @@ class SoftLabels:
 
     human: Distributions
     majority: Indices
-
-
-Votes = SoftLabels
