@@ -30,7 +30,7 @@ OPENBOOKQA = DataFile(
     "OpenBookQA is by Mihaylov et al. (2018); its archive states no licence.",
 )
 ANNOTATOR_NAMES = (
-    *("annotator", "annotator_id", "annotatorid", "anonid", "anon_id", "turkidanonymized", "turkid", "turk_id"),
+    *("annotator", "annotator_id", "annotatorid", "anonid", "anon_id", "annid", "turkidanonymized", "turkid", "turk_id"),
     *("workerid", "worker_id", "worker", "writer", "writer_id", "author", "author_id"),
 )
 LABEL_NAMES = ("gold_label", "label", "answerkey", "answer_key", "answer", "class", "target")

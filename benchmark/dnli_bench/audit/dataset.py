@@ -10,6 +10,7 @@ import numpy as np
 
 from dnli_bench.arrays import Indices
 from dnli_bench.audit.authored import CHOICES_NAMES, LABEL_NAMES, QUESTION_NAMES, AuthoredFile, Columns, find_column
+from dnli_bench.audit.groups import Grouping, group_examples
 from dnli_bench.audit.learner import Problem
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.cells import as_collection, as_id
@@ -26,17 +27,14 @@ _CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`writers` holds each example's annotator by rank: 0 wrote the most.
-
-    Examples in one of the `groups` share their first text.
-    """
+    """`writers` holds each example's annotator by rank: 0 wrote the most."""
 
     name: str
     task: Problem
     class_names: tuple[str, ...]
     annotators: tuple[str, ...]
     writers: Indices
-    groups: Indices
+    grouping: Grouping
 
     def __len__(self) -> int:
         return len(self.writers)
@@ -175,11 +173,7 @@ def build_dataset(files: Sequence[AuthoredFile], columns: Columns, problems: Pro
     answers = [classes.index(each.label) for each in examples] if classes else _choice_answers(examples, name)
     annotators = tuple(sorted(counts, key=lambda annotator: (-counts[annotator], annotator)))
     rank = {annotator: index for index, annotator in enumerate(annotators)}
-    first_texts: dict[str, int] = {}
-    groups = np.array([first_texts.setdefault(each[0], len(first_texts)) for each in texts])
-    if np.bincount(groups).max() > max(
-        5, len(groups) / 50
-    ):  # a stock prompt, not a premise that ties examples together
-        groups = np.arange(len(groups))
+    writers = np.array([rank[each.annotator] for each in examples])
+    grouping = group_examples([each.texts + each.choices for each in examples], writers)
     task = Problem(texts, None if classes else choices, np.array(answers))
-    return Dataset(name, task, classes, annotators, np.array([rank[each.annotator] for each in examples]), groups)
+    return Dataset(name, task, classes, annotators, writers, grouping)

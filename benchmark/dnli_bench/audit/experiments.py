@@ -8,23 +8,29 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.stats import hypergeom
 
-from dnli_bench.arrays import Floats, Indices
+from dnli_bench.arrays import Floats
 from dnli_bench.audit import splits
 from dnli_bench.audit.dataset import Dataset
-from dnli_bench.audit.findings import Claim, Effect, paired_effect
+from dnli_bench.audit.effects import Effect, paired_effect, sampling_variances
+from dnli_bench.audit.findings import Claim, claim_of_change, claim_of_gain
+from dnli_bench.audit.groups import shuffled_writers
 from dnli_bench.audit.learner import Learner, Problem, Run
+from dnli_bench.audit.recognition import recognise
 from dnli_bench.audit.splits import TOP, HeldOut
 
 FRACTIONS = (0.1, 0.2, 0.3)
 _REPEATS = {"single": 3, "multi": 9}
 _AUGMENTATION_REPEATS = 3
+_ID_EXPLAINED = "What points to the answer differs from writer to writer: true IDs beat shuffled ones by {:.1f} points."
 
 
 @dataclass
 class Study:
-    """`repeats` caps the folds and repeats of every experiment."""
+    """`repeats` caps the folds and repeats of every experiment.
+
+    `when_seen` has each example's points with its writer in training, once an experiment has measured them.
+    """
 
     data: Dataset
     learner: Learner
@@ -32,6 +38,7 @@ class Study:
     repeats: int | None = None
     notes: list[str] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
+    when_seen: Floats | None = None
 
     @cached_property
     def held_out(self) -> dict[str, list[HeldOut]]:
@@ -44,9 +51,8 @@ class Study:
         return range(self.seed, self.seed + min(usual, self.repeats or usual))
 
     def fold_runs(self, problem: Problem) -> list[Run]:
-        return [
-            Run(problem, train, test, self.seed) for train, test in splits.folds(self.data, self.seed, self.repeats)
-        ]
+        folds = splits.folds(self.data.grouping.group, self.seed, self.repeats)
+        return [Run(problem, train, test, self.seed) for train, test in folds]
 
     def points(self, runs: list[Run], what: str) -> list[Floats]:
         """For each run, 100 where a test example was answered rightly and 0 where not."""
@@ -70,57 +76,47 @@ def coverage(study: Study) -> dict[str, Any]:
     }
 
 
-def id_feature(study: Study) -> dict[str, Any]:
-    task = study.data.task
-    plain, told = study.fold_runs(task), study.fold_runs(replace(task, writer_ids=study.data.writers))
-    points = study.points(plain + told, "ID as a feature")
-    without, with_id = np.concatenate(points[: len(plain)]), np.concatenate(points[len(plain) :])
-    effect = paired_effect(with_id - without)
-    study.claims.append(Claim.of("id_feature", "Telling the model who wrote an example", effect, bias_sign=1))
-    by_fold = [float(b.mean() - a.mean()) for a, b in zip(points, points[len(plain) :], strict=False)]
-    accuracies = {"without_id": float(without.mean()) / 100, "with_id": float(with_id.mean()) / 100}
-    return accuracies | effect.to_dict() | {"sd": _sd(by_fold), "folds": len(plain)}
-
-
-def _f1(truth: Indices, guess: Indices, writer: int, groups: Indices) -> tuple[float, list[float], float]:
-    """F1, its bootstrap interval, and the p-value that it is no better than guessing."""
-    is_theirs, is_named = truth == writer, guess == writer
-    cells = np.array([(is_theirs & is_named).sum(), (is_theirs ^ is_named).sum(), (~is_theirs & ~is_named).sum()])
-    hits, misses, _ = np.vstack([cells, np.random.default_rng(0).multinomial(len(truth), cells / len(truth), 1000)]).T
-    scores = 2 * hits / np.maximum(2 * hits + misses, 1)
-    # Examples on one premise are no independent evidence: the test takes one of each.
-    one_each = np.unique(groups, return_index=True)[1]
-    theirs, named = is_theirs[one_each], is_named[one_each]
-    p_value = float(hypergeom.sf((theirs & named).sum() - 1, len(one_each), theirs.sum(), named.sum()))
-    # A model that seldom names the writer can beat guessing in precision, and still fall short of it in F1.
-    gain = Effect(float(scores[0] - is_theirs.mean()), float(scores[1:].std()))
-    p_value = max(p_value, gain.p_value / 2 if gain.value > 0 else 1.0)
-    return float(scores[0]), np.quantile(scores[1:], [0.025, 0.975]).tolist(), p_value
-
-
-def recognition(study: Study) -> dict[str, Any]:
+def id_feature(study: Study) -> dict[str, Any] | None:
     data, task = study.data, study.data.task
-    texts = (
-        tuple((" ".join(q), " ; ".join(c)) for q, c in zip(task.texts, task.choices, strict=True))
-        if task.choices
-        else task.texts
-    )
-    runs = study.fold_runs(Problem(texts, None, np.minimum(data.writers, TOP), of_style=True))
-    tested = np.concatenate([run.test for run in runs])
-    guess = np.concatenate(study.learner.predict(runs, "Recognition"))
+    if not (plain := study.fold_runs(task)):
+        return None
+    shuffle = shuffled_writers(data.grouping, data.writers, 1, np.random.PCG64(study.seed))[0][data.grouping.batch]
+    told, misled = (study.fold_runs(replace(task, writer_ids=ids)) for ids in (data.writers, shuffle))
+    points, folds = study.points(plain + told + misled, "ID as a feature"), len(plain)
+    without, with_id, with_shuffled = (np.concatenate(points[n * folds : (n + 1) * folds]) for n in range(3))
+    tested = np.concatenate([run.test for run in plain])
+    study.when_seen = np.full(len(data), np.nan)
+    study.when_seen[tested] = without
+    effect, control = (paired_effect(with_id - each, data.grouping.group[tested]) for each in (without, with_shuffled))
+    # Any ID gives the learner more weights to fit, which can help or hurt. So the test is against shuffled IDs, and
+    # the true ones must also beat having none.
+    claim = claim_of_gain("id_feature", "Telling the model who wrote an example", effect, _ID_EXPLAINED.format(control.value))
+    study.claims.append(replace(claim, p_value=control.p_value if min(control.value, effect.ci[0]) > 0 else 1.0))
+    by_fold = [float(b.mean() - a.mean()) for a, b in zip(points[:folds], points[folds:], strict=False)]
+    accuracies = {"without_id": float(without.mean()) / 100, "with_id": float(with_id.mean()) / 100, "with_shuffled_id": float(with_shuffled.mean()) / 100}
+    return accuracies | effect.to_dict() | {"sd": _sd(by_fold), "folds": folds}
+
+
+def recognition(study: Study) -> dict[str, Any] | None:
+    data = study.data
+    found, folds, used = recognise(data, study.learner, study.seed, study.repeats)
+    if not found:
+        return None
     if len(data.annotators) <= TOP:
         study.notes.append("Recognition has no class OTHER, since every annotator is among the top five.")
-    result: dict[str, Any] = {"f1": [], "ci": [], "chance": [], "folds": len(runs)}
-    for writer in range(min(TOP, len(data.annotators))):
-        f1, (low, high), p_value = _f1(data.writers[tested], guess, writer, data.groups[tested])
-        chance = float((data.writers == writer).mean())
-        for key, value in (("f1", f1), ("ci", [low, high]), ("chance", chance)):
-            result[key].append(value)
-        figures = f"F1 {f1:.2f} (95% interval {low:.2f} to {high:.2f}), where guessing gives {chance:.2f}."
-        who = f"The annotator of rank {writer + 1}"
+    if used < len(data):
+        study.notes.append(f"Recognition used a sample of {used:,} examples, weighted back to the writers' shares.")
+    for rank, each in enumerate(found, 1):
+        figures = (
+            f"F1 {each.f1:.2f} (95% interval {each.ci[0]:.2f} to {each.ci[1]:.2f}), where shuffled writers give "
+            f"{each.shuffled_f1:.2f}."
+        )
+        who = f"The annotator of rank {rank}"
         yes, no = f"{who} can be recognised from the text: {figures}", f"{who} is not clearly recognised: {figures}"
-        study.claims.append(Claim("recognition", p_value, True, yes, no))
-    return result
+        study.claims.append(Claim("recognition", each.p_value, True, yes, no, each.smallest))
+    columns = {key: [getattr(each, key) for each in found] for key in ("f1", "ci", "shuffled_f1", "p_value", "shuffles")}
+    chance = (np.bincount(data.writers)[:TOP] / len(data)).tolist()
+    return columns | {"chance": chance, "folds": folds, "examples": used}
 
 
 def _described(split: HeldOut, data: Dataset) -> dict[str, Any]:
@@ -132,21 +128,46 @@ def _described(split: HeldOut, data: Dataset) -> dict[str, Any]:
 
 
 def _against_random(study: Study, split: HeldOut, seeds: range) -> tuple[dict[str, Any], Effect]:
-    data, size = study.data, len(split.test)
+    data = study.data
     runs = [Run(data.task, split.train, split.test, seed) for seed in seeds]
-    for seed in seeds:
-        order = splits.shuffled(data, np.arange(len(data)), seed, split.ranks.start, split.ranks.stop)
-        runs.append(Run(data.task, *splits.cut(order, 0, size), seed))
-    means = [float(points.mean()) for points in study.points(runs, f"Holding out {split.title}")]
+    runs += [
+        Run(data.task, *splits.random_split(data, split.test, seed, split.ranks.start, split.ranks.stop), seed)
+        for seed in seeds
+    ]
+    points = study.points(runs, f"Holding out {split.title}")
+    means = [float(each.mean()) for each in points]
     theirs, random = means[: len(seeds)], means[len(seeds) :]
-    differences, level = [a - b for a, b in zip(theirs, random, strict=True)], statistics.mean(means)
+    differences = [a - b for a, b in zip(theirs, random, strict=True)]
+    luck = sampling_variances(points, [data.grouping.group[run.test] for run in runs])
+    of_random = max(statistics.mean(luck[len(seeds) :]), (_sd(random) or 0) ** 2)
     # Repeats test the annotators on the same examples, so the luck of those examples does not average out.
-    luck = max(level * (100 - level), 100.0) / size
-    variance = luck + ((_sd(theirs) or 0) ** 2 + max(luck, (_sd(random) or 0) ** 2)) / len(seeds)
+    variance = luck[0] + ((_sd(theirs) or 0) ** 2 + of_random) / len(seeds)
     effect = Effect(statistics.mean(differences), math.sqrt(variance))
-    accuracies = {"accuracy": statistics.mean(theirs) / 100, "random_accuracy": statistics.mean(random) / 100}
+    seen = None if study.when_seen is None else float(study.when_seen[split.test].mean()) / 100
+    accuracies = {
+        "accuracy": statistics.mean(theirs) / 100,
+        "random_accuracy": statistics.mean(random) / 100,
+        "seen_accuracy": None if seen is None or math.isnan(seen) else seen,
+    }
     spread = {"sd": _sd(differences), "repeats": len(seeds)}
     return _described(split, data) | accuracies | effect.to_dict() | spread, effect
+
+
+def _explained(row: dict[str, Any]) -> str:
+    """Why held-out writers score otherwise than a random test set."""
+    unseen, random, seen = row["accuracy"], row["random_accuracy"], row["seen_accuracy"]
+    if unseen > random:
+        return (
+            f"Their examples are simply easier: a model that never saw this writing gets {unseen:.1%} of them right, "
+            f"against {random:.1%} of a random sample. This is no sign that the model learned them, but a test set "
+            "with more of their work will look easier."
+        )
+    if seen is None:
+        return "Either the model relies on habits that these writers do not share, or their examples are harder."
+    figures = f"{unseen:.1%} unseen, {seen:.1%} with their other examples in training, {random:.1%} on a random sample"
+    if seen - unseen < (random - unseen) / 2:
+        return f"Their examples are mostly just harder, since seeing their work closes little of the gap: {figures}."
+    return f"The model does well on them only once it has seen their work: {figures}."
 
 
 def generalisation(study: Study) -> dict[str, Any]:
@@ -154,53 +175,55 @@ def generalisation(study: Study) -> dict[str, Any]:
     for kind, held in study.held_out.items():
         found = [_against_random(study, split, study.seeds(_REPEATS[kind])) for split in held]
         result[kind] = [row for row, _ in found]
-        for split, (_, effect) in zip(held, found, strict=True):
-            study.claims.append(
-                Claim.of("generalisation", f"Testing on unseen annotators ({split.title})", effect, bias_sign=-1)
-            )
+        for split, (row, effect) in zip(held, found, strict=True):
+            subject = f"Testing on unseen annotators ({split.title})"
+            study.claims.append(claim_of_change("generalisation", subject, effect, _explained(row)))
         if len(found) > 1:
             error = math.hypot(*(effect.error for _, effect in found)) / len(found)
             mean = Effect(statistics.mean(effect.value for _, effect in found), error)
             subject = f"On average over the {kind}-annotator splits, testing on unseen annotators"
-            study.claims.append(Claim.of("generalisation", subject, mean, bias_sign=-1))
+            study.claims.append(claim_of_change("generalisation", subject, mean))
     return result
 
 
 def augmented_runs(data: Dataset, split: HeldOut, seed: int) -> list[Run]:
     """With none and with each of FRACTIONS moved into training. The test rows and the training size stay the same."""
-    theirs, others = splits.shuffled(data, split.test, seed, 1), splits.shuffled(data, split.train, seed, 2)
+    batch = data.grouping.batch
+    theirs, others = splits.shuffled(batch, split.test, seed, 1), splits.shuffled(batch, split.train, seed, 2)
     moved = [min(round(fraction * len(theirs)), len(others)) for fraction in (0, *FRACTIONS)]
-    test = np.sort(theirs[moved[-1] :])
+    test = splits.apart_from(theirs[: moved[-1]], theirs, batch)
     return [Run(data.task, np.sort(np.concatenate([others[count:], theirs[:count]])), test, seed) for count in moved]
 
 
 def augmentation(study: Study) -> dict[str, Any]:
     result: dict[str, Any] = {"fractions": list(FRACTIONS)}
     for kind, held in study.held_out.items():
-        result[kind], by_example = [], []
+        result[kind] = []
+        total, times = np.zeros(len(study.data)), np.zeros(len(study.data))
         for split in held:
             repeats = [augmented_runs(study.data, split, seed) for seed in study.seeds(_AUGMENTATION_REPEATS)]
+            if not (repeats := [runs for runs in repeats if len(runs[0].test)]):
+                study.notes.append(f"Augmentation leaves out {split.title}: too few of their examples differ in premise.")
+                continue
             points = iter(study.points([run for runs in repeats for run in runs], f"Augmenting {split.title}"))
-            gains, total, times = [], np.zeros(len(study.data)), np.zeros(len(study.data))
+            gains = []
             for runs in repeats:
                 before, *after = (next(points) for _ in runs)
                 gains.append([float(each.mean() - before.mean()) for each in after])
                 total[runs[0].test] += after[-1] - before
                 times[runs[0].test] += 1
-            by_example.append(total[times > 0] / times[times > 0])
             columns = [list(column) for column in zip(*gains, strict=True)]
             result[kind].append(
                 _described(split, study.data) | {"gain": [*map(statistics.mean, columns)], "sd": [*map(_sd, columns)]}
             )
-        if by_example:
+        if len(tested := np.flatnonzero(times)):
             subject = f"In the {kind}-annotator splits, moving 30% of the held-out examples into training"
-            study.claims.append(
-                Claim.of("augmentation", subject, paired_effect(np.concatenate(by_example)), bias_sign=1)
-            )
+            effect = paired_effect(total[tested] / times[tested], study.data.grouping.group[tested])
+            study.claims.append(claim_of_gain("augmentation", subject, effect))
     return result
 
 
-EXPERIMENTS: dict[str, Callable[[Study], dict[str, Any]]] = {
+EXPERIMENTS: dict[str, Callable[[Study], dict[str, Any] | None]] = {
     "coverage": coverage,
     "id_feature": id_feature,
     "recognition": recognition,

@@ -2,23 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
 
 from dnli_bench.arrays import Indices
+
+Matrix: TypeAlias = NDArray[np.float32]
+
+
+class Writing(NamedTuple):
+    """One example as its writer met it: the text that they were `given`, if any, and the texts that they wrote."""
+
+    given: str
+    written: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """`answers` are classes or, where there are `choices`, positions among them.
 
-    `writer_ids` are shown to the learner, if given. `of_style` says that the answers are writers.
+    `writer_ids` are shown to the learner, if given.
     """
 
     texts: tuple[tuple[str, ...], ...]
     choices: tuple[tuple[str, ...], ...] | None
     answers: Indices
     writer_ids: Indices | None = None
-    of_style: bool = False
+
+    def writing(self, row: int) -> Writing:
+        """Of a pair, the writer was given the first text and wrote the second. Choices are always theirs."""
+        *given, last = self.texts[row]
+        return Writing(" ".join(given), (last, " ; ".join(self.choices[row])) if self.choices else (last,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,3 +50,11 @@ class Learner(Protocol):
 
     def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
         """For each run, the answers on its test rows after training afresh on its train rows."""
+
+
+@runtime_checkable
+class FixedFeatures(Protocol):
+    """A learner whose features do not depend on the answers, so that it can be refitted for every shuffle of them."""
+
+    def similarity(self, writings: Sequence[Writing]) -> Matrix:
+        """The inner products of the examples' features, which have about unit length: (n, n)."""

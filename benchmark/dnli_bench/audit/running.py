@@ -8,8 +8,9 @@ import numpy as np
 
 from dnli_bench.arrays import Indices
 from dnli_bench.audit.experiments import EXPERIMENTS, Study
-from dnli_bench.audit.findings import Finding, judge, verdict
+from dnli_bench.audit.findings import Finding, judge
 from dnli_bench.audit.learner import Run
+from dnli_bench.audit.verdict import Verdict, reach_verdict
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,12 @@ class Audit:
     seed: int
     results: dict[str, Any]
     findings: list[Finding]
+    verdict: Verdict
     notes: list[str]
-
-    @property
-    def verdict(self) -> str:
-        return verdict(self.findings)
 
     def to_dict(self) -> dict[str, Any]:
         about = {"format": 1, "data": self.data, "learner": self.learner, "seed": self.seed}
-        said = {"findings": [*map(asdict, self.findings)], "verdict": self.verdict, "notes": self.notes}
+        said = {"findings": [*map(asdict, self.findings)], "verdict": self.verdict.text, "outcome": self.verdict.outcome, "smallest_effects": self.verdict.smallest_effects, "notes": self.notes}
         return about | self.results | said
 
 
@@ -37,7 +35,9 @@ def run_audit(study: Study, chosen: Sequence[str]) -> Audit:
     """No `chosen` means all. Coverage costs nothing, and is always there."""
     wanted = {"coverage", *(chosen or EXPERIMENTS)}
     results = {name: experiment(study) if name in wanted else None for name, experiment in EXPERIMENTS.items()}
-    return Audit(study.data.name, study.learner.name, study.seed, results, judge(study.claims), study.notes)
+    findings = judge(study.claims)
+    verdict = reach_verdict(findings, list(wanted))
+    return Audit(study.data.name, study.learner.name, study.seed, results, findings, verdict, study.notes)
 
 
 @dataclass

@@ -25,23 +25,38 @@ class HeldOut:
         return f"rank {self.ranks.stop}" if len(self.ranks) == 1 else f"ranks {self.ranks.start + 1}–{self.ranks.stop}"
 
 
-def shuffled(data: Dataset, rows: Indices, *seed: int) -> Indices:
-    """Examples that share a premise stay side by side.
+def shuffled(together: Indices, rows: Indices, *seed: int) -> Indices:
+    """`rows` in random order. Those with the same number in `together` stay side by side."""
+    keys = np.random.PCG64(list(seed)).random_raw(together.max() + 1)
+    return rows[np.argsort(keys[together[rows]], kind="stable")]
 
-    An annotator split keeps them together too, so a random split that parted them would measure that leak instead.
+
+def apart_from(taken: Indices, rows: Indices, together: Indices) -> Indices:
+    """Those of `rows` that share no number in `together` with any of `taken`, in rising order."""
+    return np.sort(rows[~np.isin(together[rows], together[taken])])
+
+
+def random_split(data: Dataset, like: Indices, *seed: int) -> tuple[Indices, Indices]:
+    """(train, test), as if the writers of the examples `like` had been handed their batches at random.
+
+    The test side has as many examples of each stock prompt as they have. An annotator split parts no batch, so a
+    random split that did would measure that leak instead: where the last batch is cut to size, its rest is on neither
+    side, unless nothing else would be left to train on.
     """
-    keys = np.random.PCG64(list(seed)).random_raw(data.groups.max() + 1)
-    return rows[np.argsort(keys[data.groups[rows]], kind="stable")]
+    batch, stock = data.grouping.batch, data.grouping.stock
+    order, counts = shuffled(batch, np.arange(len(data)), *seed), np.unique(stock[like], return_counts=True)
+    test = np.sort(np.concatenate([order[stock[order] == each][:count] for each, count in zip(*counts, strict=True)]))
+    train = apart_from(test, order, batch)
+    return train if len(train) else np.setdiff1d(order, test), test
 
 
-def cut(order: Indices, start: int, stop: int) -> tuple[Indices, Indices]:
-    """(the rest, the part)."""
-    return np.sort(np.concatenate([order[:start], order[stop:]])), np.sort(order[start:stop])
-
-
-def folds(data: Dataset, seed: int, most: int | None) -> list[tuple[Indices, Indices]]:
-    order, edges = shuffled(data, np.arange(len(data)), seed), np.linspace(0, len(data), FOLDS + 1).astype(int)
-    return [cut(order, edges[fold], edges[fold + 1]) for fold in range(FOLDS)][:most]
+def folds(groups: Indices, seed: int, most: int | None) -> list[tuple[Indices, Indices]]:
+    """(train, test) for each fold. A group falls where its middle does; very large groups leave fewer folds."""
+    order = shuffled(groups, np.arange(len(groups)), seed)
+    middles = np.bincount(groups[order], np.arange(len(groups))) / np.maximum(np.bincount(groups), 1)
+    fold = (middles[groups] * FOLDS / len(groups)).astype(int)
+    found = [(np.flatnonzero(fold != each), np.flatnonzero(fold == each)) for each in np.unique(fold)]
+    return found[:most] if len(found) > 1 else []
 
 
 def _held_out(data: Dataset, candidates: list[range], notes: list[str]) -> list[HeldOut]:

@@ -95,7 +95,7 @@ def audit(
             say(f"{table.title}\n")
             print_table(table.header, table.rows)
             say()
-        say("\n".join([*(f"{'*' if f.clear else '-'} {f.text}" for f in result.findings), "", result.verdict]))
+        say("\n".join([*(f"{'*' if f.clear else '-'} {f.text}" for f in result.findings), "", result.verdict.text]))
     warn(result.notes)
     if output:
         from dnli_bench.audit.page import audit_page

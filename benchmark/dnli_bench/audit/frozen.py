@@ -1,0 +1,87 @@
+"""The middle learner: a ridge head on the vectors of a frozen sentence encoder."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from scipy import linalg
+from sklearn.linear_model import ridge_regression
+
+from dnli_bench.arrays import Floats, Indices
+from dnli_bench.audit.fitting import FeatureRows, QuickLearner
+from dnli_bench.audit.learner import Matrix, Problem, Run, Writing
+
+Embed: TypeAlias = Callable[[Sequence[str]], Matrix]
+"""Texts to vectors of unit length: (texts, width)."""
+
+RIDGE = 10.0
+
+
+def _standardised(block: Matrix) -> Matrix:
+    """Centred, with rows of length 1 on average, so that one penalty suits any encoder."""
+    block = block - block.mean(axis=0)
+    return block / np.float32(max(np.sqrt((block**2).sum(axis=1).mean()), 1e-6))
+
+
+class _Head:
+    """Runs leave few rows out, so each takes its normal equations from those of all the rows."""
+
+    def __init__(self, features: Matrix, rows: FeatureRows, targets: Floats, writers: Indices | None) -> None:
+        self._features, self._rows, self._targets, self._writers = features, rows, targets, writers
+        self._gram = (features.T @ features).astype(float) + RIDGE * np.eye(features.shape[1])
+        self._moments = features.T @ targets
+
+    def __call__(self, run: Run) -> Indices:
+        train, test = self._rows.of(run.train), self._rows.of(run.test)
+        unused = np.setdiff1d(np.arange(len(self._features)), train, assume_unique=True)
+        left_out = self._features[unused]
+        gram, moments = self._gram - left_out.T @ left_out, self._moments - left_out.T @ self._targets[unused]
+        weights = linalg.cho_solve(linalg.cho_factor(gram, check_finite=False), moments)
+        scores = self._features[test] @ weights
+        # With IDs, each writer gets a head of their own for what the common one leaves unexplained.
+        if (writers := self._writers) is not None:
+            for writer in np.intersect1d(writers[train], writers[test]):
+                own, is_theirs = train[writers[train] == writer], writers[test] == writer
+                residuals = self._targets[own] - self._features[own] @ weights
+                extra = ridge_regression(self._features[own], residuals, RIDGE).reshape(scores.shape[1], -1)
+                scores[is_theirs] += self._features[test[is_theirs]] @ extra.T
+        return self._rows.answers(run.test, scores)
+
+
+class FrozenLearner(QuickLearner):
+    def __init__(self, name: str, embed: Embed) -> None:
+        super().__init__(name)
+        self._embed, self._vectors = embed, dict[str, Matrix]()
+
+    def _embedded(self, texts: Sequence[str]) -> Matrix:
+        if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
+            self._vectors.update(zip(new, self._embed(new), strict=True))
+        return np.stack([self._vectors[text] for text in texts])
+
+    def similarity(self, writings: Sequence[Writing]) -> Matrix:
+        sides = zip(*(each.written for each in writings), strict=True)
+        features = _standardised(np.hstack([self._embedded(texts) for texts in sides]))
+        products: Matrix = features @ features.T
+        return products
+
+    def _blocks(self, problem: Problem) -> list[Matrix]:
+        """Of a pair or a question and a choice, the second and how it differs from the first, as in InferSent."""
+        pairs = problem.texts
+        if problem.choices:
+            pairs = tuple((" ".join(q), c) for q, cs in zip(problem.texts, problem.choices, strict=True) for c in cs)
+        *given, own = (self._embedded(texts) for texts in zip(*pairs, strict=True))
+        if not given:
+            return [own]
+        product = given[0] * own
+        return [own, product, np.abs(given[0] - own), product.sum(axis=1, keepdims=True)]
+
+    def prepare(self, problem: Problem) -> Callable[[Run], Indices]:
+        rows = FeatureRows(problem)
+        features, targets = np.hstack([*map(_standardised, self._blocks(problem))]), rows.targets.astype(float)
+        if problem.choices:  # only the differences among a question's choices can tell the answer
+            for values in (features, targets):
+                values -= (np.add.reduceat(values, rows.starts) / rows.sizes[:, None]).repeat(rows.sizes, axis=0)
+        else:
+            features = np.hstack([features, np.ones((len(features), 1), np.float32)])
+        writers = None if problem.writer_ids is None else problem.writer_ids.repeat(rows.sizes)
+        return _Head(features, rows, targets, writers)

@@ -1,0 +1,80 @@
+"""Naming a text's writer, for the true writers and for shuffles of them."""
+
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, sparse
+
+from dnli_bench.arrays import Floats, Indices
+from dnli_bench.audit.learner import Matrix
+
+Marks: TypeAlias = NDArray[np.bool_]
+
+_RIDGE = 4.0
+
+
+class Recogniser(Protocol):
+    widening: float
+    """By how much the spread of its scores over shuffles may fall short of the spread that refitting would show."""
+
+    def scores(self, writer: int, theirs: Marks) -> Matrix:
+        """How like the writer each tested example is, if they wrote these batches: (ways, batches) -> (ways, tested)."""
+
+    def named(self, scores: Matrix, weights: Floats, total: Floats) -> Marks:
+        """The examples that it calls theirs, if they wrote a `total` weight of them: (ways, tested)."""
+
+
+class Ridge:
+    """Cross-validated kernel ridge regression, one writer against the rest.
+
+    Its held-out scores are linear in the targets: with A = (K + λI)⁻¹, those of fold f are −A_ff⁻¹ A_f,rest y_rest.
+    So one inverse serves every fold, writer and shuffle, and a refit is one product.
+    """
+
+    widening = 1.0
+
+    def __init__(self, similarity: Matrix, tests: list[Indices], batch: Indices) -> None:
+        """`similarity` is overwritten."""
+        size, means = len(batch), similarity.mean(axis=0)
+        similarity -= means
+        similarity -= (means - means.mean())[:, None]
+        similarity[np.diag_indices(size)] += _RIDGE
+        inverse = linalg.inv(similarity.T, overwrite_a=True, check_finite=False).T
+        members = sparse.csr_array((np.ones(size, np.float32), (np.arange(size), batch)))
+        shares, blocks = (np.bincount(batch) / size).astype(np.float32), []
+        for test in tests:
+            block = -linalg.inv(inverse[np.ix_(test, test)]) @ inverse[test]
+            block[:, test] = 0
+            blocks.append(block @ members - np.outer(block.sum(axis=1), shares))  # as if the targets had mean 0
+        self._smoother = np.vstack(blocks)
+
+    def scores(self, writer: int, theirs: Marks) -> Matrix:
+        scores: Matrix = theirs.astype(np.float32) @ self._smoother.T
+        return scores
+
+    def named(self, scores: Matrix, weights: Floats, total: Floats) -> Marks:
+        """As many as they wrote. A fixed threshold would never name a writer with a small share."""
+        order = np.argsort(-scores, axis=1)
+        ranked, named = np.take_along_axis(weights, order, axis=1), np.empty(scores.shape, dtype=bool)
+        np.put_along_axis(named, order, ranked.cumsum(axis=1) - ranked / 2 < total[:, None], axis=1)
+        return named
+
+
+@dataclass(frozen=True, eq=False)
+class Guesses:
+    """The answers of a learner that takes too long to refit, held fixed under shuffles.
+
+    That is exact for one fold. Several folds were trained on each other's writers, so their sum is given the widest
+    spread that any dependence among them allows: √folds times that of independent folds.
+    """
+
+    guesses: Indices
+    widening: float
+
+    def scores(self, writer: int, theirs: Marks) -> Matrix:
+        return np.tile((self.guesses == writer).astype(np.float32), (len(theirs), 1))
+
+    def named(self, scores: Matrix, weights: Floats, total: Floats) -> Marks:
+        return scores > 0

@@ -1,0 +1,144 @@
+"""How often the linear audit is wrong, on made-up data sets with no annotator bias and with a planted one.
+
+    python scripts/audit_power.py [--sets 200]
+
+Exits with 1 if 2% or more of the sets with no bias get a finding.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dnli_bench.audit.authored import Columns, read_authored
+from dnli_bench.audit.dataset import build_dataset
+from dnli_bench.audit.experiments import Study
+from dnli_bench.audit.linear import LinearLearner
+from dnli_bench.audit.running import Audit, run_audit
+from dnli_bench.audit.verdict import Outcome
+from dnli_bench.records.problems import Problems
+from dnli_bench.text import markdown_table
+
+SIZES = (150, 400, 1000, 2500)
+PLANTED = ("habit", "shortcut")
+"""Three examples in ten hold a word that is its writer's own. A shortcut's word also depends on the right answer."""
+_PLANTED_SHARE = 0.3
+_WORDS = [f"word{number}" for number in range(400)]
+_FREQUENCIES = [1 / rank for rank in range(1, len(_WORDS) + 1)]
+
+
+class Prompt(NamedTuple):
+    """A premise. It has a topic, leans towards one answer, and is easy or hard."""
+
+    words: list[str]
+    leaning: int
+    ease: float
+
+
+def _assignments(rng: random.Random, classes: int) -> Iterator[tuple[Prompt, int]]:
+    """Without end, a prompt and who is to write an example for it.
+
+    Prompts are handed out by luck, but for the stock one: it may go to two writers only, as a pilot task would.
+    """
+
+    def prompt() -> Prompt:
+        return Prompt([f"topic{rng.randrange(3000)}" for _ in range(6)], rng.randrange(classes), rng.uniform(0.1, 0.9))
+
+    writers, skew = range(rng.choice([3, 6, 12, 30, 60])), rng.choice([0, 0.7, 1.3])
+    shares = [(rank + 1) ** -skew for rank in writers]
+    sizes, hands = rng.choice([[1], [3], [1, 2, 3], [1] * 8 + [3] * 6 + [10, 25]]), rng.choice([[1], [1], [1, 2, 3]])
+    stock, stock_share = prompt(), rng.choice([0, 0.03, 0.1, 0.4])
+    stock_writers = rng.sample(writers, rng.choice([2, len(writers)]))
+    while True:
+        given = prompt()
+        for writer in rng.choices(writers, shares, k=rng.choice(hands)):
+            for _ in range(rng.choice(sizes)):
+                yield given, writer
+                if rng.random() < stock_share / (1 - stock_share):
+                    yield stock, rng.choice(stock_writers)
+
+
+def made_up(size: int, planted: str | None, seed: int) -> list[dict[str, Any]]:
+    """Sentence pairs or multiple choice. The text echoes its premise, and often holds a cue that everyone uses."""
+    rng = random.Random(f"{size} {planted} {seed}")
+    classes, has_choices, rows = rng.choice([2, 2, 3]), rng.random() < 0.25, list[dict[str, Any]]()
+    for (given, writer), _ in zip(_assignments(rng, classes), range(size), strict=False):
+        answer = given.leaning if rng.random() < 0.3 else rng.randrange(classes)
+        words = [*rng.choices(_WORDS, _FREQUENCIES, k=rng.randint(3, 6)), *rng.sample(given.words, 2)]
+        if rng.random() < given.ease:
+            words.append(f"cue{0 if has_choices else answer}x{rng.randrange(20)}")
+        options = [rng.choices(_WORDS, _FREQUENCIES, k=len(words)) for _ in range(classes)]
+        options = [[*each[:-2], *rng.sample(given.words, 2)] for each in options]
+        options[answer] = words
+        if planted and rng.random() < _PLANTED_SHARE:
+            if not has_choices:
+                words.append(f"own{writer}x{answer if planted == 'shortcut' else 0}")
+            else:
+                options[answer if planted == "shortcut" else rng.randrange(classes)].append(f"own{writer}")
+        texts = [" ".join(rng.sample(each, len(each))) for each in options]
+        task: dict[str, Any] = (
+            {"question": " ".join(given.words), "choices": texts}
+            if has_choices
+            else {"premise": " ".join(given.words), "hypothesis": texts[answer]}
+        )
+        rows.append({"annotator": f"w{writer}", **task, "label": "ABC"[answer]})
+    return rows
+
+
+def audited(size: int, planted: str | None, seed: int) -> Audit:
+    with tempfile.TemporaryDirectory() as folder:
+        path, problems = Path(folder, "data.jsonl"), Problems()
+        path.write_text("".join(json.dumps(row) + "\n" for row in made_up(size, planted, seed)), encoding="utf-8")
+        data = build_dataset(read_authored([str(path)], Columns(), problems), Columns(), problems)
+    return run_audit(Study(data, LinearLearner()), ())
+
+
+def has_finding(audit: Audit) -> bool:
+    return any(finding.clear for finding in audit.findings)
+
+
+def _outcomes(audits: Sequence[Audit]) -> str:
+    return " / ".join(str(sum(audit.verdict.outcome == outcome for audit in audits)) for outcome in Outcome)
+
+
+def _typical_limit(audits: Sequence[Audit], experiment: str) -> float:
+    return statistics.median(limit for audit in audits if (limit := audit.verdict.smallest_effects[experiment]))
+
+
+def _limits_kept(audits: Sequence[Audit]) -> str:
+    """Whether the stated smallest effect is true: writers whose F1 is near it should mostly be recognised."""
+    near = []
+    for audit in audits:
+        if found := audit.results["recognition"]:
+            findings = [finding for finding in audit.findings if finding.experiment == "recognition"]
+            for finding, f1, shuffled in zip(findings, found["f1"], found["shuffled_f1"], strict=True):
+                near += [finding.clear] * (0.8 <= (f1 - shuffled) / finding.smallest_effect <= 1.2)
+    return f"Planted writers with an F1 within a fifth of the stated smallest effect: {sum(near)} of {len(near)} found."
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--sets", type=int, default=200, help="with no bias, and as many again with one")
+    each = max(len(PLANTED), parser.parse_args().sets // len(SIZES))
+    rows, false_findings, all_planted = [], 0, []
+    for size in SIZES:
+        clean = [audited(size, None, seed) for seed in range(each)]
+        planted = [[audited(size, kind, seed) for seed in range(each // len(PLANTED))] for kind in PLANTED]
+        false_findings += (wrong := sum(map(has_finding, clean)))
+        all_planted += [audit for audits in planted for audit in audits]
+        limits = f"{_typical_limit(clean, 'recognition'):.2f}; {_typical_limit(clean, 'generalisation'):.0f}"
+        rows.append([f"{size:,}", f"{wrong} of {each}", *map(_outcomes, [clean, *planted]), limits])
+        print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
+    header = ["Examples", "False findings", "No bias", "Habit", "Shortcut", "Smallest effect (F1; points)"]
+    print(f"Verdicts: found / not found / too little data.\n\n{markdown_table(header, rows)}")
+    print(f"False findings: {false_findings} of {each * len(SIZES)}.\n{_limits_kept(all_planted)}")
+    return int(false_findings >= 0.02 * each * len(SIZES))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
