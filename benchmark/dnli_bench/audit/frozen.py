@@ -14,7 +14,7 @@ from dnli_bench.audit.learner import Matrix, Problem, Run, Writing
 Embed: TypeAlias = Callable[[Sequence[str]], Matrix]
 """Texts to vectors of unit length: (texts, width)."""
 
-RIDGE = 10.0
+_RIDGE = 30.0  # the best on LingNLI's first round and CommonsenseQA's dev set, taken together
 
 
 def _standardised(block: Matrix) -> Matrix:
@@ -28,7 +28,7 @@ class _Head:
 
     def __init__(self, features: Matrix, rows: FeatureRows, targets: Floats, writers: Indices | None) -> None:
         self._features, self._rows, self._targets, self._writers = features, rows, targets, writers
-        self._gram = (features.T @ features).astype(float) + RIDGE * np.eye(features.shape[1])
+        self._gram = (features.T @ features).astype(float) + _RIDGE * np.eye(features.shape[1])
         self._moments = features.T @ targets
 
     def __call__(self, run: Run) -> Indices:
@@ -43,7 +43,7 @@ class _Head:
             for writer in np.intersect1d(writers[train], writers[test]):
                 own, is_theirs = train[writers[train] == writer], writers[test] == writer
                 residuals = self._targets[own] - self._features[own] @ weights
-                extra = ridge_regression(self._features[own], residuals, RIDGE).reshape(scores.shape[1], -1)
+                extra = ridge_regression(self._features[own], residuals, _RIDGE).reshape(scores.shape[1], -1)
                 scores[is_theirs] += self._features[test[is_theirs]] @ extra.T
         return self._rows.answers(run.test, scores)
 
