@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dnli_bench.audit.authored import Columns, read_authored
+from dnli_bench.audit.inputs import Columns, read_inputs
 from dnli_bench.audit.dataset import build_dataset
 from dnli_bench.audit.experiments import Study
 from dnli_bench.audit.linear import LinearLearner
@@ -94,7 +94,7 @@ def audited(size: int, planted: str | None, seed: int) -> Audit:
     with tempfile.TemporaryDirectory() as folder:
         path, problems = Path(folder, "data.jsonl"), Problems()
         path.write_text("".join(json.dumps(row) + "\n" for row in made_up(size, planted, seed)), encoding="utf-8")
-        data = build_dataset(read_authored([str(path)], Columns(), problems), Columns(), problems)
+        data = build_dataset(read_inputs([str(path)], Columns(), problems), Columns(), problems)
     return run_audit(Study(data, LinearLearner()), ())
 
 

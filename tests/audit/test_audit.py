@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dnli_bench.audit import experiments, splits
-from dnli_bench.audit.authored import Columns, read_authored
+from dnli_bench.audit.inputs import Columns, read_inputs
 from dnli_bench.audit.dataset import build_dataset
 from dnli_bench.records.problems import Problems
 from support import HOSTILE, read_jsonl, write_jsonl
@@ -32,7 +32,7 @@ def planted(seed=0, shuffle=False, writers=12, each=80):
 
 def dataset(*paths, **columns):
     named, problems = Columns(**columns), Problems()
-    return build_dataset(read_authored([str(path) for path in paths], named, problems), named, problems)
+    return build_dataset(read_inputs([str(path) for path in paths], named, problems), named, problems)
 
 
 def biased(result):

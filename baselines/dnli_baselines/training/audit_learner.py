@@ -16,33 +16,33 @@ from dnli_baselines.recipes.recipe import Schedule
 from dnli_baselines.training.examples import Examples
 from dnli_baselines.training.trainer import Job, fine_tune, steps_for, time_step, typical_batch
 from dnli_bench.arrays import Indices
-from dnli_bench.audit.learner import Problem, Run
+from dnli_bench.audit.learner import LearningTask, Run
 from dnli_bench.errors import InputError
 from dnli_bench.files import cache_root
 from dnli_bench.progress import duration, is_main_process
 from dnli_bench.text import counted
 
 
-def _item(problem: Problem, row: int) -> list[Segments]:
-    first, *rest = problem.texts[row]
-    if problem.writer_ids is not None:
-        first = f"{problem.writer_ids[row]} {first}"  # the writer's rank: one token, where a hash would be many
-    if problem.choices:
-        return [(" ".join([first, *rest]), choice) for choice in problem.choices[row]]
+def _item(task: LearningTask, row: int) -> list[Segments]:
+    first, *rest = task.texts[row]
+    if task.writer_ids is not None:
+        first = f"{task.writer_ids[row]} {first}"  # the writer's rank: one token, where a hash would be many
+    if task.choices:
+        return [(" ".join([first, *rest]), choice) for choice in task.choices[row]]
     return [(first, *rest)]
 
 
-def _examples(problem: Problem, rows: Indices) -> Examples:
-    size = int(problem.answers.max()) + 1
-    if problem.choices:
-        if len(sizes := set(map(len, problem.choices))) > 1:
+def _examples(task: LearningTask, rows: Indices) -> Examples:
+    size = int(task.answers.max()) + 1
+    if task.choices:
+        if len(sizes := set(map(len, task.choices))) > 1:
             raise InputError(
                 f"A checkpoint needs as many choices for every question; these have {sorted(sizes)}. "
                 "Use --model linear."
             )
         size = sizes.pop()
-    labels = None if problem.choices else tuple(f"class {index}" for index in range(size))
-    return Examples([_item(problem, row) for row in rows], np.eye(size)[problem.answers[rows]], labels)
+    labels = None if task.choices else tuple(f"class {index}" for index in range(size))
+    return Examples([_item(task, row) for row in rows], np.eye(size)[task.answers[rows]], labels)
 
 
 class TransformerLearner:
@@ -60,25 +60,25 @@ class TransformerLearner:
     def _job(self, run: Run) -> tuple[Job, Examples, str]:
         job = Job(
             self._start,
-            _examples(run.problem, run.train),
+            _examples(run.task, run.train),
             None,
             self._schedule,
             run.seed,
             self._device,
             {"track": "open"},
         )
-        test = _examples(run.problem, run.test)
+        test = _examples(run.task, run.test)
         return job, test, key_of(job.key, test.items)
 
     def estimate(self, runs: Sequence[Run]) -> str:
-        seconds, left, step_times = 0.0, 0, dict[Problem, float]()
+        seconds, left, step_times = 0.0, 0, dict[LearningTask, float]()
         for run in runs:
             job, _, key = self._job(run)
             if self._finished.get(key, len(run.test)) is None:
-                if run.problem not in step_times:
+                if run.task not in step_times:
                     batch = typical_batch(job.train, self._schedule.batch_size)
-                    step_times[run.problem], _ = time_step(replace(job, train=batch))
-                seconds += steps_for(len(run.train), self._schedule) * step_times[run.problem]
+                    step_times[run.task], _ = time_step(replace(job, train=batch))
+                seconds += steps_for(len(run.train), self._schedule) * step_times[run.task]
                 left += 1
         return (
             f"{counted(len(runs), 'fine-tuning')}, {left} still to run. Estimated time on {self._device}: "

@@ -1,4 +1,4 @@
-"""Authored rows as a learning problem: texts, answers and writers."""
+"""The rows of input files as something to learn: texts, answers and writers."""
 
 import re
 from collections import Counter
@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnli_bench.arrays import Indices
-from dnli_bench.audit.authored import CHOICES_NAMES, LABEL_NAMES, QUESTION_NAMES, AuthoredFile, Columns, find_column
+from dnli_bench.audit.inputs import CHOICES_NAMES, LABEL_NAMES, QUESTION_NAMES, Columns, InputFile
+from dnli_bench.records.fields import WRAPPERS, Field, joined_names
 from dnli_bench.audit.groups import Grouping, group_examples
-from dnli_bench.audit.learner import Problem
+from dnli_bench.audit.learner import LearningTask
 from dnli_bench.errors import InputError, UsageError
-from dnli_bench.records.cells import as_collection, as_id
+from dnli_bench.records.cells import as_collection, as_name
 from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.records.problems import Problems, RowError, place
 from dnli_bench.records.rows import plain
@@ -27,14 +28,15 @@ _CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`writers` holds each example's annotator by rank: 0 wrote the most."""
+    """`writers` holds each example's annotator by rank: 0 wrote the most. `read` says how the files were taken."""
 
     name: str
-    task: Problem
+    task: LearningTask
     class_names: tuple[str, ...]
     annotators: tuple[str, ...]
     writers: Indices
     grouping: Grouping
+    read: str
 
     def __len__(self) -> int:
         return len(self.writers)
@@ -47,76 +49,91 @@ class _Example(NamedTuple):
     annotator: str
 
 
-def _keys(file: AuthoredFile, columns: Columns) -> tuple[list[str], list[str], str]:
-    """The columns of the texts, of the choices, and of the label."""
-    fields = file.rows[0].fields
+class _Layout(NamedTuple):
+    texts: list[Field]
+    choices: list[Field]
+    label: Field
 
-    def usual(*names: Sequence[str]) -> list[str]:
-        found = [find_column(fields, None, each, file.name) for each in names]
-        return [key for key in found if key] if all(found) else []
+    def __str__(self) -> str:
+        roles = {"text": self.texts, "choices": self.choices, "label": [self.label]}
+        return ", ".join(f"{role} {quoted(joined_names(fields))}" for role, fields in roles.items() if fields)
 
-    def named(names: Sequence[str]) -> list[str]:
-        return [key for name in names if (key := find_column(fields, name, (), file.name))]
+
+def _layout(file: InputFile, columns: Columns) -> _Layout:
+    fields = file.fields
+
+    def usual(*names: Sequence[str]) -> list[Field]:
+        found = [fields.usual(each, WRAPPERS) for each in names]
+        return [field for field in found if field] if all(found) else []
+
+    def named(names: Sequence[str], flag: str) -> list[Field]:
+        return [field for name in names for field in fields.named(name, flag)]
 
     pair = usual(TEXT_NAMES["premise"], TEXT_NAMES["hypothesis"])
-    texts = named(columns.text) or pair or usual(QUESTION_NAMES) or usual(TEXT_NAMES["text"])
-    lettered = sorted((key for key in fields if _CHOICE_COLUMN.fullmatch(plain(key)) and key not in texts), key=plain)
-    choices = named(columns.choices) or usual(CHOICES_NAMES) or (lettered if len(lettered) > 1 and not pair else [])
-    label = find_column(fields, columns.label, LABEL_NAMES, file.name)
+    texts = named(columns.text, "--text") or pair or usual(QUESTION_NAMES) or usual(TEXT_NAMES["text"])
+    if len(texts) > 2:
+        raise UsageError("--text takes one column, or two for a sentence pair.")
+    lettered = [Field(key) for key in sorted(fields.keys, key=plain) if _CHOICE_COLUMN.fullmatch(plain(key))]
+    lettered = [field for field in lettered if field not in texts and not pair]
+    choices = named(columns.choices, "--choices") or usual(CHOICES_NAMES) or (lettered if len(lettered) > 1 else [])
+    label = fields.one(columns.label, "--label") if columns.label else fields.usual(LABEL_NAMES, WRAPPERS)
     if not texts or label is None:
         lacking, flag = ("label", "--label") if texts else ("text", "--text (twice for a pair)")
-        raise InputError(f"{file.name}: no {lacking} column among {some(list(fields), 15)}. Name it with {flag}.")
-    return texts, choices, label
+        raise InputError(f"{file.name}: no {lacking} column among {fields}. Name it with {flag}.")
+    return _Layout(texts, choices, label)
 
 
-def _choices(fields: Mapping[str, Any], keys: list[str]) -> tuple[list[str], list[str]]:
+def _choices(row: Mapping[str, Any], fields: list[Field]) -> tuple[list[str], list[str]]:
     """Their texts, and the names that the answer may call them by."""
-    value: Any = as_collection(fields.get(keys[0])) if len(keys) == 1 else [fields.get(key) for key in keys]
-    names: Any = []
+    value: Any = as_collection(fields[0].of(row)) if len(fields) == 1 else [field.of(row) for field in fields]
+    names: Any = [(field.key, *field.inner)[-1] for field in fields]
     if isinstance(value, dict):
         value, names = (value["text"], value.get("label")) if "text" in value else (list(value.values()), list(value))
     elif isinstance(value, list) and all(isinstance(choice, dict) for choice in value):
         value, names = [choice.get("text") for choice in value], [choice.get("label") for choice in value]
     if not isinstance(value, list) or len(value) < 2 or not all(isinstance(text, str | int | float) for text in value):
-        raise RowError("No choices", f"{some(keys)} should hold two or more answer texts. Check --choices.")
-    named = isinstance(names, list) and len(names) == len(value) and all(map(as_id, names))
+        raise RowError("No choices", f"{quoted(joined_names(fields))} should hold two or more answer texts. Check --choices.")
+    named = isinstance(names, list) and len(names) == len(value) and all(map(as_name, names))
     return list(map(str, value)), [str(name) for name in names] if named else []
+
+
+def _bare(name: str) -> str:
+    """`Option 2` names the column `option2`."""
+    return re.sub(r"[\s_]", "", name.casefold())
 
 
 def _choice_answer(label: str, texts: list[str], names: list[str]) -> str:
     """`#2` for the third choice, or the bare number where it is not yet known whether counting starts at 0 or 1."""
     letters = [chr(ord("A") + index) for index in range(len(texts))]
     for options in (names, letters):
-        if label.upper() in (upper := [option.upper() for option in options]):
-            return f"#{upper.index(label.upper())}"
+        if _bare(label) in (bare := [*map(_bare, options)]):
+            return f"#{bare.index(_bare(label))}"
     if label.isdecimal() and len(label) < 4 and int(label) <= len(texts):
         return label
     if label in texts:
         return f"#{texts.index(label)}"
     raise RowError(
-        "Unknown answer", f"the answer {quoted(label)} is none of the choices. Use its letter, number or text."
+        "Unknown answer", f"the answer {quoted(label)} is none of the choices. Use its letter, number, column or text."
     )
 
 
-def _examples(file: AuthoredFile, columns: Columns, problems: Problems) -> list[_Example]:
-    text_keys, choice_keys, label_key = _keys(file, columns)
+def _examples(file: InputFile, layout: _Layout, problems: Problems) -> list[_Example]:
     found, unlabelled = [], 0
-    for (line, fields, _), annotator in zip(file.rows, file.annotators, strict=True):
-        value = fields.get(label_key)
-        label = str(value).lower() if isinstance(value, bool) else as_id(value)
+    for (line, row, _), annotator in zip(file.rows, file.annotators, strict=True):
+        label, texts = as_name(layout.label.of(row)), tuple(field.of(row) for field in layout.texts)
         try:
             if label is None:
                 raise RowError(
-                    "No label", f"{quoted(label_key)} holds no class. Fill it in, or write - to skip the row."
+                    "No label", f"{quoted(layout.label.name)} holds no class. Fill it in, or write - to skip the row."
                 )
-            if empty := [key for key in text_keys if not isinstance(fields.get(key), str)]:
+            if empty := [field.name for field, text in zip(layout.texts, texts, strict=True) if not isinstance(text, str)]:
                 raise RowError("No text", f"{some(empty)} holds no text. Complete or remove the row.")
-            if label == "-" or (label == "-1" and (choice_keys or len(text_keys) == 2)):
+            if label == "-" or (label == "-1" and (layout.choices or len(texts) == 2)):
                 unlabelled += 1
                 continue
-            choices, names = _choices(fields, choice_keys) if choice_keys else ([], [])
+            choices, names = _choices(row, layout.choices) if layout.choices else ([], [])
             label = _choice_answer(label, choices, names) if choices else label.casefold()
-            found.append(_Example(tuple(fields[key] for key in text_keys), tuple(choices), label, annotator))
+            found.append(_Example(texts, tuple(choices), label, annotator))
         except RowError as error:
             problems.add(error.kind, place(file.name, line), error)
     if unlabelled:
@@ -148,12 +165,12 @@ def _class_names(examples: list[_Example], name: str, problems: Problems) -> tup
     return classes
 
 
-def build_dataset(files: Sequence[AuthoredFile], columns: Columns, problems: Problems) -> Dataset:
-    if len(columns.text) > 2:
-        raise UsageError("--text takes one column, or two for a sentence pair.")
+def build_dataset(files: Sequence[InputFile], columns: Columns, problems: Problems, to_learn: bool = True) -> Dataset:
+    """Data that is only to be counted, and not `to_learn` from, may be of any size."""
+    layouts = {file.name: _layout(file, columns) for file in files}
     name = ", ".join(file.name for file in files)
     # Sorted, so that the order of rows and files does not change the splits.
-    examples = sorted(example for file in files for example in _examples(file, columns, problems))
+    examples = sorted(example for file in files for example in _examples(file, layouts[file.name], problems))
     problems.raise_if_any()
     if len({(len(each.texts), bool(each.choices)) for each in examples}) > 1:
         raise InputError(f"{name}: these files hold different kinds of task. Audit them one at a time.")
@@ -162,11 +179,10 @@ def build_dataset(files: Sequence[AuthoredFile], columns: Columns, problems: Pro
         raise InputError(
             f"{name}: has only one annotator, {some(list(counts))}, and an audit needs two. Check --annotator."
         )
-    if len(examples) < MIN_EXAMPLES:
-        raise InputError(
-            f"{name}: has {counted(len(examples), 'labelled example')}. An audit needs {MIN_EXAMPLES} or more."
-        )
-    if max(counts.values()) < 5:
+    size = f"{counted(len(examples), 'example')} by {counted(len(counts), 'writer')}"
+    if len(examples) < (MIN_EXAMPLES if to_learn else 1):
+        raise InputError(f"{name}: has {size}, too little data to tell. An audit needs {MIN_EXAMPLES} or more.")
+    if to_learn and max(counts.values()) < 5:
         raise InputError(f"{name}: no annotator wrote five examples. Check that --annotator names people, not rows.")
     texts, choices = tuple(each.texts for each in examples), tuple(each.choices for each in examples)
     classes = () if choices[0] else _class_names(examples, name, problems)
@@ -175,5 +191,7 @@ def build_dataset(files: Sequence[AuthoredFile], columns: Columns, problems: Pro
     rank = {annotator: index for index, annotator in enumerate(annotators)}
     writers = np.array([rank[each.annotator] for each in examples])
     grouping = group_examples([each.texts + each.choices for each in examples], writers)
-    task = Problem(texts, None if classes else choices, np.array(answers))
-    return Dataset(name, task, classes, annotators, writers, grouping)
+    task = LearningTask(texts, None if classes else choices, np.array(answers))
+    taken = dict.fromkeys(f"writer {quoted(file.annotators_from)}, {layouts[file.name]}" for file in files)
+    read = f"Read {size} from {name}: {'; '.join(taken)}."
+    return Dataset(name, task, classes, annotators, writers, grouping, read)

@@ -15,7 +15,7 @@ from dnli_bench.audit.dataset import Dataset
 from dnli_bench.audit.effects import Effect, paired_effect, sampling_variances
 from dnli_bench.audit.findings import Claim, claim_of_change, claim_of_gain
 from dnli_bench.audit.groups import shuffled_writers
-from dnli_bench.audit.learner import Learner, Problem, Run
+from dnli_bench.audit.learner import Learner, LearningTask, Run
 from dnli_bench.audit.recognition import recognise
 from dnli_bench.audit.splits import TOP, HeldOut
 
@@ -50,14 +50,14 @@ class Study:
     def seeds(self, usual: int) -> range:
         return range(self.seed, self.seed + min(usual, self.repeats or usual))
 
-    def fold_runs(self, problem: Problem) -> list[Run]:
+    def fold_runs(self, task: LearningTask) -> list[Run]:
         folds = splits.folds(self.data.grouping.group, self.seed, self.repeats)
-        return [Run(problem, train, test, self.seed) for train, test in folds]
+        return [Run(task, train, test, self.seed) for train, test in folds]
 
     def points(self, runs: list[Run], what: str) -> list[Floats]:
         """For each run, 100 where a test example was answered rightly and 0 where not."""
         answers = self.learner.predict(runs, what)
-        return [100.0 * (found == run.problem.answers[run.test]) for run, found in zip(runs, answers, strict=True)]
+        return [100.0 * (found == run.task.answers[run.test]) for run, found in zip(runs, answers, strict=True)]
 
 
 def _sd(values: list[float]) -> float | None:

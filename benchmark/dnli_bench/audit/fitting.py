@@ -10,18 +10,18 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from dnli_bench.arrays import Floats, Indices
-from dnli_bench.audit.learner import Problem, Run
+from dnli_bench.audit.learner import LearningTask, Run
 from dnli_bench.progress import progress
 
 
 class FeatureRows:
     """Features have a row for each example or, in multiple choice, for each choice."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._has_choices = problem.choices is not None
-        self.sizes = np.array([len(each) for each in problem.choices or [[0]] * len(problem.texts)])
+    def __init__(self, task: LearningTask) -> None:
+        self._has_choices = task.choices is not None
+        self.sizes = np.array([len(each) for each in task.choices or [[0]] * len(task.texts)])
         self.starts = self.sizes.cumsum() - self.sizes
-        answers = problem.answers
+        answers = task.answers
         self.targets = (
             np.isin(np.arange(self.sizes.sum()), self.starts + answers)[:, None]
             if self._has_choices
@@ -52,26 +52,26 @@ class FeatureRows:
 class QuickLearner(ABC):
     def __init__(self, name: str) -> None:
         self.name = name
-        self._prepared: dict[Problem, Callable[[Run], Indices]] = {}
-        self._done: dict[tuple[Problem, bytes], Indices] = {}
+        self._prepared: dict[LearningTask, Callable[[Run], Indices]] = {}
+        self._done: dict[tuple[LearningTask, bytes], Indices] = {}
         self._threads = ThreadpoolController()
 
     @abstractmethod
-    def prepare(self, problem: Problem) -> Callable[[Run], Indices]:
+    def prepare(self, task: LearningTask) -> Callable[[Run], Indices]:
         """Make the features, and return what trains on a run's rows and answers its test."""
 
     def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
-        for problem in dict.fromkeys(run.problem for run in runs if run.problem not in self._prepared):
-            self._prepared[problem] = self.prepare(problem)
+        for task in dict.fromkeys(run.task for run in runs if run.task not in self._prepared):
+            self._prepared[task] = self.prepare(task)
         # These learners have no seed, so runs on the same rows are fitted once.
-        keys = [(run.problem, hashlib.sha256(run.train.tobytes() + b"|" + run.test.tobytes()).digest()) for run in runs]
+        keys = [(run.task, hashlib.sha256(run.train.tobytes() + b"|" + run.test.tobytes()).digest()) for run in runs]
         to_do = {key: run for key, run in zip(keys, runs, strict=True) if key not in self._done}
         with (
             self._threads.limit(limits=1),
             ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool,
             progress(what, len(to_do)) as advance,
         ):
-            fitted = pool.map(lambda run: self._prepared[run.problem](run), to_do.values())
+            fitted = pool.map(lambda run: self._prepared[run.task](run), to_do.values())
             for key, answers in zip(to_do, fitted, strict=True):
                 self._done[key] = answers
                 advance(1)

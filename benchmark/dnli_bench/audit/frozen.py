@@ -9,7 +9,7 @@ from sklearn.linear_model import ridge_regression
 
 from dnli_bench.arrays import Floats, Indices
 from dnli_bench.audit.fitting import FeatureRows, QuickLearner
-from dnli_bench.audit.learner import Matrix, Problem, Run, Writing
+from dnli_bench.audit.learner import Matrix, LearningTask, Run, Writing
 
 Embed: TypeAlias = Callable[[Sequence[str]], Matrix]
 """Texts to vectors of unit length: (texts, width)."""
@@ -64,24 +64,24 @@ class FrozenLearner(QuickLearner):
         products: Matrix = features @ features.T
         return products
 
-    def _blocks(self, problem: Problem) -> list[Matrix]:
+    def _blocks(self, task: LearningTask) -> list[Matrix]:
         """Of a pair or a question and a choice, the second and how it differs from the first, as in InferSent."""
-        pairs = problem.texts
-        if problem.choices:
-            pairs = tuple((" ".join(q), c) for q, cs in zip(problem.texts, problem.choices, strict=True) for c in cs)
+        pairs = task.texts
+        if task.choices:
+            pairs = tuple((" ".join(q), c) for q, cs in zip(task.texts, task.choices, strict=True) for c in cs)
         *given, own = (self._embedded(texts) for texts in zip(*pairs, strict=True))
         if not given:
             return [own]
         product = given[0] * own
         return [own, product, np.abs(given[0] - own), product.sum(axis=1, keepdims=True)]
 
-    def prepare(self, problem: Problem) -> Callable[[Run], Indices]:
-        rows = FeatureRows(problem)
-        features, targets = np.hstack([*map(_standardised, self._blocks(problem))]), rows.targets.astype(float)
-        if problem.choices:  # only the differences among a question's choices can tell the answer
+    def prepare(self, task: LearningTask) -> Callable[[Run], Indices]:
+        rows = FeatureRows(task)
+        features, targets = np.hstack([*map(_standardised, self._blocks(task))]), rows.targets.astype(float)
+        if task.choices:  # only the differences among a question's choices can tell the answer
             for values in (features, targets):
                 values -= (np.add.reduceat(values, rows.starts) / rows.sizes[:, None]).repeat(rows.sizes, axis=0)
         else:
             features = np.hstack([features, np.ones((len(features), 1), np.float32)])
-        writers = None if problem.writer_ids is None else problem.writer_ids.repeat(rows.sizes)
+        writers = None if task.writer_ids is None else task.writer_ids.repeat(rows.sizes)
         return _Head(features, rows, targets, writers)

@@ -20,7 +20,7 @@ class Writing(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class LearningTask:
     """`answers` are classes or, where there are `choices`, positions among them.
 
     `writer_ids` are shown to the learner, if given.
@@ -39,7 +39,7 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    problem: Problem
+    task: LearningTask
     train: Indices
     test: Indices
     seed: int

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from dnli_bench.arrays import Floats, Indices
 from dnli_bench.audit.fitting import FeatureRows, QuickLearner
-from dnli_bench.audit.learner import Matrix, Problem, Run, Writing
+from dnli_bench.audit.learner import Matrix, LearningTask, Run, Writing
 from dnli_bench.audit.terms import grams, style_similarity, tfidf, tokens
 
 
@@ -19,12 +19,12 @@ def _overlap(first: str, second: str) -> float:
     return len(words & set(tokens(first))) / max(len(words), 1)
 
 
-def _text_features(problem: Problem) -> Any:
+def _text_features(task: LearningTask) -> Any:
     """A row for each example or, in multiple choice, for each choice."""
-    texts = problem.texts
+    texts = task.texts
     dense: list[tuple[float, float, float]]
-    if problem.choices:
-        rows = [(" ".join(q), c, cs) for q, cs in zip(texts, problem.choices, strict=True) for c in cs]
+    if task.choices:
+        rows = [(" ".join(q), c, cs) for q, cs in zip(texts, task.choices, strict=True) for c in cs]
         dense = [(_overlap(q, c), len(c) == max(map(len, cs)), len(c) == min(map(len, cs))) for q, c, cs in rows]
         blocks = [tfidf([choice for _, choice, _ in rows], lambda text: grams(tokens(text)))]
     elif len(texts[0]) == 2:
@@ -62,10 +62,10 @@ class LinearLearner(QuickLearner):
     def similarity(self, writings: Sequence[Writing]) -> Matrix:
         return style_similarity(writings)
 
-    def prepare(self, problem: Problem) -> Callable[[Run], Indices]:
-        rows, features = FeatureRows(problem), _text_features(problem)
-        if problem.writer_ids is not None:
-            features = _crossed(features, problem.writer_ids.repeat(rows.sizes))
+    def prepare(self, task: LearningTask) -> Callable[[Run], Indices]:
+        rows, features = FeatureRows(task), _text_features(task)
+        if task.writer_ids is not None:
+            features = _crossed(features, task.writer_ids.repeat(rows.sizes))
 
         def answer(run: Run) -> Indices:
             chosen = rows.of(run.train)

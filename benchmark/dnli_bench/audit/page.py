@@ -1,53 +1,83 @@
-"""The audit's HTML report, with the three figures of the paper."""
+"""The audit's HTML report: the verdict, the remedy, the findings, and the three figures of the paper."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnli_bench.audit.running import Audit
+from dnli_bench.audit.findings import Finding
+from dnli_bench.audit.running import Audit, Context
 from dnli_bench.audit.tables import ranks_title, tables_of
 from dnli_bench.charts import Chart, colour, panels
 from dnli_bench.pages import render
 
+_SIZE = (3.9, 2.9)  # inches: small enough that the labels can be read on a phone
+_TITLES = {
+    ("id_feature", True): "Knowing the writer helps the model",
+    ("recognition", True): "The text gives its writer away",
+    ("generalisation", True): "The model does worse on writers that it has not seen",
+    ("augmentation", True): "The model learns a writer from a few examples",
+    ("generalisation", False): "Not bias: some writers' examples are easier",
+}
 
-def _coverage(found: dict[str, Any]) -> Chart:
-    figure, (axes,) = panels()
+
+class _Topic(NamedTuple):
+    title: str
+    bias: bool
+    findings: list[Finding]
+
+
+def _coverage(found: dict[str, Any]) -> list[Chart]:
+    figure, (axes,) = panels(1, *_SIZE)
     axes.plot(np.arange(len(found["shares"]) + 1), np.cumsum([0, *found["shares"]]), color=colour(0), label="This data")
     axes.plot([0, len(found["shares"])], [0, 1], "k--", lw=1, label="Equal shares")
     axes.set(xlabel="Annotators, most prolific first", ylabel="Share of examples covered")
     axes.legend(frameon=False)
-    return Chart("coverage", "How much of the data the most prolific annotators wrote.", figure)
+    return [Chart("coverage", "How much of the data the most prolific annotators wrote.", figure)]
 
 
-def _recognition(found: dict[str, Any]) -> Chart:
-    figure, (axes,) = panels()
+def _recognition(found: dict[str, Any]) -> list[Chart]:
+    figure, (axes,) = panels(1, *_SIZE)
     ranks, (low, high) = np.arange(1, len(found["f1"]) + 1), np.transpose(found["ci"])
     axes.bar(ranks, found["f1"], color=colour(0), label="F1")
     axes.vlines(ranks, low, high, color="black")
-    axes.plot(ranks, found["chance"], "D", color=colour(4), label="Guessing: the share written")
+    axes.plot(ranks, found["shuffled_f1"], "D", color=colour(4), label="With writers shuffled")
     axes.set(xlabel="Annotator's rank", ylabel="F1", ylim=(0, 1), xticks=ranks)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    return Chart("recognition", "Recognition of the top annotators from their text, with 95% intervals.", figure)
+    return [Chart("recognition", "Recognition of the top annotators from their text, with 95% intervals.", figure)]
 
 
-def _augmentation(found: dict[str, Any]) -> Chart:
-    kinds = [kind for kind in ("single", "multi") if found[kind]] or ["single"]
-    figure, axes = panels(len(kinds), 4.6)
+def _gains(kind: str, rows: list[dict[str, Any]], moved: list[float]) -> Chart:
+    figure, (axes,) = panels(1, _SIZE[0], _SIZE[1] + 0.4)
+    axes.axhline(0, color="black", lw=1, ls="--")
+    for index, row in enumerate(rows):
+        spread = [0, *(sd or 0 for sd in row["sd"])]
+        axes.errorbar(moved, [0, *row["gain"]], spread, marker="o", capsize=2, color=colour(index), label=ranks_title(row))
+    axes.set(xlabel="Their examples moved into training (%)", ylabel="Gain (points)", xticks=moved)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9, handlelength=1, columnspacing=1)
+    return Chart("augmentation", f"Gain in the {kind}-annotator splits; mean ± sd.", figure)
+
+
+def _augmentation(found: dict[str, Any]) -> list[Chart]:
     moved = [0, *(100 * fraction for fraction in found["fractions"])]
-    for each, kind in zip(axes, kinds, strict=True):
-        each.axhline(0, color="black", lw=1, ls="--", label="No gain")
-        for index, row in enumerate(found[kind]):
-            spread = [0, *(sd or 0 for sd in row["sd"])]
-            each.errorbar(
-                moved, [0, *row["gain"]], spread, marker="o", capsize=2, color=colour(index), label=ranks_title(row)
-            )
-        each.set(xlabel="Held-out examples moved into training (%)", ylabel="Gain (points)", xticks=moved)
-        each.set_title(f"{kind.capitalize()}-annotator splits", fontsize=10)
-        each.legend(frameon=False, fontsize=8)
-    return Chart("augmentation", "Gain on held-out annotators as training sees their examples; mean ± sd.", figure)
+    return [_gains(kind, found[kind], moved) for kind in ("single", "multi") if found[kind]]
 
 
-def audit_page(audit: Audit) -> str:
+def _limit(finding: Finding) -> str:
+    size = finding.smallest_effect
+    if size >= (1 if finding.experiment == "recognition" else 100):
+        return "This test had too few examples to show any effect."
+    effect = f"an F1 {size:.2f} above that" if finding.experiment == "recognition" else f"{size:.1f} points"
+    return f"This test could have shown {effect}."
+
+
+def audit_page(audit: Audit, context: Context) -> str:
     plots = {"coverage": _coverage, "recognition": _recognition, "augmentation": _augmentation}
-    charts = [plot(audit.results[key]) for key, plot in plots.items() if audit.results[key]]
-    return render("audit.html", audit=audit, tables=tables_of(audit), charts=charts)
+    charts = [chart for key, plot in plots.items() if audit.results[key] for chart in plot(audit.results[key])]
+    clear = [
+        _Topic(title, bias, findings)
+        for (experiment, bias), title in _TITLES.items()
+        if (findings := [f for f in audit.findings if f.clear and (f.experiment, f.bias) == (experiment, bias)])
+    ]
+    unclear = [finding for finding in audit.findings if not finding.clear]
+    values = {"clear": clear, "unclear": unclear, "limit_of": _limit, "tables": tables_of(audit), "charts": charts}
+    return render("audit.html", audit=audit, context=context, **values)

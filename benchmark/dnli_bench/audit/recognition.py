@@ -13,7 +13,7 @@ from dnli_bench.audit import splits
 from dnli_bench.audit.dataset import Dataset
 from dnli_bench.audit.effects import POWER
 from dnli_bench.audit.groups import Grouping, shuffled_writers
-from dnli_bench.audit.learner import FixedFeatures, Learner, Matrix, Problem, Run
+from dnli_bench.audit.learner import FixedFeatures, Learner, Matrix, LearningTask, Run
 from dnli_bench.audit.recognisers import Guesses, Marks, Recogniser, Ridge
 from dnli_bench.audit.splits import TOP
 
@@ -157,8 +157,8 @@ def recognise(data: Dataset, learner: Learner, seed: int, repeats: int | None) -
     if isinstance(learner, FixedFeatures):
         recogniser = Ridge(learner.similarity(writings), tests, grouping.batch)
     else:
-        problem = Problem(tuple(each.written for each in writings), None, classes)
-        guesses = learner.predict([Run(problem, train, test, seed) for train, test in folds], "Recognition")
+        task = LearningTask(tuple(each.written for each in writings), None, classes)
+        guesses = learner.predict([Run(task, train, test, seed) for train, test in folds], "Recognition")
         recogniser = Guesses(np.concatenate(guesses), math.sqrt(len(folds)))
     weights = np.bincount(classes) / np.bincount(classes[rows])
     trial = _Trial(recogniser, grouping, classes[rows], weights, np.concatenate(tests), seed)

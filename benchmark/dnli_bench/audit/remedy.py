@@ -1,93 +1,92 @@
-"""Splits in which no annotator is on two sides, and measuring the overlap of existing ones."""
+"""Splits in which no annotator is on two sides, and the commands that make and check them."""
 
 import itertools
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from dnli_bench.audit.authored import AuthoredFile
+from dnli_bench.arrays import Indices
+from dnli_bench.audit.copying import suffix_of
+from dnli_bench.audit.inputs import InputFile
 from dnli_bench.errors import InputError
-from dnli_bench.records.rows import KEY
 from dnli_bench.text import counted
 
+PARTS = ("train", "dev", "test")
 _ATTEMPTS = 200
 
 
-@dataclass(frozen=True)
-class Overlap:
-    """How many examples of `later` were written by someone who also wrote in `earlier`."""
+def _filled(counts: Indices, free: Indices, room: float, most: int) -> tuple[Indices, float]:
+    """Which of the `free` annotators go in, as positions among them, and the room that is left.
 
-    earlier: str
-    later: str
-    examples: int
-    shared_examples: int
-    shared_annotators: int
-    share: float
-
-
-def overlaps(files: Sequence[AuthoredFile]) -> list[Overlap]:
-    found = []
-    for earlier, later in itertools.combinations(files, 2):
-        both = set(earlier.annotators) & set(later.annotators)
-        shared, size = sum(annotator in both for annotator in later.annotators), len(later.annotators)
-        found.append(Overlap(earlier.name, later.name, size, shared, len(both), shared / size))
-    return found
+    They are taken in order, each if they fit, and then the smallest of the rest if that brings the size nearer.
+    """
+    sizes, taken = counts[free], np.zeros(len(free), dtype=bool)
+    waiting = np.arange(len(free))
+    while most and len(waiting := waiting[sizes[waiting] <= room]):
+        run = waiting[: min(most, np.searchsorted(sizes[waiting].cumsum(), room, side="right"))]
+        taken[run], room, most, waiting = True, room - sizes[run].sum(), most - len(run), waiting[len(run) :]
+    rest = np.flatnonzero(~taken)
+    smallest = rest[np.argmin(sizes[rest] * len(counts) + free[rest])]
+    if most and (not taken.any() or sizes[smallest] < 2 * room):
+        taken[smallest], room = True, room - sizes[smallest]
+    return np.flatnonzero(taken), room
 
 
 def assign(annotators: Sequence[str], shares: dict[str, float], seed: int) -> dict[str, str]:
     """The part for each annotator.
 
     Parts are filled from the smallest up, with annotators in random order, so that a test set has many writers rather
-    than one who happens to fit. The attempt closest to the requested sizes wins.
+    than one who happens to fit. The first attempt that comes closest to the requested sizes wins.
     """
-    counts = Counter(annotators)
-    names, parts = sorted(counts), sorted(shares, key=shares.__getitem__)
+    tally = Counter(annotators)
+    names, parts = sorted(tally), sorted(shares, key=shares.__getitem__)
     if len(names) < len(parts):
         raise InputError(
             f"{counted(len(names), 'annotator')} cannot fill {len(parts)} disjoint parts. Set a part's size to 0."
         )
-    bits, attempts = np.random.PCG64(seed), []
+    counts, rooms = np.array([tally[name] for name in names]), [shares[part] * len(annotators) for part in parts[:-1]]
+    bits, unavoidable = np.random.PCG64(seed), sum(abs(room - round(room)) for room in rooms)
+    least, best = np.inf, np.zeros(len(names), dtype=int)
     for _ in range(_ATTEMPTS):
-        free = dict.fromkeys(names[index] for index in np.argsort(bits.random_raw(len(names))))
-        chosen, miss = {}, 0.0
-        for index, part in enumerate(parts[:-1]):
-            room, spare = shares[part] * len(annotators), len(free) - (len(parts) - 1 - index)
-            taken: list[str] = []
-            for name in free:
-                if len(taken) < spare and counts[name] <= room:
-                    taken.append(name)
-                    room -= counts[name]
-            nearest = min((name for name in free.keys() - set(taken)), key=lambda name: (counts[name], name))
-            if len(taken) < spare and (not taken or counts[nearest] < 2 * room):
-                taken.append(nearest)
-                room -= counts[nearest]
-            for name in taken:
-                chosen[name] = part
-                del free[name]
-            miss += abs(room)
-        attempts.append((miss, chosen | dict.fromkeys(free, parts[-1])))
-    return min(attempts, key=lambda attempt: attempt[0])[1]
+        free, chosen, miss = np.argsort(bits.random_raw(len(names))), np.full(len(names), len(rooms)), 0.0
+        for index, room in enumerate(rooms):
+            taken, left = _filled(counts, free, room, len(free) - (len(rooms) - index))
+            chosen[free[taken]], free, miss = index, np.delete(free, taken), miss + abs(left)
+        if miss < least:
+            least, best = miss, chosen
+        if least <= unavoidable:
+            break
+    return {name: parts[index] for name, index in zip(names, best.tolist(), strict=True)}
 
 
-def split_texts(files: Sequence[AuthoredFile], part_of: dict[str, str]) -> dict[str, tuple[str, str]]:
-    """For each part, a file name and its text: the rows as they were written, in their order."""
-    header = files[0].header
-    rows = [
-        (part_of[annotator], row) for file in files for row, annotator in zip(file.rows, file.annotators, strict=True)
-    ]
-    if other := next((file for file in files if file.header != header), None):
-        raise InputError(
-            f"{other.name}: its format or header differs from that of {files[0].name}. Make them the same."
-        )
-    if any(KEY in row.fields or not row.raw for _, row in rows):
-        raise InputError(f"{files[0].name}: its rows cannot be copied out of this layout unchanged. Use JSON Lines.")
-    as_array = header is None and any("\n" in row.raw for _, row in rows)
-    suffix = ".json" if as_array else ".jsonl" if header is None else ".tsv" if "\t" in header else ".csv"
-    texts = {}
-    for part in set(part_of.values()):
-        lines = [row.raw for owner, row in rows if owner == part]
-        text = "[\n" + ",\n".join(lines) + "\n]" if as_array else "\n".join([header, *lines] if header else lines)
-        texts[part] = (part + suffix, text + "\n")
-    return texts
+@dataclass(frozen=True)
+class Remedy:
+    """Shell commands that split this very data and check the result, or else the `obstacle` to that."""
+
+    commands: list[str]
+    obstacle: str | None = None
+
+
+def remedy_for(files: Sequence[InputFile], data: Sequence[str], flags: Sequence[str], beside: Path) -> Remedy:
+    """`data` and `flags` are the audit's own arguments. The parts go into a new folder in `beside`."""
+    if not all(file.is_stored for file in files):
+        return Remedy([], "The data came through a pipe. Save it to a file, and give that to `dnli-bench audit-split`.")
+    try:
+        suffix = suffix_of(files)
+    except InputError as error:
+        return Remedy([], f"`dnli-bench audit-split` cannot split this data as it is. {error}")
+    names = itertools.chain(["splits"], (f"splits-{number}" for number in itertools.count(2)))
+    folder = next(beside / name for name in names if not (beside / name).exists())
+    has_dev = len({name for file in files for name in file.annotators}) > 2
+    parts = [str(folder / f"{part}{suffix}") for part in PARTS if has_dev or part != "dev"]
+
+    def command(name: str, paths: Sequence[str], *options: str) -> str:
+        safe = [f"./{path}" if path.startswith("-") else path for path in paths]
+        return shlex.join(["dnli-bench", name, *safe, *flags, *options])
+
+    sizes = "80,10,10" if has_dev else "80,0,20"
+    return Remedy([command("audit-split", data, "--sizes", sizes, "-o", str(folder)), command("audit-overlap", parts)])

@@ -10,7 +10,22 @@ from dnli_bench.arrays import Indices
 from dnli_bench.audit.experiments import EXPERIMENTS, Study
 from dnli_bench.audit.findings import Finding, judge
 from dnli_bench.audit.learner import Run
+from dnli_bench.audit.overlap import Overlap
+from dnli_bench.audit.remedy import Remedy
 from dnli_bench.audit.verdict import Verdict, reach_verdict
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a report says of the files themselves: how they were read, who wrote for two splits, and the remedy."""
+
+    read: str
+    overlap: str
+    overlaps: list[Overlap]
+    remedy: Remedy
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"read": self.read, "overlaps": [*map(asdict, self.overlaps)], "remedy": self.remedy.commands}
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,11 @@ class Table:
     header: list[str]
     rows: Rows
 
+    @property
+    def prose(self) -> int:
+        """How many columns, from the first, hold names and not figures."""
+        return 2 if self.key == "coverage" else 1
+
 
 def ranks_title(split: dict[str, Any]) -> str:
     first, last = split["ranks"]
@@ -36,16 +41,17 @@ def _coverage(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
 
 
 def _id_feature(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
-    row = [f"{found['without_id']:.1%}", f"{found['with_id']:.1%}", *_change(found)]
-    return "The annotator's ID as a feature", ["Without", "With", "Points ± sd", "95% interval"], [row]
+    row = [f"{found['without_id']:.1%}", f"{found['with_id']:.1%}", f"{found['with_shuffled_id']:.1%}", *_change(found)]
+    return "The annotator's ID as a feature", ["Without", "With", "Shuffled", "Points ± sd", "95% interval"], [row]
 
 
 def _recognition(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
-    figures = enumerate(zip(found["f1"], found["ci"], found["chance"], strict=True), 1)
+    figures = enumerate(zip(found["f1"], found["ci"], found["chance"], found["shuffled_f1"], strict=True), 1)
     rows = [
-        [str(rank), f"{f1:.2f}", f"[{ci[0]:.2f}, {ci[1]:.2f}]", f"{chance:.2f}"] for rank, (f1, ci, chance) in figures
+        [str(rank), f"{f1:.2f}", f"[{ci[0]:.2f}, {ci[1]:.2f}]", f"{chance:.2f}", f"{shuffled:.2f}"]
+        for rank, (f1, ci, chance, shuffled) in figures
     ]
-    return "Recognising the writer from the text", ["Rank", "F1", "95% interval", "Guessing"], rows
+    return "Recognising the writer from the text", ["Rank", "F1", "95% interval", "Guessing", "Shuffled"], rows
 
 
 def _generalisation(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
@@ -79,4 +85,5 @@ _TABLES = {
 
 
 def tables_of(audit: Audit) -> list[Table]:
-    return [Table(key, *_TABLES[key](found)) for key, found in audit.results.items() if found]
+    tables = [Table(key, *_TABLES[key](found)) for key, found in audit.results.items() if found]
+    return [table for table in tables if table.rows]

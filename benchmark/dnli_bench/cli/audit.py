@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -23,8 +23,41 @@ from dnli_bench.errors import UsageError
 from dnli_bench.files import check_writable, write_files
 from dnli_bench.progress import is_main_process, note
 from dnli_bench.records.problems import Problems
+from dnli_bench.text import one_line
+
+if TYPE_CHECKING:
+    from dnli_bench.audit.learner import Learner
+    from dnli_bench.audit.running import Audit, Context
 
 EXAMPLES = {"audit": ["audit openbookqa -o audit", "audit mine.csv --annotator worker --text review --label stars"]}
+
+
+def _quick_learner(model: str, device: str) -> "Learner":
+    if model == "linear":
+        from dnli_bench.audit.linear import LinearLearner
+
+        return LinearLearner()
+    from dnli_baselines.training.audit_encoder import DEFAULT_ENCODER, SentenceEncoder
+    from dnli_bench.audit.frozen import FrozenLearner
+
+    encoder = model.partition(":")[2] or DEFAULT_ENCODER
+    return FrozenLearner(f"frozen:{encoder}", SentenceEncoder(encoder, device))
+
+
+def _print(result: "Audit", context: "Context") -> None:
+    from dnli_bench.audit.tables import tables_of
+
+    for table in tables_of(result):
+        say(f"{table.title}\n")
+        print_table(table.header, table.rows)
+        say()
+    for finding in result.findings:
+        say(f"{'*' if finding.clear else '-'} {finding.text}")
+        if finding.explanation:
+            say(f"  {finding.explanation}")
+    say(f"\n{one_line(context.overlap)}\n{result.verdict.text}")
+    if result.verdict.outcome == "found":
+        say("\n  ".join(["", *context.remedy.commands]) or one_line(context.remedy.obstacle or ""))
 
 
 def audit(
@@ -39,15 +72,15 @@ def audit(
             "--experiment", help="coverage, id_feature, recognition, generalisation or augmentation. Default: all."
         ),
     ] = None,
-    model: Annotated[str, typer.Option("--model", help="linear, or a checkpoint such as bert-base-cased.")] = "linear",
+    model: Annotated[str, typer.Option("--model", help="linear; frozen or frozen:ENCODER; or a checkpoint to fine-tune, such as bert-base-cased.")] = "linear",
     repeats: Annotated[int | None, typer.Option("--repeats", min=1, help="At most this many folds or repeats.")] = None,
     epochs: Annotated[float, typer.Option("--epochs", min=0.01, max=1000, help="For a checkpoint.")] = 3,
     learning_rate: Annotated[float, typer.Option("--learning-rate", min=0, max=1, help="For a checkpoint.")] = 2e-5,
-    device: Annotated[str, typer.Option("--device", help="For a checkpoint.")] = "auto",
+    device: Annotated[str, typer.Option("--device", help="For an encoder or a checkpoint.")] = "auto",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Stop after a checkpoint's time estimate.")] = False,
     seed: Seed = 0,
     annotator: Annotator = None,
-    text: Annotated[list[str] | None, column("--text", "The text or question; twice for a pair.")] = None,
+    text: Annotated[list[str] | None, column("--text", "The text or question; twice for a pair, with the writer's own last.")] = None,
     choices: Annotated[list[str] | None, column("--choices", "The list of answers, or each answer's column.")] = None,
     label: Annotated[str | None, column("--label", "The class, or the right answer.")] = None,
     annotators: AnnotatorMap = None,
@@ -57,26 +90,34 @@ def audit(
 ) -> None:
     """Test whether models learn a data set's annotators rather than its task."""
     require_extra("analysis" if model == "linear" else "baselines", "audit")
-    from dnli_bench.audit.authored import Columns, read_authored
     from dnli_bench.audit.dataset import build_dataset
     from dnli_bench.audit.experiments import EXPERIMENTS, Study
-    from dnli_bench.audit.running import planned_runs, run_audit
-    from dnli_bench.audit.tables import tables_of
+    from dnli_bench.audit.inputs import Columns, is_openbookqa, read_inputs
+    from dnli_bench.audit.overlap import overlap_sentence, overlaps, splits_of
+    from dnli_bench.audit.remedy import remedy_for
+    from dnli_bench.audit.running import Context, planned_runs, run_audit
 
     chosen = [name.replace("-", "_").replace("generaliz", "generalis") for name in experiment or ()]
     if not set(chosen) <= EXPERIMENTS.keys():
         raise UsageError(f"--experiment takes {', '.join(EXPERIMENTS)}.")
     if model == "linear" and (epochs, learning_rate, device, dry_run) != (3, 2e-5, "auto", False):
         raise UsageError("--epochs, --learning-rate, --device and --dry-run need a checkpoint as --model.")
+    is_frozen = model.partition(":")[0] == "frozen"
+    if is_frozen and (epochs, learning_rate, dry_run) != (3, 2e-5, False):
+        raise UsageError("--epochs, --learning-rate and --dry-run need a checkpoint to fine-tune as --model.")
     if output:
         check_writable(output / "audit.json", data)
     problems = Problems()
     columns = Columns(annotator, label, tuple(text or ()), tuple(choices or ()), id, annotators, skip_unknown)
-    dataset = build_dataset(read_authored(data, columns, problems, data_dir), columns, problems)
-    if model == "linear":
-        from dnli_bench.audit.linear import LinearLearner
-
-        study = Study(dataset, LinearLearner(), seed, repeats, problems.warnings)
+    files = read_inputs(data, columns, problems, data_dir)
+    # The paper audits OpenBookQA's train and dev files. Its test file counts towards the overlap alone.
+    dataset = build_dataset(files[:2] if is_openbookqa(data) else files, columns, problems, set(chosen) != {"coverage"})
+    note(one_line(dataset.read))
+    parts, flags = splits_of(files), columns.annotator_flags + ["--data-dir", str(data_dir)] * bool(data_dir)
+    remedy = remedy_for(files, data, flags, output or Path())
+    context = Context(dataset.read, overlap_sentence(parts), overlaps(parts), remedy)
+    if model == "linear" or is_frozen:
+        study = Study(dataset, _quick_learner(model, device), seed, repeats, problems.warnings)
     else:
         from dnli_baselines.training.audit_learner import TransformerLearner
 
@@ -88,22 +129,19 @@ def audit(
     result = run_audit(study, chosen)
     if not is_main_process():
         return
+    figures = result.to_dict() | context.to_dict()
     if format == "json":
-        print_json(result.to_dict())
+        print_json(figures)
     else:
-        for table in tables_of(result):
-            say(f"{table.title}\n")
-            print_table(table.header, table.rows)
-            say()
-        say("\n".join([*(f"{'*' if f.clear else '-'} {f.text}" for f in result.findings), "", result.verdict.text]))
+        _print(result, context)
     warn(result.notes)
     if output:
         from dnli_bench.audit.page import audit_page
 
         write_files(
             {
-                output / "audit.json": json.dumps(result.to_dict(), indent=2) + "\n",
-                output / "audit.html": audit_page(result),
+                output / "audit.json": json.dumps(figures, indent=2) + "\n",
+                output / "audit.html": audit_page(result, context),
             }
         )
         note(f"Wrote {output / 'audit.html'} and {output / 'audit.json'}")

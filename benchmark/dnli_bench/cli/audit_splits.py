@@ -1,14 +1,18 @@
 """`dnli-bench audit-split` and `audit-overlap`."""
 
+import itertools
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from dnli_bench.audit.authored import Columns, read_authored
-from dnli_bench.audit.remedy import assign, overlaps, split_texts
+from dnli_bench.audit.copying import SUFFIXES, copy_parts, suffix_of
+from dnli_bench.audit.inputs import Columns, read_inputs
+from dnli_bench.audit.overlap import overlaps
+from dnli_bench.audit.remedy import PARTS, assign
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.audit_options import (
     Annotator,
@@ -33,7 +37,7 @@ EXAMPLES = {
 
 def _shares(sizes: str) -> dict[str, float]:
     try:
-        weights = dict(zip(("train", "dev", "test"), map(float, sizes.split(",")), strict=True))
+        weights = dict(zip(PARTS, map(float, sizes.split(",")), strict=True))
     except ValueError:
         weights = {}
     if sum(weight > 0 for weight in weights.values()) < 2 or not all(0 <= weight < 1e12 for weight in weights.values()):
@@ -41,11 +45,26 @@ def _shares(sizes: str) -> dict[str, float]:
     return {part: weight / sum(weights.values()) for part, weight in weights.items() if weight}
 
 
+def _clear_earlier_split(output: Path, suffix: str, written: Collection[str], problems: Problems) -> None:
+    """A part that is left from an earlier split shares its writers with the new parts."""
+    for part, other in itertools.product(PARTS, SUFFIXES):
+        if not (path := output / f"{part}{other}").exists() or (other == suffix and part in written):
+            continue
+        if other != suffix:
+            problems.warn(f"{path}: is no part of this split, and may share its writers.")
+            continue
+        try:
+            path.unlink()
+        except OSError as error:
+            raise InputError(f"{path}: is left from an earlier split ({error.strerror}). Remove it.") from error
+        problems.warn(f"{path}: removed, since it was left from an earlier split.")
+
+
 def audit_split(
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the train, dev and test files.")],
     sizes: Annotated[str, typer.Option("--sizes", help="The shares of train, dev and test.")] = "80,10,10",
-    force: Annotated[bool, typer.Option("--force", help="Replace earlier files in that folder.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier split in that folder.")] = False,
     seed: Seed = 0,
     annotator: Annotator = None,
     annotators: AnnotatorMap = None,
@@ -57,19 +76,21 @@ def audit_split(
 
     shares, problems = _shares(sizes), Problems()
     columns = Columns(annotator, id=id, annotators_file=annotators, skip_unknown=skip_unknown)
-    files = read_authored(data, columns, problems, data_dir, with_test=True)
+    files = read_inputs(data, columns, problems, data_dir)
     writers = [name for file in files for name in file.annotators]
     part_of = assign(writers, shares, seed)
-    texts = split_texts(files, part_of)
-    for name, _ in texts.values():
-        check_writable(output / name, data)
-        if (output / name).exists() and not force:
-            raise InputError(f"{output / name}: exists already. Choose another folder, or pass --force.")
-    write_files({output / name: text for name, text in texts.values()})
+    contents, suffix = copy_parts(files, part_of, problems), suffix_of(files)
+    paths = {part: output / f"{part}{suffix}" for part in PARTS}
+    for path in paths.values():
+        check_writable(path, [*data, *filter(None, [annotators])])
+        if path.exists() and not force:
+            raise InputError(f"{path}: exists already. Choose another folder, or pass --force.")
+    write_files({paths[part]: content for part, content in contents.items()})
+    _clear_earlier_split(output, suffix, shares, problems)
     rows, people = Counter(part_of[name] for name in writers), Counter(part_of.values())
     got = {part: rows[part] / len(writers) for part in shares}
     cells = [
-        [str(output / texts[p][0]), f"{rows[p]:,}", f"{got[p]:.1%}", f"{shares[p]:.1%}", f"{people[p]:,}"]
+        [str(paths[p]), f"{rows[p]:,}", f"{got[p]:.1%}", f"{shares[p]:.1%}", f"{people[p]:,}"]
         for p in shares
     ]
     print_table(["File", "Rows", "Share", "Asked", "Annotators"], cells)
@@ -93,7 +114,7 @@ def audit_overlap(
     """Check existing splits, training file first. Exits with 1 if they share annotators."""
 
     problems, columns = Problems(), Columns(annotator, id=id, annotators_file=annotators, skip_unknown=skip_unknown)
-    found = overlaps(read_authored(data, columns, problems, data_dir, with_test=True))
+    found = overlaps(read_inputs(data, columns, problems, data_dir))
     if not found:
         raise UsageError("Give two or more splits, the training file first.")
     if format == "json":

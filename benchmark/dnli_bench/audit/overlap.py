@@ -1,0 +1,75 @@
+"""How much of a later split was written by the writers of an earlier one."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
+
+from dnli_bench.audit.inputs import InputFile
+from dnli_bench.records.cells import as_name
+
+_SPLIT_NAMES = ("split", "set", "partition")
+_RANDOM_TEST = 0.1
+
+
+class Part(NamedTuple):
+    name: str
+    annotators: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How many examples of `later` were written by someone who also wrote in `earlier`."""
+
+    earlier: str
+    later: str
+    examples: int
+    shared_examples: int
+    shared_annotators: int
+    share: float
+
+
+def overlaps(parts: Sequence[Part | InputFile]) -> list[Overlap]:
+    found = []
+    for earlier, later in itertools.combinations(parts, 2):
+        both = set(earlier.annotators) & set(later.annotators)
+        shared, size = sum(annotator in both for annotator in later.annotators), len(later.annotators)
+        found.append(Overlap(earlier.name, later.name, size, shared, len(both), shared / size))
+    return found
+
+
+def _stage(name: str) -> int | None:
+    """0 for a name that says training, 1 for dev, 2 for test."""
+    words = re.findall("[a-z]+", name.casefold())
+    stages = ({"train", "training"}, {"dev", "val", "valid", "validation"}, {"test", "testing"})
+    return next((stage for stage, names in enumerate(stages) if names.intersection(words)), None)
+
+
+def splits_of(files: Sequence[InputFile]) -> list[Part]:
+    """The files, or the parts that one file's split column names; training first and test last, where names tell."""
+    parts = [Part(file.name, file.annotators) for file in files]
+    if len(files) == 1 and (field := files[0].fields.usual(_SPLIT_NAMES)):
+        by_name: dict[str, list[str]] = {}
+        for row, annotator in zip(files[0].rows, files[0].annotators, strict=True):
+            by_name.setdefault(as_name(field.of(row.fields)) or "", []).append(annotator)
+        parts = [Part(name, people) for name, people in by_name.items() if _stage(name) is not None] or parts
+    return sorted(parts, key=lambda part: 1 if (stage := _stage(PurePath(part.name).name)) is None else stage)
+
+
+def overlap_sentence(parts: Sequence[Part]) -> str:
+    """Of the last split with the first. Of data with no splits, what a random one would be expected to give."""
+    if len(parts) > 1:
+        (found,) = overlaps([parts[0], parts[-1]])
+        return (
+            f"{found.shared_examples:,} of the {found.examples:,} examples in {found.later} ({found.share:.1%}) are by "
+            f"people who also wrote for {found.earlier}."
+        )
+    counts = Counter(parts[0].annotators).values()
+    share = sum(count * (1 - _RANDOM_TEST ** (count - 1)) for count in counts) / sum(counts)
+    return (
+        f"No splits were given. If a random tenth of this data were the test set, about {share:.0%} of it would be by "
+        "people who also wrote training examples."
+    )
