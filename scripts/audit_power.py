@@ -15,9 +15,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dnli_bench.audit.inputs import Columns, read_inputs
 from dnli_bench.audit.dataset import build_dataset
 from dnli_bench.audit.experiments import Study
+from dnli_bench.audit.inputs import Columns, read_inputs
 from dnli_bench.audit.linear import LinearLearner
 from dnli_bench.audit.running import Audit, run_audit
 from dnli_bench.audit.verdict import Outcome

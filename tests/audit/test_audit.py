@@ -1,42 +1,13 @@
-import csv
-import json
 import random
+import runpy
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from audit.made_up import INPUTS, WORDS, biased, dataset, planted
 from dnli_bench.audit import experiments, splits
-from dnli_bench.audit.inputs import Columns, read_inputs
-from dnli_bench.audit.dataset import build_dataset
-from dnli_bench.records.problems import Problems
-from support import HOSTILE, read_jsonl, write_jsonl
-
-WORDS = [f"w{number}" for number in range(30)]
-
-
-def planted(seed=0, shuffle=False, writers=12, each=80):
-    """Each writer marks each class with a word of their own, which tells nothing about anyone else's examples."""
-    rng, rows = random.Random(seed), []
-    for writer in range(writers):
-        for _ in range(each + 5 * writer):
-            label = rng.choice(["yes", "no"])
-            text = " ".join([*rng.choices(WORDS, k=5), f"tell{writer}{label}"])
-            rows.append({"WorkerId": f"W{writer}", "text": text, "label": label})
-    if shuffle:
-        for row, name in zip(rows, rng.sample([row["WorkerId"] for row in rows], len(rows)), strict=True):
-            row["WorkerId"] = name
-    return rows
-
-
-def dataset(*paths, **columns):
-    named, problems = Columns(**columns), Problems()
-    return build_dataset(read_inputs([str(path) for path in paths], named, problems), named, problems)
-
-
-def biased(result):
-    return {finding["experiment"] for finding in result["findings"] if finding["bias"]}
+from support import ROOT, write_jsonl
 
 
 def test_a_planted_shortcut_is_found(cli):
@@ -52,7 +23,8 @@ def test_shuffled_ids_yield_no_finding(cli, seed):
     noisy = [row | {"label": rng.choice(["yes", "no"])} if rng.random() < 0.5 else row for row in rows]
     result = cli("audit", write_jsonl("data.jsonl", noisy), "--format", "json").json
     assert [finding for finding in result["findings"] if finding["clear"]] == []
-    assert result["verdict"].startswith("No sign")
+    assert (result["outcome"], result["verdict"][:7]) == ("not_found", "No sign")
+    assert f"a loss of {result['smallest_effects']['generalisation']:.1f} points" in result["verdict"]
 
 
 def test_the_id_can_matter_in_multiple_choice(cli):
@@ -94,138 +66,72 @@ def test_augmentation_keeps_the_training_size_and_the_test_rows():
     }
 
 
-def test_openbookqa_has_the_published_coverage_and_signs(cli, real_data):
-    result = cli(
-        "audit", "openbookqa", "--experiment", "recognition", "--experiment", "generalisation", "--format", "json"
-    ).json
+def test_openbookqa_has_the_published_coverage_and_signs_and_its_findings(cli, real_data):
+    result = cli("audit", "openbookqa", "--format", "json").json
     assert (result["coverage"]["examples"], result["coverage"]["annotators"]) == (5457, 84)
     assert [round(100 * share, 1) for share in result["coverage"]["top_shares"]] == [24.0, 7.8, 7.3, 7.1, 6.6]
     multi = result["generalisation"]["multi"]
     assert [round(100 * split["share"], 1) for split in multi] == [2.4, 1.7, 1.2, 1.0, 0.8]
     assert all(split["difference"] < 0 for split in multi)
     assert result["recognition"]["f1"][0] == pytest.approx(0.8, abs=0.07)
+    clear = Counter(finding["experiment"] for finding in result["findings"] if finding["clear"])
+    assert clear == {"id_feature": 1, "recognition": 5, "generalisation": 1, "augmentation": 1}
+    assert [each["shared_examples"] for each in result["overlaps"] if each["later"] == "openbookqa:test"][0] == 496
     overlap = cli("audit-overlap", "openbookqa")
     assert (overlap.code, "496 of 500" in overlap.out) == (1, True)
 
 
-def test_lingnli_needs_no_flags(shared):
-    data = dataset(*(shared / "corpora/lingnli").glob("train_*"))
-    assert (len(data), len(data.annotators), len(data.task.texts[0]), len(data.class_names)) == (14_997, 35, 2, 3)
+def test_random_words_with_a_stock_premise_yield_no_finding(cli):
+    result = cli("audit", INPUTS / "no-style-one-stock-premise.jsonl", "--format", "json").json
+    assert [finding for finding in result["findings"] if finding["clear"]] == []
+    assert max(result["recognition"]["f1"]) < 0.4
 
 
-@pytest.mark.parametrize(
-    ("file", "key", "size"),
-    [("commonsenseqa/dev_rand_split.jsonl", "id", 1221), ("snli/snli_1.0_test.jsonl.gz", "pairID", 9824)],
-)
-def test_native_files_join_their_writers_from_a_map(cli, shared, file, key, size):
-    import gzip
-
-    path = shared / "corpora" / file
-    lines = (gzip.decompress(path.read_bytes()) if file.endswith("gz") else path.read_bytes()).splitlines()
-    writers = {json.loads(line)[key]: f"W{number % 7}" for number, line in enumerate(lines)}
-    Path("map.json").write_text(json.dumps(writers))
-    Path("map.tsv").write_text(f"{key}\tWorkerId\n" + "".join(f"{uid}\t{name}\n" for uid, name in writers.items()))
-    assert "--annotators" in cli("audit", path).err
-    assert len(dataset(path, annotators_file="map.json")) == len(dataset(path, annotators_file="map.tsv")) == size
+def test_writers_with_small_shares_are_recognised_on_base_wiki(cli, shared):
+    path = shared / "corpora/vania2020/base_wiki_train.jsonl"
+    result = cli("audit", path, "--experiment", "recognition", "--format", "json").json
+    assert [finding["bias"] for finding in result["findings"][:3]] == [True] * 3
+    assert min(np.mean(result["recognition"]["f1"][:3]), np.mean(result["recognition"]["f1"])) >= 0.17
 
 
-@pytest.mark.parametrize(
-    ("change", "said"),
-    [
-        (lambda n, row: {"text": row["text"], "label": row["label"]}, "no annotator column"),
-        (lambda n, row: row | {"WorkerId": "same"}, "only one annotator"),
-        (lambda n, row: row | {"WorkerId": " "} if n == 2 else row, "data.jsonl:3: the annotator ID"),
-        (lambda n, row: row | {"WorkerId": n}, "names people, not rows"),
-        (lambda n, row: row | {"label": "yes"}, "one class"),
-        (lambda n, row: row | {"label": None} if n == 4 else row, "data.jsonl:5:"),
-        (lambda n, row: {"WorkerId": row["WorkerId"], "body": "x", "label": "y"}, "--text"),
-    ],
-)
-def test_bad_input_is_explained(cli, change, said):
-    result = cli("audit", write_jsonl("data.jsonl", [change(n, row) for n, row in enumerate(planted(writers=3))]))
-    assert (result.code, said in result.err) == (1, True), result.err
+def test_little_data_gets_no_all_clear(cli):
+    path = write_jsonl("data.jsonl", planted(shuffle=True, writers=4, each=10))
+    result = cli("audit", path, "--format", "json").json
+    assert (result["outcome"], result["smallest_effects"]["generalisation"] > 20) == ("too_little_data", True)
+    assert cli("audit", path, "--experiment", "coverage", "--format", "json").json["outcome"] is None
 
 
-def write_csv(path, rows):
-    with Path(path).open("w", newline="") as out:
-        csv.writer(out, delimiter=";").writerows([["who", "body", "stars"], *rows])
-
-
-def test_the_report_on_a_table_with_its_own_columns_and_two_writers(cli):
-    write_csv("data.csv", [[HOSTILE + row["WorkerId"], row["text"], row["label"]] for row in planted(writers=2)])
-    result = cli("audit", "data.csv", "--annotator", "who", "--text", "body", "--label", "stars", "-o", "out")
-    page = Path("out/audit.html").read_text()
-    assert (page.count("<img"), "<script>" in page, "\x1b" in result.out, "[red]x[/red]" in result.out) == (
-        3,
-        False,
-        False,
-        True,
-    )
-    assert "too few annotators" in result.err
-    assert json.loads(Path("out/audit.json").read_text())["generalisation"]["multi"] == []
-
-
-def test_the_remedy_writes_disjoint_parts_of_unchanged_rows(cli):
-    path = write_jsonl("data.jsonl", planted(writers=30, each=5))
-    assert cli("audit-split", path, "--sizes", "70,10,20", "-o", "out").code == 0
-    parts = [Path(f"out/{part}.jsonl") for part in ("train", "dev", "test")]
-    assert Counter(line for part in parts for line in part.read_text().splitlines()) == Counter(
-        path.read_text().splitlines()
-    )
-    assert sum(len({row["WorkerId"] for row in read_jsonl(part)}) for part in parts) == 30
-    assert [len(read_jsonl(part)) / len(read_jsonl(path)) for part in parts] == pytest.approx([0.7, 0.1, 0.2], abs=0.01)
-    assert (cli("audit-overlap", *parts).code, cli("audit-overlap", path, parts[1]).code) == (0, 1)
-    assert cli("audit-overlap", parts[1], path, "--max-overlap", 0.2).code == 0
-    assert "--force" in cli("audit-split", path, "-o", "out").err
-
-
-def test_the_remedy_keeps_a_tables_header_and_quoting(cli):
-    rows = [[f"W{number % 3}", f'two\nlines; "{number}"', "5"] for number in range(9)]
-    write_csv("data.csv", rows)
-    assert "miss those asked for" in cli("audit-split", "data.csv", "--annotator", "who", "-o", "out").err
-    written = [
-        list(csv.reader(path.read_text().splitlines(keepends=True), delimiter=";")) for path in Path("out").iterdir()
-    ]
-    assert sorted(row for table in written for row in table[1:]) == sorted(rows)
-    assert [table[0] for table in written] == [["who", "body", "stars"]] * 3
-
-
-def test_a_checkpoint_learns_and_resumes_run_by_run(cli):
-    import tiny
-
+@pytest.mark.parametrize("premises", [1, 2, 3])
+def test_a_few_premises_that_each_went_to_one_writer_tell_nothing(cli, premises):
+    rng = random.Random(0)
     rows = [
-        {"writer": row["label"], "question": row["hypothesis"], "choices": ["w1", "w2"], "answer": "A"}
-        for row in tiny.pairs(150, 0)
+        {"writer": n % 2, "premise": f"topic{n % 2} part{n // 2 % premises}", "label": rng.choice("ab")}
+        | {"hypothesis": f"t{n % 2} {rng.choice(WORDS)}"}
+        for n in range(300)
     ]
-    model = tiny.save_model("bert", "bert", head=None, spread=0.05)
-    command = [
-        "audit",
-        write_jsonl("data.jsonl", rows),
-        "--model",
-        model,
-        "--learning-rate",
-        3e-3,
-        "--epochs",
-        10,
-        "--format",
-        "json",
-    ]
-    first = cli(*command, "--experiment", "recognition", "--repeats", 1)
-    assert min(first.json["recognition"]["f1"]) > 0.8
-    more = cli(*command, "--experiment", "recognition", "--experiment", "id_feature", "--repeats", 1)
-    assert "3 fine-tunings, 2 still to run. Estimated time" in more.err
-    assert (more.json["recognition"], more.json["id_feature"]["with_id"]) == (first.json["recognition"], 1)
+    assert cli("audit", write_jsonl("data.jsonl", rows), "--format", "json").json["outcome"] == "too_little_data"
 
 
-def test_likely_misspellings_of_a_class_or_a_writer_are_pointed_out(cli):
-    first, *rest = planted(writers=2)
-    path = write_jsonl("data.jsonl", [first | {"WorkerId": "w0", "label": "yes."}, *rest])
-    err = cli("audit", path, "--experiment", "coverage").err
-    assert ('"yes." have under five' in err, '"W0", "w0" differ only in case' in err) == (True, True)
+def test_a_prompt_that_every_row_shares_hides_no_writer(cli):
+    rows = [row | {"premise": "Write something.", "hypothesis": row["text"]} for row in planted(writers=4)]
+    result = cli("audit", write_jsonl("data.jsonl", rows), "--experiment", "recognition", "--format", "json").json
+    assert (result["outcome"], min(result["recognition"]["f1"]) > 0.9) == ("found", True)
 
 
-def test_a_few_sure_hits_are_no_recognition_while_f1_is_below_guessing():
-    truth, guess = np.arange(2000) % 5, np.full(2000, 5)
-    guess[:100:5] = 0
-    f1, _, p_value = experiments._f1(truth, guess, 0, np.arange(2000))
-    assert (f1, p_value) == (pytest.approx(2 * 20 / (400 + 20)), 1)
+def test_a_writer_whose_examples_are_easier_or_harder_is_explained(cli):
+    rng, rows = random.Random(0), []
+    for number in range(1500):
+        label, ease = rng.choice(["yes", "no"]), [1, 0, 0.5, 0.5, 0.5][number % 5]
+        words = [*rng.choices(WORDS, k=5), label if rng.random() < ease else rng.choice(["yes", "no"])]
+        rows.append({"writer": number % 5, "text": " ".join(words), "label": label})
+    findings = cli("audit", write_jsonl("data.jsonl", rows), "--format", "json").json["findings"]
+    easier, harder = (finding for finding in findings if finding["clear"])
+    assert ("rank 1" in easier["text"], easier["bias"], "simply easier" in easier["explanation"]) == (True, False, True)
+    assert ("rank 2" in harder["text"], "just harder" in harder["explanation"]) == (True, True)
+
+
+def test_made_up_data_with_no_bias_gets_no_finding_and_a_planted_one_is_found():
+    script = runpy.run_path(str(ROOT / "scripts/audit_power.py"))
+    clean = [script["audited"](size, None, seed) for size, sets in ((150, 10), (400, 6)) for seed in range(sets)]
+    assert not any(map(script["has_finding"], clean))
+    assert [script["audited"](1000, kind, 0).verdict.outcome for kind in script["PLANTED"]] == ["found", "found"]

@@ -11,8 +11,7 @@ import transformers
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.batches import Batch, encode, make_batches
 from dnli_baselines.engine.cache import LogitsCache, key_of
-from dnli_baselines.engine.checkpoint import _loading as loading
-from dnli_baselines.engine.checkpoint import find_checkpoint
+from dnli_baselines.engine.checkpoint import find_checkpoint, loading
 from dnli_bench.audit.learner import Matrix
 from dnli_bench.errors import InputError
 from dnli_bench.files import cache_root

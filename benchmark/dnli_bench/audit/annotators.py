@@ -28,7 +28,9 @@ def names_for_nobody(names: Collection[str], skip_unknown: bool, problems: Probl
     nobody = {name for name in names if name.casefold() in _NOBODY}
     others = set(names) - nobody
     if "NA" in nobody and others and all(map(_INITIALS.fullmatch, others)) and not skip_unknown:
-        problems.warn('"NA" is taken as someone\'s initials, like the other IDs. If it means none, pass --skip-unknown.')
+        problems.warn(
+            '"NA" is taken as someone\'s initials, like the other IDs. If it means none, pass --skip-unknown.'
+        )
         nobody.remove("NA")
     return nobody
 

@@ -21,7 +21,9 @@ def suffix_of(files: Sequence[InputFile]) -> str:
     first = files[0]
     for file in files:
         if (file.header, file.form == "parquet") != (first.header, first.form == "parquet"):
-            raise InputError(f"{file.name}: its format or header differs from that of {first.name}. Make them the same.")
+            raise InputError(
+                f"{file.name}: its format or header differs from that of {first.name}. Make them the same."
+            )
         if file.form != "parquet" and any(KEY in row.fields or not row.raw for row in file.rows):
             raise InputError(f"{file.name}: its rows cannot be copied out of this layout unchanged. Use JSON Lines.")
     if first.form == "parquet":
@@ -50,7 +52,9 @@ def _as_written(file: InputFile) -> tuple[str, list[str], str]:
     return mark + (file.header + usual_end if file.header else ""), rows, usual_end
 
 
-def _text_parts(files: Sequence[InputFile], parts: Sequence[str], as_array: bool, problems: Problems) -> dict[str, bytes]:
+def _text_parts(
+    files: Sequence[InputFile], parts: Sequence[str], as_array: bool, problems: Problems
+) -> dict[str, bytes]:
     written = [_as_written(file) for file in files]
     start, _, end = written[0]
     used = {_codec(file) for file in files if not (file.content.isascii() and _codec(file) == "utf_8")} or {"utf_8"}

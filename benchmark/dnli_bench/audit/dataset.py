@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnli_bench.arrays import Indices
-from dnli_bench.audit.inputs import CHOICES_NAMES, LABEL_NAMES, QUESTION_NAMES, Columns, InputFile
-from dnli_bench.records.fields import WRAPPERS, Field, joined_names
 from dnli_bench.audit.groups import Grouping, group_examples
+from dnli_bench.audit.inputs import CHOICES_NAMES, LABEL_NAMES, QUESTION_NAMES, Columns, InputFile
 from dnli_bench.audit.learner import LearningTask
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.cells import as_collection, as_name
+from dnli_bench.records.fields import WRAPPERS, Field, joined_names
 from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.records.problems import Problems, RowError, place
 from dnli_bench.records.rows import plain
@@ -92,7 +92,9 @@ def _choices(row: Mapping[str, Any], fields: list[Field]) -> tuple[list[str], li
     elif isinstance(value, list) and all(isinstance(choice, dict) for choice in value):
         value, names = [choice.get("text") for choice in value], [choice.get("label") for choice in value]
     if not isinstance(value, list) or len(value) < 2 or not all(isinstance(text, str | int | float) for text in value):
-        raise RowError("No choices", f"{quoted(joined_names(fields))} should hold two or more answer texts. Check --choices.")
+        raise RowError(
+            "No choices", f"{quoted(joined_names(fields))} should hold two or more answer texts. Check --choices."
+        )
     named = isinstance(names, list) and len(names) == len(value) and all(map(as_name, names))
     return list(map(str, value)), [str(name) for name in names] if named else []
 
@@ -126,7 +128,9 @@ def _examples(file: InputFile, layout: _Layout, problems: Problems) -> list[_Exa
                 raise RowError(
                     "No label", f"{quoted(layout.label.name)} holds no class. Fill it in, or write - to skip the row."
                 )
-            if empty := [field.name for field, text in zip(layout.texts, texts, strict=True) if not isinstance(text, str)]:
+            if empty := [
+                field.name for field, text in zip(layout.texts, texts, strict=True) if not isinstance(text, str)
+            ]:
                 raise RowError("No text", f"{some(empty)} holds no text. Complete or remove the row.")
             if label == "-" or (label == "-1" and (layout.choices or len(texts) == 2)):
                 unlabelled += 1

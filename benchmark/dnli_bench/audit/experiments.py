@@ -90,10 +90,16 @@ def id_feature(study: Study) -> dict[str, Any] | None:
     effect, control = (paired_effect(with_id - each, data.grouping.group[tested]) for each in (without, with_shuffled))
     # Any ID gives the learner more weights to fit, which can help or hurt. So the test is against shuffled IDs, and
     # the true ones must also beat having none.
-    claim = claim_of_gain("id_feature", "Telling the model who wrote an example", effect, _ID_EXPLAINED.format(control.value))
+    claim = claim_of_gain(
+        "id_feature", "Telling the model who wrote an example", effect, _ID_EXPLAINED.format(control.value)
+    )
     study.claims.append(replace(claim, p_value=control.p_value if min(control.value, effect.ci[0]) > 0 else 1.0))
     by_fold = [float(b.mean() - a.mean()) for a, b in zip(points[:folds], points[folds:], strict=False)]
-    accuracies = {"without_id": float(without.mean()) / 100, "with_id": float(with_id.mean()) / 100, "with_shuffled_id": float(with_shuffled.mean()) / 100}
+    accuracies = {
+        "without_id": float(without.mean()) / 100,
+        "with_id": float(with_id.mean()) / 100,
+        "with_shuffled_id": float(with_shuffled.mean()) / 100,
+    }
     return accuracies | effect.to_dict() | {"sd": _sd(by_fold), "folds": folds}
 
 
@@ -114,7 +120,9 @@ def recognition(study: Study) -> dict[str, Any] | None:
         who = f"The annotator of rank {rank}"
         yes, no = f"{who} can be recognised from the text: {figures}", f"{who} is not clearly recognised: {figures}"
         study.claims.append(Claim("recognition", each.p_value, True, yes, no, each.smallest))
-    columns = {key: [getattr(each, key) for each in found] for key in ("f1", "ci", "shuffled_f1", "p_value", "shuffles")}
+    columns = {
+        key: [getattr(each, key) for each in found] for key in ("f1", "ci", "shuffled_f1", "p_value", "shuffles")
+    }
     chance = (np.bincount(data.writers)[:TOP] / len(data)).tolist()
     return columns | {"chance": chance, "folds": folds, "examples": used}
 
@@ -203,7 +211,9 @@ def augmentation(study: Study) -> dict[str, Any]:
         for split in held:
             repeats = [augmented_runs(study.data, split, seed) for seed in study.seeds(_AUGMENTATION_REPEATS)]
             if not (repeats := [runs for runs in repeats if len(runs[0].test)]):
-                study.notes.append(f"Augmentation leaves out {split.title}: too few of their examples differ in premise.")
+                study.notes.append(
+                    f"Augmentation leaves out {split.title}: too few of their examples differ in premise."
+                )
                 continue
             points = iter(study.points([run for runs in repeats for run in runs], f"Augmenting {split.title}"))
             gains = []

@@ -9,7 +9,7 @@ from sklearn.linear_model import ridge_regression
 
 from dnli_bench.arrays import Floats, Indices
 from dnli_bench.audit.fitting import FeatureRows, QuickLearner
-from dnli_bench.audit.learner import Matrix, LearningTask, Run, Writing
+from dnli_bench.audit.learner import LearningTask, Matrix, Run, Writing
 
 Embed: TypeAlias = Callable[[Sequence[str]], Matrix]
 """Texts to vectors of unit length: (texts, width)."""

@@ -131,7 +131,11 @@ def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _Cel
 
 def _own_cells(file: InputFile, columns: Columns, problems: Problems) -> list[_Cell]:
     fields = file.fields
-    found = [fields.one(columns.annotator, "--annotator")] if columns.annotator else fields.all_usual(_WRITER_NAMES, WRAPPERS)
+    found = (
+        [fields.one(columns.annotator, "--annotator")]
+        if columns.annotator
+        else fields.all_usual(_WRITER_NAMES, WRAPPERS)
+    )
     if not found:
         raise InputError(
             f"{file.name}: no annotator column among {fields}. Name it with --annotator, or join IDs with "
@@ -185,7 +189,9 @@ def _with_annotators(
         marks = sorted(nobody.intersection(cell.value for cell in cells))
         taken = f" ({some(marks)} taken as missing)" if marks else ""
         problems.warn(f"{file.name}: left out {counted(left_out, 'row')} with no annotator{taken}.")
-    return replace(file, rows=rows, annotators=annotators, annotators_from=columns.annotators_file or cells[0].field.name)
+    return replace(
+        file, rows=rows, annotators=annotators, annotators_from=columns.annotators_file or cells[0].field.name
+    )
 
 
 def is_openbookqa(paths: Sequence[str]) -> bool:
@@ -200,7 +206,9 @@ def read_inputs(
     if is_openbookqa(paths):
         with zipfile.ZipFile(io.BytesIO(obtain(OPENBOOKQA, data_dir))) as archive:
             files = [
-                _read(f"openbookqa:{part}", archive.read(_OPENBOOKQA_PART.format(part)), True, columns.expected, problems)
+                _read(
+                    f"openbookqa:{part}", archive.read(_OPENBOOKQA_PART.format(part)), True, columns.expected, problems
+                )
                 for part in ("train", "dev", "test")
             ]
     else:

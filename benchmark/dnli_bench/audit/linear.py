@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from dnli_bench.arrays import Floats, Indices
 from dnli_bench.audit.fitting import FeatureRows, QuickLearner
-from dnli_bench.audit.learner import Matrix, LearningTask, Run, Writing
+from dnli_bench.audit.learner import LearningTask, Matrix, Run, Writing
 from dnli_bench.audit.terms import grams, style_similarity, tfidf, tokens
 
 

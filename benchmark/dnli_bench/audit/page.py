@@ -51,7 +51,9 @@ def _gains(kind: str, rows: list[dict[str, Any]], moved: list[float]) -> Chart:
     axes.axhline(0, color="black", lw=1, ls="--")
     for index, row in enumerate(rows):
         spread = [0, *(sd or 0 for sd in row["sd"])]
-        axes.errorbar(moved, [0, *row["gain"]], spread, marker="o", capsize=2, color=colour(index), label=ranks_title(row))
+        axes.errorbar(
+            moved, [0, *row["gain"]], spread, marker="o", capsize=2, color=colour(index), label=ranks_title(row)
+        )
     axes.set(xlabel="Their examples moved into training (%)", ylabel="Gain (points)", xticks=moved)
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9, handlelength=1, columnspacing=1)
     return Chart("augmentation", f"Gain in the {kind}-annotator splits; mean ± sd.", figure)

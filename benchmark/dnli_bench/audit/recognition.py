@@ -13,7 +13,7 @@ from dnli_bench.audit import splits
 from dnli_bench.audit.dataset import Dataset
 from dnli_bench.audit.effects import POWER
 from dnli_bench.audit.groups import Grouping, shuffled_writers
-from dnli_bench.audit.learner import FixedFeatures, Learner, Matrix, LearningTask, Run
+from dnli_bench.audit.learner import FixedFeatures, Learner, LearningTask, Matrix, Run
 from dnli_bench.audit.recognisers import Guesses, Marks, Recogniser, Ridge
 from dnli_bench.audit.splits import TOP
 

@@ -42,7 +42,13 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         about = {"format": 1, "data": self.data, "learner": self.learner, "seed": self.seed}
-        said = {"findings": [*map(asdict, self.findings)], "verdict": self.verdict.text, "outcome": self.verdict.outcome, "smallest_effects": self.verdict.smallest_effects, "notes": self.notes}
+        said = {
+            "findings": [*map(asdict, self.findings)],
+            "verdict": self.verdict.text,
+            "outcome": self.verdict.outcome,
+            "smallest_effects": self.verdict.smallest_effects,
+            "notes": self.notes,
+        }
         return about | self.results | said
 
 

@@ -72,7 +72,12 @@ def audit(
             "--experiment", help="coverage, id_feature, recognition, generalisation or augmentation. Default: all."
         ),
     ] = None,
-    model: Annotated[str, typer.Option("--model", help="linear; frozen or frozen:ENCODER; or a checkpoint to fine-tune, such as bert-base-cased.")] = "linear",
+    model: Annotated[
+        str,
+        typer.Option(
+            "--model", help="linear; frozen or frozen:ENCODER; or a checkpoint to fine-tune, such as bert-base-cased."
+        ),
+    ] = "linear",
     repeats: Annotated[int | None, typer.Option("--repeats", min=1, help="At most this many folds or repeats.")] = None,
     epochs: Annotated[float, typer.Option("--epochs", min=0.01, max=1000, help="For a checkpoint.")] = 3,
     learning_rate: Annotated[float, typer.Option("--learning-rate", min=0, max=1, help="For a checkpoint.")] = 2e-5,
@@ -80,7 +85,9 @@ def audit(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Stop after a checkpoint's time estimate.")] = False,
     seed: Seed = 0,
     annotator: Annotator = None,
-    text: Annotated[list[str] | None, column("--text", "The text or question; twice for a pair, with the writer's own last.")] = None,
+    text: Annotated[
+        list[str] | None, column("--text", "The text or question; twice for a pair, with the writer's own last.")
+    ] = None,
     choices: Annotated[list[str] | None, column("--choices", "The list of answers, or each answer's column.")] = None,
     label: Annotated[str | None, column("--label", "The class, or the right answer.")] = None,
     annotators: AnnotatorMap = None,

@@ -89,10 +89,7 @@ def audit_split(
     _clear_earlier_split(output, suffix, shares, problems)
     rows, people = Counter(part_of[name] for name in writers), Counter(part_of.values())
     got = {part: rows[part] / len(writers) for part in shares}
-    cells = [
-        [str(paths[p]), f"{rows[p]:,}", f"{got[p]:.1%}", f"{shares[p]:.1%}", f"{people[p]:,}"]
-        for p in shares
-    ]
+    cells = [[str(paths[p]), f"{rows[p]:,}", f"{got[p]:.1%}", f"{shares[p]:.1%}", f"{people[p]:,}"] for p in shares]
     print_table(["File", "Rows", "Share", "Asked", "Annotators"], cells)
     if any(abs(got[part] - shares[part]) > 0.02 for part in shares):
         problems.warn("The sizes miss those asked for, because whole annotators must stay together.")

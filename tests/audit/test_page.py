@@ -1,0 +1,65 @@
+import html
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from audit.made_up import planted, write_csv
+from support import HOSTILE, write_jsonl
+
+
+def test_the_report_on_a_table_with_its_own_columns_and_two_writers(cli):
+    write_csv("data.csv", [[HOSTILE + row["WorkerId"], row["text"], row["label"]] for row in planted(writers=2)])
+    result = cli("audit", "data.csv", "--annotator", "who", "--text", "body", "--label", "stars", "-o", "out")
+    page = Path("out/audit.html").read_text()
+    assert (page.count("<img"), "<script>" in page, "\x1b" in result.out, "[red]x[/red]" in result.out) == (
+        3,
+        False,
+        False,
+        True,
+    )
+    assert "too few annotators" in result.err
+    assert json.loads(Path("out/audit.json").read_text())["generalisation"]["multi"] == []
+
+
+def shown_commands(folder):
+    page = Path(folder, "audit.html").read_text()
+    return [shlex.split(html.unescape(command)) for command in re.findall("<pre><code>(.*)</code></pre>", page)]
+
+
+@pytest.mark.parametrize("writers", [2, 6])
+def test_the_remedy_runs_as_shown_each_time(cli, writers):
+    write_csv("it's my data.csv", [[row["WorkerId"], row["text"], row["label"]] for row in planted(writers=writers)])
+    flags = ["--annotator", "who", "--text", "body", "--label", "stars", "--experiment", "id_feature"]
+    for _ in range(2):
+        assert cli("audit", "it's my data.csv", *flags, "-o", "my out").code == 0
+        assert [(name, command, cli(command, *rest).code) for name, command, *rest in shown_commands("my out")] == [
+            ("dnli-bench", "audit-split", 0),
+            ("dnli-bench", "audit-overlap", 0),
+        ]
+
+
+def test_no_remedy_is_shown_that_would_fail(cli):
+    Path("data.json").write_text(json.dumps({f"item{n}": row for n, row in enumerate(planted(writers=2))}))
+    assert cli("audit", "data.json", "--experiment", "coverage", "-o", "out").code == 0
+    assert (shown_commands("out"), "Use JSON Lines" in Path("out/audit.html").read_text()) == ([], True)
+
+
+def test_the_page_leads_with_the_verdict_and_the_overlap_and_folds_what_is_unclear(cli):
+    rows = [row | {"split": "test" if n % 10 == 0 else "train"} for n, row in enumerate(planted(writers=3))]
+    rows += [{"WorkerId": "new", "text": "w1", "label": "no", "split": "test"}] * 4
+    result = cli("audit", write_jsonl("data.jsonl", rows), "-o", "out", "--format", "json").json
+    page = Path("out/audit.html").read_text()
+    marks = [
+        "<h2>Annotator bias found",
+        "26 of the 30 examples in test",
+        "<pre>",
+        "gives its writer away",
+        "<details>",
+        "<table",
+    ]
+    assert [page.index(mark) for mark in marks] == sorted(page.index(mark) for mark in marks)
+    folded = html.unescape(page[page.index("<details>") : page.index("</details>")])
+    assert [finding["text"] in folded for finding in result["findings"]] == [not f["clear"] for f in result["findings"]]
