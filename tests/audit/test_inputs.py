@@ -70,7 +70,8 @@ def test_na_among_other_ids_is_said_to_be_missing(cli):
 
 def test_a_spare_name_in_the_header_loses_no_row_silently(cli):
     result = cli("audit", INPUTS / "spare-header.csv", "--annotator", "worker", "--experiment", "coverage")
-    assert "12 examples by 3 writers" in result.err
+    (said,) = result.err.splitlines()
+    assert (result.code, "spare-header.csv:1: the header names 5" in said) == (1, True)
 
 
 def test_writer_11_is_writer_11_point_0(cli):
@@ -132,3 +133,9 @@ def test_parquet_with_nested_fields_and_float_ids_is_the_same_data():
     plain, other = dataset(write_jsonl("data.jsonl", rows)), dataset("data.parquet", annotator="meta.by")
     assert (other.annotators, other.task.texts) == (("2", "1", "0"), plain.task.texts)
     assert other.read.endswith('writer "meta.by", text "data.text", label "label".')
+
+
+def test_answers_that_are_texts_stay_texts_when_they_look_like_places():
+    choices = ["2", "seven", "1.0", "a"]
+    rows = [{"writer": n % 2, "question": f"q{n:02}", "choices": choices, "answer": choices[n % 4]} for n in range(52)]
+    assert dataset(write_jsonl("data.jsonl", rows)).task.answers.tolist() == [0, 1, 2, 3] * 13

@@ -48,10 +48,10 @@ def test_the_frozen_head_is_scikit_learns_ridge():
     answers = (vectors[:, :3] + np.random.default_rng(0).normal(size=(200, 3)) / 3).argmax(axis=1)
     run = Run(LearningTask(tuple((text,) for text in texts), None, answers), np.arange(120), np.arange(140, 200), 0)
     centred = vectors - vectors.mean(axis=0)
-    features = np.column_stack([centred / np.sqrt((centred**2).sum(axis=1).mean()), np.ones(200)])
-    model = PlainRidge(30, fit_intercept=False).fit(features[:120], np.eye(3)[answers[:120]])
+    features, shares = centred / np.sqrt((centred**2).sum(axis=1).mean()), np.bincount(answers) / 200
+    model = PlainRidge(30, fit_intercept=False).fit(features[:120], np.eye(3)[answers[:120]] - shares)
     (found,) = frozen.FrozenLearner("hashed", hashed).predict([run], "")
-    assert found.tolist() == model.predict(features[140:]).argmax(axis=1).tolist()
+    assert found.tolist() == (model.predict(features[140:]) + shares).argmax(axis=1).tolist()
 
 
 def test_vectors_are_the_mean_token_whatever_the_padding_and_are_computed_once(monkeypatch):

@@ -104,45 +104,54 @@ def _bare(name: str) -> str:
     return re.sub(r"[\s_]", "", name.casefold())
 
 
-def _choice_answer(label: str, texts: list[str], names: list[str]) -> str:
+def _by_place(label: str, texts: list[str], names: list[str]) -> str | None:
     """`#2` for the third choice, or the bare number where it is not yet known whether counting starts at 0 or 1."""
     letters = [chr(ord("A") + index) for index in range(len(texts))]
     for options in (names, letters):
         if _bare(label) in (bare := [*map(_bare, options)]):
             return f"#{bare.index(_bare(label))}"
-    if label.isdecimal() and len(label) < 4 and int(label) <= len(texts):
-        return label
-    if label in texts:
-        return f"#{texts.index(label)}"
-    raise RowError(
-        "Unknown answer", f"the answer {quoted(label)} is none of the choices. Use its letter, number, column or text."
-    )
+    return label if label.isdecimal() and len(label) < 4 and int(label) <= len(texts) else None
+
+
+def _example(row: Mapping[str, Any], layout: _Layout, annotator: str) -> tuple[_Example, str | None] | None:
+    """None if it has no gold label. Else also its answer if that is read as a choice's text, as "2" may be."""
+    value, texts = layout.label.of(row), tuple(field.of(row) for field in layout.texts)
+    if empty := [field.name for field, text in zip(layout.texts, texts, strict=True) if not isinstance(text, str)]:
+        raise RowError("No text", f"{some(empty)} holds no text. Complete or remove the row.")
+    label = as_name(value)
+    if label == "-" or (label == "-1" and not layout.choices and len(texts) == 2):
+        return None
+    choices, names = _choices(row, layout.choices) if layout.choices else ([], [])
+    by_text = next((f"#{index}" for index, text in enumerate(choices) if text.strip() == str(value).strip()), None)
+    if by_text is None and label == "-1" and choices:
+        return None
+    if by_text is None and label is None:
+        raise RowError(
+            "No label", f"{quoted(layout.label.name)} holds no class. Fill it in, or write - to skip the row."
+        )
+    answer = _by_place(label or "", choices, names) if choices else (label or "").casefold()
+    if answer is None and by_text is None:
+        remedy = "Use its letter, number, column or text."
+        raise RowError("Unknown answer", f"the answer {quoted(label)} is none of the choices. {remedy}")
+    return _Example(texts, tuple(choices), answer or "", annotator), by_text
 
 
 def _examples(file: InputFile, layout: _Layout, problems: Problems) -> list[_Example]:
-    found, unlabelled = [], 0
+    read = []
     for (line, row, _), annotator in zip(file.rows, file.annotators, strict=True):
-        label, texts = as_name(layout.label.of(row)), tuple(field.of(row) for field in layout.texts)
         try:
-            if label is None:
-                raise RowError(
-                    "No label", f"{quoted(layout.label.name)} holds no class. Fill it in, or write - to skip the row."
-                )
-            if empty := [
-                field.name for field, text in zip(layout.texts, texts, strict=True) if not isinstance(text, str)
-            ]:
-                raise RowError("No text", f"{some(empty)} holds no text. Complete or remove the row.")
-            if label == "-" or (label == "-1" and (layout.choices or len(texts) == 2)):
-                unlabelled += 1
-                continue
-            choices, names = _choices(row, layout.choices) if layout.choices else ([], [])
-            label = _choice_answer(label, choices, names) if choices else label.casefold()
-            found.append(_Example(texts, tuple(choices), label, annotator))
+            read.append(_example(row, layout, annotator))
         except RowError as error:
             problems.add(error.kind, place(file.name, line), error)
-    if unlabelled:
+    found = [each for each in read if each]
+    if unlabelled := len(read) - len(found):
         problems.warn(f"{file.name}: left out {counted(unlabelled, 'row')} with no gold label.")
-    return found
+    # Where every answer is a choice's text, and some can be nothing else, "2" or "a" is a text too.
+    as_texts = all(by_text for _, by_text in found) and not all(example.label for example, _ in found)
+    return [
+        example._replace(label=by_text) if by_text and (as_texts or not example.label) else example
+        for example, by_text in found
+    ]
 
 
 def _choice_answers(examples: list[_Example], name: str) -> list[int]:

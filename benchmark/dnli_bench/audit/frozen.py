@@ -24,12 +24,20 @@ def _standardised(block: Matrix) -> Matrix:
 
 
 class _Head:
-    """Runs leave few rows out, so each takes its normal equations from those of all the rows."""
+    """Runs leave few rows out, so each takes its normal equations from those of all the rows.
+
+    Its intercept is the classes' shares in all the data, for the reason that the linear learner weighs them so.
+    """
 
     def __init__(self, features: Matrix, rows: FeatureRows, targets: Floats, writers: Indices | None) -> None:
-        self._features, self._rows, self._targets, self._writers = features, rows, targets, writers
+        self._features, self._rows, self._writers = features, rows, writers
+        self._shares = targets.mean(axis=0)
+        self._targets = targets - self._shares
         self._gram = (features.T @ features).astype(float) + _RIDGE * np.eye(features.shape[1])
-        self._moments = features.T @ targets
+        self._moments = features.T @ self._targets
+
+    def _with_ones(self, rows: Indices) -> Floats:
+        return np.column_stack([self._features[rows], np.ones(len(rows))])
 
     def __call__(self, run: Run) -> Indices:
         train, test = self._rows.of(run.train), self._rows.of(run.test)
@@ -37,14 +45,14 @@ class _Head:
         left_out = self._features[unused]
         gram, moments = self._gram - left_out.T @ left_out, self._moments - left_out.T @ self._targets[unused]
         weights = linalg.cho_solve(linalg.cho_factor(gram, check_finite=False), moments)
-        scores = self._features[test] @ weights
+        scores = self._features[test] @ weights + self._shares
         # With IDs, each writer gets a head of their own for what the common one leaves unexplained.
         if (writers := self._writers) is not None:
             for writer in np.intersect1d(writers[train], writers[test]):
                 own, is_theirs = train[writers[train] == writer], writers[test] == writer
                 residuals = self._targets[own] - self._features[own] @ weights
-                extra = ridge_regression(self._features[own], residuals, _RIDGE).reshape(scores.shape[1], -1)
-                scores[is_theirs] += self._features[test[is_theirs]] @ extra.T
+                extra = ridge_regression(self._with_ones(own), residuals, _RIDGE).reshape(scores.shape[1], -1)
+                scores[is_theirs] += self._with_ones(test[is_theirs]) @ extra.T
         return self._rows.answers(run.test, scores)
 
 
@@ -81,7 +89,5 @@ class FrozenLearner(QuickLearner):
         if task.choices:  # only the differences among a question's choices can tell the answer
             for values in (features, targets):
                 values -= (np.add.reduceat(values, rows.starts) / rows.sizes[:, None]).repeat(rows.sizes, axis=0)
-        else:
-            features = np.hstack([features, np.ones((len(features), 1), np.float32)])
         writers = None if task.writer_ids is None else task.writer_ids.repeat(rows.sizes)
         return _Head(features, rows, targets, writers)

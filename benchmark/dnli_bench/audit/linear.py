@@ -45,12 +45,18 @@ def _crossed(features: Any, writers: Indices) -> Any:
     return sparse.hstack([features, sparse.csr_matrix((own.data, (own.row, columns)))], format="csr")
 
 
-def _scores(train: Any, is_right: Any, test: Any) -> Floats:
+def _scores(train: Any, is_right: Any, test: Any, share: float) -> Floats:
+    """The right rows weigh as `share` of the training set, as they do in all the data.
+
+    Otherwise a test set that is rich in one class by luck would leave training poor in it. On small data that alone
+    can sink the accuracy, and pass for a writer's doing.
+    """
     if is_right.all() or not is_right.any():
         return np.full(test.shape[0], np.inf if is_right.any() else -np.inf)
+    weights = np.where(is_right, share / is_right.mean(), (1 - share) / (1 - is_right.mean()))
     # On small data, scikit-learn's checks of its arguments take as long as the fit.
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        model = LogisticRegression(solver="liblinear", tol=1e-3).fit(train, is_right)
+        model = LogisticRegression(solver="liblinear", tol=1e-3).fit(train, is_right, weights)
     scores: Floats = test @ model.coef_[0] + model.intercept_[0]
     return scores
 
@@ -66,12 +72,14 @@ class LinearLearner(QuickLearner):
         rows, features = FeatureRows(task), _text_features(task)
         if task.writer_ids is not None:
             features = _crossed(features, task.writer_ids.repeat(rows.sizes))
+        shares = rows.targets.mean(axis=0)
 
         def answer(run: Run) -> Indices:
             chosen = rows.of(run.train)
             train, test, targets = features[chosen], features[rows.of(run.test)], rows.targets[chosen]
             if targets.shape[1] == 2:  # the first class's model would mirror the second's
-                return rows.answers(run.test, np.outer(_scores(train, targets[:, 1], test), [-1, 1]))
-            return rows.answers(run.test, np.column_stack([_scores(train, each, test) for each in targets.T]))
+                return rows.answers(run.test, np.outer(_scores(train, targets[:, 1], test, shares[1]), [-1, 1]))
+            scores = [_scores(train, each, test, share) for each, share in zip(targets.T, shares, strict=True)]
+            return rows.answers(run.test, np.column_stack(scores))
 
         return answer

@@ -86,8 +86,8 @@ class _Trial:
             _interval(np.bincount(batch, hits[0]), np.bincount(batch, both[0])),
             float(f1[1:].mean()),
             float(f1[1:].std()) * widening,
-            # Scores can lean the right way while the F1 that we report is still no better than luck.
-            p_value if f1[0] > f1[1:].mean() else 1.0,
+            # Scores can lean the right way while the F1 that we report is still no better than luck or guessing.
+            p_value if f1[0] > max(f1[1:].mean(), np.average(theirs[0], weights=weights[0])) else 1.0,
             shuffles,
             max(1.0, float(sizes.sum() ** 2 / max(sizes @ sizes, 1))),
         )
