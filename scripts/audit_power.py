@@ -132,9 +132,18 @@ def main() -> int:
         false_findings += (wrong := sum(map(has_finding, clean)))
         all_planted += [audit for audits in planted for audit in audits]
         limits = f"{_typical_limit(clean, 'recognition'):.2f}; {_typical_limit(clean, 'generalisation'):.0f}"
-        rows.append([f"{size:,}", f"{wrong} of {each}", *map(_outcomes, [clean, *planted]), limits])
+        by_accuracy = sum(any(f.bias and f.experiment != "recognition" for f in a.findings) for a in planted[-1])
+        rows.append([f"{size:,}", f"{wrong} of {each}", *map(_outcomes, [clean, *planted]), str(by_accuracy), limits])
         print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
-    header = ["Examples", "False findings", "No bias", "Habit", "Shortcut", "Smallest effect (F1; points)"]
+    header = [
+        "Examples",
+        "False findings",
+        "No bias",
+        "Habit",
+        "Shortcut",
+        "…seen in accuracy",
+        "Smallest effect (F1; points)",
+    ]
     print(f"Verdicts: found / not found / too little data.\n\n{markdown_table(header, rows)}")
     print(f"False findings: {false_findings} of {each * len(SIZES)}.\n{_limits_kept(all_planted)}")
     return int(false_findings >= 0.02 * each * len(SIZES))

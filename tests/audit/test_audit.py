@@ -76,7 +76,11 @@ def test_openbookqa_has_the_published_coverage_and_signs_and_its_findings(cli, r
     assert result["recognition"]["f1"][0] == pytest.approx(0.8, abs=0.07)
     clear = Counter(finding["experiment"] for finding in result["findings"] if finding["clear"])
     assert clear == {"id_feature": 1, "recognition": 5, "generalisation": 1, "augmentation": 1}
-    assert [each["shared_examples"] for each in result["overlaps"] if each["later"] == "openbookqa:test"][0] == 496
+    assert [result["overlaps"][1][key] for key in ("later", "shared_examples", "examples")] == [
+        "openbookqa:test",
+        496,
+        500,
+    ]
     overlap = cli("audit-overlap", "openbookqa")
     assert (overlap.code, "496 of 500" in overlap.out) == (1, True)
 

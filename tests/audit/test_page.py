@@ -26,7 +26,7 @@ def test_the_report_on_a_table_with_its_own_columns_and_two_writers(cli):
 
 def shown_commands(folder):
     page = Path(folder, "audit.html").read_text()
-    return [shlex.split(html.unescape(command)) for command in re.findall("<pre><code>(.*)</code></pre>", page)]
+    return [shlex.split(html.unescape(re.sub("<[^>]*>", "", block))) for block in re.findall("<pre>.*</pre>", page)]
 
 
 @pytest.mark.parametrize("writers", [2, 6])

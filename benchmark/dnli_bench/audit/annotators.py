@@ -68,5 +68,6 @@ def warn_of_variants(names: Collection[str], problems: Problems) -> None:
             spellings[unified(name)].append(name)
         if alike := [name for each in spellings.values() if len(each) > 1 for name in each]:
             problems.warn(
-                f"The IDs {some(alike)} differ only in {what}, and count as different people. Unify them if they are not."
+                f"The IDs {some(alike)} differ only in {what}, and count as different people. "
+                "Unify them if they are not."
             )

@@ -23,7 +23,8 @@ _TITLES = {
 class _Topic(NamedTuple):
     title: str
     bias: bool
-    findings: list[Finding]
+    lines: list[tuple[str, str | None]]
+    """Each is a sentence and its explanation."""
 
 
 def _coverage(found: dict[str, Any]) -> list[Chart]:
@@ -72,11 +73,24 @@ def _limit(finding: Finding) -> str:
     return f"This test could have shown {effect}."
 
 
+def _lines(audit: Audit, findings: list[Finding]) -> list[tuple[str, str | None]]:
+    """Several recognised writers make one sentence. The table has each one's figures."""
+    if findings[0].experiment != "recognition" or len(findings) == 1:
+        return [(finding.text, finding.explanation) for finding in findings]
+    is_clear = [finding.clear for finding in audit.findings if finding.experiment == "recognition"]
+    f1, shuffled = (np.array(audit.results["recognition"][key])[is_clear] for key in ("f1", "shuffled_f1"))
+    text = (
+        f"{len(findings)} of the top {len(is_clear)} annotators can be recognised from their text, with an F1 of "
+        f"{f1.min():.2f} to {f1.max():.2f}."
+    )
+    return [(text, f"With the writers shuffled, it is {shuffled.max():.2f} at most.")]
+
+
 def audit_page(audit: Audit, context: Context) -> str:
     plots = {"coverage": _coverage, "recognition": _recognition, "augmentation": _augmentation}
     charts = [chart for key, plot in plots.items() if audit.results[key] for chart in plot(audit.results[key])]
     clear = [
-        _Topic(title, bias, findings)
+        _Topic(title, bias, _lines(audit, findings))
         for (experiment, bias), title in _TITLES.items()
         if (findings := [f for f in audit.findings if f.clear and (f.experiment, f.bias) == (experiment, bias)])
     ]

@@ -20,10 +20,18 @@ class Recogniser(Protocol):
     """By how much the spread of its scores over shuffles may fall short of the spread that refitting would show."""
 
     def scores(self, writer: int, theirs: Marks) -> Matrix:
-        """How like the writer each tested example is, if they wrote these batches: (ways, batches) -> (ways, tested)."""
+        """How like the writer each example is, if they wrote these batches: (ways, batches) -> (ways, tested)."""
 
     def named(self, scores: Matrix, weights: Floats, total: Floats) -> Marks:
         """The examples that it calls theirs, if they wrote a `total` weight of them: (ways, tested)."""
+
+
+def _inverse(matrix: Matrix) -> Matrix:
+    """Of a positive definite matrix, in its place. Cholesky takes half the time of a general inverse."""
+    factor = linalg.cholesky(matrix.T, overwrite_a=True, check_finite=False)
+    half: Matrix = linalg.lapack.spotri(factor, overwrite_c=True)[0].T
+    half += np.tril(half, -1).T
+    return half
 
 
 class Ridge:
@@ -41,11 +49,11 @@ class Ridge:
         similarity -= means
         similarity -= (means - means.mean())[:, None]
         similarity[np.diag_indices(size)] += _RIDGE
-        inverse = linalg.inv(similarity.T, overwrite_a=True, check_finite=False).T
+        inverse = _inverse(similarity)
         members = sparse.csr_array((np.ones(size, np.float32), (np.arange(size), batch)))
         shares, blocks = (np.bincount(batch) / size).astype(np.float32), []
         for test in tests:
-            block = -linalg.inv(inverse[np.ix_(test, test)]) @ inverse[test]
+            block = -_inverse(inverse[np.ix_(test, test)]) @ inverse[test]
             block[:, test] = 0
             blocks.append(block @ members - np.outer(block.sum(axis=1), shares))  # as if the targets had mean 0
         self._smoother = np.vstack(blocks)

@@ -121,7 +121,6 @@ def permutation_p_value(observed: float, first: Floats, later: Iterator[Floats],
     excess = (observed - first.mean()) / widening
     bar = first.mean() + excess - 1e-4 * (abs(observed) + spread)  # ties count against it, whatever the rounding
     as_high, drawn = int((first >= bar).sum()), len(first)
-    # With few batches, the true assignment is itself a likely shuffle: tiny spread then means ties, not certainty.
     if not as_high and excess > math.sqrt(most) * spread > 0:
         return 1 / (most + 1), drawn
     while as_high < _ENOUGH_AS_HIGH and (values := next(later, None)) is not None:

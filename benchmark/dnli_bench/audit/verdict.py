@@ -68,7 +68,9 @@ def reach_verdict(findings: Sequence[Finding], experiments: Sequence[str]) -> Ve
         text = "Writers can be told apart by their text. These experiments did not show that accuracy depends on it. "
         return Verdict(Outcome.found, "Annotator bias found in the text", (text + _limits(others)).strip(), smallest)
     if all(size is not None and size <= _SOUGHT[name].size for name, size in smallest.items()):
-        text = f"No sign of annotator bias stands out from the noise. {_limits(smallest)} A stronger learner may find more."
-        return Verdict(Outcome.not_found, "No annotator bias found", text, smallest)
+        text = f"No sign of annotator bias stands out from the noise. {_limits(smallest)}"
+        return Verdict(
+            Outcome.not_found, "No annotator bias found", f"{text} A stronger learner may find more.", smallest
+        )
     text = f"Too little data to tell: no bias stands out, but a large one could have been missed. {_limits(smallest)}"
     return Verdict(Outcome.too_little_data, "Too little data to tell", text, smallest)
