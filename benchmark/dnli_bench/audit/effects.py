@@ -51,10 +51,10 @@ def _by_group(values: Floats, groups: Indices) -> tuple[Floats, Floats]:
 def paired_effect(changes: Floats, groups: Indices) -> Effect:
     """The mean of the examples' changes, with a standard error clustered by group."""
     sums, sizes = _by_group(changes - changes.mean(), groups)
-    freedom = max(len(changes) ** 2 / (sizes @ sizes) - 1, 1)  # a few large groups count as a few
+    freedom = max(len(changes) ** 2 / float(sizes @ sizes) - 1, 1.0)  # a few large groups count as a few
     # Where two models agree on every example, the next example might still part them.
-    squares = max(sums @ sums * (1 + 1 / freedom), 100.0**2)
-    return Effect(float(changes.mean()), math.sqrt(squares) / len(changes), float(freedom))
+    squares = max(float(sums @ sums) * (1 + 1 / freedom), 100.0**2)
+    return Effect(float(changes.mean()), math.sqrt(squares) / len(changes), freedom)
 
 
 def sampling_variances(points: Sequence[Floats], groups: Sequence[Indices]) -> list[float]:

@@ -20,7 +20,8 @@ _RIDGE = 30.0  # the best on LingNLI's first round and CommonsenseQA's dev set, 
 def _standardised(block: Matrix) -> Matrix:
     """Centred, with rows of length 1 on average, so that one penalty suits any encoder."""
     block = block - block.mean(axis=0)
-    return block / np.float32(max(np.sqrt((block**2).sum(axis=1).mean()), 1e-6))
+    block /= max(np.sqrt((block**2).sum(axis=1).mean()), 1e-6)
+    return block
 
 
 class _Head:

@@ -16,8 +16,9 @@ _RIDGE = 4.0
 
 
 class Recogniser(Protocol):
-    widening: float
-    """By how much the spread of its scores over shuffles may fall short of the spread that refitting would show."""
+    @property
+    def widening(self) -> float:
+        """The most by which its spread over shuffles may fall short of the spread that refitting would show."""
 
     def scores(self, writer: int, theirs: Marks) -> Matrix:
         """How like the writer each example is, if they wrote these batches: (ways, batches) -> (ways, tested)."""

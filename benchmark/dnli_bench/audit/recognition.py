@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from dnli_bench.arrays import Floats, Indices
@@ -104,7 +105,7 @@ def _covariance(theirs: Marks, scores: Matrix) -> Floats:
     return found
 
 
-def _interval(hits: np.ndarray, written_and_named: np.ndarray) -> list[float]:
+def _interval(hits: ArrayLike, written_and_named: ArrayLike) -> list[float]:
     """F1's 95% interval, from resampling batches."""
     kinds, counts = np.unique(np.column_stack([hits, written_and_named]), axis=0, return_counts=True)
     drawn = np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES) @ kinds
