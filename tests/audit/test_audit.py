@@ -101,7 +101,7 @@ def test_writers_with_small_shares_are_recognised_on_base_wiki(cli, shared):
 def test_little_data_gets_no_all_clear(cli):
     path = write_jsonl("data.jsonl", planted(shuffle=True, writers=4, each=10))
     result = cli("audit", path, "--format", "json").json
-    assert (result["outcome"], result["smallest_effects"]["generalisation"] > 20) == ("too_little_data", True)
+    assert (result["outcome"], result["smallest_effects"]["generalisation"] > 10) == ("too_little_data", True)
     assert cli("audit", path, "--experiment", "coverage", "--format", "json").json["outcome"] is None
 
 

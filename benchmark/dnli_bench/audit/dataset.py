@@ -18,7 +18,8 @@ from dnli_bench.records.fields import WRAPPERS, Field, joined_names
 from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.records.problems import Problems, RowError, place
 from dnli_bench.records.rows import plain
-from dnli_bench.tasks.inputs import TEXT_NAMES
+from dnli_bench.tasks.inputs import PAIR, SINGLE
+from dnli_bench.tasks.labelled.layout import Stated, find_texts
 from dnli_bench.text import counted, quoted, some
 
 MIN_EXAMPLES = 50
@@ -62,15 +63,15 @@ class _Layout(NamedTuple):
 def _layout(file: InputFile, columns: Columns) -> _Layout:
     fields = file.fields
 
-    def usual(*names: Sequence[str]) -> list[Field]:
-        found = [fields.usual(each, WRAPPERS) for each in names]
-        return [field for field in found if field] if all(found) else []
+    def usual(names: Sequence[str]) -> list[Field]:
+        return fields.all_usual(names, WRAPPERS)[:1]
 
     def named(names: Sequence[str], flag: str) -> list[Field]:
         return [field for name in names for field in fields.named(name, flag)]
 
-    pair = usual(TEXT_NAMES["premise"], TEXT_NAMES["hypothesis"])
-    texts = named(columns.text, "--text") or pair or usual(QUESTION_NAMES) or usual(TEXT_NAMES["text"])
+    found = find_texts(fields, Stated())
+    pair, single = ([field for role in roles for field in found.get(role, ())] for roles in (PAIR, SINGLE))
+    texts = named(columns.text, "--text") or pair or usual(QUESTION_NAMES) or (single if len(single) == 1 else [])
     if len(texts) > 2:
         raise UsageError("--text takes one column, or two for a sentence pair.")
     lettered = [Field(key) for key in sorted(fields.keys, key=plain) if _CHOICE_COLUMN.fullmatch(plain(key))]
