@@ -71,6 +71,7 @@ def test_gold_texts_stay_text(cli):
     assert cli("report", "chance.jsonl", "--gold", "gold.jsonl").code == 0
     page = Path("report.html").read_text()
     assert ("<script>" in page, "<b>" in page, "&lt;script&gt;" in page) == (False, False, True)
+    assert '<h2 id="scores-1">gold</h2>' in page
 
 
 def test_the_first_entropy_bin_is_the_fifth_of_items_with_most_agreement():

@@ -105,7 +105,7 @@ def test_the_ways_to_name_a_system(cli, system):
         (["a/0.jsonl", "a/0.jsonl"], 2, "given twice"),
         (["x=*/0.jsonl"], 1, "other tasks"),
         (["x=a/*,s/*"], 1, "do not pair up"),
-        (["x=a/*", "--metric", "pearson"], 2, "does not apply"),
+        (["x=a/*", "--metric", "pearson"], 2, "suits none"),
     ],
 )
 def test_what_table_refuses(cli, system, arguments, code, said):
@@ -164,3 +164,10 @@ def test_the_reading_options_apply_to_files_but_not_to_entries_and_are_recorded(
     expected = jensenshannon(gold.human, counts + 1, axis=1)[20:].mean()
     assert [figure["value"] for figure in figures(result).values()] == pytest.approx([expected] * 2)
     assert "|smooth:1|" in result.json["signature"]
+
+
+def test_each_metric_has_its_own_direction(cli, system):
+    systems = cli("table", system("good", 0.3), system("bad", 3), "--format", "json").json["systems"]
+    metrics = systems[0]["tasks"][TASK]["metrics"]
+    assert {"tvd", "rankcs", "entropy_correlation"} < metrics.keys()
+    assert [key for key, figure in metrics.items() if not figure["best"]] == []

@@ -7,7 +7,8 @@ from typing import Any
 from dnli_bench.board.published import PUBLISHED
 from dnli_bench.board.rescoring import OVERALL, Measures, Rescored, chance_measures, overall
 from dnli_bench.board.tracks import OPEN, TRACKS
-from dnli_bench.metrics.measuring import LOWER_IS_BETTER, Measure, mean_of
+from dnli_bench.metrics.catalogue import METRICS
+from dnli_bench.metrics.measuring import Measure, mean_of
 from dnli_bench.metrics.resampling import interval
 from dnli_bench.metrics.seeds import level_with_best
 from dnli_bench.predictions.submission import TaskLoader
@@ -35,7 +36,7 @@ def _figure(metric: str, runs: list[Measure]) -> dict[str, Any]:
         "value": _rounded(mean.value),
         "ci": bounds and [_rounded(bound) for bound in bounds],
         "sd": _rounded(statistics.stdev(values)) if len(values) > 1 else None,
-        "best": _rounded(min(values) if metric in LOWER_IS_BETTER else max(values)),
+        "best": _rounded(min(values) if METRICS[metric].lower_is_better else max(values)),
     }
 
 
@@ -46,7 +47,7 @@ def _figures(runs: list[Measures]) -> dict[str, Any]:
 def _rank(task: str, rivals: list[tuple[Rescored, dict[str, Any]]]) -> None:
     """Fill in each result's rank, and whether the test over items and runs can tell it from the best."""
     metric = main_metric(task)
-    sign = 1 if metric in LOWER_IS_BETTER else -1
+    sign = 1 if METRICS[metric].lower_is_better else -1
     scored = [
         (sign * value, entry, result)
         for entry, result in rivals

@@ -13,7 +13,8 @@ from dnli_bench.board.stored_predictor import obstacle_to_checking
 from dnli_bench.board.submitting import open_runs
 from dnli_bench.errors import InputError
 from dnli_bench.metrics.alarms import too_good
-from dnli_bench.metrics.measuring import HEADLINE, Measure, measure
+from dnli_bench.metrics.catalogue import HEADLINE
+from dnli_bench.metrics.measuring import Measure, measure
 from dnli_bench.metrics.resampling import bootstrap_weights
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader

@@ -21,13 +21,13 @@ from dnli_bench.board.stored_predictor import (
     read_stored_predictor,
 )
 from dnli_bench.board.tracks import LABELS_SEEN, TRACKS, widest
+from dnli_bench.cautions import warnings_about
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.files import write_files
 from dnli_bench.predictions.meta import UNKNOWN_TRACK, read_meta
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import Submission, TaskLoader, open_submission
 from dnli_bench.predictions.writing import format_predictions
-from dnli_bench.scoring import warnings_about
 from dnli_bench.tasks.catalogue import BENCHMARK
 from dnli_bench.text import counted, some
 

@@ -10,7 +10,7 @@ from dnli_bench.board.published import PUBLISHED, papers_best
 from dnli_bench.board.ranking import TABLES, main_metric
 from dnli_bench.board.rescoring import OVERALL
 from dnli_bench.board.tracks import OPEN, TRACKS
-from dnli_bench.metrics.measuring import LOWER_IS_BETTER, TITLES
+from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
 
 Board = dict[str, Any]
@@ -184,21 +184,21 @@ def _paper_row(task: str, track: str) -> Row:
 
 
 def _view(board: Board, task: str, track: str) -> View:
-    reference, sign = board["references"][task], 1 if main_metric(task) in LOWER_IS_BETTER else -1
+    reference, sign = board["references"][task], 1 if METRICS[main_metric(task)].lower_is_better else -1
     entries = [entry for entry in board["entries"] if entry["track"] == track]
     rows = [_entry_row(entry, task) for entry in entries if _result(entry, task)]
     if human := reference["human"]:
         rows.append(Row("human", "Human", [{"value": value} for value in human.values()], "the paper's estimate"))
     rows += [_paper_row(task, track), Row("chance", "Chance", list(reference["chance"].values()), "an even split")]
     rows.sort(key=lambda row: (row.flagged, row.value is None, sign * (row.value or 0)))
-    columns = [Column(key, TITLES[key], key in LOWER_IS_BETTER) for key in reference["chance"]]
+    columns = [Column(key, METRICS[key].title, METRICS[key].lower_is_better) for key in reference["chance"]]
     left_out = [entry["name"] for entry in entries if task == OVERALL and not entry[OVERALL]]
     return View(task, track, columns, rows, left_out)
 
 
 def views(board: Board) -> list[View]:
     """Every track's table, even if empty, for each task that has an entry. The widest ranked track is first."""
-    tracks = sorted(reversed(TRACKS), key=lambda track: track == OPEN)
+    tracks = [*(track for track in reversed(TRACKS) if track != OPEN), OPEN]
     return [_view(board, task, track) for task in TABLES if task in board["references"] for track in tracks]
 
 

@@ -49,7 +49,7 @@ def report(
     named = find_systems(systems)
     tasks, options = gold.load(task), reading.parsed(files_of(named))
     check_writable(output, [*files_of(named), *gold.files])
-    result = build_report(open_joining_parts(named, tasks, split.value, options), plot_width)
+    result = build_report(open_joining_parts(named, tasks, split.value, options), plot_width, gold.gold)
     pictures = {plots / f"{c.name}.{plot_format}": c.saved(plot_format.value) for c in result.charts} if plots else {}
     write_files({output: result.html, **pictures})
     warn(result.warnings)

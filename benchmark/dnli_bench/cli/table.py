@@ -9,7 +9,7 @@ import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
-from dnli_bench.metrics.measuring import HEADLINE
+from dnli_bench.metrics.catalogue import metric_keys
 from dnli_bench.tables.figures import Table, tabulate
 from dnli_bench.tables.latex import lacks_glyphs, latex_table
 from dnli_bench.tables.panels import Cell, Panel, caption, panels_of
@@ -78,10 +78,7 @@ def _print_panels(result: Table, panels: Sequence[Panel], markdown: bool) -> Non
 def table(
     systems: Systems,
     *,
-    metric: Annotated[
-        list[str] | None,
-        typer.Option("--metric", "-m", help="A key of `score --format json`. Repeat it. Default: as `score` shows."),
-    ] = None,
+    metric: opt.Metrics = None,
     format: Annotated[TableFormat, typer.Option("--format")] = TableFormat.table,
     digits: Annotated[int, typer.Option("--digits", min=1, max=10, help="Decimals to show.")] = 4,
     wide: Annotated[
@@ -96,11 +93,11 @@ def table(
     reading: opt.PredictionOptions,
 ) -> None:
     """Make a table of systems: mean ± sd over runs, the best, and those level with it."""
+    metrics = metric_keys(metric or ["all"] * (format in ("json", "csv")))
     named = find_systems(systems)
     tasks, options = gold.load(task), reading.parsed(files_of(named))
-    chosen = list(dict.fromkeys(key.strip().casefold() for keys in metric or () for key in keys.split(",")))
-    metrics = chosen or (None if format in ("json", "csv") else HEADLINE)
-    result = tabulate([open_system(each, tasks, split.value, options) for each in named], metrics, digits, references)
+    opened = [open_system(each, tasks, split.value, options) for each in named]
+    result = tabulate(opened, metrics, digits, references, gold.gold)
     if format == "json":
         print_json(result.to_dict())
     elif format == "csv":

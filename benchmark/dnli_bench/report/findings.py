@@ -1,6 +1,6 @@
 """A task's result in a sentence or two."""
 
-from dnli_bench.metrics.measuring import LOWER_IS_BETTER, TITLES
+from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.tables.figures import HUMAN, PAPER, TaskFigures
 
 
@@ -14,10 +14,10 @@ def finding(figures: TaskFigures) -> str:
     column = {name: row[metric] for name, row in figures.systems.items()}
     values = {name: figure.value for name, figure in column.items() if figure.value is not None}
     if not values:
-        return f"{TITLES[metric]} is undefined, as the predictions or the gold never vary."
-    is_lower = metric in LOWER_IS_BETTER
+        return f"{METRICS[metric].title} is undefined, as the predictions or the gold never vary."
+    is_lower = METRICS[metric].lower_is_better
     best = (min if is_lower else max)(values, key=values.__getitem__)
-    score = f"{TITLES[metric]} {values[best]:.4f} ({'lower' if is_lower else 'higher'} is better)"
+    score = f"{METRICS[metric].title} {values[best]:.4f} ({'lower' if is_lower else 'higher'} is better)"
     level = [name for name in values if name != best and column[name].level_with_best]
     if len(values) == 1:
         sentence = f"{best} has {score}."

@@ -13,7 +13,6 @@ from dnli_bench.report.plots import Plotted, Subject, charts_for
 from dnli_bench.tables.figures import Table, TaskFigures, tabulate
 from dnli_bench.tables.panels import Panel, caption, panel_of
 from dnli_bench.tables.systems import System
-from dnli_bench.tasks.catalogue import title_of
 
 _WORST = 10
 _CM_AN_INCH = 2.54
@@ -74,12 +73,12 @@ def _section(table: Table, figures: TaskFigures, systems: Sequence[System], widt
     ]
     subject = Subject(task.name, gold, task.is_graded, plotted, width_cm / _CM_AN_INCH)
     worst = {system.name: _worst(subject, system) for system in plotted}
-    title = title_of(task.name) + " (PARTIAL)" * figures.partial
+    title = figures.title + " (PARTIAL)" * figures.partial
     return Section(title, finding(figures), figures, panel_of(table, [figures], 4), charts_for(subject), worst)
 
 
-def build_report(systems: Sequence[System], width_cm: float) -> Report:
-    table = tabulate(systems)
+def build_report(systems: Sequence[System], width_cm: float, gold_file: str | None = None) -> Report:
+    table = tabulate(systems, gold_file=gold_file)
     sections = [_section(table, figures, systems, width_cm) for figures in table.tasks]
     colours = {system.name: colour(index) for index, system in enumerate(systems)}
     html = render("report.html", table=table, sections=sections, colours=colours, caption=caption(table, "Bold"))

@@ -84,8 +84,7 @@ def _error_by_entropy(subject: Subject) -> Chart:
     axes.set(xlabel="Entropy of the human votes (nats)", ylabel="JSD (lower is better)", ylim=(0, None))
     figure.legend(loc="outside lower left", frameon=False)
     caption = (
-        "Error by how far people disagree, from agreement on the left: mean JSD with its 95% interval, in five bins. "
-        "Lower is better."
+        "Error by how far people disagree, from agreement on the left: mean JSD with its 95% interval. Lower is better."
     )
     return subject.chart("error-by-entropy", caption, figure)
 

@@ -11,13 +11,15 @@ import numpy as np
 
 from dnli_bench.arrays import Indices
 from dnli_bench.board.published import PUBLISHED, papers_best
-from dnli_bench.errors import InputError, UsageError
-from dnli_bench.metrics.measuring import HEADLINE, LOWER_IS_BETTER, Measure, mean_of
+from dnli_bench.cautions import attributed, warnings_about
+from dnli_bench.errors import InputError
+from dnli_bench.metrics.catalogue import HEADLINE, METRICS, check_measured
+from dnli_bench.metrics.measuring import Measure, mean_of
 from dnli_bench.metrics.seeds import TEST, level_with_best
-from dnli_bench.scoring import attributed, estimate, measure_task, signature, warnings_about
-from dnli_bench.tables.systems import System
+from dnli_bench.scoring import estimate, measure_task, signature
+from dnli_bench.tables.systems import System, name_of
+from dnli_bench.tasks.catalogue import title_of
 from dnli_bench.tasks.task import Task
-from dnli_bench.text import quoted
 
 HUMAN, PAPER = "Human", "Zhou et al. (2022)"
 
@@ -39,6 +41,7 @@ class TaskFigures:
     """`items` are the rows of the gold that every run covers. `systems` and `references` are by name, then metric."""
 
     task: Task
+    title: str
     items: Indices
     partial: bool
     metrics: list[str]
@@ -92,7 +95,7 @@ def _column(metric: str, systems: Mapping[str, Sequence[Measure]], digits: int) 
     values = {name: figure.value for name, figure in figures.items() if figure.value is not None}
     if len(values) < 2:
         return figures
-    best = (min if metric in LOWER_IS_BETTER else max)(values, key=values.__getitem__)
+    best = (min if METRICS[metric].lower_is_better else max)(values, key=values.__getitem__)
     level = level_with_best({name: systems[name] for name in values}, best)
     for name, value in values.items():
         is_best = round(value, digits) == round(values[best], digits)
@@ -109,7 +112,7 @@ def _references(task: Task, is_papers_set: bool, metrics: Sequence[str]) -> dict
     return {name: row for name, row in rows.items() if row}
 
 
-def _task_figures(name: str, systems: Sequence[System], wanted: Sequence[str] | None, digits: int) -> TaskFigures:
+def _task_figures(name: str, systems: Sequence[System], wanted: Sequence[str], digits: int) -> TaskFigures:
     runs = [run for system in systems for run in system.runs]
     split, task = runs[0].split, runs[0].tasks[name].task
     present = functools.reduce(np.logical_and, (run.tasks[name].present for run in runs))
@@ -121,7 +124,7 @@ def _task_figures(name: str, systems: Sequence[System], wanted: Sequence[str] | 
         for system in systems
     }
     known = measures[systems[0].name][0]
-    metrics = list(known) if wanted is None else [key for key in wanted if key in known]
+    metrics = [key for key in wanted if key in known]
     columns = {
         key: _column(key, {system: [run[key] for run in each] for system, each in measures.items()}, digits)
         for key in metrics
@@ -129,7 +132,13 @@ def _task_figures(name: str, systems: Sequence[System], wanted: Sequence[str] | 
     partial = len(items) < len(task.rows(split))
     figures = {system: {key: columns[key][system] for key in metrics} for system in measures}
     return TaskFigures(
-        task, items, partial, metrics, figures, _references(task, split == "test" and not partial, metrics)
+        task,
+        title_of(name),
+        items,
+        partial,
+        metrics,
+        figures,
+        _references(task, split == "test" and not partial, metrics),
     )
 
 
@@ -146,22 +155,24 @@ def _warnings(systems: Sequence[System], tasks: Sequence[TaskFigures]) -> list[s
 
 
 def tabulate(
-    systems: Sequence[System], metrics: Sequence[str] | None = HEADLINE, digits: int = 4, references: bool = True
+    systems: Sequence[System],
+    metrics: Sequence[str] = (),
+    digits: int = 4,
+    references: bool = True,
+    gold_file: str | None = None,
 ) -> Table:
-    """Each task gets those of `metrics` that suit it; None stands for all."""
+    """Each task gets those of `metrics` that suit it; by default, its headline metrics. A `gold_file` lends its name."""
     tasks = [
-        _task_figures(name, [system for system in systems if name in system.runs[0].tasks], metrics, digits)
+        _task_figures(name, [system for system in systems if name in system.runs[0].tasks], metrics or HEADLINE, digits)
         for name in dict.fromkeys(name for system in systems for name in system.runs[0].tasks)
     ]
-    if metrics not in (None, HEADLINE) and (
-        unused := [m for m in metrics or () if all(m not in t.metrics for t in tasks)]
-    ):
-        names = ", ".join(each.task.name for each in tasks)
-        raise UsageError(f"The metric {quoted(unused[0])} does not apply to {names}. docs/scoring.md lists them.")
+    check_measured(list(metrics), (key for each in tasks for key in each.metrics))
     warnings = [f"{t.task.name} is left out: no chosen metric applies to it." for t in tasks if not t.metrics]
     tasks = [each if references else replace(each, references={}) for each in tasks if each.metrics]
+    if gold_file:
+        tasks = [replace(each, title=name_of(gold_file)) for each in tasks]
     first = systems[0].runs[0]
     treatment = max(run.treatment for system in systems for run in system.runs)
-    stamp = signature(first.split, any(each.partial for each in tasks)) + f"{treatment}|{TEST}"
+    stamp = signature(first.split, any(each.partial for each in tasks), treatment) + f"|{TEST}"
     runs = {system.name: len(system.runs) for system in systems}
     return Table(first.split, runs, tasks, stamp, _warnings(systems, tasks) + warnings)

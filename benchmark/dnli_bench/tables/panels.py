@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dnli_bench.board.published import papers_best
-from dnli_bench.metrics.measuring import LOWER_IS_BETTER, TITLES
+from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.tables.figures import HUMAN, PAPER, Figure, Table, TaskFigures
-from dnli_bench.tasks.catalogue import title_of
 
 LEVEL_MARK = "†"
 _MOST_COLUMNS_WITH_SD, _MOST_COLUMNS = 4, 6  # what a page of a paper takes beside the names
@@ -44,7 +43,7 @@ class Panel:
 
 
 def heading(metric: str) -> str:
-    return f"{TITLES.get(metric, metric)} {'↓' if metric in LOWER_IS_BETTER else '↑'}"
+    return f"{METRICS[metric].title} {'↓' if METRICS[metric].lower_is_better else '↑'}"
 
 
 def cell_of(figure: Figure | None, digits: int) -> Cell:
@@ -73,7 +72,7 @@ def panel_of(table: Table, tasks: Sequence[TaskFigures], digits: int) -> Panel:
         for name in (PAPER, HUMAN)
         if any(name in each.references for each in tasks)
     ]
-    titles = [title_of(each.task.name) + f" (PARTIAL, n = {len(each.items):,})" * each.partial for each in tasks]
+    titles = [each.title + f" (PARTIAL, n = {len(each.items):,})" * each.partial for each in tasks]
     groups = [(title, [*map(heading, each.metrics)]) for title, each in zip(titles, tasks, strict=True)]
     return Panel(groups, systems, references)
 
@@ -100,7 +99,7 @@ def caption(table: Table, best_mark: str) -> str:
         )
     methods: dict[str, list[str]] = {}
     for each in (each for each in table.tasks if PAPER in each.references):
-        methods.setdefault(papers_best(each.task.name), []).append(title_of(each.task.name))
+        methods.setdefault(papers_best(each.task.name), []).append(each.title)
     if methods:
         which = "; ".join(f"{', '.join(tasks)}: " * (len(methods) > 1) + method for method, tasks in methods.items())
         parts.append(f"{PAPER} is that paper's best method, as reported ({which}).")

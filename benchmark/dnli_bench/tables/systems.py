@@ -42,6 +42,10 @@ class System:
     runs: list[Submission]
 
 
+def name_of(file: str) -> str:
+    return Path(file.removesuffix(".gz")).stem
+
+
 def _matches(pattern: str) -> list[str]:
     if pattern == "-" or os.path.lexists(pattern):
         return [pattern]
@@ -85,7 +89,7 @@ def _named(argument: str) -> Named:
             raise UsageError(
                 f"{quoted(argument)} needs a name, if its files are runs of one system: 'NAME={argument}'."
             )
-        return Named(" + ".join(Path(part.removesuffix(".gz")).stem for part in parts), [parts], is_bare=True)
+        return Named(" + ".join(map(name_of, parts)), [parts], is_bare=True)
     # Both a name and a path may hold "=", as in "T=2=runs/T=2/*.jsonl".
     for at in (index for index, character in enumerate(argument) if character == "="):
         if argument[:at].strip() and (runs := _runs(argument[at + 1 :])):
