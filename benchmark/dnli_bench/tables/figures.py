@@ -161,7 +161,7 @@ def tabulate(
     references: bool = True,
     gold_file: str | None = None,
 ) -> Table:
-    """Each task gets those of `metrics` that suit it; by default, its headline metrics. A `gold_file` lends its name."""
+    """Each task gets those of `metrics` that suit it, or its headline ones. A `gold_file` lends its name."""
     tasks = [
         _task_figures(name, [system for system in systems if name in system.runs[0].tasks], metrics or HEADLINE, digits)
         for name in dict.fromkeys(name for system in systems for name in system.runs[0].tasks)
