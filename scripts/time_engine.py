@@ -1,9 +1,12 @@
-"""Time the engine against the stock loop, ONNX Runtime and the machine's matrix rate, on ChaosNLI texts.
+"""Time prediction, training and building a data set, and print the figures of docs/performance.md.
 
-Needs `pip install ".[speed]"` and a quiet machine. Contenders take turns, and each keeps its best round.
+Needs `pip install ".[speed]"`, the ChaosNLI gold and a quiet machine. Contenders take turns, and each keeps its best
+round. On a busy machine, set OMP_NUM_THREADS=1 and pass --cpu-time.
 """
 
 import argparse
+import json
+import multiprocessing
 import os
 import resource
 import subprocess
@@ -11,6 +14,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,129 +25,252 @@ import torch
 import transformers
 
 from dnli_baselines.engine.batches import Segments, encode
-from dnli_baselines.engine.checkpoint import find_checkpoint, load_weights
+from dnli_baselines.engine.checkpoint import Checkpoint, find_checkpoint, load_weights
 from dnli_baselines.engine.linear import Linear
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
 from dnli_baselines.recipes.recipe import load_recipe
+from dnli_baselines.training.examples import Dataset, Examples
 from dnli_bench import load_task
+from dnli_bench.records.labels import NLI_LABELS
+
+BATCH = 32
+Batches = list[list[Segments]]
+
+# For --against: it runs in another version of the package, so it uses only what every version has.
+ONE_VERSION = """
+import json, sys, time
+from dnli_baselines.engine.checkpoint import find_checkpoint
+from dnli_baselines.engine.runner import Engine
+from dnli_baselines.engine.settings import EngineSettings, Sampling
+model, clock, texts = json.loads(input())
+engine, clock = Engine(find_checkpoint(model), EngineSettings("cpu", cache=False)), getattr(time, clock)
+engine.logits(texts[:8])
+print(flush=True)
+for line in sys.stdin:
+    start = clock()
+    engine.logits(texts, Sampling(1, 0) if json.loads(line) else None)
+    print(clock() - start, flush=True)
+"""
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def seconds(work: Callable[[], object], clock: str) -> float:
+    start: float = getattr(time, clock)()
     work()
-    return time.perf_counter() - start
+    return float(getattr(time, clock)() - start)
 
 
-def matrix_rate() -> float:
+def peak_megabytes(who: int) -> float:
+    return resource.getrusage(who).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def sorted_batches(checkpoint: Checkpoint, count: int) -> Batches:
+    """ChaosNLI-S and -M are sorted and cut into batches whole, so that the sample has no more padding than they."""
+    texts = [pair for task in ("chaosnli-s", "chaosnli-m") for pair in load_task(task).full.texts]
+    order = np.argsort([len(sequence.ids) for sequence in encode(checkpoint.tokenizer, texts, 512)[0]], kind="stable")
+    starts = [int((place + 0.5) / count * (len(texts) // BATCH)) * BATCH for place in range(count)]
+    return [[texts[row] for row in order[start : start + BATCH]] for start in starts]
+
+
+def matrix_rate(clock: str) -> float:
     """The best GFLOP/s of torch's two routines on large products, each kept up for about half a second."""
     rates = []
     for onednn in (False, True):
         for rows, width, outputs in ((2048, 768, 3072), (2048, 2048, 2048)):
             layer, x = Linear(torch.randn(outputs, width), None, onednn=onednn), torch.randn(rows, width)
             layer(x)
-            taken = sum(seconds(lambda: layer(x)) for _ in range(8))  # noqa: B023
-            rates.append(8 * 2 * rows * width * outputs / taken / 1e9)
+            taken = sum(seconds(partial(layer, x), clock) for _ in range(4))
+            rates.append(4 * 2 * rows * width * outputs / taken / 1e9)
     return max(rates)
 
 
-def in_batches(tokenizer: Any, texts: list[Segments], tensors: str) -> list[Any]:
-    groups = [texts[start : start + 32] for start in range(0, len(texts), 32)]
-    return [tokenizer(*map(list, zip(*group, strict=True)), padding=True, return_tensors=tensors) for group in groups]
-
-
-def onnx_session(network: Any, example: Any, folder: Path) -> Any:
+def runtimes(network: Any, example: dict[str, Any], folder: Path) -> dict[str, Callable[[dict[str, Any]], Any]]:
+    """ONNX Runtime and OpenVINO on one exported graph, in float32. Both would report their use to their makers."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import onnxruntime
+    import openvino
 
+    path, threads = folder / "model.onnx", torch.get_num_threads()
     shapes = {name: {0: "batch", 1: "tokens"} for name in example}
-    torch.onnx.export(
-        network.eval(), (), folder / "model.onnx", kwargs=dict(example), dynamic_shapes=shapes, verbose=False
-    )
+    torch.onnx.export(network.eval(), (), path, kwargs=example, dynamic_shapes=shapes, verbose=False)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    return onnxruntime.InferenceSession(folder / "model.onnx", options)
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options)
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    compiled = openvino.Core().compile_model(path, "CPU", settings)
+    wanted = [each.name for each in session.get_inputs()]
+    return {
+        "ONNX Runtime": lambda batch: session.run(None, {name: batch[name].numpy() for name in wanted})[0],
+        "OpenVINO": lambda batch: compiled({name: batch[name].numpy() for name in wanted})[0],
+    }
 
 
-def peak_megabytes(model: str) -> float:
-    """Of a whole `baseline mc_dropout` process.
+def prediction(options: argparse.Namespace, folder: Path) -> None:
+    checkpoint = find_checkpoint(options.model)
+    config, batches = checkpoint.config, sorted_batches(checkpoint, options.batches)
+    texts = [pair for batch in batches for pair in batch]
+    network, _ = load_weights(checkpoint, multiple_choice=False)
+    engine = Engine(checkpoint, EngineSettings("cpu", cache=False))
 
-    Call it before this one grows: a child's peak starts at its parent's.
-    """
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["baseline", "mc_dropout", "--model", model, "--task", "pk2019", "--passes", "1", "--no-cache"]
-        subprocess.run(
-            [sys.executable, "-m", "dnli_bench", *command, "-o", f"{folder}/x.jsonl"], check=True, capture_output=True
+    def padded(batch: list[Segments]) -> dict[str, Any]:
+        return dict(checkpoint.tokenizer(*map(list, zip(*batch, strict=True)), padding=True, return_tensors="pt"))
+
+    def stock(sampling: bool, batch: dict[str, Any]) -> Any:
+        with torch.no_grad():
+            return network.train(sampling)(**batch).logits.numpy()
+
+    def loop(run: Callable[[dict[str, Any]], Any], batches: Batches) -> Any:
+        return np.concatenate([run(padded(batch)) for batch in batches])
+
+    def ours(sampling: Sampling | None, batches: Batches) -> Any:
+        return engine.logits([pair for batch in batches for pair in batch], sampling)[0]
+
+    others = runtimes(network, padded(batches[0]), folder)
+    contenders: dict[str, Callable[[Batches], Any]] = {
+        "stock loop": partial(loop, partial(stock, False)),
+        **{name: partial(loop, run) for name, run in others.items()},
+        "engine": partial(ours, None),
+        "stock loop, MC pass": partial(loop, partial(stock, True)),
+        "engine, MC pass": partial(ours, Sampling(1, 0)),
+    }
+    for work in contenders.values():
+        work([batches[0][:4]])
+    outputs: dict[str, Any] = {}
+    best, rate = dict.fromkeys(contenders, float("inf")), 0.0
+    for _ in range(options.rounds):
+        rate = max(rate, matrix_rate(options.clock))
+        for name, work in contenders.items():
+            taken = seconds(lambda: outputs.update({name: work(batches)}), options.clock)  # noqa: B023
+            best[name] = min(best[name], taken)
+
+    # Only the dense products that the engine really computes are counted: none for the last layer's other tokens.
+    tokens = sum(len(sequence.ids) for sequence in encode(checkpoint.tokenizer, texts, 512)[0])
+    per_token = 2 * (4 * config.hidden_size**2 + 2 * config.hidden_size * config.intermediate_size)
+    at_full_rate = per_token * ((config.num_hidden_layers - 1) * tokens + len(texts)) / 1e9 / rate
+    with_padding = sum(padded(batch)["input_ids"].numel() for batch in batches)
+    print(f"Prediction: {len(texts)} pairs, {tokens:,} tokens ({with_padding:,} in sorted, padded batches)")
+    for name, taken in best.items():
+        gap = "" if "MC" in name else f"largest logit gap {np.abs(outputs[name] - outputs['stock loop']).max():.0e}"
+        print(f"  {name:20} {taken:6.2f} s  {gap}")
+    plain, mc, rival = best["engine"], best["engine, MC pass"], min(others, key=best.__getitem__)
+    print(f"  {best['stock loop'] / plain:.2f} times the stock loop; MC pass {best['stock loop, MC pass'] / mc:.2f}")
+    print(f"  {best[rival] / plain:.2f} times {rival}, the faster of the two runtimes")
+    print(f"  {at_full_rate / plain:.0%} of the matrix rate, {rate:.0f} GFLOP/s; MC pass {at_full_rate / mc:.0%}")
+
+
+def memory(options: argparse.Namespace, folder: Path) -> None:
+    command = ["baseline", "mc_dropout", "--model", options.model, "--task", "pk2019", "--passes", "1", "--no-cache"]
+    subprocess.run(
+        [sys.executable, "-m", "dnli_bench", *command, "-o", folder / "run.jsonl"], check=True, capture_output=True
+    )
+    network, _ = load_weights(find_checkpoint(options.model), multiple_choice=False)
+    peak, weights = peak_megabytes(resource.RUSAGE_CHILDREN), 4 * network.num_parameters() / 1e6
+    print(f"Memory of `baseline mc_dropout`: {peak:,.0f} MB at its peak, {weights:,.0f} MB of them weights")
+
+
+def versions(options: argparse.Namespace, folder: Path) -> None:
+    model = load_recipe("cpu").model
+    texts = [pair for batch in sorted_batches(find_checkpoint(model), options.batches) for pair in batch]
+    roots = {"this version": Path(__file__).parent.parent} | ({"--against": options.against} if options.against else {})
+    workers: dict[str, Any] = {}
+
+    def ask(worker: Any, message: object) -> str:
+        print(json.dumps(message), file=worker.stdin, flush=True)
+        return str(worker.stdout.readline())
+
+    for name, root in roots.items():
+        paths = os.pathsep.join(str(root.resolve() / part) for part in ("benchmark", "baselines"))
+        workers[name] = subprocess.Popen(
+            [sys.executable, "-c", ONE_VERSION],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"PYTHONPATH": paths},
         )
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+        ask(workers[name], [model, options.clock, texts])
+    rounds = [[[float(ask(w, mc)) for mc in (False, True)] for w in workers.values()] for _ in range(options.rounds)]
+    print(f"{model}: {len(texts)} pairs")
+    for (name, worker), (plain, mc) in zip(workers.items(), np.min(rounds, axis=0), strict=True):
+        worker.communicate()
+        print(f"  {name:20} {plain:6.2f} s; MC pass {mc:.2f} s")
+
+
+def members(options: argparse.Namespace, folder: Path) -> None:
+    """Each is timed whole: loading, training, choosing the checkpoint, saving, loading again and predicting."""
+    from dnli_baselines.training.trainer import Job, fine_tune
+
+    os.environ["DNLI_BENCH_CACHE"] = str(folder)
+    start = find_checkpoint(options.model)
+    texts = [pair for batch in sorted_batches(start, 6) for pair in batch]
+    train, select = (
+        Examples([[pair] for pair in part], np.eye(3)[np.arange(len(part)) % 3], NLI_LABELS)
+        for part in (texts[::2] + texts[1::6], texts[3::12])
+    )
+    schedule = replace(load_recipe("cpu").nli.schedule, trained_layers=start.config.num_hidden_layers // 3)
+
+    def member(seed: int, cache_frozen: bool) -> None:
+        job = Job(start, train, select, replace(schedule, cache_frozen=cache_frozen), seed, torch.device("cpu"))
+        model = fine_tune(replace(job, facts={"track": "open"}), folder / "models", "Training")
+        Engine(find_checkpoint(str(model)), EngineSettings("cpu")).logits(texts[5::6])
+
+    # The member that is compared with runs last, so that it pays for no warming up.
+    first, second, plain = (seconds(partial(member, *m), options.clock) for m in ((0, True), (1, True), (1, False)))
+    print(f"An ensemble's member: top {schedule.trained_layers} layers, {len(train.items)} pairs")
+    print(f"  without cache_frozen {plain:6.2f} s")
+    print(f"  with it, the first   {first:6.2f} s, {plain / first:.2f} times as fast")
+    print(f"  with it, the second  {second:6.2f} s, {plain / second:.2f} times as fast")
+
+
+def dataset(options: argparse.Namespace, folder: Path) -> None:
+    from transformers.trainer_pt_utils import LengthGroupedSampler
+
+    start, rng = find_checkpoint(options.model), np.random.default_rng(0)
+    words = np.array(sorted({word for pair in load_task("demo").full.texts for word in pair[0].split()}), dtype=object)
+
+    def sentence(longest: int) -> str:
+        return " ".join(words[rng.integers(len(words), size=rng.integers(4, longest))])
+
+    items = [[(sentence(32), sentence(16))] for _ in range(options.rows)]
+    targets, built = np.eye(3)[rng.integers(3, size=options.rows)], []
+
+    def build() -> None:
+        built.append(Dataset(Examples(items, targets, NLI_LABELS), start, 128, None, folder))
+
+    first, again = seconds(build, options.clock), seconds(build, options.clock)
+    grouping = seconds(lambda: list(LengthGroupedSampler(BATCH, lengths=built[0].lengths)), options.clock)
+    size = sum(path.stat().st_size for path in folder.rglob("*.arrow")) / 1e6
+    print(f"A data set of {options.rows:,} made-up pairs, {sum(built[0].lengths):,} tokens, {size:.0f} MB on disk")
+    print(f"  built in {first:.0f} s, opened again in {again:.1f} s, grouped by length in {grouping:.1f} s an epoch")
+    print(f"  {peak_megabytes(resource.RUSAGE_SELF):,.0f} MB at its peak, with the texts and the libraries")
+
+
+PARTS = {part.__name__: part for part in (prediction, memory, versions, members, dataset)}
+
+
+def run_part(name: str, options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        PARTS[name](options, Path(folder))
+    sys.stdout.flush()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=load_recipe("cpu").model, help="of the BERT or RoBERTa family")
-    parser.add_argument("--items", type=int, default=256, help="from the start of each of ChaosNLI-S and -M")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--model", default="MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--against", type=Path, help="a checkout of another version, to race on the default model")
+    parser.add_argument("--batches", type=int, default=6, help=f"of {BATCH} pairs, to predict")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rows", type=int, default=940_000, help="of the made-up data set")
+    parser.add_argument("--cpu-time", dest="clock", action="store_const", const="process_time", default="perf_counter")
     options = parser.parse_args()
-    peak = peak_megabytes(options.model)
-    texts = [pair for task in ("chaosnli-s", "chaosnli-m") for pair in load_task(task).full.texts[: options.items]]
-    checkpoint = find_checkpoint(options.model)
-    tokenizer, config = checkpoint.tokenizer, checkpoint.config
-    network, _ = load_weights(checkpoint, multiple_choice=False)
-    engine = Engine(checkpoint, EngineSettings("cpu", cache=False))
-    engine.logits(texts[:8])
-    lengths = [len(sequence.ids) for sequence in encode(tokenizer, texts, 512)[0]]
-    order = np.argsort(lengths, kind="stable")
-    with tempfile.TemporaryDirectory() as folder:
-        session = onnx_session(network, in_batches(tokenizer, texts, "pt")[0], Path(folder))
-    outputs: dict[str, Any] = {}
-
-    def stock(sampling: bool) -> Any:
-        with torch.no_grad():
-            return torch.cat(
-                [network.train(sampling)(**batch).logits for batch in in_batches(tokenizer, texts, "pt")]
-            ).numpy()
-
-    def onnx() -> Any:
-        batches = in_batches(tokenizer, [texts[row] for row in order], "np")
-        return np.concatenate([session.run(None, dict(batch))[0] for batch in batches])[np.argsort(order)]
-
-    contenders: dict[str, Callable[[], Any]] = {
-        "stock loop, deterministic": lambda: stock(False),
-        "stock loop, MC pass": lambda: stock(True),
-        "ONNX Runtime, sorted batches": onnx,
-        "engine, deterministic": lambda: engine.logits(texts)[0],
-        "engine, MC pass": lambda: engine.logits(texts, Sampling(1, 0))[0],
-    }
-    best, rate = dict.fromkeys(contenders, float("inf")), 0.0
-    for _ in range(options.rounds):
-        rate = max(rate, matrix_rate())
-        for name, work in contenders.items():
-            best[name] = min(best[name], seconds(lambda: outputs.update({name: work()})))  # noqa: B023
-
-    # Only the dense products that the engine really computes are counted: none for the last layer's other tokens.
-    per_token = 2 * (4 * config.hidden_size**2 + 2 * config.hidden_size * config.intermediate_size)
-    work_done = per_token * ((config.num_hidden_layers - 1) * sum(lengths) + len(lengths)) / 1e9
-    padded = sum(batch["input_ids"].numel() for batch in in_batches(tokenizer, texts, "pt"))
-    capability = torch.backends.cpu.get_cpu_capability()
-    print(f"{options.model}; {len(texts)} pairs, {sum(lengths):,} tokens ({padded:,} with the stock loop's padding)")
-    print(f"{os.cpu_count()} cores, {capability}, torch {torch.__version__}, transformers {transformers.__version__}")
-    for name, taken in best.items():
-        print(f"  {name:30} {taken:6.2f} s")
-    mc, plain = best["engine, MC pass"], best["engine, deterministic"]
-    print(
-        f"matrix rate: {rate:.0f} GFLOP/s; the engine reaches {work_done / plain / rate:.0%} of it, "
-        f"{work_done / mc / rate:.0%} with dropout"
-    )
-    print(f"MC pass: {best['stock loop, MC pass'] / mc:.2f} times the stock loop")
-    print(f"  at the full matrix rate it would be {best['stock loop, MC pass'] / (work_done / rate):.2f} times")
-    print(f"deterministic: {best['ONNX Runtime, sorted batches'] / plain:.2f} times ONNX Runtime")
-    for name in ("engine, deterministic", "ONNX Runtime, sorted batches"):
-        print(
-            f"largest logit difference from the stock loop, {name}: "
-            f"{np.abs(outputs[name] - outputs['stock loop, deterministic']).max():.1e}"
-        )
-    print(
-        f"peak memory: {peak:.0f} MB, with {4 * sum(w.numel() for w in network.parameters()) / 1e6:.0f} MB of weights"
-    )
+    if options.against and not (options.against / "baselines/dnli_baselines").is_dir():
+        parser.error(f"{options.against} is not a checkout of dnli-bench")
+    machine = f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
+    print(f"{options.model}; {machine}, torch {torch.__version__}, transformers {transformers.__version__}", flush=True)
+    for name in options.only:  # each in a process of its own, so that none inherits another's peak of memory
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            process.submit(run_part, name, options).result()
 
 
 if __name__ == "__main__":

@@ -48,29 +48,41 @@ trained_layers = 0
 """
 
 
-def save_model(folder, family="roberta", labels=LABELS, head="SequenceClassification", seed=0, spread=0.2, **settings):
+def _sizes(family, spread):
+    if family in ("bart", "mbart"):
+        sides = {"layers": 1, "attention_heads": 4, "ffn_dim": 64}
+        sizes = {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in sides.items()}
+        return sizes | {"d_model": 32, "init_std": spread, "max_position_embeddings": 64}
+    if family == "xlnet":
+        return {"d_model": 32, "n_layer": 2, "n_head": 4, "d_head": 8, "d_inner": 64, "initializer_range": spread}
+    if family == "t5":
+        return {"d_model": 32, "num_layers": 1, "num_heads": 4, "d_kv": 8, "d_ff": 64, "decoder_start_token_id": 1}
+    return _SIZES | {"initializer_range": spread, "max_position_embeddings": 64}
+
+
+def save_model(
+    folder,
+    family="roberta",
+    labels=LABELS,
+    head="SequenceClassification",
+    seed=0,
+    spread=0.2,
+    pad_token="<pad>",
+    **settings,
+):
+    """`pad_token` is the tokenizer's, and `settings` go to the config."""
     core = Tokenizer(models.WordLevel(_VOCABULARY, "<unk>"))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
     core.post_processor = processors.TemplateProcessing(
         "<s> $A </s>", "<s> $A </s> $B:1 </s>:1", [("<s>", 0), ("</s>", 2)]
     )
     names = ["input_ids", "attention_mask", *["token_type_ids"] * (family == "bert")]
+    specials = {"pad_token": pad_token, "unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
     transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, pad_token="<pad>", unk_token="<unk>", model_max_length=62, model_input_names=names
+        tokenizer_object=core, model_max_length=62, model_input_names=names, **specials
     ).save_pretrained(folder)
-    sizes = _SIZES | {"initializer_range": spread}
-    if family == "bart":
-        sides = {"layers": 1, "attention_heads": 4, "ffn_dim": 64}
-        sizes = {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in sides.items()}
-        sizes |= {"d_model": 32, "init_std": spread}
-    config = transformers.AutoConfig.for_model(
-        family,
-        vocab_size=len(_VOCABULARY),
-        max_position_embeddings=64,
-        pad_token_id=1,
-        id2label=dict(enumerate(labels)),
-        **sizes | settings,
-    )
+    usual = {"vocab_size": len(_VOCABULARY), "pad_token_id": 1, "id2label": dict(enumerate(labels))}
+    config = transformers.AutoConfig.for_model(family, **usual | _sizes(family, spread) | settings)
     torch.manual_seed(seed)
     network = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel").from_config(config)
     with torch.no_grad():

@@ -8,7 +8,8 @@ import torch
 import transformers
 
 import tiny
-from dnli_baselines.engine import linear, packed
+from dnli_baselines.engine import devices, linear, packed, padded
+from dnli_baselines.engine import runner as runner_module
 from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
@@ -67,6 +68,36 @@ def test_mc_samples_have_the_mean_and_spread_of_stock_training_mode(family, sett
     ours = engine(folder, batch_tokens=10**5).logits(pairs * (draws // 4), Sampling(4, 0)).reshape(draws, 2, 3)
     assert (np.abs(ours.mean(0) - theirs.mean(0)) < 4.5 * theirs.std(0) * np.sqrt(2 / draws)).all()
     np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.12)
+
+
+@pytest.mark.parametrize("rates", [{"attention_probs_dropout_prob": 0.0}, NO_HIDDEN])
+def test_debertas_mc_samples_have_the_mean_and_spread_of_stock_training_mode(rates):
+    """A batch shares the mask of the distances' embeddings, so draws must come from many batches."""
+    folder, batches, pairs = tiny.save_model("m", **tiny.DEBERTA_V3 | rates), 250, PAIRS[:2] * 4
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(folder).train().requires_grad_(False)
+    inputs = find_checkpoint(folder).tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
+    torch.manual_seed(0)
+    theirs = np.stack([network(**inputs).logits for _ in range(batches)]).reshape(-1, 2, 3)
+    ours = engine(folder).logits(pairs, Sampling(batches, 0)).reshape(-1, 2, 3)
+    assert (np.abs(ours.mean(0) - theirs.mean(0)) < 4.5 * theirs.std(0) * np.sqrt(2 / batches)).all()
+    np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.15)
+
+
+def test_randomness_on_another_device_is_noticed(model, monkeypatch):
+    runner, states = engine(model, fast=False), iter([torch.zeros(1), torch.ones(1)])
+    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: next(states))
+    monkeypatch.setattr(padded, "random_states", lambda _: devices.random_states(torch.device("cuda")))
+    runner.network.set_sampling(True, runner._probe)
+    assert runner.network._draws_globally
+
+
+@pytest.mark.parametrize(("keep_loaded", "loads"), [(False, 4), (True, 2)])
+def test_networks_stay_loaded_only_on_request(model, monkeypatch, keep_loaded, loads):
+    loaded, original = [], runner_module.load_trained
+    monkeypatch.setattr(runner_module, "load_trained", lambda found: loaded.append(found) or original(found))
+    for member in [engine(model, keep_loaded=keep_loaded) for _ in range(2)] * 2:
+        member.logits(PAIRS)
+    assert len(loaded) == loads
 
 
 def test_a_fast_path_that_disagrees_is_not_used(model, monkeypatch, capsys):

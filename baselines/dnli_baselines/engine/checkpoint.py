@@ -12,13 +12,13 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, RevisionNotFoundError
 
 from dnli_baselines.engine.cache import key_of
 from dnli_bench.errors import DnliError, InputError, UnavailableError
 from dnli_bench.files import sha256_of
-from dnli_bench.records.labels import label_columns
-from dnli_bench.text import some
+from dnli_bench.records.labels import NLI_LABELS, label_columns, usual_label
+from dnli_bench.text import counted, some
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _COUNT_FROM_PAD_ID = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text", "longformer", "mpnet"}
@@ -66,6 +66,29 @@ def output_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int]
     return [found.index(label) for label in range(len(labels))] if found and len(found) == len(labels) else None
 
 
+def require_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int]:
+    """`output_columns`, or an error that says why there are none."""
+    if (columns := output_columns(checkpoint, labels)) is not None:
+        return columns
+    load_trained(checkpoint)  # an untrained head is the likelier cause, and has another remedy
+    names, wanted = checkpoint.label_names, some(labels, 10)
+    if len(names) != len(labels):
+        is_binary_nli = len(names) == 2 and labels == NLI_LABELS and "entailment" in map(usual_label, names)
+        fault = (
+            f"a two-label NLI model ({some(names)}) cannot tell neutral from contradiction"
+            if is_binary_nli
+            else f"it has {counted(len(names), 'output')} ({some(names)}) where the task has {wanted}"
+        )
+        raise InputError(
+            f"{checkpoint.name}: {fault}. Choose a checkpoint with {len(labels)} labels, or fine-tune this one with "
+            "--train."
+        )
+    raise InputError(
+        f"{checkpoint.name}: its outputs are named {some(names)}, which does not say which is {wanted}. Save a copy "
+        'with the right names under "id2label" in config.json, or choose another checkpoint.'
+    )
+
+
 def quiet() -> None:
     """What matters in transformers' own reports is raised as an error here."""
     transformers.logging.set_verbosity_error()
@@ -79,6 +102,17 @@ def loading(name: str) -> Iterator[None]:
     except DnliError:
         raise
     except Exception as error:  # the hub client, tokenizers and safetensors share no base class
+        causes = (error, error.__cause__)  # transformers wraps the hub's errors
+        if any(isinstance(cause, GatedRepoError) for cause in causes):
+            raise UnavailableError(
+                f"{name}: this model is gated. Accept its terms on its page at the Hugging Face hub, then log in with "
+                "`hf auth login` or set HF_TOKEN."
+            ) from error
+        if any(isinstance(cause, RevisionNotFoundError) for cause in causes):
+            raise UnavailableError(
+                f"{name}: the model has no such revision. After @, give one of its branches, tags or commits, or "
+                "leave it out for the latest."
+            ) from error
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise UnavailableError(
             f"{name}: the checkpoint cannot be loaded ({cause}). Give --model a name on the Hugging Face hub or a "
@@ -137,6 +171,18 @@ def find_checkpoint(name: str, *, safetensors_only: bool = False) -> Checkpoint:
 
 def load_weights(checkpoint: Checkpoint, *, multiple_choice: bool, **overrides: Any) -> tuple[Any, list[str]]:
     """The network in float32, whatever was stored, and the names of the weights that had to be made up."""
+    family = checkpoint.config.model_type
+    if multiple_choice and type(checkpoint.config) not in transformers.MODEL_FOR_MULTIPLE_CHOICE_MAPPING:
+        raise InputError(
+            f"{checkpoint.name}: transformers has no multiple-choice class for the {family} family, and training on "
+            "αNLI or other choices needs one. Start from a BERT, RoBERTa or DeBERTa checkpoint. An NLI checkpoint of "
+            "any family predicts αNLI zero-shot, without training."
+        )
+    if not multiple_choice and type(checkpoint.config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        raise InputError(
+            f"{checkpoint.name}: transformers has no sequence-classification class for the {family} family. Choose "
+            "another checkpoint."
+        )
     auto = (
         transformers.AutoModelForMultipleChoice if multiple_choice else transformers.AutoModelForSequenceClassification
     )

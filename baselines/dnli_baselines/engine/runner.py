@@ -109,6 +109,8 @@ class Engine:
     ) -> NDArray[np.float64]:
         """(passes, inputs, outputs), with outputs in the checkpoint's order. Without sampling, one pass."""
         sequences, self.truncated = encode(self.checkpoint.tokenizer, inputs, self.max_length)
+        if not all(sequence.ids for sequence in sequences):  # GPT-2's tokenizer adds no token of its own
+            raise InputError(f"{self.checkpoint.name}: an input of {what or 'this run'} is empty. Give it a text.")
         jobs = self._jobs(make_batches(sequences, self.batch_tokens), sampling)
         done: list[tuple[_Job, NDArray[np.float32]]] = []
         to_do = []
@@ -118,6 +120,7 @@ class Engine:
             else:
                 done.append((job, kept))
         if to_do:
+            to_do.sort(key=lambda job: -job.batch.tokens)  # small batches last, so that the cores finish together
             done += zip(to_do, self._compute(to_do, sampling, what or self.checkpoint.name), strict=True)
         done = devices.gather(done, self.device)
         result = np.empty((sampling.passes if sampling else 1, len(inputs), done[0][1].shape[1]))
