@@ -223,7 +223,7 @@ def members(options: argparse.Namespace, folder: Path) -> None:
 
 
 def dataset(options: argparse.Namespace, folder: Path) -> None:
-    from transformers.trainer_pt_utils import LengthGroupedSampler
+    from dnli_baselines.training.resuming import Shuffler
 
     start, rng = find_checkpoint(options.model), np.random.default_rng(0)
     words = np.array(sorted({word for pair in load_task("demo").full.texts for word in pair[0].split()}), dtype=object)
@@ -238,7 +238,7 @@ def dataset(options: argparse.Namespace, folder: Path) -> None:
         built.append(Dataset(Examples(items, targets, NLI_LABELS), start, 128, None, folder))
 
     first, again = seconds(build, options.clock), seconds(build, options.clock)
-    grouping = seconds(lambda: list(LengthGroupedSampler(BATCH, lengths=built[0].lengths)), options.clock)
+    grouping = seconds(lambda: list(Shuffler(built[0].lengths, BATCH, torch.device("cpu"))), options.clock)
     size = sum(path.stat().st_size for path in folder.rglob("*.arrow")) / 1e6
     print(f"A data set of {options.rows:,} made-up pairs, {sum(built[0].lengths):,} tokens, {size:.0f} MB on disk")
     print(f"  built in {first:.0f} s, opened again in {again:.1f} s, grouped by length in {grouping:.1f} s an epoch")

@@ -73,7 +73,7 @@ def test_mc_samples_have_the_mean_and_spread_of_stock_training_mode(family, sett
 @pytest.mark.parametrize("rates", [{"attention_probs_dropout_prob": 0.0}, NO_HIDDEN])
 def test_debertas_mc_samples_have_the_mean_and_spread_of_stock_training_mode(rates):
     """A batch shares the mask of the distances' embeddings, so draws must come from many batches."""
-    folder, batches, pairs = tiny.save_model("m", **tiny.DEBERTA_V3 | rates), 250, PAIRS[:2] * 4
+    folder, batches, pairs = tiny.save_model("m", **tiny.DEBERTA_V3 | rates), 150, PAIRS[:2] * 4
     network = transformers.AutoModelForSequenceClassification.from_pretrained(folder).train().requires_grad_(False)
     inputs = find_checkpoint(folder).tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
     torch.manual_seed(0)

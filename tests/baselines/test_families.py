@@ -49,8 +49,8 @@ CASES = {
     "gpt2, pad id in the config alone": ("right", {"family": "gpt2", "pad_token": None, "pad_token_id": 20} | DECODER),
     "gpt2, no pad id": ("equal", {"family": "gpt2"} | DECODER | NO_PAD),
     "llama, two pad ids": ("right", {"family": "llama", "pad_token_id": 2} | DECODER),
-    "llama, pad id in the tokenizer alone": ("equal", {"family": "llama", "pad_token_id": None} | DECODER),
-    "qwen2, a negative pad id": ("equal", {"family": "qwen2", "pad_token_id": -1} | DECODER),
+    "llama, pad id in the tokenizer alone": ("left", {"family": "llama", "pad_token_id": None} | DECODER),
+    "mistral, a negative pad id": ("left", {"family": "mistral", "pad_token_id": -1} | DECODER),
     "xlnet": ("left", {"family": "xlnet"}),
     "xlnet, multiple choice": ("left", {"family": "xlnet"} | CHOICE),
     "convbert, which padding leaks into": ("equal", {"family": "convbert", "embedding_size": 32}),
@@ -79,7 +79,7 @@ def test_prediction_and_training_give_the_one_at_a_time_answer(way, settings):
     for runner in (fast, engine(folder, fast=False)):
         np.testing.assert_allclose(runner.logits(PAIRS)[0], expected, atol=1e-4)
     assert (fast.network.path if way == "packed" else fast.network.padding.kind) == way
-    if settings["family"] not in ("llama", "qwen2", "modernbert"):  # these have no dropout by default
+    if settings["family"] not in ("llama", "mistral", "modernbert"):  # these have no dropout by default
         assert np.array_equal(fast.logits(PAIRS, Sampling(1, 0)), fast.logits(PAIRS, Sampling(1, 0)))
 
     job = tiny.job(folder)

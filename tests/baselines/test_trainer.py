@@ -52,7 +52,7 @@ def steps(monkeypatch):
     def step(_, __, state, *___, **____):
         taken.append(state.global_step)
         if len(taken) == taken.kill_at:
-            raise MemoryError
+            raise ZeroDivisionError
 
     taken = Steps()
     monkeypatch.setattr(trainer._Progress, "on_step_end", step)
@@ -79,7 +79,7 @@ def zero_tail(path):
 def test_a_killed_training_resumes_from_a_whole_checkpoint(old_bert, steps, settings, damaged, resumes_at):
     job = replace(tiny.job(old_bert, epochs=2, checkpoint_steps=2, **settings), select=None)
     expected, steps.kill_at = weights(fine_tune(job, Path("whole"), "")), 6 + 5
-    with pytest.raises(MemoryError):
+    with pytest.raises(ZeroDivisionError):
         fine_tune(job, MODELS, "")
     for path in MODELS.glob(f"*.partial/{damaged}"):
         (cut if path.suffix == ".pt" else zero_tail)(path)
@@ -99,7 +99,7 @@ def test_the_best_checkpoint_is_restored_whole(old_bert, monkeypatch, steps, dam
     monkeypatch.setattr(trainer._Trainer, "evaluate", first_is_best)
     if damage_it:
         steps.kill_at = 5
-        with pytest.raises(MemoryError):
+        with pytest.raises(ZeroDivisionError):
             fine_tune(job, MODELS, "")
         zero_tail(next(MODELS.glob("*.partial/checkpoint-2/model.safetensors")))
     assert_same(weights(fine_tune(job, MODELS, "")), best)

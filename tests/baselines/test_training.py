@@ -112,10 +112,10 @@ def test_a_killed_training_resumes_to_the_same_model(train, monkeypatch):
     def step(*_, **__):
         steps.append(1)
         if len(steps) == 100:
-            raise MemoryError
+            raise ZeroDivisionError
 
     monkeypatch.setattr(trainer._Progress, "on_step_end", step)
-    with pytest.raises(MemoryError):
+    with pytest.raises(ZeroDivisionError):
         train("softmax")
     (next(Path("cache/models").glob("*.partial")) / "checkpoint-120").mkdir()  # one that the kill cut short
     _, resumed = train("softmax")

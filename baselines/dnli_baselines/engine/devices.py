@@ -1,15 +1,18 @@
 """Where the work runs: the device, the threads of this process, and the other processes of a launch."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
 
 from dnli_bench.errors import UnavailableError, UsageError
+from dnli_bench.progress import progress
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def _launch(cpu: bool) -> Any:
@@ -72,3 +75,19 @@ def one_thread_a_batch(device: torch.device) -> Iterator[int]:
         yield cores if device.type == "cpu" else 1
     finally:
         torch.set_num_threads(cores)
+
+
+def map_batches(
+    run: Callable[[T], R], jobs: Sequence[T], sizes: Sequence[int], device: torch.device, what: str
+) -> list[R]:
+    """`run` of each job, in their order, with progress. Small jobs run last, so that the cores finish together."""
+    order, results = sorted(range(len(jobs)), key=lambda index: -sizes[index]), {}
+    with one_thread_a_batch(device) as workers, progress(what, sum(sizes)) as advance:
+        pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            for index, result in zip(order, pool.map(run, [jobs[index] for index in order]), strict=True):
+                results[index] = result
+                advance(sizes[index])
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return [results[index] for index in range(len(jobs))]

@@ -1,7 +1,6 @@
 """Texts in, logits out."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +25,7 @@ from dnli_baselines.engine.probe import one_at_a_time, probe_of
 from dnli_baselines.engine.settings import EngineSettings, Sampling
 from dnli_bench.errors import InputError
 from dnli_bench.files import cache_root
-from dnli_bench.progress import note, progress
+from dnli_bench.progress import note
 
 _CACHE_FORMAT = 3  # raise it with any change that alters logits or masks
 
@@ -120,7 +119,6 @@ class Engine:
             else:
                 done.append((job, kept))
         if to_do:
-            to_do.sort(key=lambda job: -job.batch.tokens)  # small batches last, so that the cores finish together
             done += zip(to_do, self._compute(to_do, sampling, what or self.checkpoint.name), strict=True)
         done = devices.gather(done, self.device)
         result = np.empty((sampling.passes if sampling else 1, len(inputs), done[0][1].shape[1]))
@@ -163,16 +161,4 @@ class Engine:
             self._cache.put(job.key, values)
             return values
 
-        results = []
-        with (
-            devices.one_thread_a_batch(self.device) as workers,
-            progress(what, sum(job.batch.tokens for job in jobs)) as advance,
-        ):
-            pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
-            try:
-                for job, values in zip(jobs, pool.map(run, jobs), strict=True):
-                    results.append(values)
-                    advance(job.batch.tokens)
-            finally:
-                pool.shutdown(cancel_futures=True)
-        return results
+        return devices.map_batches(run, jobs, [job.batch.tokens for job in jobs], self.device, what)

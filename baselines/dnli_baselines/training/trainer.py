@@ -17,7 +17,6 @@ import torch
 import transformers
 from filelock import FileLock
 from safetensors import SafetensorError
-from transformers.trainer_pt_utils import LengthGroupedSampler
 
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.cache import key_of
@@ -26,6 +25,7 @@ from dnli_baselines.engine.history import HISTORY_FILE, HISTORY_KEY
 from dnli_baselines.recipes.recipe import Schedule
 from dnli_baselines.training.examples import Dataset, Examples, collate
 from dnli_baselines.training.networks import divide_logits, freeze_below, starting_network
+from dnli_baselines.training.resuming import Sealer, Shuffler, last_whole_checkpoint
 from dnli_baselines.training.seals import is_sealed, seal
 from dnli_baselines.training.trainees import Trainee, trainee_for
 from dnli_bench.errors import UnavailableError, UsageError
@@ -74,18 +74,15 @@ def _precision() -> str:
 class _Trainer(transformers.Trainer):  # type: ignore[misc]
     """Batches hold items of like length. Left to itself, the Trainer would read each item to learn its length."""
 
+    def __init__(self, *arguments: Any, shuffler: Shuffler, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._shuffler = shuffler
+
     def _get_train_sampler(self, *_: Any) -> Any:
-        return LengthGroupedSampler(self.args.train_batch_size, lengths=self.train_dataset.lengths)
+        return self._shuffler
 
     def _get_eval_sampler(self, dataset: Dataset) -> Any:
         return sorted(range(len(dataset)), key=dataset.lengths.__getitem__)
-
-
-class _Sealer(transformers.TrainerCallback):  # type: ignore[misc]
-    def on_save(self, arguments: Any, state: Any, *_: Any, **__: Any) -> None:
-        devices.gather([True], arguments.device)  # each process adds a file
-        if is_main_process():
-            seal(Path(arguments.output_dir, f"checkpoint-{state.global_step}"))
 
 
 class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
@@ -98,18 +95,6 @@ class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
 
 def _accuracy(prediction: Any) -> dict[str, float]:
     return {"accuracy": float((prediction.predictions.argmax(-1) == prediction.label_ids.argmax(-1)).mean())}
-
-
-def _last_whole_checkpoint(folder: Path) -> tuple[str | None, int]:
-    """Its path and step. The best one before it must be whole too. Later ones are deleted."""
-    steps = {path: int(path.name.rpartition("-")[2]) for path in folder.glob("checkpoint-*") if path.is_dir()}
-    for path in sorted(steps, key=steps.__getitem__, reverse=True):
-        if is_sealed(path):
-            best = json.loads((path / "trainer_state.json").read_bytes())["best_model_checkpoint"]
-            if best is None or Path(best) == path or is_sealed(Path(best)):
-                return str(path), steps[path]
-        shutil.rmtree(path)
-    return None, 0
 
 
 def _arguments(job: Job, folder: Path, steps: int) -> Any:
@@ -182,19 +167,23 @@ def _train(job: Job, model: Path, what: str) -> None:
     trainee, dataset_of, trained_layers = _prepare(job, model.parent)
     train = dataset_of(job.train)
     steps = steps_for(len(train), job.schedule)
-    [(resume, done)] = devices.gather([_last_whole_checkpoint(work)] if is_main_process() else [], job.device)
+    [(resume, done)] = devices.gather([last_whole_checkpoint(work)] if is_main_process() else [], job.device)
+    arguments = _arguments(job, work, steps)
+    epoch, into_it = divmod(done, math.ceil(len(train) / job.schedule.batch_size))
+    shuffler = Shuffler(train.lengths, arguments.train_batch_size, job.device, resume if epoch and into_it else None)
     with progress(what, steps - done) as advance:
         trainer = _Trainer(
             trainee,
-            _arguments(job, work, steps),
+            arguments,
+            shuffler=shuffler,
             data_collator=collate,
             train_dataset=train,
             eval_dataset=dataset_of(job.select) if job.select else None,
             compute_metrics=_accuracy,
-            callbacks=[_Progress(advance), _Sealer()],
+            callbacks=[_Progress(advance), Sealer(shuffler)],
         )
         trainer.remove_callback(transformers.PrinterCallback)
-        trainer.train(resume_from_checkpoint=resume)
+        trainer.train(resume_from_checkpoint=resume and str(resume))
     devices.gather([True], job.device)  # the others may still be reading the best checkpoint
     if is_main_process():
         log = trainer.state.log_history
