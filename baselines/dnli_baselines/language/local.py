@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -133,15 +132,9 @@ class LocalBackend:
                 self._cache.put(keys[index], values)
                 return values
 
-            sizes = {index: len(batches[index]) * len(batches[index][0]) for index in to_do}
-            with devices.one_thread_a_batch(self._device) as workers, progress(what, sum(sizes.values())) as advance:
-                pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
-                try:
-                    for index, values in zip(to_do, pool.map(run, to_do), strict=True):
-                        done[index] = values
-                        advance(sizes[index])
-                finally:
-                    pool.shutdown(cancel_futures=True)
+            sizes = [len(batches[index]) * len(batches[index][0]) for index in to_do]
+            for index, values in zip(to_do, devices.map_batches(run, to_do, sizes, self._device, what), strict=True):
+                done[index] = values
             self._release()
         finished = devices.gather(list(zip(batches, done, strict=True)), self._device)
         found = {

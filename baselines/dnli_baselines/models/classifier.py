@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dnli_baselines.engine.batches import Segments
-from dnli_baselines.engine.checkpoint import Checkpoint, load_trained, output_columns
+from dnli_baselines.engine.checkpoint import Checkpoint, require_columns
 from dnli_baselines.engine.history import history_of
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
@@ -13,10 +13,10 @@ from dnli_baselines.models.model import Items, Spec, log_softmax
 from dnli_bench.arrays import Floats
 from dnli_bench.board.tracks import NO_SOFT_LABELS
 from dnli_bench.errors import InputError
-from dnli_bench.records.labels import NLI_LABELS, label_index
+from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.tasks.catalogue import BENCHMARK
 from dnli_bench.tasks.inputs import ABDUCTIVE, Inputs
-from dnli_bench.text import counted, some
+from dnli_bench.text import counted
 
 
 def segments_of(inputs: Inputs) -> list[list[Segments]]:
@@ -46,15 +46,7 @@ class Classifier:
                 raise InputError(f"{self.name}: a multiple-choice checkpoint predicts only --task chaosnli-alpha.")
             return np.ones((1, 1))
         labels = NLI_LABELS if abductive else inputs.labels
-        if (columns := output_columns(self.checkpoint, labels)) is None:
-            load_trained(self.checkpoint)  # an untrained head is the likelier cause, and has another remedy
-            unknown = [name for name in names if label_index(name, labels) is None]
-            raise InputError(
-                f"{self.name}: its outputs are named {some(names)}, which "
-                f"{'does not say which is' if unknown else 'is not'} {some(labels, 10)}. Save a copy with the right "
-                'names under "id2label" in config.json, or choose another checkpoint.'
-            )
-        readout = np.eye(len(names))[:, columns]
+        readout = np.eye(len(names))[:, require_columns(self.checkpoint, labels)]
         self._zero_shot |= abductive
         return readout[:, [0]] - readout[:, [2]] if abductive else readout
 
