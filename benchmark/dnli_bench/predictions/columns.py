@@ -142,6 +142,8 @@ class Columns:
         """For each of the task's labels, where its values are (None: in place), and whether that takes them all."""
         width, places = len(self.order), list(range(size))
         columns: list[int] | None = None
+        if names and self._options.names_may_mean_nothing and all(self._label(name) is None for name in names):
+            names = None
         if names is not None:
             places = [at for at, name in enumerate(names) if not self._is_unusable(name, kind)]
             usable = [names[at] for at in places]

@@ -15,7 +15,10 @@ ColumnChoice = str | Mapping[str, str] | None
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a submission, and how much of it must be there. `columns` holds the values of --columns."""
+    """How to read a submission, and how much of it must be there. `columns` holds the values of --columns.
+
+    `names_may_mean_nothing` is for a data frame that stands for an array: if no column is a label, position counts.
+    """
 
     label_order: str | Sequence[str] | None = None
     system: str | None = None
@@ -24,6 +27,7 @@ class ReadOptions:
     columns: tuple[str, ...] = ()
     invalid: str | None = None
     smooth: float = 0.0
+    names_may_mean_nothing: bool = False
 
     def __post_init__(self) -> None:
         if self.invalid not in (None, "uniform"):

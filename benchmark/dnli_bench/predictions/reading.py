@@ -15,7 +15,8 @@ from dnli_bench.predictions.options import ROLES, ColumnChoice, ReadOptions, as_
 from dnli_bench.predictions.rows import Prediction, read_rows
 from dnli_bench.predictions.schema import read_format_1
 from dnli_bench.records.decoding import PathLike, name_of
-from dnli_bench.records.fields import pairs_for
+from dnli_bench.records.distributions import stated_answer
+from dnli_bench.records.fields import Field, pairs_for
 from dnli_bench.records.problems import Problems
 from dnli_bench.records.reading import read_records
 from dnli_bench.records.rows import VALUE, Row
@@ -54,7 +55,7 @@ class Predictions:
     ) -> "Predictions":
         """Give one array of shape (uids, labels). For UNLI, `probs` may also be (uids,).
 
-        A data frame's column names are its labels.
+        A data frame's column names count, if they are labels.
         """
         given = {kind: a for kind, a in (("probs", probs), ("logits", logits), ("counts", counts)) if a is not None}
         if len(given) != 1:
@@ -85,14 +86,16 @@ def from_array(uids: Sequence[Any], kind: str, array: Any, options: ReadOptions,
         if all(isinstance(uid, str) for uid in array.index) and set(array.index) == set(uids):
             uids = list(array.index)
         if array.ndim == 2 and array.shape[1] > 1 and all(isinstance(column, str) for column in array.columns):
-            values = [[{"label": c, "score": n} for c, n in zip(array.columns, row, strict=True)] for row in values]
+            names = stated_answer(kind, tuple(map(Field, array.columns))).names or ()
+            values = [[{"label": c, "score": n} for c, n in zip(names, row, strict=True)] for row in values]
+            options = replace(options, names_may_mean_nothing=True)
     return from_fields(({"uid": uid, kind: row} for uid, row in zip(uids, values, strict=True)), (), options, name)
 
 
 def frame_rows(frame: Any) -> list[dict[str, Any]]:
     """Its index is the field "", as in the CSV file that pandas would write."""
-    if frame.ndim == 1:
-        return [{"": uid, VALUE: value} for uid, value in frame.items()]
+    if frame.ndim == 1 or list(frame.columns) == list(range(frame.shape[1])):  # an array with an index
+        return [{"": uid, VALUE: value} for uid, value in zip(frame.index, frame.to_numpy(), strict=True)]
     if frame.columns.has_duplicates:
         raise InputError("<data frame>: two columns have the same name. Rename one.")
     index = str(frame.index.name or "")
