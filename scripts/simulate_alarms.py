@@ -33,8 +33,9 @@ FAULTS: dict[str, Callable[[Floats, np.random.Generator], Floats]] = {
 
 
 def _softmax(logits: Floats) -> Floats:
-    weights: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probs: Floats = weights / weights.sum(axis=1, keepdims=True)
+    return probs
 
 
 def alarms_on_one_file(rng: np.random.Generator, labels: int, items: int, fault: str) -> list[str]:

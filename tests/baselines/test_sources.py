@@ -4,10 +4,10 @@ import datasets
 import pytest
 
 import tiny
-from dnli_baselines.training.corpus import draw
+from dnli_baselines.training.corpus import draw, joined
 from dnli_baselines.training.sources import FileOptions, hub_corpus, layouts, read_corpus
 from dnli_bench import InputError, UsageError
-from support import write_jsonl
+from support import LABELS, write_jsonl
 
 
 def read(path, columns=(), codes=()):
@@ -74,3 +74,40 @@ def test_a_subset_is_drawn_evenly_and_apart_from_the_rest():
     drawn, rest = draw(corpora, 45)
     assert list(map(len, drawn)) == [20, 5, 20]
     assert sorted(drawn[0].lines + rest[0].lines) == list(range(1, 51))
+
+
+@pytest.mark.parametrize(
+    ("file", "role", "labels", "by_label", "by_votes", "first"),
+    [
+        ("snli/snli_1.0_test.jsonl.gz", "votes=annotator_labels", LABELS, 9824, 10_000, [0, 0.6, 0.4]),
+        ("lingnli/val_round5_base_combined.jsonl", "votes=annotator_labels", LABELS, 2478, 2478, [0, 0, 1]),
+        ("vania2020/base_wiki_test.jsonl", "votes=label1+label2+label3+label4+label5", LABELS, 234, 234, [0, 0.2, 0.8]),
+        ("lewidi/HS-Brexit_train.json", "probs=soft_label", ("0", "1"), 784, 784, [1, 0]),
+    ],
+)
+def test_a_file_with_both_trains_on_its_label_until_its_votes_are_chosen(
+    shared, capsys, file, role, labels, by_label, by_votes, first
+):
+    path = str(shared / "corpora" / file)
+    plain = read_corpus(path, FileOptions(dropped=("x",)), labels)
+    assert (len(plain), plain.has_votes, set(plain.targets.flat)) == (by_label, False, {0, 1})
+    assert f"--columns {role}" in capsys.readouterr().err
+    voted = read_corpus(path, layouts([path], [role], [], ["x"])[path], labels)
+    assert (len(voted), voted.has_votes, voted.targets[0].tolist()) == (by_votes, True, first)
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "codes"),
+    [
+        ("premise,hypothesis,e,n,c\np,h,2,1,0\nq,h,0,0,2\n", [], []),
+        ("premise,hypothesis,rater1,rater2,rater3\np,h,0,0,1\nq,h,2,,2\n", [], ["0=e,1=n,2=c"]),
+        ('premise,hypothesis,mine\np,h,"[0, 1, 2]"\nq,h,"[2, 0, 0]"\n', ["counts=mine"], ["0=c,1=n,2=e"]),
+        ("id,premise,hypothesis,worker,label\n1,p,h,a,e\n2,q,h,a,c\n1,p,h,b,e\n2,q,h,b,c\n1,p,h,c,n\n", [], []),
+        ("premise,hypothesis,x\np,h,e\nq,h,c\np,h,e\np,h,n\n", ["item=premise+hypothesis,vote=x"], []),
+    ],
+)
+def test_training_takes_the_layouts_of_gold(content, columns, codes):
+    Path("rows").write_text(content)
+    corpus = read("rows", columns, codes).take([1, 0])
+    assert (corpus.has_votes, corpus.inputs.texts, corpus.answers) == (True, (("q", "h"), ("p", "h")), [2, 0])
+    assert joined([corpus])[1].tolist() == [[0, 0, 1], [2 / 3, 1 / 3, 0]]

@@ -52,7 +52,10 @@ def sample(uid, words, values):
 
 SAME = {
     **{f"to_json {orient}": FRAME.to_json(orient=orient) for orient in ("columns", "index", "split", "table")},
-    **{f"to_json {o} with uids": FRAME.reset_index(names="uid").to_json(orient=o) for o in ("columns", "split", "table")},
+    **{
+        f"to_json {o} with uids": FRAME.reset_index(names="uid").to_json(orient=o)
+        for o in ("columns", "split", "table")
+    },
     "to_json with initials": FRAME.set_axis(list("cne"), axis=1).to_json(),
     "a series of lists": pd.Series(CLEAN).to_json(orient="split"),
     "a column of lists": pd.Series(CLEAN).to_frame("probs").to_json(),
@@ -70,7 +73,8 @@ SAME = {
     "a NumPy array": cells(lambda p: repr(np.array([p], dtype=np.float32))),
     "a tensor": cells(lambda p: f"tensor({p}, device='cuda:0', grad_fn=<SoftmaxBackward0>)"),
     "a list of tensors": cells(lambda p: "[" + ", ".join(f"tensor({v}, dtype=torch.float16)" for v in p) + "]"),
-    "a tensor a cell": "uid,e,n,c\n" + "".join(f"{u},tensor({e}),tensor({n}),tensor({c})\n" for u, (e, n, c) in CLEAN.items()),
+    "a tensor a cell": "uid,e,n,c\n"
+    + "".join(f"{u},tensor({e}),tensor({n}),tensor({c})\n" for u, (e, n, c) in CLEAN.items()),
     "LeWiDi's format": "".join(f"{uid}\t{probs}\n" for uid, probs in CLEAN.items()),
     "names under any field": rows(lambda p: {"order": list("cne"), "logits": [*map(math.log, p[::-1])]}),
     "id2label": rows(lambda p: {"id2label": dict(enumerate(LABELS[::-1])), "probs": p[::-1]}),
@@ -90,12 +94,16 @@ def test_a_frames_index_outranks_its_row_order_on_a_built_in_task():
     found = noisy_rows("demo")
     frame = pd.DataFrame([row["probs"] for row in found], index=[row["uid"] for row in found])
     result = dnli_bench.score(frame.set_axis(LABELS, axis=1).iloc[::-1], "demo")
-    assert result == dnli_bench.score(frame.to_numpy(), "demo") == dnli_bench.score(frame.reset_index(drop=True), "demo")
+    assert (
+        result == dnli_bench.score(frame.to_numpy(), "demo") == dnli_bench.score(frame.reset_index(drop=True), "demo")
+    )
     assert dnli_bench.score(frame.iloc[::-1], "demo") == result
 
 
 def test_stated_columns_may_be_nested_several_or_numbered():
-    assert jsd([{"key": u, "out": {"p": p}} for u, p in CLEAN.items()], columns="uid=key,probs=out.p") == expected(CLEAN)
+    assert jsd([{"key": u, "out": {"p": p}} for u, p in CLEAN.items()], columns="uid=key,probs=out.p") == expected(
+        CLEAN
+    )
     table = "".join(f"{uid},{c},{n},{e}\n" for uid, (e, n, c) in CLEAN.items())
     assert jsd(table, columns="uid=1,probs=2+3+4", label_order="c,n,e") == expected(CLEAN)
 

@@ -230,6 +230,7 @@ def test_parts_join_but_two_runs_do_not(score):
     rest = write_jsonl("rest.jsonl", ROWS[1:])
     assert score(json.dumps(ROWS[0]), rest).value() == CLEAN_JSD
     assert "dnli-bench compare" in score(JSONL, rest).err
+    assert "with 1 more uid." in score(JSONL, rest).err
     assert "deep_ensemble" in score(JSONL, "run").err
 
 

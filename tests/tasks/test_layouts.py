@@ -110,8 +110,14 @@ MTURK = "item=Input.key,annotator=WorkerId,vote="
 LAYOUTS = {
     "counts": (lambda t: as_lines(t.items(lambda v: {"counts": t.counts(v)})), None),
     "sparse counts": (lambda t: as_lines(t.items(lambda v: {"label_counter": Counter(v.values())})), None),
-    "null counts": (lambda t: as_lines(t.items(lambda v: {"counts": {k: n or None for k, n in t.counts(v).items()}})), None),
-    "count columns": (lambda t: as_csv(t.items(lambda v: {f"count_{k}": n or "" for k, n in t.counts(v).items()})), None),
+    "null counts": (
+        lambda t: as_lines(t.items(lambda v: {"counts": {k: n or None for k, n in t.counts(v).items()}})),
+        None,
+    ),
+    "count columns": (
+        lambda t: as_csv(t.items(lambda v: {f"count_{k}": n or "" for k, n in t.counts(v).items()})),
+        None,
+    ),
     "label columns": (lambda t: as_csv(t.items(lambda v: t.counts(v) | {"total": len(v), "note": "ok"}), ";"), None),
     "shares": (lambda t: as_lines(t.items(lambda v: {"probs": t.shares(v)})), None),
     "names beside shares": (
@@ -119,7 +125,9 @@ LAYOUTS = {
         None,
     ),
     "names beside counts": (
-        lambda t: as_csv(t.items(lambda v: {"labels": [*Counter(v.values())], "counts": [*Counter(v.values()).values()]})),
+        lambda t: as_csv(
+            t.items(lambda v: {"labels": [*Counter(v.values())], "counts": [*Counter(v.values()).values()]})
+        ),
         "counts=counts,labels=labels",
     ),
     "vote lists": (lambda t: as_lines(t.items(lambda v: {"votes": [*v.values(), None]})), None),
@@ -179,7 +187,11 @@ def tables(draw):
     """The first two items show that every label is in use, and that people can agree."""
     labels = draw(st.sampled_from(LABEL_SETS))
     item = st.dictionaries(st.sampled_from(PEOPLE), st.sampled_from(labels), min_size=1)
-    votes = [dict(zip(PEOPLE, labels, strict=False)), dict.fromkeys(PEOPLE, labels[0]), *draw(st.lists(item, max_size=8))]
+    votes = [
+        dict(zip(PEOPLE, labels, strict=False)),
+        dict.fromkeys(PEOPLE, labels[0]),
+        *draw(st.lists(item, max_size=8)),
+    ]
     return Table(labels, {f"u{number}": each for number, each in enumerate(votes)})
 
 
@@ -188,7 +200,9 @@ def tables(draw):
 def test_one_table_of_votes_gets_one_score_in_every_layout(table):
     rng = np.random.default_rng(0)
     run = {uid: dict(zip(table.labels, rng.dirichlet([1] * len(table.labels)), strict=True)) for uid in table.votes}
-    jsd = np.mean([distance.jensenshannon([*table.counts(v).values()], [*run[u].values()]) for u, v in table.votes.items()])
+    jsd = np.mean(
+        [distance.jensenshannon([*table.counts(v).values()], [*run[u].values()]) for u, v in table.votes.items()]
+    )
     for name, (write, columns) in LAYOUTS.items():
         content = write(table)
         Path("gold").write_bytes(content if isinstance(content, bytes) else content.encode())

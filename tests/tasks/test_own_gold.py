@@ -28,7 +28,8 @@ def rows(field, values, **more):
 
 
 @pytest.mark.parametrize(
-    "command", ["score good.jsonl", "validate good.jsonl", "compare good.jsonl good.jsonl", "tasks export", "tasks describe"]
+    "command",
+    ["score good.jsonl", "validate good.jsonl", "compare good.jsonl good.jsonl", "tasks export", "tasks describe"],
 )
 def test_every_command_says_in_one_line_what_it_took(cli, monkeypatch, command):
     monkeypatch.chdir(OWN)
@@ -62,6 +63,8 @@ ASKED = {
     "a column that spoils an even total": ("id,cat,dog,x\na,3,1,7\nb,0,4,2\nc,2,2,9\n", [3, 1]),
     "a total under another name": ("id,cat,dog,z\na,3,1,4\nb,0,5,5\nc,2,1,3\n", [3, 1]),
     "a label that completes the total": ("id,e,n,c,hmm\na,3,1,0,1\nb,0,5,0,0\nc,1,1,1,2\n", [3, 1, 0, 1]),
+    "rows of votes whose numbers could be counts": ("id,text,who,mark\n1,t,7,0\n1,t,8,1\n2,u,9,1\n2,u,7,1\n", [1, 1]),
+    "names beside what may be counts": (rows("votes", [[2, 1], [0, 4]], labels=["no", "yes"]), [2, 1]),
     "negative ratings": ("id,kim,lee\na,-1,1\nb,1,1\n", [1, 1]),
     "quoted numbers by name": (rows("annotations", [{"kim": "1", "lee": "2"}, {"kim": "2", "lee": "2"}]), [1, 1]),
     "no id": ([{"text": "a", "votes": [0, 1, 1]}, {"text": "b", "votes": [0, 0]}], [1, 2]),
@@ -80,6 +83,7 @@ def test_a_refusal_gives_the_very_flag_to_paste(case):
 
 DOUBTFUL = {
     "votes=a1+a2+a3": ("id,a1,a2,a3\nx,2,1,1\ny,1,2,1\nz,0,0,4\n", [2, 1, 1]),
+    "votes=score1+score2": ("id,score1,score2\nx,2,1\ny,3,3\n", [2, 1]),
     "votes=kim+lee": ("id,kim,lee\nx,2,1\ny,3,3\n", [2, 1]),
     "votes=annotations": (rows("annotations", [{"kim": 2, "lee": 1}, {"kim": 1, "lee": 1}]), [2, 1]),
     "counts=e+n+c+foo": ("id,e,n,c,foo\nx,2,1,0,3\ny,1,1,3,1\n", [2, 1, 0]),
@@ -119,15 +123,31 @@ def test_multi_label_gold_is_refused_as_such(case):
         (rows("votes", [[True, False, True], [False]]), ("false", "true"), [[1, 2], [1, 0]]),
         ("id,rater1,rater2\na,TRUE,false\nb,True,\n", ("false", "TRUE"), [[1, 1], [0, 1]]),
         ("id,rater1,rater2\na,1,2.0\nb,2,NaN\n", ("1", "2"), [[1, 1], [0, 1]]),
-        ("id,r_1,label1,label2,label3\na,x,e,n,c\nb,y,e,e,\n", ("entailment", "neutral", "contradiction"), [[1] * 3, [2, 0, 0]]),
+        (
+            "id,r_1,label1,label2,label3\na,x,e,n,c\nb,y,e,e,\n",
+            ("entailment", "neutral", "contradiction"),
+            [[1] * 3, [2, 0, 0]],
+        ),
         ("id,label1,worker1,label2,worker2\na,0,w7,1,w8\nb,1,w8,1,w9\n", ("0", "1"), [[1, 1], [0, 2]]),
         ([{"uid": "a", "counts": {"no": 3}}, {"uid": "b", "votes": ["no", "yes"]}], ("no", "yes"), [[3, 0], [1, 1]]),
-        ("id,e,n,c,year,total\na,1,2,0,2020,3\nb,0,0,4,2021,4\n", ("entailment", "neutral", "contradiction"), [[1, 2, 0], [0, 0, 4]]),
+        (
+            "id,e,n,c,year,total\na,1,2,0,2020,3\nb,0,0,4,2021,4\n",
+            ("entailment", "neutral", "contradiction"),
+            [[1, 2, 0], [0, 0, 4]],
+        ),
     ],
 )
 def test_votes_as_tools_spell_them(content, labels, expected):
     task = gold_of(content)
     assert (task.labels, counts_of(task), task.warnings) == (labels, expected, ())
+
+
+def test_a_label_may_have_the_name_of_a_role():
+    assert gold_of("id,question,answer,judge\na,3,1,1\nb,0,5,0\nc,1,1,3\nd,0,5,0\n").labels == (
+        "question",
+        "answer",
+        "judge",
+    )
 
 
 def test_a_typing_error_does_not_turn_a_label_into_remarks():
@@ -197,7 +217,11 @@ def test_a_scale_runs_in_numeric_or_stated_order():
     ("name", "fields", "expected"),
     [
         ("HS-Brexit", ("text",), {"n": 168, "jsd": 0.36371, "manhattan": 0.80560}),
-        ("Paraphrase", ("premise", "hypothesis"), {"n": 50, "jsd": 0.62616, "manhattan": 1.50909, "wasserstein": 3.13545}),
+        (
+            "Paraphrase",
+            ("premise", "hypothesis"),
+            {"n": 50, "jsd": 0.62616, "manhattan": 1.50909, "wasserstein": 3.13545},
+        ),
         ("CSC", ("premise", "hypothesis"), {"n": 704, "manhattan": 1.07765, "wasserstein": 1.34549}),
     ],
 )
@@ -222,10 +246,14 @@ def test_varierr_is_refused_as_multi_label(shared):
             dnli_bench.load_gold(shared / "corpora/lewidi/VariErrNLI_test.json", columns=columns)
 
 
-@pytest.mark.parametrize(("name", "items", "votes"), [("base", 234, 1161), ("sim", 229, 1120), ("translate", 222, 1099)])
+@pytest.mark.parametrize(
+    ("name", "items", "votes"), [("base", 234, 1161), ("sim", 229, 1120), ("translate", 222, 1099)]
+)
 def test_vanias_files_load_with_flags_alone(shared, name, items, votes):
     for columns in (None, "votes=label1+label2+label3+label4+label5"):
-        task = dnli_bench.load_gold(shared / f"corpora/vania2020/{name}_wiki_test.jsonl", columns=columns, drop_votes="x")
+        task = dnli_bench.load_gold(
+            shared / f"corpora/vania2020/{name}_wiki_test.jsonl", columns=columns, drop_votes="x"
+        )
         assert (len(task.test), task.test.vote_totals.sum(), task.labels[0]) == (items, votes, "entailment")
 
 
@@ -234,7 +262,9 @@ def test_hs_brexit_is_recalibrated_on_its_dev_file(cli, shared):
     folder = shared / "corpora/lewidi"
     for part in ("dev", "test"):
         items = json.loads((folder / f"HS-Brexit_{part}.json").read_text())
-        lists = {uid: [0.001, 0.999] if item["annotations"][0] == "1" else [0.999, 0.001] for uid, item in items.items()}
+        lists = {
+            uid: [0.001, 0.999] if item["annotations"][0] == "1" else [0.999, 0.001] for uid, item in items.items()
+        }
         Path(f"{part}.tsv").write_text("".join(f"{uid}\t{probs}\n" for uid, probs in lists.items()))
     gold = ["--gold", folder / "HS-Brexit_test.json", "--gold-dev", folder / "HS-Brexit_dev.json", "--format", "json"]
     after = cli("baseline", "recalibration", "--from", "dev.tsv", "--from", "test.tsv", *gold)

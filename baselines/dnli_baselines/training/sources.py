@@ -167,7 +167,7 @@ def _build(records: Records, options: FileOptions, labels: tuple[str, ...], prob
                 "No text", place(name, line), f"its {' or '.join(fields)} holds no text. Complete or remove it."
             )
     problems.raise_if_any()
-    is_kept = weights.any(axis=1)
+    is_kept = weights.sum(axis=1) > 0
     if not is_kept.any():
         raise InputError(f"{name}: holds no labelled row. Check the file, and its label column.")
     weights, unlabelled = weights[is_kept], int((~is_kept).sum())

@@ -186,7 +186,8 @@ class PredictionOptions:
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the flags of each group that `command` takes, and hand it the groups."""
-    parameters, groups = [], {}
+    parameters: list[inspect.Parameter] = []
+    groups = {}
     for name, parameter in inspect.signature(command).parameters.items():
         if parameter.annotation in (GoldOptions, PredictionOptions):
             groups[name] = parameter.annotation

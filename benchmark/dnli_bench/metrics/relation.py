@@ -50,7 +50,7 @@ def _relation(human: Floats, model: Floats) -> _Relation:
     if min(size_h, size_q) < 1e-9:
         return _Relation(0.0, np.inf, 0.0, 0.0)
     products = (h * q).sum(axis=1) / (size_h * size_q)
-    sd = float(np.sqrt(max(np.vdot(h.T @ h, q.T @ q), 0) / (len(h) - 1))) / (size_h * size_q) + 1e-12
+    sd = float(np.sqrt(max(float(np.vdot(h.T @ h, q.T @ q)), 0.0) / (len(h) - 1))) / (size_h * size_q) + 1e-12
     r = float(products.sum())
     # Rare labels skew the products, which misleads one of these two measures or the other.
     return _Relation(r, sd, min(r / sd, _z(products)), size_q / size_h)

@@ -1,6 +1,7 @@
 """Matching predictions to gold items by uid."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -56,14 +57,18 @@ def candidate_tasks(predictions: Predictions) -> list[str]:
     return [name for name, spec in SPECS.items() if name in named or re.search(f"(?m)^{spec.uid_pattern}$", uids)]
 
 
-def _repeated(row: Prediction, first: Prediction, has_dev_twin: bool, problems: Problems) -> None:
-    if row.source == first.source:
-        where = f"lines {first.line} and {row.line}" if first.line != row.line else f"line {row.line} twice"
-        remedy = DEV_IDS if has_dev_twin else "Keep one prediction an item"
-        problems.add("Repeated uid", row.where, f"appears on {where}. {remedy}.")
-    else:
-        remedy = f"{DEV_IDS}." if has_dev_twin else SEVERAL_RUNS
-        problems.add("Same uid in two files", row.where, f"also in {first.source}:{first.line}. {remedy}")
+def _report_repeats(repeats: list[tuple[Prediction, Prediction, bool]], problems: Problems) -> None:
+    """Each is a row, the first with its uid, and whether a dev item has that id too. Two files are one problem."""
+    shared = Counter((row.source, first.source) for row, first, _ in repeats)
+    for row, first, has_dev_twin in repeats:
+        if row.source == first.source:
+            where = f"lines {first.line} and {row.line}" if first.line != row.line else f"line {row.line} twice"
+            remedy = DEV_IDS if has_dev_twin else "Keep one prediction an item"
+            problems.add("Repeated uid", row.where, f"appears on {where}. {remedy}.")
+        elif count := shared.pop((row.source, first.source), 0):
+            where = f"{first.source}:{first.line}" + f", with {counted(count - 1, 'more uid')}" * (count > 1)
+            remedy = f"{DEV_IDS}." if has_dev_twin else SEVERAL_RUNS
+            problems.add("Same uid in two files", row.where, f"also in {where}. {remedy}")
 
 
 def with_dev_uids(predictions: Predictions, task: Task) -> Predictions:
@@ -91,7 +96,7 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
     places = {task.name: dict(zip(task.full.uids, range(len(task.full)), strict=True)) for task in tasks}
     found: dict[str, dict[int, Prediction]] = {task.name: {} for task in tasks}
     stated = {text: known_name(text) or text for text in {row.task for row in predictions._rows} if text}
-    unknown = []
+    unknown, repeats = [], []
     for row in predictions._rows:
         name = stated[row.task] if row.task else ""
         if row.uid not in places.get(name, ()):
@@ -105,7 +110,8 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
                 message = f'"task" is {quoted(row.task)}, but this uid is in {name}. Correct the field or leave it out.'
                 problems.add("Wrong task", row.where, message)
         if (first := found[name].setdefault(places[name][row.uid], row)) is not row:
-            _repeated(row, first, DEV_PREFIX + row.uid in places[name], problems)
+            repeats.append((row, first, DEV_PREFIX + row.uid in places[name]))
+    _report_repeats(repeats, problems)
     if len(unknown) == len(predictions) > 0:
         expected = f", such as {quoted(tasks[0].full.uids[0])}" if tasks else ""
         problems.add(

@@ -24,8 +24,8 @@ from dnli_bench.records.rows import VALUE, Row
 __all__ = ["Predictions", "ReadOptions", "Reading"]
 
 SEVERAL_RUNS = (
-    "Files given together are parts of one run. For several runs use `dnli-bench compare` or `dnli-bench table`, or "
-    "average them with `dnli-bench baseline deep_ensemble --from`."
+    "Files given together are parts of one run. For several runs use `dnli-bench table 'NAME=run*.jsonl'` or "
+    "`dnli-bench compare`, or average them with `dnli-bench baseline deep_ensemble --from`."
 )
 
 Reading = ReadOptions

@@ -21,8 +21,8 @@ _HEAD = 1 << 20
 
 
 def _rows_on_disk(name: str, path: Path, expected: Expected, problems: Problems) -> Iterator[Row]:
-    with path.open("rb") as stream:
-        opener = gzip.open if stream.read(2) == GZIP else open
+    with path.open("rb") as stored:
+        opener = gzip.open if stored.read(2) == GZIP else open
     with opener(path, "rb") as stream:
         head = stream.read(_HEAD)
     if len(head) < _HEAD:

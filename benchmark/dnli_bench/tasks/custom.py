@@ -42,7 +42,8 @@ def _read(path: PathLike, flag: str, stated: Stated, problems: Problems) -> _Fil
         example = "+".join(field.name for found in layout.texts.values() for field in found) or "FIELD"
         raise InputError(
             f'{records.name}: has no "uid" among {fields}, so predictions cannot be matched to it. Add one, or name '
-            f"the field that tells its items apart, as in {stated.flag_for(item=example)}"
+            f"the field that tells its items apart, as in {stated.flag_for(item=example)} (with vote=FIELD if each "
+            "row is a vote)"
         )
     return _File(read_votes(records.name, rows, layout, stated, problems), records.sha256, layout.unused(fields))
 
@@ -116,7 +117,7 @@ def _parts(votes: Votes, problems: Problems) -> list[str]:
 
 def _chosen(split: Split, parts: Sequence[str], part: str) -> Split:
     """Sorted, so that the order of the file's rows cannot move an interval."""
-    has_votes = split.human.any(axis=1).tolist()
+    has_votes = (split.human.sum(axis=1) > 0).tolist()
     rows = [row for row, each in enumerate(parts) if each == part and has_votes[row]]
     return split.take(np.array(sorted(rows, key=split.uids.__getitem__), dtype=np.intp))
 

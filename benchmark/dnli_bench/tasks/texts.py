@@ -58,7 +58,7 @@ def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRo
             raise InputError(
                 f"{place(name, line)}: its {' or '.join(texts)} holds no text. Complete or remove the row."
             )
-        task, split = (field and as_id(field.of(row)) for field in marks)
+        task, split = (as_id(field.of(row)) if field else None for field in marks)
         yield TextRow(line, uid, task, split, tuple(texts), found)
     problems.raise_if_any()
     for warning in problems.warnings:

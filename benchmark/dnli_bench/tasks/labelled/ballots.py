@@ -45,14 +45,15 @@ def _choices(value: Any, field: str) -> Iterator[str]:
 
 
 def one_vote(value: Any, field: str) -> str | None:
-    first, *more = [*_choices(value, field)] or [None]
-    if more:
+    if type(value) is str and value.isalpha():  # the usual case, a million times over
+        return as_name(value)
+    if len(chosen := list(_choices(value, field))) > 1:
         raise RowError(
             "Multi-label",
-            f"one vote in {quoted(field)} is for {some([first, *more])}, and {MULTI_LABEL}. If these are several "
+            f"one vote in {quoted(field)} is for {some(chosen)}, and {MULTI_LABEL}. If these are several "
             "people's votes, name the field as votes=…; if they answer several questions, export one.",
         )
-    return first
+    return chosen[0] if chosen else None
 
 
 def _ballot(value: Any, field: str, annotator: str | None = None) -> Ballot:

@@ -98,17 +98,19 @@ def _shortened(fields: list[Field]) -> str:
     return joined_names(shown) or "<index>"
 
 
+def _parts_of(text: Field, row: Mapping[str, Any]) -> Texts:
+    """LeWiDi 2025's "text" is an object: a context and a response, or two questions."""
+    parts = [Field(text.key, (*text.inner, key)) for key, part in text.of(row).items() if isinstance(part, str)]
+    if len(parts) == len(PAIR):
+        return {role: (part,) for role, part in zip(PAIR, parts, strict=True)}
+    return {"text": tuple(parts)} if parts else {}
+
+
 def find_texts(fields: Fields, stated: Stated) -> Texts:
     """The fields of αNLI's four texts, of a pair, or of one text. Empty if the file has none of these."""
-    found = {role: (usual,) for role, names in TEXT_NAMES.items() if (usual := fields.usual(names, WRAPPERS))}
-    if "text" in found and isinstance(parts := found["text"][0].of(fields.rows[0]), dict):
-        # LeWiDi 2025: a context and a response, or two questions.
-        outer = found.pop("text")[0]
-        inner = [Field(outer.key, (*outer.inner, key)) for key in parts if isinstance(as_collection(parts[key]), str)]
-        as_pair = len(inner) == len(PAIR) and "text" not in stated.columns
-        found = (
-            dict(zip(PAIR, zip(inner), strict=True)) if as_pair else {"text": tuple(inner)} if inner else {}
-        ) | found
+    found: Texts = {role: (usual,) for role, names in TEXT_NAMES.items() if (usual := fields.usual(names, WRAPPERS))}
+    if "text" in found and isinstance(found["text"][0].of(fields.rows[0]), dict):
+        found = _parts_of(found.pop("text")[0], fields.rows[0]) | found
     said = {role: stated.fields(role, fields) for role in TEXT_NAMES if role in stated.columns}
     found |= said
     for roles in (ABDUCTIVE, PAIR, SINGLE):

@@ -7,7 +7,20 @@ from dnli_bench.records.rows import KEY, VALUE, plain
 from dnli_bench.tasks.labelled import evidence
 from dnli_bench.tasks.labelled.layout import Texts
 
-ITEM_NAMES = ("item", "itemid", "instance_id", "sample_id", "text_id", "comment_id", "question_id", "unit_id", "idx")
+ITEM_NAMES = (
+    "item",
+    "itemid",
+    "post_id",
+    "tweet_id",
+    "sentence_id",
+    "instance_id",
+    "sample_id",
+    "text_id",
+    "comment_id",
+    "question_id",
+    "unit_id",
+    "idx",
+)
 VOTE_NAMES = ("label", "vote", "answer", "response", "rating", "annotation", "judgment", "judgement", "choice")
 
 
@@ -30,6 +43,11 @@ def voted_item(fields: Fields, item: tuple[Field, ...], texts: Texts) -> tuple[F
     return ()
 
 
+def is_gathered(fields: Fields, item: tuple[Field, ...]) -> bool:
+    """Whether so many rows share an item that this is the layout, and not a few duplicates."""
+    return bool(item) and len(set(evidence.keys_of(fields, item))) < 0.9 * len(fields.rows)
+
+
 def _scalars(fields: Fields) -> dict[Field, list[Hashable]]:
     keys = [Field(key) for key in fields.keys if key not in (KEY, VALUE, "")]
     inner = [Field(f.key, (key,)) for f in keys if isinstance(first := f.of(fields.rows[0]), dict) for key in first]
@@ -48,7 +66,7 @@ def varying(fields: Fields, item: tuple[Field, ...], taken: tuple[Field, ...]) -
 
     def unlikeliness(field: Field) -> tuple[bool, bool, int]:
         words = plain(field.name).split("_")
-        return "status" in words, not set(words) & set(VOTE_NAMES), sizes[field]
+        return "status" in words, not set(words) & {*VOTE_NAMES, "score"}, sizes[field]
 
     return sorted(sizes, key=unlikeliness)
 

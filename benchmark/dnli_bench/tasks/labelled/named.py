@@ -130,6 +130,18 @@ def _checked_votes(fields: Fields, field: Field, stated: Stated, problems: Probl
             f"{stated.flag_for(counts=field.name)} ; to confirm this reading, {as_votes}"
         )
     words = evidence.vocabulary(vote for each in lists for vote in each)
+    names = with_names(fields, Answer("counts", (field,)), stated).names_in
+    if names and all(word.isdecimal() for word in words):
+        raise InputError(
+            f"{source}: {name} may be votes, or a count for each of {quoted(names.name)}. If it is counts, pass "
+            f"{stated.flag_for(counts=field.name)} ; if votes, {as_votes}"
+        )
+    is_marks = words == {"0", "1"} and len(lists) >= _MANY_ROWS and len(set(map(len, lists))) == 1 and len(lists[0]) > 2
+    if is_marks and plain(field.name) == "labels" and all("0" in evidence.vocabulary(each) for each in lists):
+        problems.warn(
+            f"{source}: {name} was read as votes for 0 and 1. If it marks the labels that apply, {MULTI_LABEL}. To "
+            f"confirm this reading, pass {as_votes}"
+        )
     for other, beside in others.items():
         if plain(field.name) == "labels" and words & evidence.vocabulary(vote for each in beside for vote in each):
             problems.warn(

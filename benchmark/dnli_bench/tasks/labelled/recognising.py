@@ -15,8 +15,18 @@ from dnli_bench.tasks.labelled.layout import ANSWER_ROLES, Layout, Stated, find_
 LABEL_NAMES = ("gold_label", "label", "labels", "answer", "hard_label", "majority_label")
 
 _TEXT_FIELDS = {name for names in TEXT_NAMES.values() for name in names}
-_NO_LABELS = {*UID_NAMES, *_TEXT_FIELDS, *LABEL_NAMES, "old_label", "split", "example", "task", "index", ""}
-_KNOWN = {*_NO_LABELS, *named.KINDS, *ANNOTATOR_NAMES, *long.ITEM_NAMES, "vote", "hitid"}
+_NO_LABELS = {
+    *UID_NAMES,
+    *_TEXT_FIELDS,
+    *(set(LABEL_NAMES) - {"answer"}),
+    "old_label",
+    "split",
+    "example",
+    "task",
+    "index",
+    "",
+}
+_KNOWN = {*_NO_LABELS, "answer", *named.KINDS, *ANNOTATOR_NAMES, *long.ITEM_NAMES, "vote", "hitid"}
 
 
 def expected_of(stated: Stated) -> Expected:
@@ -86,10 +96,13 @@ def _recognised(fields: Fields, stated: Stated, start: Layout, problems: Problem
     vote = fields.all_usual(long.VOTE_NAMES) or fields.all_usual(("labels", "votes", "annotations"))
     if found := _row_a_vote(fields, start, annotator, vote):
         return found
-    if annotator and long.proposal(fields, start.item, annotator):
-        return None
+    if not wide.is_even(fields, wide.number_columns(fields, spare)) and (
+        long.is_gathered(fields, long.voted_item(fields, start.item, start.texts))
+        or (annotator and long.proposal(fields, start.item, annotator))
+    ):
+        return None  # rows are votes, it seems, and their numbers no counts
     answer = wide.bare_columns(fields, stated, spare, problems)
-    return answer and replace(start, answers=(answer,))
+    return replace(start, answers=(answer,)) if answer else None
 
 
 def _spare(fields: Fields, start: Layout) -> list[Field]:
@@ -106,9 +119,15 @@ def _refuse(fields: Fields, stated: Stated, start: Layout) -> NoReturn:
     is_long = annotator or item or usual_item(fields) is None
     if is_long and (roles := long.proposal(fields, item, annotator)):
         ways.append(f"If each row is one vote, pass {stated.flag_for(**roles)}")
+        columns = wide.number_columns(fields, _spare(fields, start))
+        if sum(evidence.vocabulary(evidence.samples(fields, field)) == {"0", "1"} for field in columns) > 1:
+            ways.append(
+                f"If several columns of 0 and 1 mark the labels that apply, score one at a time: {wide.MULTI_LABEL}."
+            )
     nested = [Field(k, (inner,)) for k, value in fields.rows[0].items() if isinstance(value, dict) for inner in value]
     for field in (*map(Field, fields.keys), *nested[:50]):
         maps = [list(value.values()) for value in evidence.samples(fields, field) if isinstance(value, dict)]
+        maps = [] if any(isinstance(value, list | dict) for each in maps for value in each) else maps
         if (lists := evidence.lists_in(fields, field) or maps) and plain(field.name) not in (*WRAPPERS, "text"):
             role = named.list_kind(lists)
             ways.append(f"If {field.name} holds the {role}, pass {stated.flag_for(**{role: field.name})}")
@@ -143,10 +162,11 @@ def _item(fields: Fields, stated: Stated, layout: Layout) -> tuple[Field, ...]:
 def _completed(fields: Fields, stated: Stated, layout: Layout) -> Layout:
     item, first = layout.item or _item(fields, stated, layout), layout.answers[0].fields[0]
     is_lewidi = named.is_lewidi(fields)
+    label = layout.label or fields.usual(("majority_label", *["hard_label"] * is_lewidi))
     return replace(
         layout,
         item=item,
-        label=layout.label or fields.usual(("majority_label", *["hard_label"] * is_lewidi)),
+        label=None if label == first else label,
         tally=Field("annotations") if is_lewidi and layout.kind == "probs" else None,
         status=fields.usual(("assignmentstatus", "status"))
         if layout.kind == "vote"
@@ -186,6 +206,6 @@ def layout_of_labels(fields: Fields, stated: Stated) -> Layout | None:
         return None
     annotator = () if start.label else _annotator(fields, start)
     voted = _row_a_vote(fields, start, annotator, [label]) if annotator else None
-    if voted and len(set(evidence.keys_of(fields, voted.item))) < 0.9 * len(fields.rows):
+    if voted and long.is_gathered(fields, voted.item):
         return None
     return Layout((Answer("label", (label,)),), texts=start.texts)

@@ -182,7 +182,8 @@ class _Reader:
         if not (values and min(values) >= 0 and 0 < total < math.inf):
             message = f"{quoted(answer.title)} is {quoted(values)}. Give no label less than 0, and at least one more."
             raise RowError("Not a distribution", message)
-        if answer.kind == "probs" and not (is_near(total, 1) or is_near(total, 100)):
+        is_counted = bool(answer.names) and all(float(value).is_integer() for value in values)
+        if answer.kind == "probs" and not (is_near(total, 1) or is_near(total, 100) or is_counted):
             remedy = f"If these are votes, pass {Stated(flag=self.stated.flag).flag_for(counts=answer.title)}"
             if total > 1 and max(values) <= 1:
                 remedy = f"If each label has its own probability, {MULTI_LABEL}."

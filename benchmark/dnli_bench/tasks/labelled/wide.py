@@ -9,7 +9,7 @@ import numpy as np
 from dnli_bench.errors import InputError
 from dnli_bench.records.distributions import Answer, column_answers
 from dnli_bench.records.fields import Field, Fields, joined_names
-from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index, label_number
+from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index, label_number, usual_label
 from dnli_bench.records.problems import Problems
 from dnli_bench.records.rows import plain
 from dnli_bench.tasks.labelled import evidence
@@ -29,6 +29,7 @@ _A_FURTHER_LABEL = re.compile(
     r"neither|both|maybe|mixed|ambiguous|complicated|invalid|abstain\w*|skip\w*|refus\w+|irrelevant|nonsense|broken|"
     r"discard\w*|idk|dk|na|n_a|x|can_?(?:no)?t|do_?n_?o?t|not|no)(?:_|$)"
 )
+_PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", "neg", "agree", "disagree"}
 MULTI_LABEL = "multi-label gold cannot be scored, since a distribution needs each vote to be for one label"
 
 
@@ -45,8 +46,24 @@ def _counted(fields: Fields, columns: Sequence[Field], names: Sequence[str], kin
     return Answer("counts" if is_counted else kind, tuple(columns), tuple(names))
 
 
+def is_even(fields: Fields, columns: Sequence[Field]) -> bool:
+    """Whether these columns have the same sum in every row, which other numbers than votes would not."""
+    table = evidence.table_of(fields, columns)
+    return len(columns) > 1 and (evidence.have_one_total(table) or evidence.are_shares(table))
+
+
+def _warn_of_raters(fields: Fields, stated: Stated, answer: Answer, problems: Problems) -> None:
+    problems.warn(
+        f"{fields.source}: the columns {some([field.name for field in answer.fields])} were read as labels, each with "
+        f"its number of votes. If each is an annotator's vote, pass {stated.flag_for(votes=answer.title)} ; to "
+        f"confirm this reading, {stated.flag_for(counts=answer.title)}"
+    )
+
+
 def _without_total(fields: Fields, stated: Stated, columns: dict[Field, str]) -> dict[Field, str]:
     """A column that is the sum of the others in every row is no label."""
+    if label_columns(list(columns.values()), NLI_LABELS):  # here "n" is neutral
+        return columns
     table = evidence.table_of(fields, list(columns))
     for (column, name), values in zip(columns.items(), table.T, strict=True):
         if len(columns) > 2 and values.all() and np.allclose(2 * values, table.sum(axis=1), rtol=1e-2, atol=0):
@@ -101,10 +118,16 @@ def label_named_columns(fields: Fields, stated: Stated, spare: list[Field], prob
     for answer in sorted(column_answers(keys, stated.labels), key=lambda answer: answer.kind != "counts"):
         if answer.names == tuple(field.key for field in answer.fields):
             continue
-        if any(evidence.holds_numbers(fields, field) for field in answer.fields):
-            kept = _without_total(fields, stated, dict(zip(answer.fields, answer.names or (), strict=True)))
-            if not all(_NOT_A_LABEL.search(name) for name in kept.values()):
-                return _counted(fields, list(kept), list(kept.values()), answer.kind)
+        if not any(evidence.holds_numbers(fields, field) for field in answer.fields):
+            continue
+        kept = _without_total(fields, stated, dict(zip(answer.fields, answer.names or (), strict=True)))
+        found = _counted(fields, list(kept), list(kept.values()), answer.kind)
+        odd = [name for name in kept.values() if _NOT_A_LABEL.search(name) and not usual_label(name)]
+        if odd and not is_even(fields, list(kept)):  # such as "word_count"
+            continue
+        if found.kind != answer.kind and all(name.isdecimal() for name in kept.values()):  # such as "score1"
+            _warn_of_raters(fields, stated, found, problems)
+        return found
     return None
 
 
@@ -125,7 +148,9 @@ def rater_columns(fields: Fields, spare: list[Field]) -> tuple[Answer, tuple[Fie
     if len(answers) == 1:
         named = people[0] if len(people) == 1 and len(people[0]) == len(answers[0]) else []
         return Answer("votes", tuple(answers[0])), tuple(named)
-    if not answers and len(people) == 1 and not re.search(r"id_?[0-9]|_id$", plain(people[0][0].key)):
+    others = [names for names, columns in groups.items() if people and len(columns) == len(people[0])]
+    are_ids = sum(not re.search("conf|time|comment|note|reason|expl", "".join(names)) for names in others) > 1
+    if not answers and len(people) == 1 and not (are_ids or re.search(r"id_?[0-9]|_id$", plain(people[0][0].key))):
         return Answer("votes", tuple(people[0])), ()
     return None
 
@@ -136,44 +161,50 @@ def alike_columns(fields: Fields, spare: list[Field]) -> list[Field]:
         f: evidence.vocabulary(evidence.samples(fields, f)) for f in spare if not evidence.holds_numbers(fields, f)
     }
     few = {field: found for field, found in words.items() if 0 < len(found) <= 20 and max(map(len, found)) < 30}
-    alike = max(([other for other in few if few[other] & found] for found in few.values()), key=len, default=[])
+    pools = (set().union(*(other for other in few.values() if other & found)) for found in few.values())
+    alike = max(([field for field in few if few[field] & pool] for pool in pools), key=len, default=[])
+    stems = {plain(field.key).rstrip("0123456789") for field in alike}
+    alike = [field for field in few if field in alike or plain(field.key).rstrip("0123456789") in stems]
     return alike if len(alike) > 1 else []
+
+
+def number_columns(fields: Fields, spare: list[Field]) -> list[Field]:
+    return [field for field in spare if evidence.holds_numbers(fields, field)]
+
+
+def _refuse_unlikely_counts(fields: Fields, stated: Stated, columns: list[Field]) -> None:
+    """Number columns whose sum varies from row to row."""
+    table = evidence.table_of(fields, columns)
+    suspects = [index for index, field in enumerate(columns) if _NOT_A_LABEL.search(plain(field.key))]
+    for odd in [[index] for index in range(len(columns)) if 2 < len(columns) < 50] + [suspects] * bool(suspects):
+        rest, kept = np.delete(table, odd, axis=1), [field for index, field in enumerate(columns) if index not in odd]
+        if odd is suspects or evidence.have_one_total(rest) or evidence.are_shares(rest):
+            role, why = _counted(fields, kept, ()).kind, some([columns[index].key for index in odd])
+            ways = [("If the other columns are labels", role, kept), ("if each is an annotator's vote", "votes", kept)]
+            as_labels = (f"{'if' if len(kept) > 1 else 'If'} all the number columns are labels", "counts", columns)
+            _refuse(fields, stated, f"{why} does not look like a label", *ways * (len(kept) > 1), as_labels)
+    as_raters = ("If each is an annotator's vote", "votes", columns)
+    if table.min() < 0:
+        _refuse(fields, stated, "its number columns are no counts, as some are negative", as_raters)
+    if evidence.are_whole(table) and table.max() == 1 and len(table) > 3:
+        why = f"its columns hold only 0 and 1. If they mark the labels that apply, {MULTI_LABEL}"
+        _refuse(fields, stated, why, as_raters)
 
 
 def bare_columns(fields: Fields, stated: Stated, spare: list[Field], problems: Problems) -> Answer | None:
     """Number columns under any names. They are labels if nothing is against it, with a warning if little is for it."""
-    numeric = {field: field.key for field in spare if evidence.holds_numbers(fields, field)}
-    if len(numeric) < 2:
+    if len(numeric := number_columns(fields, spare)) < 2:
         return None
-    columns = list(_without_total(fields, stated, numeric))
+    columns = list(_without_total(fields, stated, {field: field.key for field in numeric}))
     answer, table = _counted(fields, columns, [field.key for field in columns]), evidence.table_of(fields, columns)
     if evidence.are_shares(table) and (not evidence.are_whole(table) or table.max() == 1):
         return answer
-    as_raters = ("if each is an annotator's vote", "votes", columns)
-    if not (is_even := evidence.have_one_total(table) or evidence.are_shares(table)):
+    if not (is_sure := len(columns) < len(numeric) or is_even(fields, columns)):
         if alike_columns(fields, spare):
             return None
-        suspects = [index for index, field in enumerate(columns) if _NOT_A_LABEL.search(plain(field.key))]
-        subsets = [[index] for index in range(len(columns)) if 2 < len(columns) < 50] + [suspects] * bool(suspects)
-        for odd in subsets:
-            rest, kept = np.delete(table, odd, axis=1), [f for index, f in enumerate(columns) if index not in odd]
-            if len(kept) < 2:
-                return None
-            if odd is suspects or evidence.have_one_total(rest) or evidence.are_shares(rest):
-                role, why = _counted(fields, kept, ()).kind, some([columns[index].key for index in odd])
-                ways = ("If the other columns are labels", role, kept), ("if all are", role, columns)
-                _refuse(fields, stated, f"{why} does not look like a label", *ways, (as_raters[0], "votes", kept))
-        if table.min() < 0:
-            _refuse(fields, stated, "its number columns are no counts, as some are negative", as_raters)
-        if answer.kind == "counts" and table.max() == 1 and len(table) > 3:
-            why = f"its columns hold only 0 and 1. If they mark the labels that apply, {MULTI_LABEL}"
-            _refuse(fields, stated, why, ("If each is an annotator's vote", "votes", columns))
-    is_numbered = all(_NUMBERED.fullmatch(plain(f.key)) and label_number(f.key) is None for f in columns)
-    if evidence.are_whole(table) and (is_numbered or not is_even):
-        names = joined_names(columns)
-        problems.warn(
-            f"{fields.source}: the columns {some(answer.names or ())} were read as labels, each with its number of "
-            f"votes. If each is an annotator's vote, pass {stated.flag_for(votes=names)} ; to confirm this reading, "
-            f"{stated.flag_for(counts=names)}"
-        )
+        _refuse_unlikely_counts(fields, stated, columns)
+    names = [plain(field.key) for field in columns]
+    is_numbered = all(_NUMBERED.fullmatch(name) and label_number(name) is None for name in names)
+    if evidence.are_whole(table) and (is_numbered or not (is_sure or _PLAINLY_LABELS.intersection(names))):
+        _warn_of_raters(fields, stated, answer, problems)
     return answer

@@ -1,0 +1,57 @@
+"""`--metric` and `--per-item`."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from scipy.spatial import distance
+
+from dnli_bench.metrics.catalogue import METRICS
+from support import INPUTS, noisy_rows, write_jsonl
+
+GOLD = ["--gold", INPUTS / "gold.jsonl"]
+
+
+def test_compare_takes_any_metric_and_knows_which_way_is_better(cli):
+    runs = [write_jsonl(f"{noise}.jsonl", noisy_rows("demo", noise=noise)) for noise in (4, 0.1)]
+    rows = cli("compare", *runs, "--metric", "all", "--format", "json").json["comparisons"]
+    scores = [cli("score", run, "--format", "json") for run in runs]
+    assert {row["metric"] for row in rows} == METRICS.keys() - {"old_accuracy", "wasserstein", "pearson", "spearman"}
+    for row in rows:
+        assert row["difference"] == pytest.approx(scores[1].value(row["metric"]) - scores[0].value(row["metric"]))
+        assert (row["difference"] < 0) == METRICS[row["metric"]].lower_is_better
+    table = cli("compare", *runs, "--metric", "manhattan,rankcs").out
+    assert [line.split()[-1] for line in table.splitlines() if line.startswith("demo")] == ["B", "B"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "said"), [("jds", "Choose from"), ("wasserstein", "--ordinal"), ("pearson", "suits")]
+)
+def test_a_metric_that_cannot_be_given_is_an_error(cli, metric, said):
+    for command in (["score"], ["compare", INPUTS / "counts.jsonl"]):
+        result = cli(*command, INPUTS / "clean.jsonl", *GOLD, "--metric", metric)
+        assert (result.code, said in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["items.csv", "items.jsonl", "items.json"])
+def test_each_items_figures_average_to_the_score(cli, name):
+    result = cli("score", INPUTS / "clean.jsonl", *GOLD, "--per-item", name, "--format", "json")
+    items = pd.read_csv(name) if name.endswith("csv") else pd.read_json(name, lines=name.endswith("l"))
+    assert items["uid"].tolist() == ["a", "b", "c"]
+    assert items["jsd"][1] == pytest.approx(distance.jensenshannon([8, 2, 0], [2, 1, 1]))
+    assert items.loc[2, ["human[neutral]", "model[neutral]", "n_votes"]].tolist() == pytest.approx([0.3, 0.2, 10])
+    for key in ("jsd", "kl", "accuracy", "manhattan", "rankcs"):
+        assert items[key].mean() == pytest.approx(result.value(key))
+
+
+def test_tasks_of_different_kinds_share_one_table(cli, real_data):
+    run = write_jsonl("run.jsonl", noisy_rows("unli") + noisy_rows("chaosnli-alpha"))
+    result = cli("score", run, "--per-item", "items.csv", "--format", "json")
+    unli = pd.read_csv("items.csv").groupby("task").get_group("unli")
+    assert unli["human_score"].corr(unli["model_score"]) == pytest.approx(result.value("pearson", "unli"))
+
+
+def test_the_items_never_replace_an_input(cli):
+    before = write_jsonl("run.jsonl", noisy_rows("demo")).read_bytes()
+    assert cli("score", "run.jsonl", "--per-item", "run.jsonl").code == 1
+    assert Path("run.jsonl").read_bytes() == before
