@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dnli_bench.cautions import attributed as attributed
-from dnli_bench.cautions import warnings_about as warnings_about
+from dnli_bench.cautions import warnings_about
 from dnli_bench.errors import InputError
 from dnli_bench.metrics.agreement import VoteNoise, vote_noise
 from dnli_bench.metrics.catalogue import HEADLINE, METRICS

@@ -12,10 +12,9 @@ from dnli_bench.metrics.per_item import entropy, floored
 from dnli_bench.metrics.resampling import bootstrap_weights
 from dnli_bench.tasks.task import Split
 
-__all__ = ["HEADLINE", "LOWER_IS_BETTER", "TITLES", "Measure", "Resamples", "mean_of", "measure", "per_item_values"]
+__all__ = ["HEADLINE", "TITLES", "Measure", "Resamples", "mean_of", "measure", "per_item_values"]
 
 TITLES = {key: metric.title for key, metric in METRICS.items()}
-LOWER_IS_BETTER = {key for key, metric in METRICS.items() if metric.lower_is_better}
 
 Resamples = Callable[[int], Iterable[Floats]]
 

@@ -21,14 +21,10 @@ from dnli_bench.records.problems import Problems
 from dnli_bench.records.reading import read_records
 from dnli_bench.records.rows import VALUE, Row
 
-__all__ = ["Predictions", "ReadOptions", "Reading"]
-
 SEVERAL_RUNS = (
     "Files given together are parts of one run. For several runs use `dnli-bench table 'NAME=run*.jsonl'` or "
     "`dnli-bench compare`, or average them with `dnli-bench baseline deep_ensemble --from`."
 )
-
-Reading = ReadOptions
 
 
 @dataclass(frozen=True, eq=False)

@@ -112,7 +112,8 @@ def _check_logarithms(rows: list[Prediction], name: str, problems: Problems) -> 
             if firsts[0].kind == "logits":
                 problems.add("Probabilities as logits", rows[0].where, message)
     for base in (2, 10):
-        if all(is_near(_sum_in_base(each, base), 1) for each in firsts) and any(abs(each.total) > 0.03 for each in firsts):
+        fits = all(is_near(_sum_in_base(each, base), 1) for each in firsts)
+        if fits and any(abs(each.total) > 0.03 for each in firsts):
             problems.warn(
                 f"{name}: its values sum to 1 as logarithms in base {base}, but were read as natural logarithms. If "
                 f"the base is {base}, multiply them by {math.log(base):.6f}."

@@ -49,9 +49,6 @@ class TaskLoader:
         return self.task(CUSTOM).labels if CUSTOM in self.asked else ()
 
 
-Gold = TaskLoader
-
-
 @dataclass(frozen=True, eq=False)
 class Submission:
     """`treatment` ends the signature: it says whether unusable answers were filled in, or counts smoothed."""

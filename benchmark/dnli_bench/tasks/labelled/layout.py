@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dnli_bench.errors import InputError
-from dnli_bench.records.cells import as_collection, as_name
+from dnli_bench.records.cells import as_name
 from dnli_bench.records.distributions import Answer
 from dnli_bench.records.fields import WRAPPERS, Field, Fields, joined_names
 from dnli_bench.records.rows import KEY, VALUE

@@ -1,5 +1,0 @@
-"""The earlier name of `distributions`."""
-
-from dnli_bench.records.fields import UID_NAMES
-
-UID_FIELDS = UID_NAMES
