@@ -8,6 +8,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import random
 import resource
 import subprocess
 import sys
@@ -225,14 +226,14 @@ def members(options: argparse.Namespace, folder: Path) -> None:
 def dataset(options: argparse.Namespace, folder: Path) -> None:
     from dnli_baselines.training.resuming import Shuffler
 
-    start, rng = find_checkpoint(options.model), np.random.default_rng(0)
-    words = np.array(sorted({word for pair in load_task("demo").full.texts for word in pair[0].split()}), dtype=object)
+    start, rng = find_checkpoint(options.model), random.Random(0)
+    words = sorted({word for pair in load_task("demo").full.texts for word in pair[0].split()})
 
     def sentence(longest: int) -> str:
-        return " ".join(words[rng.integers(len(words), size=rng.integers(4, longest))])
+        return " ".join(rng.choices(words, k=rng.randrange(4, longest)))
 
     items = [[(sentence(32), sentence(16))] for _ in range(options.rows)]
-    targets, built = np.eye(3)[rng.integers(3, size=options.rows)], []
+    targets, built = np.eye(3)[np.arange(options.rows) % 3], []
 
     def build() -> None:
         built.append(Dataset(Examples(items, targets, NLI_LABELS), start, 128, None, folder))

@@ -1,6 +1,7 @@
 """The dense layer, on whichever matrix routine this machine runs faster."""
 
 import functools
+import os
 import time
 from collections.abc import Callable
 from typing import Protocol
@@ -11,6 +12,11 @@ from torch import Tensor, nn
 # The two routines round differently, so noise must not decide the race: a processor's usual winner (oneDNN with
 # AVX-512, else torch's default) loses only if its best round is clearly the slower.
 _MARGIN, _ROUNDS = 1.25, 32
+
+# oneDNN, and torch's wrapper of it, keep the code of 1,024 shapes of product: hundreds of megabytes, as packed batches
+# differ in size. Only the batches in flight need theirs. Both read these at their first product.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str(max(64, 16 * torch.get_num_threads())))
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 class Dense(Protocol):
