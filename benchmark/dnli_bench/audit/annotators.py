@@ -1,8 +1,9 @@
 """From the cells of an annotator column to people: one a row, each spelt one way."""
 
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from dnli_bench.records.cells import as_collection, as_name
@@ -12,6 +13,11 @@ from dnli_bench.text import quoted, some
 _NOBODY = {"null", "none", "nan", "n/a", "na"}
 _INITIALS = re.compile("[A-Z]{2,3}")
 _SEPARATOR = re.compile(r"\s*[,;|\n]\s*")
+_VARIANTS: dict[str, Callable[[str], str]] = {
+    "case": str.casefold,
+    "leading zeros": lambda name: name.lstrip("0"),
+    "punctuation or spacing": lambda name: re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)),
+}
 
 
 def annotator_in(cell: Any) -> str | list[Any] | None:
@@ -61,8 +67,8 @@ def _has_digit(text: str) -> bool:
 
 
 def warn_of_variants(names: Collection[str], problems: Problems) -> None:
-    """Spreadsheets drop leading zeros, and people mix cases. Both can also tell two people apart."""
-    for what, unified in (("case", str.casefold), ("leading zeros", lambda name: name.lstrip("0"))):
+    """Spreadsheets drop leading zeros and group digits, and people mix cases. Each can also tell two people apart."""
+    for what, unified in _VARIANTS.items():
         spellings = defaultdict(list)
         for name in sorted(names):
             spellings[unified(name)].append(name)

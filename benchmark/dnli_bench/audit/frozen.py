@@ -19,9 +19,8 @@ _RIDGE = 30.0  # the best on LingNLI's first round and CommonsenseQA's dev set, 
 
 def _standardised(block: Matrix) -> Matrix:
     """Centred, with rows of length 1 on average, so that one penalty suits any encoder."""
-    block = block - block.mean(axis=0)
-    block /= max(np.sqrt((block**2).sum(axis=1).mean()), 1e-6)
-    return block
+    centred: Matrix = block - block.mean(axis=0)
+    return centred / np.float32(max(float((centred**2).sum(axis=1).mean()), 1e-12) ** 0.5)
 
 
 class _Head:
