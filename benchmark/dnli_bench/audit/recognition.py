@@ -38,11 +38,13 @@ class Recognised:
     batches: float
 
     def smallest(self, level: float) -> float:
-        """The least F1 above that of shuffles that would pass a test at this level four times in five."""
+        """The least F1 above that of shuffles that would pass a test at this level four times in five; 1 if none."""
+        if self.batches < splits.FOLDS or not self.shuffled_sd:  # too few to learn from, or no shuffle moves them
+            return 1.0
         by_luck = math.sqrt(self.shuffled_f1 * (1 - self.shuffled_f1) / self.batches)
         passing = min(1.0, self.shuffled_f1 + ndtri(1 - level) * max(self.shuffled_sd, by_luck))
         needed = passing + ndtri(POWER) * math.sqrt(passing * (1 - passing) / self.batches)
-        return float(min(1.0, needed - self.shuffled_f1)) if needed < 1 else 1.0
+        return float(needed - self.shuffled_f1) if needed < 1 else 1.0
 
 
 @dataclass(frozen=True, eq=False)
