@@ -1,6 +1,6 @@
 """Time `score` against Python's start-up, show that it grows linearly, and time a board of 200 entries.
 
-Needs a quiet machine, and Linux or macOS. Every figure is of a whole process.
+Needs Linux or macOS. Every figure is of a whole process, and times are CPU times on one thread.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 DNLI = [sys.executable, "-m", "dnli_bench"]
@@ -21,13 +20,12 @@ LABELS = ("entailment", "neutral", "contradiction")
 
 
 def measure(command: list[str]) -> tuple[float, float]:
-    """Seconds and peak megabytes."""
-    start = time.perf_counter()
+    """CPU seconds and peak megabytes."""
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {' '.join(command)}")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def write_random(path: Path, seed: int) -> None:
@@ -65,6 +63,17 @@ def time_growth() -> None:
         )
 
 
+def time_labels() -> None:
+    """Every row lists its labels in another order."""
+    for width in (250, 1000):
+        rng, labels = random.Random(0), [f"topic-{number}" for number in range(width)]
+        for name, field in (("gold.jsonl", "counts"), ("big.jsonl", "logits")):
+            rows = ({label: rng.randint(0, 9) for label in rng.sample(labels, width)} for _ in range(500))
+            Path(name).write_text("".join(json.dumps({"uid": n, field: row}) + "\n" for n, row in enumerate(rows)))
+        taken, _ = measure([*DNLI, "score", "big.jsonl", "--gold", "gold.jsonl"])
+        print(f"500 rows of {width:,} shuffled labels: {taken:.1f} s; {taken / width / 500 * 1e6:.1f} µs a value")
+
+
 def time_board(score: float) -> None:
     measure([*DNLI, "submit", "run.jsonl", "--name", "entry-0", "--track", "no-soft-labels"])
     for number in range(1, 200):
@@ -77,8 +86,9 @@ def time_board(score: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skip", action="append", choices=["growth", "board"], default=[])
+    parser.add_argument("--skip", action="append", choices=["growth", "labels", "board"], default=[])
     skipped = parser.parse_args().skip
+    os.environ["OMP_NUM_THREADS"] = "1"
     if data := os.environ.get("DNLI_BENCH_DATA"):
         os.environ["DNLI_BENCH_DATA"] = str(Path(data).resolve())
     # pip compiles what it installs, but not an editable checkout.
@@ -92,6 +102,8 @@ def main() -> None:
         score = time_score()
         if "growth" not in skipped:
             time_growth()
+        if "labels" not in skipped:
+            time_labels()
         if "board" not in skipped:
             time_board(score)
 

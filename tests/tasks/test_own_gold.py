@@ -15,7 +15,7 @@ OWN = INPUTS / "own-data"
 
 
 def gold_of(content, **options):
-    Path("gold").write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)))
+    Path("gold").write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)), "utf-8")
     return dnli_bench.load_gold("gold", **options)
 
 
@@ -148,6 +148,15 @@ def test_a_label_may_have_the_name_of_a_role():
         "answer",
         "judge",
     )
+
+
+def test_a_sheet_as_people_type_it():
+    task = gold_of("id,rater1,rater2\na,２,2e+00\nb,\u22121,-1.0\nTotal,1,1\n")
+    assert (task.labels, counts_of(task)) == (("-1", "2"), [[0, 2], [2, 0]])
+    assert "gold:4: left out the last row" in task.warnings[0]
+    assert counts_of(
+        gold_of("id,text,Worker Id,label\na,b c,w1,no\na,b\xa0c ,w2,yes\n", columns="annotator=WorkerId")
+    ) == [[1, 1]]
 
 
 def test_a_typing_error_does_not_turn_a_label_into_remarks():

@@ -12,9 +12,16 @@ from dnli_bench.records.problems import RowError
 FIELDS = ("arguments", "filtered_resps")
 
 
+def _numbered(value: Any, prefix: str) -> Any:
+    """Newer logs write a list as an object: {"arg_0": …, "arg_1": …}."""
+    if not isinstance(value, dict):
+        return value
+    return [value[key] for number in range(len(value)) if (key := f"{prefix}{number}") in value]
+
+
 def _continuation(request: Any, doc: Any) -> str | None:
     """αNLI's continuations are its hypotheses, which are known by the document's field that has the same text."""
-    parts = list(request.values()) if isinstance(request, dict) else request
+    parts = _numbered(request, "arg_")
     if not (isinstance(parts, list) and len(parts) == 2 and isinstance(parts[1], str)):
         return None
     text = parts[1].strip()
@@ -30,7 +37,7 @@ def read_sample(row: Mapping[str, Any]) -> Distribution:
     if isinstance(replies, list) and replies and all(isinstance(reply, str) for reply in replies):
         votes = Counter(reply.strip() for reply in replies)
         return Distribution("counts", tuple(votes), [count / len(replies) for count in votes.values()], len(replies))
-    requests = list(requests.values()) if isinstance(requests, dict) else requests
+    requests = _numbered(requests, "gen_args_")
     if isinstance(requests, list) and isinstance(replies, list) and len(requests) == len(replies) > 0:
         names = [_continuation(request, row.get("doc")) for request in requests]
         if None not in names and all(isinstance(reply, list) and reply for reply in replies):

@@ -13,7 +13,10 @@ from dnli_bench.text import quoted
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:[eE][+-]?[0-9]++)?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
-_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+_WHOLE = re.compile(r"(-?[0-9]+)\.0+|-?[0-9](?:\.[0-9]+)?[eE]\+0[0-9]")  # as pandas and numpy.savetxt write 2
+_AS_TYPED = str.maketrans(  # full-width letters and digits, the minus sign, the no-break space
+    {chr(code + 0xFEE0): chr(code) for code in range(128) if chr(code).isalnum()} | {"\u2212": "-", "\xa0": " "}
+)
 _NULLS = {"", "nan", "NaN", "null", "NULL", "<NA>", "#N/A"}
 _LONGEST_COLLECTION = 1_000_000
 
@@ -47,8 +50,15 @@ def as_name(value: Any) -> str | None:
         return str(value).lower()
     if type(value) is float and not value.is_integer():
         return str(value)
-    name = as_id(value)
-    return whole[1] if name and name[-1] == "0" and (whole := _WHOLE.fullmatch(name)) else name
+    if (name := as_id(value)) is None:
+        return None
+    whole = _WHOLE.fullmatch(name := name.translate(_AS_TYPED))
+    return (whole[1] or f"{float(name):.15g}") if whole else name
+
+
+def as_compared(text: object) -> str:
+    """A text without what differs between copies of it: spacing, and how letters are composed."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).split())
 
 
 def _unwrapped(text: str) -> str:
@@ -65,7 +75,7 @@ def number_in(value: Any) -> float | None:
         return float(value) if abs(value) < 1.7e308 else math.nan
     if not isinstance(value, str):
         return None
-    text = _unwrapped(value).strip().replace("\u2212", "-")
+    text = _unwrapped(value).strip().translate(_AS_TYPED)
     digits = text.removesuffix("%").rstrip()
     if _NUMBER.fullmatch(digits):
         return float(digits.replace(",", ".")) / (1 if digits == text else 100)

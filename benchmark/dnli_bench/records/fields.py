@@ -104,7 +104,10 @@ class Fields:
             *path, last = name[len(key) + 1 :].split(".")
             if any(_has(Field(key, tuple(path)).of(row), last) for row in self.rows):
                 return Field(key, (*path, last))
-        return self._by_name.get(plain(name)) if name[:1] != "-" else None
+        alike = [
+            field for other, field in self._by_name.items() if other.replace("_", "") == plain(name).replace("_", "")
+        ]
+        return None if name[:1] == "-" else self._by_name.get(plain(name)) or (alike[0] if len(alike) == 1 else None)
 
     def named(self, names: str, flag: str) -> tuple[Field, ...]:
         """The fields of `a+b+c`, which the user gave to `flag`."""

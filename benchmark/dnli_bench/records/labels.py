@@ -34,7 +34,12 @@ def _unpunctuated(name: str) -> str:
 class LabelIndex:
     """Which label a name spells, in constant time. A looser spelling counts only if it fits a single label."""
 
-    _FORMS: tuple[Callable[[str], str | None], ...] = (str.casefold, as_name, _unpunctuated, usual_label)
+    _FORMS: tuple[Callable[[str], str | None], ...] = (
+        str.casefold,
+        lambda name: (as_name(name) or name).casefold(),
+        _unpunctuated,
+        usual_label,
+    )
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._known: dict[str, int | None] = {label: index for index, label in enumerate(labels)}

@@ -22,6 +22,8 @@ from dnli_bench.tasks.labelled.votes import Votes, read_votes
 from dnli_bench.tasks.task import DEV_PREFIX, DEV_SPLITS, Split, Task, joined
 from dnli_bench.text import counted, quoted, some
 
+_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
+
 
 @dataclass(frozen=True, eq=False)
 class _File:
@@ -36,6 +38,9 @@ def _read(path: PathLike, flag: str, stated: Stated, problems: Problems) -> _Fil
     problems.raise_if_any()
     if not rows:
         raise InputError(f"{records.name}: holds no gold items. Check the path given to {flag}.")
+    first_cells = [str(next(iter(row.fields.values()))).casefold() for row in rows] if records.form == "table" else []
+    if len(first_cells) > 2 and [cell for cell in first_cells if cell in _SUMMARIES] == first_cells[-1:]:
+        problems.warn(f"{place(records.name, rows.pop().line)}: left out the last row, which sums up the others.")
     fields = Fields(records.name, [row.fields for row in rows])
     layout = layout_of_votes(fields, stated, problems)
     if not layout.item:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dnli_bench.arrays import Floats
-from dnli_bench.records.cells import as_collection, as_name, is_null, number_in
+from dnli_bench.records.cells import as_collection, as_compared, as_name, is_null, number_in
 from dnli_bench.records.distributions import SUM_TOLERANCE
 from dnli_bench.records.fields import Field, Fields
 from dnli_bench.records.problems import RowError
@@ -80,7 +80,7 @@ def have_one_total(table: Floats) -> bool:
 
 def keys_of(fields: Fields, columns: Sequence[Field]) -> list[Hashable]:
     """For each row, a key that is the same where these fields are."""
-    return [tuple([str(column.of(row)).strip() for column in columns]) for row in fields.rows]
+    return [tuple([as_compared(column.of(row)) for column in columns]) for row in fields.rows]
 
 
 def is_fixed_by(values: Sequence[Hashable], groups: Sequence[Hashable]) -> bool:

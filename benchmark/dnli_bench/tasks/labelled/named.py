@@ -91,7 +91,11 @@ def with_names(fields: Fields, answer: Answer, stated: Stated) -> Answer:
 
 def list_kind(lists: list[list[object]]) -> str:
     """What lists most likely hold: "probs", "counts" or "votes"."""
-    if len(set(map(len, lists))) == 1 and all(number_in(value) is not None for each in lists for value in each):
+    if (
+        all(lists)
+        and len(set(map(len, lists))) == 1
+        and all(number_in(value) is not None for each in lists for value in each)
+    ):
         table = evidence.as_table(lists)
         if not evidence.are_whole(table):
             return "probs"

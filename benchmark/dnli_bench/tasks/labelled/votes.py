@@ -13,7 +13,7 @@ import numpy as np
 
 from dnli_bench.arrays import Floats, Indices
 from dnli_bench.errors import InputError
-from dnli_bench.records.cells import as_collection, as_id, as_name, as_number, is_null
+from dnli_bench.records.cells import as_collection, as_compared, as_id, as_name, as_number, is_null
 from dnli_bench.records.distributions import LOGARITHMS, Answer, is_near, read_distribution, read_uid, unpack
 from dnli_bench.records.fields import Field, joined_names
 from dnli_bench.records.problems import Problems, RowError, place
@@ -74,6 +74,10 @@ class Votes:
         return np.bincount(cells, np.asarray(self.weight)[kept], len(self) * width).reshape(-1, width).astype(float)
 
 
+def _differ(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    return list(map(as_compared, first)) != list(map(as_compared, second))
+
+
 class _Reader:
     def __init__(self, votes: Votes, stated: Stated) -> None:
         self.votes, self.layout, self.stated = votes, votes.layout, stated
@@ -97,7 +101,7 @@ class _Reader:
         index = self._items.setdefault((split, uid), len(votes)) if layout.kind == "vote" and uid else len(votes)
         if index < len(votes):
             known = votes.texts[index]
-            if texts and any(texts) and known and any(known) and texts != known:
+            if texts and known and texts != known and any(texts) and any(known) and _differ(texts, known):
                 message = f"item {quoted(uid)} has another text on line {votes.lines[index]}. Give each its own id"
                 raise RowError("One id, two texts", f"{message}, or name more fields: {self.stated.flag} item=A+B.")
             votes.texts[index] = known if known and any(known) else texts
@@ -179,7 +183,7 @@ class _Reader:
                 raise InputError(f"{self.votes.source}: {message} Make a yes-or-no gold file for each label.")
             values = [0.0 if is_null(value) else as_number(value, answer.title, answer.kind) for value in values]
         total = sum(values)
-        if not (values and min(values) >= 0 and 0 < total < math.inf):
+        if not (values and min(values) >= 0 and 0 < total < 1e15):
             message = f"{quoted(answer.title)} is {quoted(values)}. Give no label less than 0, and at least one more."
             raise RowError("Not a distribution", message)
         is_counted = bool(answer.names) and all(float(value).is_integer() for value in values)
