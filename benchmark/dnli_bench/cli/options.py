@@ -19,7 +19,6 @@ from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.progress import note
 from dnli_bench.records.fields import check_targets
 from dnli_bench.tasks.catalogue import CUSTOM
-from dnli_bench.tasks.custom import load_gold
 from dnli_bench.text import one_line
 
 
@@ -149,6 +148,8 @@ class GoldOptions:
             return TaskLoader.of(tasks, self.data_dir)
         if tasks and tasks != [CUSTOM]:
             raise UsageError("--gold takes the place of --task. Give one of them.")
+        from dnli_bench.tasks.custom import load_gold
+
         task = load_gold(
             self.gold,
             labels=self.gold_labels,

@@ -23,8 +23,12 @@ def too_good(gold: Split, probs: Floats) -> str | None:
         r = pearson(human[:, 0], probs[:, 0])
         if r > 0.95:
             return f"Pearson's r is {r:.3f}, where a model trained on UNLI reaches about 0.68"
-    elif (noise := vote_noise(gold)) and (jsd := js_distance(human, floored(probs)).mean()) <= noise.jsd:
-        return f"JSD {jsd:.4f} is at or below the {noise.jsd:.4f} that vote noise gives a perfect predictor"
+    elif gold.vote_totals is not None:
+        jsd = js_distance(human, floored(probs)).mean()
+        # The divergence is below χ² / 2, whose mean is (labels − 1) / votes: most files need no draw to be cleared.
+        could_be = jsd <= np.sqrt((human.shape[1] - 1) / (2 * gold.vote_totals.clip(1))).mean()
+        if could_be and (noise := vote_noise(gold)) and jsd <= noise.jsd:
+            return f"JSD {jsd:.4f} is at or below the {noise.jsd:.4f} that vote noise gives a perfect predictor"
     # Unanimous items are matched by any confident model, and spreads of a handful of votes by luck.
     open_items = (human.max(axis=1) < 0.999) & (human.max(axis=1) > 0.001)
     copies = int((open_items & (np.abs(human - probs[:, : human.shape[1]]).max(axis=1) < 1e-6)).sum())

@@ -104,7 +104,7 @@ def better_order(human: Floats, probs: Floats) -> list[int] | None:
 def is_opposed(human: Floats, probs: Floats) -> bool:
     """Whether the predictions fit with their logits negated, and no order of the labels fits better."""
     human, probs = _thinned(human), _thinned(probs)
-    if len(human) < _FEWEST_ITEMS or _relation(human, probs).r >= 0:
+    if len(human) < _FEWEST_ITEMS or np.vdot(_centred(human), probs[:, : human.shape[1]]) >= 0:
         return False
     if probs.shape[1] == 1:
         return _relation(human, -probs).z > _SURE

@@ -46,6 +46,7 @@ class Columns:
         self.order = stated if stated and self.is_stated else list(range(len(task.labels)))
         own = [name.strip() for name, _, _ in said] if self.is_stated else []
         self._own_index = LabelIndex(own) if all(own) else LabelIndex(())
+        self._label = functools.cache(self._find_label)
         self._sources = functools.lru_cache(maxsize=256)(self._find_sources)
         self.by_position = self.has_counts = self.has_zero_counts = False
         self.unusable: Counter[str] = Counter()
@@ -64,14 +65,17 @@ class Columns:
                 )
         return self._smoothed(first, distributions[0]) if distributions[0].kind == "counts" else first
 
-    def _label(self, name: str) -> int | None:
+    def _find_label(self, name: str) -> int | None:
         own = self._own_index(name)
         self.by_position |= own is not None
         return self._index(name) if own is None else self.order[own]
 
     def _is_unusable(self, name: str, kind: str) -> bool:
-        is_free = kind == "counts" and self._options.invalid and label_number(name) is None
-        return self._label(name) is None and (plain(name) in _UNUSABLE or bool(is_free))
+        if self._label(name) is not None:
+            return False
+        return plain(name) in _UNUSABLE or bool(
+            kind == "counts" and self._options.invalid and label_number(name) is None
+        )
 
     def _smoothed(self, values: Sequence[float], counts: Distribution) -> Sequence[float]:
         usable, added = counts.total, self._options.smooth

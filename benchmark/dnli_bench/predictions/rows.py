@@ -16,6 +16,7 @@ from dnli_bench.text import quoted
 
 NO_ANSWER = Distribution("counts", (), (), 0.0)
 """What stands for an unusable answer under --invalid: no vote for any label."""
+_UID_FLAG = f"{FLAG} uid"
 INVALID_REMEDY = "To score an item with no usable answer as uniform, pass --invalid uniform."
 
 
@@ -37,7 +38,7 @@ class Prediction(NamedTuple):
 
 def _read_answer(row: Mapping[str, Any], answer: Answer, layout: Layout) -> Distribution:
     value = answer.fields[0].of(row)
-    if answer.names or answer.kind != "probs" or isinstance(as_collection(value), dict | list):
+    if type(value) in (dict, list) or answer.names or answer.kind != "probs" or as_collection(value) is not value:
         found = read_distribution(row, answer)
         if found.kind == "probs" and not (is_near(found.total, 1) or is_near(found.total, 100)):
             rename = '"logit_<label>" or "count_<label>"' if answer.names else '"logits" or "counts"'
@@ -59,10 +60,11 @@ def _read_row(row: Mapping[str, Any], layout: Layout) -> tuple[Distribution, ...
         return (harness.read_sample(row),)
     if not (present := layout.answers):
         raise no_prediction(row)
-    if len(present) > 1:  # tables and data frames leave the unused one empty
-        filled = tuple(each for each in present if any(field.of(row) not in (None, "") for field in each.fields))
-        present = filled or present[:1]
-    return tuple([_read_answer(row, answer, layout) for answer in present])
+    if len(present) == 1:
+        return (_read_answer(row, present[0], layout),)
+    # Tables and data frames leave the unused one empty.
+    filled = [each for each in present if any(field.of(row) not in (None, "") for field in each.fields)]
+    return tuple([_read_answer(row, answer, layout) for answer in filled or present[:1]])
 
 
 def _are_names(listed: list[str], labels: Sequence[str]) -> bool:
@@ -157,7 +159,9 @@ def read_rows(
                         f'{name}: has no "probs", so {quoted(title)} was read as the prediction. To confirm that, pass '
                         f"{FLAG} {kind}={title}"
                     )
-            uid = "+".join([read_uid(row, field, f"{FLAG} uid") for field in layout.uid])
+            uid = read_uid(row, layout.uid[0], _UID_FLAG)
+            for field in layout.uid[1:]:
+                uid += "+" + read_uid(row, field, _UID_FLAG)
             if layout.names_in and (listed := listed_names(layout.names_in.of(row))):
                 names[len(found)] = listed
             values = _read_row(row, layout)

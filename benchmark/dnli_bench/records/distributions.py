@@ -158,7 +158,10 @@ def from_logarithms(kind: str, names: tuple[str, ...] | None, values: Sequence[f
 def read_distribution(row: Mapping[str, Any], answer: Answer) -> Distribution:
     kind = "counts" if answer.kind == "votes" else answer.kind
     names, values = unpack(row, answer)
-    if set(map(type, values)) != {float} or not math.isfinite(sum(values)):
+    types = set(map(type, values))
+    if types == {int} and max(map(abs, values)) < 1e15:
+        values = list(map(float, values))
+    elif types != {float} or not math.isfinite(sum(values)):
         titles = [field.name for field in answer.fields] * (1 if answer.names else len(values))
         values = [
             0.0 if value is None and kind == "counts" else as_number(value, title, kind)
