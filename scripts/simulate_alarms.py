@@ -61,7 +61,7 @@ def count_alarms(labels: int, sizes: Iterable[int], fault: str, files: int) -> C
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, default=600, help="for each number of labels and each fault")
+    parser.add_argument("--files", type=int, default=300, help="for each number of labels and each fault")
     parser.add_argument("--items", type=int, nargs="+", default=[20, 100, 500], help="the files take these in turn")
     parser.add_argument("--fault", nargs="+", choices=list(FAULTS), default=list(FAULTS))
     arguments = parser.parse_args()

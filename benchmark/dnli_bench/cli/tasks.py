@@ -55,7 +55,7 @@ def _described(found: dict[str, Any]) -> dict[str, str]:
         return " / ".join(f"{figures[key]:.3f}" for key in ("jsd", "kl", "accuracy")) if figures else "-"
 
     each = found["votes_per_item"]
-    shares = [f"{label} {share:.0%}" for label, share in found["shares"].items()]
+    shares = [f"{label} ({share:.0%})" for label, share in found["shares"].items()]
     return {
         "Items": f"{found['items']:,} ({found['dev']:,} dev, {found['test']:,} test)"
         if found["split"] == "full"

@@ -131,7 +131,7 @@ def is_unrelated(human: Floats, probs: Floats) -> bool:
 
     A calibrated model that varies `spread` times as much as the gold correlates with it by `spread`.
     """
-    if len(human) < 5 * _FEWEST_ITEMS:
+    if len(human) < 10 * _FEWEST_ITEMS:
         return False
     found = _relation(_thinned(human), _thinned(probs))
     margin = 3 * found.sd

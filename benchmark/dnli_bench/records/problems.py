@@ -13,7 +13,7 @@ def place(source: str, line: int, uid: str | None = None) -> str:
     return f"{source}:{line}" + ("" if uid is None else f": uid {quoted(uid)}")
 
 
-class RowError(Exception):
+class RowError(InputError):
     """One row's fault. Whoever catches it knows the file and line."""
 
     def __init__(self, kind: str, message: str) -> None:

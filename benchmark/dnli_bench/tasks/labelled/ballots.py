@@ -45,8 +45,6 @@ def _choices(value: Any, field: str) -> Iterator[str]:
 
 
 def one_vote(value: Any, field: str) -> str | None:
-    if type(value) is str and value.isalpha():  # the usual case, a million times over
-        return as_name(value)
     if len(chosen := list(_choices(value, field))) > 1:
         raise RowError(
             "Multi-label",

@@ -81,6 +81,9 @@ def _differ(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
 class _Reader:
     def __init__(self, votes: Votes, stated: Stated) -> None:
         self.votes, self.layout, self.stated = votes, votes.layout, stated
+        answer, *others = self.layout.answers
+        is_alone = not (others or answer.fields[1:] or self.layout.annotator or self.layout.status)
+        self._is_anonymous = is_alone and answer.kind in ("label", "votes")
         self._drops = functools.cache(stated.drops)
         self._items: dict[tuple[str, str], int] = {}
         self._voted: dict[tuple[int, str], tuple[int, str]] = {}
@@ -131,6 +134,21 @@ class _Reader:
             votes.label.append(votes.names.setdefault(vote, len(votes.names)))
             votes.weight.append(weight)
             votes.totals[item] += weight
+
+    def _cast_known(self, item: int, value: Any) -> bool:
+        """The quick way, for a million rows whose votes are spelled just as earlier ones were counted."""
+        votes, is_label = self.votes, self.layout.kind == "label"
+        if type(value) is list and not is_label:
+            labels = [votes.names.get(vote) if type(vote) is str else None for vote in value]
+        else:
+            labels = [votes.names.get(str(value)) if is_label and type(value) in (str, int) else None]
+        for label in () if None in labels else labels:
+            votes.item.append(item)
+            votes.annotator.append(-1)
+            votes.label.append(label or 0)
+            votes.weight.append(1)
+            votes.totals[item] += 1
+        return None not in labels
 
     def _one_vote(self, line: int, row: Mapping[str, Any], item: int, source: Field) -> None:
         layout = self.layout
@@ -219,6 +237,8 @@ class _Reader:
         item, (answer, *others) = self._item(line, row), self.layout.answers
         for other in others:
             answer = other if answer.fields[0].of(row) in (None, "") else answer
+        if self._is_anonymous and self._cast_known(item, answer.fields[0].of(row)):
+            return
         if answer.kind == "label":
             self._cast(item, Ballot(one_vote(answer.fields[0].of(row), answer.title)))
         elif answer.kind == "vote":
