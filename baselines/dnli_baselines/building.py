@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from dnli_baselines.engine.checkpoint import Checkpoint
     from dnli_baselines.models.classifier import Classifier
 
+_LEAST_FOR_A_HEAD = 0.005  # steps × learning rate: about how far Adam can move a weight, which starts near 0.02
+
 
 class Builder:
     def __init__(self, options: Options, data: TrainingData) -> None:
@@ -86,12 +88,12 @@ class Builder:
 
     def fine_tuned(self, start: "Checkpoint", task: Task, seed: int, teacher: Model | None) -> Model:
         """`start`, trained on the training set's own labels or on the teacher's."""
-        from dnli_baselines.engine.checkpoint import find_checkpoint
+        from dnli_baselines.engine.checkpoint import find_checkpoint, output_columns
         from dnli_baselines.engine.devices import pick_device
         from dnli_baselines.engine.history import history_of
         from dnli_baselines.models.classifier import Classifier, segments_of
         from dnli_baselines.training.examples import Examples
-        from dnli_baselines.training.trainer import Job, fine_tune
+        from dnli_baselines.training.trainer import Job, fine_tune, steps_for
 
         data, earlier = self.data.of(task), history_of(start)
         targets = np.exp(teacher.log_probs(Items.of(data.inputs, "the training set"))) if teacher else data.targets
@@ -112,6 +114,13 @@ class Builder:
         if (key := (job.key,)) not in self._models:
             role = f"student-{task.name}" if teacher else f"{'alpha' if is_alpha(task) else 'nli'}-seed{seed}"
             role += f"-{len(self._trained)}" * (role in self._trained)
+            steps = steps_for(len(targets), job.schedule)
+            if (
+                labels
+                and output_columns(start, labels) is None
+                and steps * job.schedule.learning_rate < _LEAST_FOR_A_HEAD
+            ):
+                note(f"warning: {role}: {steps} steps at this rate barely train a new head. Try --recipe encoder.")
             folder = fine_tune(job, self._models_folder(), f"Training {role}")
             model = Classifier(find_checkpoint(str(folder)), self.options.engine, f"{start.name} ({role})")
             self._models[key] = self._trained[role] = model
