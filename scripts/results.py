@@ -24,7 +24,8 @@ from dnli_bench.board.published import PUBLISHED
 from dnli_bench.board.rescoring import Measures
 from dnli_bench.charts import Chart, colour, panels
 from dnli_bench.files import write_file
-from dnli_bench.metrics.measuring import HEADLINE, TITLES, mean_of
+from dnli_bench.metrics.catalogue import HEADLINE, METRICS
+from dnli_bench.metrics.measuring import mean_of
 from dnli_bench.metrics.resampling import interval
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader, open_submission
@@ -121,7 +122,14 @@ class Claim:
         else:
             holds = "unclear" if low <= 0 <= high else "yes" if low * theirs > 0 else "no"
         ours = f"{after.value - before.value:+.4f} [{low:+.4f}, {high:+.4f}]"
-        return [self.text, f"{self.setup}, {title_of(self.task)}", TITLES[self.metric], f"{theirs:+.4f}", ours, holds]
+        return [
+            self.text,
+            f"{self.setup}, {title_of(self.task)}",
+            METRICS[self.metric].title,
+            f"{theirs:+.4f}",
+            ours,
+            holds,
+        ]
 
 
 def claims() -> str:
@@ -218,7 +226,7 @@ def curves() -> str:
         for each, metric in zip(axes, ("kl", "jsd", "accuracy"), strict=True):
             values = [step[metric].value for step in steps]
             each.plot(range(1, len(steps) + 1), values, "o-", markersize=3, color=colour(index), label=name)
-            each.set(xlabel="k", ylabel=TITLES[metric])
+            each.set(xlabel="k", ylabel=METRICS[metric].title)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     write_file(ROOT / "docs/k-curves.png", Chart("", "", figure).saved("png"))
     return markdown_table(["", "k = 1", "k = 3", "k = 10"], rows)

@@ -7,14 +7,10 @@ import numpy as np
 
 from dnli_bench.arrays import Floats, Indices, PerItem
 from dnli_bench.metrics import correlation
-from dnli_bench.metrics.catalogue import HEADLINE, METRICS
+from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.metrics.per_item import entropy, floored
 from dnli_bench.metrics.resampling import bootstrap_weights
 from dnli_bench.tasks.task import Split
-
-__all__ = ["HEADLINE", "TITLES", "Measure", "Resamples", "mean_of", "measure", "per_item_values"]
-
-TITLES = {key: metric.title for key, metric in METRICS.items()}
 
 Resamples = Callable[[int], Iterable[Floats]]
 
