@@ -45,6 +45,11 @@ def test_the_hubs_refusals_are_explained(monkeypatch, error, remedy):
         find_checkpoint("someone/model@v9")
 
 
+def test_a_revision_that_cannot_be_had_offline_is_explained(model, upload):
+    with pytest.raises(UnavailableError, match="this revision is not in the cache"):
+        find_checkpoint(f"{upload(model)}@v9")
+
+
 @pytest.mark.parametrize(
     ("labels", "cause"),
     [

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, RevisionNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
 
 from dnli_baselines.engine.cache import key_of
 from dnli_bench.errors import DnliError, InputError, UnavailableError
@@ -114,6 +114,11 @@ def loading(name: str) -> Iterator[None]:
                 "leave it out for the latest."
             ) from error
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        if "@" in name and isinstance(error, LocalEntryNotFoundError):  # offline, or a mirror that gives no reason
+            raise UnavailableError(
+                f"{name}: this revision is not in the cache, and the hub did not supply it. Check the name, the "
+                "revision after @, and the connection."
+            ) from error
         raise UnavailableError(
             f"{name}: the checkpoint cannot be loaded ({cause}). Give --model a name on the Hugging Face hub or a "
             "folder written by save_pretrained. Checkpoints that need their own code are not run."

@@ -61,7 +61,7 @@ class RelativeAttention(Attention):
 
     def _project(self, reach: int, dropout: LiveDropout | None) -> Tensor:
         rows = self._distances.projected(self.qkv, -reach, reach, dropout)
-        return rows.unflatten(1, (3, self.heads, -1))[:, :2]
+        return torch.unflatten(rows, 1, (3, self.heads, -1))[:, :2]
 
     def _positions(self, reach: int, dropout: LiveDropout | None) -> Tensor:
         """Q p and K p for distances from −reach to reach: (distances, 2, heads, head size)."""
@@ -94,7 +94,7 @@ class RelativeFirstTokenAttention(FirstTokenAttention):
 
     def scores(self, q: Tensor, parts: list[Tensor], dropout: LiveDropout | None) -> list[Tensor]:
         def project(p: Tensor) -> Tensor:
-            return torch.stack([self.query(p), self._key(p)], 1).unflatten(2, (self.heads, -1))
+            return torch.unflatten(torch.stack([self.query(p), self._key(p)], 1), 2, (self.heads, -1))
 
         longest, scale = max(part.shape[1] for part in parts), q.shape[-1] ** -0.5
         position_queries, position_keys = self._distances.projected(project, 1 - longest, 0, dropout).flip(0).unbind(1)

@@ -69,4 +69,5 @@ def prefers_onednn(dtype: torch.dtype) -> bool:
         return False
     rounds = [[_seconds(layer, x) for layer in layers] for _ in range(_ROUNDS)]
     onednn, default = map(min, zip(*rounds, strict=True))
-    return onednn <= default * (_MARGIN if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1 / _MARGIN)
+    handicap = _MARGIN if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1 / _MARGIN
+    return bool(onednn <= default * handicap)

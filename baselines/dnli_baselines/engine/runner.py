@@ -73,7 +73,7 @@ class Engine:
 
     def _frozen_states(self, weights: Any) -> FrozenStates | None:
         """For a model that was trained on kept states, and so has the lower layers of its siblings."""
-        depth = history_of(self.checkpoint).get("frozen_layers")
+        depth = history_of(self.checkpoint).get("frozen_layers", 0)
         usable = self.settings.cache and self.settings.dtype == "float32"
         if usable and depth in range(1, weights.config.num_hidden_layers):
             return FrozenStates(cache_root() / "models", weights, int(depth))

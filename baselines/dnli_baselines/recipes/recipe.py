@@ -86,7 +86,8 @@ def _fault(key: str, value: Any, model: Any) -> str | None:
         high = 1 if key in _BELOW_ONE else math.inf
         if 0 < value < high or (value == 0 and key in _MAY_BE_ZERO):
             return None
-    return "a number between 0 and 1" if key in _BELOW_ONE else f"a positive {'whole ' * whole}number"
+    zero = ", or 0" * (key in _MAY_BE_ZERO)
+    return "a number between 0 and 1" if key in _BELOW_ONE else f"a positive {'whole ' * whole}number{zero}"
 
 
 def _merged(defaults: dict[str, Any], given: dict[str, Any], where: str) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def divide_logits(network: Any, divisor: float) -> None:
         raise UsageError(f"logit_divisor: {type(network).__name__} does not end in a dense layer. Set it to 1.")
     with torch.no_grad():
         for weights in dense[-1].parameters():
-            weights /= divisor
+            weights.div_(divisor)
 
 
 def _depths(network: Any) -> dict[str, int]:
