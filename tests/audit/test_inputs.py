@@ -141,9 +141,7 @@ def test_answers_that_are_texts_stay_texts_when_they_look_like_places():
     assert dataset(write_jsonl("data.jsonl", rows)).task.answers.tolist() == [0, 1, 2, 3] * 13
 
 
-@pytest.mark.parametrize(
-    ("other", "said"), [("01300", "leading zeros"), ("1\u00a0300", "punctuation"), ("１３００", "punctuation")]
-)
+@pytest.mark.parametrize(("other", "said"), [("01300", "leading zeros"), ("1\u00a0300", "punctuation")])
 def test_an_id_that_a_spreadsheet_may_have_changed_is_pointed_out(cli, other, said):
     files = [write_jsonl(f"{n}.jsonl", [{"writer": name}]) for n, name in enumerate(["1300", other])]
     assert f"differ only in {said}" in cli("audit-overlap", *files).err

@@ -12,7 +12,7 @@ from dnli_bench.audit.learner import Matrix
 
 Marks: TypeAlias = NDArray[np.bool_]
 
-_RIDGE = 4.0
+_RIDGE = 4.0  # the best of 1, 4 and 16 on LingNLI's first round
 
 
 class Recogniser(Protocol):
