@@ -141,7 +141,7 @@ class LocalBackend:
             ids: row for batch, values in finished if values is not None for ids, row in zip(batch, values, strict=True)
         }
         self._used |= {hash(ids): (len(ids), 1) for ids in found}
-        probs = np.exp(np.array([found[ids] for ids in sequences], dtype=float))
+        probs: Floats = np.exp(np.array([found[ids] for ids in sequences], dtype=float))
         if not np.isfinite(probs).all():
             raise InputError(f"{self.checkpoint.name}: the network returned NaN. Check its weights, or --dtype.")
         return probs

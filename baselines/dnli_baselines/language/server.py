@@ -56,8 +56,8 @@ def _alternatives(choice: Reply) -> list[Reply] | None:
         if seen >= start:
             after.append(step)
         seen += len(step["token"])
-    step = next((step for step in after if not is_blank(step["token"])), after[0] if after else {})
-    return step.get("top_logprobs") or None
+    answering = [step for step in after if not is_blank(step["token"])] or after
+    return (answering[0].get("top_logprobs") or None) if answering else None
 
 
 class ServerBackend:

@@ -111,7 +111,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         if isinstance(sys.stdout.buffer, io.RawIOBase):  # under `python -u`, what a short write leaves would be lost
             sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115
-        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a console without α or ±
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console without α or ± must not end the run
     # Rows hold no cycles, yet at its usual pace the collector takes a tenth of a score, and more on large files.
     gc.set_threshold(100_000, 20, 100)
     code = run(sys.argv[1:])
