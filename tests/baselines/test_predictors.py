@@ -78,6 +78,15 @@ def test_members_are_loaded_once(cli, model, gold, monkeypatch):
             predictor.predict(wrong)
 
 
+def test_a_data_frame_is_read_by_its_columns_names(kept):
+    import pandas
+
+    predictor, frame = dnli_baselines.load(kept), pandas.DataFrame({"hypothesis": ["never w2"], "premise": ["w1"]})
+    assert np.array_equal(predictor.predict(frame), predictor.predict([("w1", "never w2")]))
+    with pytest.raises(InputError, match="Name them"):
+        predictor.predict(frame.rename(columns={"premise": "uid"}))
+
+
 def test_a_long_input_is_streamed_and_rows_without_uids_are_numbered(cli, monkeypatch):
     cli("baseline", "chance", "--task", "demo", "--save", "kept")
     monkeypatch.setattr(predicting, "_CHUNK", 100)

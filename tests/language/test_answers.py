@@ -26,6 +26,8 @@ WORDS = ["yes", "it is not possible to tell", "no"]
             (reply, "ABC", None)
             for reply in ("", "A man is", "A or B", "A, B", "D", "Both", "<think>B", "B.A.", "Not A.")
         ),
+        *((reply, "ABC", 1) for reply in (r"$\boxed{B}$", '{"answer": "B"}', "### Answer\nB")),
+        ("A. is incorrect. B.", "ABC", None),
         ("Yes.", WORDS, 0),
         ("No, it cannot.", WORDS, 2),
         ("It is not possible to tell", WORDS, 1),
@@ -48,6 +50,9 @@ def test_a_reply_chooses_an_answer_only_if_it_plainly_does(reply, answers, chose
         "A. It is definitely true: 60%\nB. It might be true: 30%\nC. It is definitely false: 10%",
         "<think>A: 10%, B: 10%, C: 80%?</think>A - 60%, B - 30%, C - 10%",
         "A) 60% B) 30% C) 10%",
+        "| Option | Share |\n| **A** | 60% |\n| **B** | 30% |\n| **C** | 10% |",
+        "60% A, 30% B, 10% C",
+        "60% A 30% B 10% C",
     ],
 )
 def test_stated_shares_are_read_by_name(reply):
@@ -86,6 +91,7 @@ def test_an_items_text_adds_no_line_and_fills_no_placeholder(premise, hypothesis
         ('question = "{text}"', "no {options}"),
         ('question = "{options}"', "none of the item's texts"),
         ('questoin = "{text}"', "no key"),
+        ('question = "{text} {options}"\n[options]\nyes = ""', "is empty"),
         ("question = 3", "in quotes"),
     ],
 )

@@ -13,6 +13,7 @@ _AROUND = " \t\r\nĠ▁Ċ*_`\"'“”()[].:,"
 _THOUGHT_OPENS = re.compile(r"\s*(?:<(?:think|thinking|reasoning)>|\[THINK\])")
 _THOUGHT = re.compile(r"(?s).*(?:</(?:think|thinking|reasoning)>|\[/THINK\])")
 _LEAD = re.compile(r"(?i)(?:(?:the|my)\s+)?(?:(?:correct|best|final)\s+)?(?:answer|option|label)\b(?:\s+is\b)?")
+_MARKUP = re.compile(r"\\(?:boxed|text)|```(?:json)?|[#${}]")
 _TOLERANCE = 0.05  # of the sum of stated shares, which models round
 
 
@@ -57,14 +58,15 @@ def _said(reply: str) -> str:
 
 def chosen_answer(reply: str, answers: Sequence[str]) -> int | None:
     """The answer that a reply opens with, as in "B", "**B.** It might" or "The answer is B"."""
-    text = _said(reply).lstrip(_AROUND)
+    text = _MARKUP.sub(" ", _said(reply)).strip().lstrip(_AROUND)
     if lead := _LEAD.match(text):
         text = text[lead.end() :].lstrip(_AROUND)
     if all(map(_is_letter, answers)):
         text = text.upper() if len(text.rstrip(_AROUND)) == 1 else text
-        # A letter must stand alone, so "A dog runs", "I cannot" and "A or B" choose nothing.
+        # A letter must stand alone, so "A dog runs", "A or B" and a list of the options choose nothing.
         letter = re.match(r"([A-Z])(?:[*_`\"'”]*(?:[ \t]*(?:$|\n)|[.:)\]](?!\w)|\s+[-–—(])|,(?!\s*[A-Z]\b))", text)
-        return answers.index(letter[1]) if letter and letter[1] in answers else None
+        named = set(re.findall(r"(?<!\w)([A-Z])[.)](?!\w)", text)).intersection(answers)
+        return answers.index(letter[1]) if letter and letter[1] in answers and named <= {letter[1]} else None
     text = text.removeprefix("- ")
     for index in sorted(range(len(answers)), key=lambda index: -len(answers[index])):
         if re.match(rf"(?i){re.escape(answers[index])}(?![\w'’]|[.,]\d|[ \t]+\w)", text):
@@ -76,10 +78,13 @@ def stated_shares(reply: str, answers: Sequence[str]) -> Floats | None:
     """Shares that sum to 1, if the reply gives each answer one number and these sum to about 100, or 1."""
     names = "|".join(map(re.escape, sorted(answers, key=len, reverse=True)))
     names = names if all(map(_is_letter, answers)) else f"(?i:{names})"
-    restated = r"[^\d\n:=%,;]*[:=]"
+    restated = r"[^\d\n:=%,;]*[:=|]"
     pattern = rf"(?<![\w-])({names})(?!\w)(?:{restated}|[*\"').]*\s*[-–—]\s|[*\"').]*\s)[\s*\"~]*(\d+(?:\.\d+)?|\.\d+)"
     stated: dict[str, set[float]] = {answer.casefold(): set() for answer in answers}
-    for answer, number in re.findall(pattern, _said(reply)):
+    pairs = re.findall(pattern, _said(reply))
+    if len(pairs) < len(answers):  # "70% A, 20% B"
+        pairs = [pair[::-1] for pair in re.findall(rf"(\d+(?:\.\d+)?) ?% (?:for )?({names})(?!\w)", _said(reply))]
+    for answer, number in pairs:
         stated[answer.casefold()].add(float(number))
     if any(len(numbers) != 1 for numbers in stated.values()):
         return None

@@ -121,6 +121,8 @@ def checked_prompt(name: str, table: Mapping[str, Any], where: str) -> Prompt:
     prompt = Prompt(name, **{"question": "", **table})
     if prompt.answers not in _CHOOSE:
         raise refuse('answers must be "letters" or "words".')
+    if empty := [label for label, option in prompt.options.items() if not option.strip()]:
+        raise refuse(f"the option for {some(empty)} is empty.")
     if prompt.instructions.keys() - {"choose", "state"}:
         raise refuse("[instructions] takes only choose and state.")
     allowed = [

@@ -1,7 +1,7 @@
 """A saved predictor, ready for new texts."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from dnli_baselines.models.stored import read_predictor, specs_within
 from dnli_bench.arrays import Distributions
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.decoding import PathLike
+from dnli_bench.records.fields import Fields
 from dnli_bench.tasks.catalogue import known_name
 from dnli_bench.tasks.inputs import Inputs
+from dnli_bench.tasks.labelled.layout import Stated, find_texts
 from dnli_bench.text import counted, quoted
 
 
@@ -64,7 +66,15 @@ class Fits:
         return [warning for part in parts for warning in part.facts().get("warnings", ())]
 
 
+def _by_name(number: int, row: Mapping[str, object]) -> list[object]:
+    fields = Fields(f"Item {number}", [{str(key): value for key, value in row.items()}])
+    if not (texts := find_texts(fields, Stated())):
+        raise InputError(f"Item {number} has the fields {fields}. Name them premise and hypothesis, or give tuples.")
+    return [found[0].of(fields.rows[0]) for found in texts.values()]
+
+
 def _item(number: int, row: object) -> tuple[str, ...]:
+    row = _by_name(number, row) if isinstance(row, Mapping) else row
     texts = tuple(row) if isinstance(row, list | tuple | np.ndarray) else (row,)
     if not all(isinstance(text, str) and text.strip() for text in texts):
         raise InputError(
@@ -92,12 +102,17 @@ class Predictor:
         """The columns of `predict`, for the task that `load` was given or else the first."""
         return self._fits.shape(self._fits.chosen or self.tasks[0]).labels
 
-    def predict(self, texts: Iterable[Sequence[str] | str], task: str | None = None) -> Distributions:
-        """(n, labels). An item is (premise, hypothesis), αNLI's (obs1, obs2, hyp1, hyp2), or one text."""
+    def predict(
+        self, texts: Iterable[Sequence[str] | Mapping[str, object] | str], task: str | None = None
+    ) -> Distributions:
+        """(n, labels). An item is (premise, hypothesis), αNLI's (obs1, obs2, hyp1, hyp2), or one text.
+
+        Dicts and a pandas DataFrame are read by those names.
+        """
         fits = self._fits
         if isinstance(texts, str):
             raise UsageError("predict takes a list of items, such as [(premise, hypothesis)].")
-        rows = texts.to_numpy() if hasattr(texts, "to_numpy") else texts  # a DataFrame iterates over its header
+        rows = texts.to_dict("records") if hasattr(texts, "columns") and hasattr(texts, "to_dict") else texts
         items = [_item(number, row) for number, row in enumerate(rows)]
         if not items:
             return np.empty((0, len(fits.shape(fits.named(task)).labels if task else self.labels)))

@@ -29,7 +29,7 @@ _LAST_RESORT = {
     **dict.fromkeys(("scores", "prediction", "predictions", "distribution", "label_dist"), "probs"),
     "votes": "votes",
 }
-_KNOWN = {*UID_NAMES, *KIND_OF_FIELD, "scores", "score", "votes", "task", "predicted_label", "doc_id"}
+_KNOWN = {*UID_NAMES, "item", *KIND_OF_FIELD, "scores", "score", "votes", "task", "predicted_label", "doc_id"}
 _NAME_LISTS = ("labels", "label_names", "classes", "class_names", "label_order", "id2label")
 _VOTE_LISTS = {"votes", "annotator_labels", "annotations", "old_labels"}
 

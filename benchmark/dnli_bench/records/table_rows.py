@@ -14,6 +14,7 @@ from dnli_bench.text import quoted
 
 _SEPARATORS = "\t;,| "
 _HEADER_WITHIN = 50
+_DECIMAL = re.compile(r"-?[0-9]*[.,][0-9]+")
 _BARE_PAIR = re.compile(r"[^\t]+\t\s*\[[^\t]*\]\s*")  # LeWiDi 2025's submissions
 
 
@@ -22,6 +23,11 @@ def _cells(line: str, separator: str) -> list[str]:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True), [])
     except csv.Error:
         return line.split(separator)
+
+
+def _width(cells: list[str]) -> int:
+    """A spreadsheet pads a title with empty cells, to the width of the table."""
+    return sum(map(bool, cells)) if not any(cells[-2:]) else len(cells)
 
 
 class TableRows:
@@ -55,14 +61,18 @@ class TableRows:
                 words = [name for name in names if name and not name.replace("_", "").isdigit()]
                 fields = sum(map(expected.is_field, set(words)))
                 labels = sum(expected.is_label(word) and not expected.is_field(word) for word in set(words))
-                if names == ["", *map(str, range(len(names) - 1))]:
-                    fields += 1  # pandas' own header for a bare array
+                if names in (["", *map(str, range(start, start + len(names) - 1))] for start in (0, 1)):
+                    fields += 1  # pandas' own header for a bare array, or for a scale
+                if not fields and any(_DECIMAL.fullmatch(cell.strip()) for cell in _cells(line, separator)):
+                    continue  # a row of values whose id happens to spell a label
                 if separator == " " and (fields + labels) * 2 <= len(words):
                     continue  # a sentence that happens to hold such a word
                 if len(names) > 1 and (fields, labels) > best:
                     best, found = (fields, labels), (number, separator)
         if expected.any_header and not best[0]:
-            sizes = {(n, mark): len(_cells(line, mark)) for n, line in enumerate(head, 1) for mark in _SEPARATORS[:-1]}
+            sizes = {
+                (n, mark): _width(_cells(line, mark)) for n, line in enumerate(head, 1) for mark in _SEPARATORS[:-1]
+            }
             found = max(sizes, key=sizes.__getitem__) if max(sizes.values()) > 1 else found
         if found is None:
             raise InputError(

@@ -15,14 +15,13 @@ from dnli_bench.records.problems import Problems, place
 from dnli_bench.records.reading import read_records
 from dnli_bench.tasks.catalogue import CUSTOM
 from dnli_bench.tasks.inputs import Inputs
+from dnli_bench.tasks.labelled.evidence import ends_in_totals
 from dnli_bench.tasks.labelled.label_set import LabelSet, find_labels, weights_of
 from dnli_bench.tasks.labelled.layout import ROLES, Stated
 from dnli_bench.tasks.labelled.recognising import expected_of, layout_of_votes
 from dnli_bench.tasks.labelled.votes import Votes, read_votes
 from dnli_bench.tasks.task import DEV_PREFIX, DEV_SPLITS, Split, Task, joined
 from dnli_bench.text import counted, quoted, some
-
-_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +37,7 @@ def _read(path: PathLike, flag: str, stated: Stated, problems: Problems) -> _Fil
     problems.raise_if_any()
     if not rows:
         raise InputError(f"{records.name}: holds no gold items. Check the path given to {flag}.")
-    first_cells = [str(next(iter(row.fields.values()))).casefold() for row in rows] if records.form == "table" else []
-    if len(first_cells) > 2 and [cell for cell in first_cells if cell in _SUMMARIES] == first_cells[-1:]:
+    if records.form == "table" and ends_in_totals([row.fields for row in rows]):
         problems.warn(f"{place(records.name, rows.pop().line)}: left out the last row, which sums up the others.")
     fields = Fields(records.name, [row.fields for row in rows])
     layout = layout_of_votes(fields, stated, problems)

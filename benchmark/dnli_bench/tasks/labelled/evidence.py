@@ -1,7 +1,7 @@
 """What the values in a file show about its fields."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,12 @@ from dnli_bench.records.cells import as_collection, as_compared, as_name, is_nul
 from dnli_bench.records.distributions import SUM_TOLERANCE
 from dnli_bench.records.fields import Field, Fields
 from dnli_bench.records.problems import RowError
+from dnli_bench.records.rows import plain
 
 ENOUGH_ROWS = 2000
 """Of a field's values, this many show what it holds."""
+
+_SUMMARIES = {"total", "totals", "grand_total", "sum", "mean", "average", "all", "overall"}
 
 
 def _parsed(value: Any) -> Any:
@@ -85,3 +88,15 @@ def keys_of(fields: Fields, columns: Sequence[Field]) -> list[Hashable]:
 
 def is_fixed_by(values: Sequence[Hashable], groups: Sequence[Hashable]) -> bool:
     return len(set(zip(groups, values, strict=True))) == len(set(groups))
+
+
+def ends_in_totals(rows: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether a table's last row is named as a summary or, under a name in any language, adds up the rows above."""
+    names = [plain(str(next(iter(row.values())))) for row in rows]
+    if len(rows) > 2 and [name for name in names if name in _SUMMARIES] == names[-1:]:
+        return True
+    columns = [key for key, value in list(rows[-1].items())[1:] if number_in(value) is not None]
+    if len(rows) < 5 or len(columns) < 2 or not names[-1].replace("_", "").isalpha():
+        return False
+    table = as_table([[row.get(key) for key in columns] for row in rows])
+    return bool(table[:-1].any(axis=1).all() and table.min() >= 0 and np.allclose(table[-1], table[:-1].sum(axis=0)))

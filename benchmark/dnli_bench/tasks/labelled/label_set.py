@@ -92,7 +92,8 @@ def _scale(labels: LabelSet, stated: Stated, source: str, problems: Problems) ->
         return labels.listed
     if (numbers := _numbers(labels.names)) is None:
         raise UsageError(
-            f"--ordinal needs the order of {some(labels.names, 12)}. List them in --gold-labels, lowest first."
+            f"--ordinal needs the order of {some(labels.names, 12)}. List them in --gold-labels, lowest first. If "
+            f"these are annotators' columns, say so instead: {stated.flag} votes=A+B+C"
         )
     if len({round(high - low, 9) for low, high in itertools.pairwise(sorted(numbers))}) > 1:
         problems.warn(

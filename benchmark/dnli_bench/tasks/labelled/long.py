@@ -20,6 +20,7 @@ ITEM_NAMES = (
     "question_id",
     "unit_id",
     "idx",
+    "row_labels",
 )
 VOTE_NAMES = ("label", "vote", "answer", "response", "rating", "annotation", "judgment", "judgement", "choice")
 
@@ -71,11 +72,20 @@ def varying(fields: Fields, item: tuple[Field, ...], taken: tuple[Field, ...]) -
     return sorted(sizes, key=unlikeliness)
 
 
+def likely_weight(fields: Fields, item: tuple[Field, ...], vote: Field) -> Field | None:
+    """Where no item has a label twice, as after a group-by, a number column beside them says how many chose it."""
+    if _repeats(evidence.keys_of(fields, (*item, vote))) or not _repeats(evidence.keys_of(fields, item)):
+        return None
+    others = [field for field in _scalars(fields) if field not in (*item, vote)]
+    return next((field for field in reversed(others) if evidence.holds_numbers(fields, field)), None)
+
+
 def proposal(fields: Fields, item: tuple[Field, ...], annotator: tuple[Field, ...]) -> dict[str, str] | None:
     """The likeliest roles if each row is a vote. They go into a message; nothing is read by them."""
     if not item:
         who = evidence.keys_of(fields, annotator)
-        scalars = {f: v for f, v in _scalars(fields).items() if f not in annotator and 1 < len(set(v)) < len(v)}
+        taken = (*annotator, *fields.all_usual(VOTE_NAMES))
+        scalars = {f: v for f, v in _scalars(fields).items() if f not in taken and 1 < len(set(v)) < len(v)}
 
         def likeliness(field: Field) -> tuple[object, ...]:
             values, words = scalars[field], plain(field.name).split("_")
@@ -88,4 +98,6 @@ def proposal(fields: Fields, item: tuple[Field, ...], annotator: tuple[Field, ..
         return None
     vote = next(iter(varying(fields, item, (*item, *annotator))), fields.usual(VOTE_NAMES))
     roles = {"item": joined_names(item), "annotator": joined_names(annotator), "vote": vote.name if vote else "FIELD"}
+    if vote and not annotator and (weight := likely_weight(fields, item, vote)):
+        roles["counts"] = weight.name
     return {role: name for role, name in roles.items() if name}

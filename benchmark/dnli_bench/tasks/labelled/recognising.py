@@ -118,7 +118,8 @@ def _refuse(fields: Fields, stated: Stated, start: Layout) -> NoReturn:
     item, ways = start.item or long.voted_item(fields, (), start.texts), []
     is_long = annotator or item or usual_item(fields) is None
     if is_long and (roles := long.proposal(fields, item, annotator)):
-        ways.append(f"If each row is one vote, pass {stated.flag_for(**roles)}")
+        each_row = "says how many chose a label" if "counts" in roles else "is one vote"
+        ways.append(f"If each row {each_row}, pass {stated.flag_for(**roles)}")
         columns = wide.number_columns(fields, _spare(fields, start))
         if sum(evidence.vocabulary(evidence.samples(fields, field)) == {"0", "1"} for field in columns) > 1:
             ways.append(
@@ -189,7 +190,17 @@ def layout_of_votes(fields: Fields, stated: Stated, problems: Problems) -> Layou
     """Where a reading is in doubt but was released, it stands, and `problems` gets a warning."""
     start = _start(fields, stated)
     layout = _stated(fields, stated, start) or _recognised(fields, stated, start, problems)
-    return _completed(fields, stated, layout or _refuse(fields, stated, start))
+    layout = _completed(fields, stated, layout or _refuse(fields, stated, start))
+    voted = layout.answers[0].fields
+    if set(voted) <= set(layout.item):
+        raise UsageError(f"{stated.flag}: {joined_names(voted)} cannot both name the item and hold its votes.")
+    is_bare = layout.kind == "vote" and not (layout.weight or _annotator(fields, layout))
+    if is_bare and (weight := long.likely_weight(fields, layout.item, voted[0])):
+        problems.warn(
+            f"{fields.source}: each row was read as one vote, yet no item has a label twice. If {weight.name} says how "
+            f"many chose it, pass {stated.flag_for(vote=voted[0].name, counts=weight.name)}"
+        )
+    return layout
 
 
 def may_be_row_a_vote(fields: Fields, stated: Stated) -> bool:

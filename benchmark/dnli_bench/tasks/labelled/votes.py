@@ -133,7 +133,7 @@ class _Reader:
             votes.annotator.append(-1 if who is None else votes.annotators.setdefault(who, len(votes.annotators)))
             votes.label.append(votes.names.setdefault(vote, len(votes.names)))
             votes.weight.append(weight)
-            votes.totals[item] += weight
+            votes.totals[item] += weight if weight.is_integer() else math.nan  # a share counts no votes
 
     def _cast_known(self, item: int, value: Any) -> bool:
         """The quick way, for a million rows whose votes are spelled just as earlier ones were counted."""

@@ -199,6 +199,11 @@ def bare_columns(fields: Fields, stated: Stated, spare: list[Field], problems: P
     answer, table = _counted(fields, columns, [field.key for field in columns]), evidence.table_of(fields, columns)
     if evidence.are_shares(table) and (not evidence.are_whole(table) or table.max() == 1):
         return answer
+    holds_labels = all(label_index(f"{value:g}", stated.labels) is not None for value in np.unique(table[table != 0]))
+    unnamed = all(label_index(each.key, stated.labels) is None and label_number(each.key) is None for each in columns)
+    if stated.labels and holds_labels and unnamed:
+        why = "its columns are not named for the labels, but hold them"
+        _refuse(fields, stated, why, ("If each is an annotator's vote", "votes", columns))
     if not (is_sure := len(columns) < len(numeric) or is_even(fields, columns)):
         if alike_columns(fields, spare):
             return None
