@@ -64,7 +64,9 @@ class Score:
 
     def to_dict(self) -> dict[str, Any]:
         """What `score --format json` prints."""
-        tasks = {name: asdict(task) | {"labels": list(task.labels)} for name, task in self.tasks.items()}
+        tasks: dict[str, Any] = {
+            name: asdict(task) | {"labels": list(task.labels)} for name, task in self.tasks.items()
+        }
         for figure in (figure for task in tasks.values() for figure in task["metrics"].values()):
             figure["ci"] = figure["ci"] and list(figure["ci"])
         return {"format": 1, "signature": self.signature, "tasks": tasks, "warnings": list(self.warnings)}
