@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,34 +20,32 @@ from dnli_bench.tasks.texts import TextRow
 _CHUNK = 8192  # holds the whole benchmark, so that its items meet in the batches that they had in the run
 
 
-def _lines(fits: Fits, rows: Iterable[TextRow], source: str) -> Iterator[str]:
+def _lines(fits: Fits, chunk: list[TextRow], source: str, noticed: set[str]) -> bytes:
     """A row that names a task, as those of `tasks export` do, gets the fit for it unless --task chose another."""
-    remaining, noticed = iter(rows), set()
-    while chunk := list(itertools.islice(remaining, _CHUNK)):
-        groups: dict[tuple[str | None, int], list[int]] = {}
-        for index, row in enumerate(chunk):
-            groups.setdefault((known_name(row.task or ""), len(row.texts)), []).append(index)
-        lines = [""] * len(chunk)
-        for (stated, texts), indices in groups.items():
-            try:
-                task, notice = fits.task_for(texts, stated if stated in fits.stored.tasks and not fits.chosen else None)
-            except UsageError as error:
-                raise UsageError(f"{source}:{chunk[indices[0]].line}: {error}") from error
-            if notice and notice not in noticed:
-                noticed.add(notice)
-                note(f"{notice} Choose with --task.")
-            labels, probs = fits.shape(task).labels, fits.probs(task, [chunk[index].texts for index in indices], stated)
-            for index, values in zip(indices, probs, strict=True):
-                line = {"uid": chunk[index].uid, **({"task": stated} if stated else {})}
-                lines[index] = json.dumps(line | {"probs": dict(zip(labels, rounded(values), strict=True))}) + "\n"
-        yield "".join(lines)
+    groups: dict[tuple[str | None, int], list[int]] = {}
+    for index, row in enumerate(chunk):
+        groups.setdefault((known_name(row.task or ""), len(row.texts)), []).append(index)
+    lines = [""] * len(chunk)
+    for (stated, texts), indices in groups.items():
+        try:
+            task, notice = fits.task_for(texts, stated if stated in fits.stored.tasks and not fits.chosen else None)
+        except UsageError as error:
+            raise UsageError(f"{source}:{chunk[indices[0]].line}: {error}") from error
+        if notice and notice not in noticed:
+            noticed.add(notice)
+            note(f"{notice} Choose with --task.")
+        labels, probs = fits.shape(task).labels, fits.probs(task, [chunk[index].texts for index in indices], stated)
+        for index, values in zip(indices, probs, strict=True):
+            line = {"uid": chunk[index].uid, **({"task": stated} if stated else {})}
+            lines[index] = json.dumps(line | {"probs": dict(zip(labels, rounded(values), strict=True))}) + "\n"
+    return "".join(lines).encode()
 
 
 def write_stream(fits: Fits, rows: Iterable[TextRow], source: str, stream: BinaryIO) -> dict[str, Any]:
     """Returns what a meta file says of the predictions."""
-    digest = hashlib.sha256()
-    for text in _lines(fits, rows, source):
-        digest.update(data := text.encode())
+    digest, remaining, noticed = hashlib.sha256(), iter(rows), set[str]()
+    while data := _lines(fits, list(itertools.islice(remaining, _CHUNK)), source, noticed):
+        digest.update(data)
         stream.write(data)
     meta = described(list(fits.loaded.values()), fits.stored.track, fits.stored.unknown_tracks)
     return meta | {"sha256": digest.hexdigest()}
