@@ -39,11 +39,9 @@ def headline() -> str:
 
 
 def fill(path: Path, tables: Mapping[str, Callable[[], str]]) -> None:
-    """Replace what stands between `<!-- table: NAME -->` and `<!-- end -->`."""
-    text = path.read_text(encoding="utf-8")
-    write_file(
-        path, re.sub(r"(?s)(<!-- table: (\w+) -->).*?(<!-- end -->)", lambda m: f"{m[1]}\n{tables[m[2]]()}{m[3]}", text)
-    )
+    """Replace what stands between `<!-- table: NAME -->` and `<!-- end -->`, for each of `tables`."""
+    marked = rf"(?s)(<!-- table: ({'|'.join(tables)}) -->).*?(<!-- end -->)"
+    write_file(path, re.sub(marked, lambda m: f"{m[1]}\n{tables[m[2]]()}{m[3]}", path.read_text(encoding="utf-8")))
 
 
 if __name__ == "__main__":

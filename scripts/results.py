@@ -1,9 +1,10 @@
 """Regenerate the paper's analyses: the tables and plot of docs/results.md.
 
 Figures come from the maintainers' entries, by name, so no other entry changes them. The MC dropout curves come from the
-logits cache; what it lacks is computed.
+logits cache; what it lacks is computed. Arguments name the tables to refresh; the default is all.
 """
 
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -46,6 +47,13 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "oracle": {"oracle": True},
 }
 PAPER_ABLATIONS = {"10 dev items": {"jsd": 0.1962, "kl": 0.1940}, "majority labels": {"jsd": 0.2347, "kl": 0.3704}}
+STRONGEST = {
+    "deberta-large-flan": CHAOS_TASKS,
+    "deberta-large-alpha": (ALPHA,),
+    "stacked": (S, M),
+    "flan-t5-large-recalibration": (S, M),
+    "stacked-student": (S, M),
+}
 CLOSE = 0.01
 
 
@@ -233,19 +241,20 @@ def curves() -> str:
 
 
 def beating() -> str:
-    systems = [(name, task) for name in ("stacked", "stacked-student") for task in (S, M)] + [("deberta-alpha", ALPHA)]
-    rows = [
-        [
-            name,
-            title_of(task),
-            *(str(estimate(entry(name, task)[key])) for key in ("jsd", "kl")),
-            quoted_figures(paper(task, "Distillation")),
-        ]
-        for name, task in systems
-    ]
-    return markdown_table(["Entry", "Task", "JSD", "KL", "Paper's best (distillation)"], rows)
+    rows = []
+    for task in CHAOS_TASKS:
+        rows.append(
+            [title_of(task), "The paper's distillation", *quoted_figures(paper(task, "Distillation")).split(" / ")]
+        )
+        for name in (name for name, tasks in STRONGEST.items() if task in tasks):
+            found = entry(name, task)
+            rows.append(
+                ["", name, *(str(estimate(found[key])) for key in ("jsd", "kl")), f"{found['accuracy'].value:.4f}"]
+            )
+    return markdown_table(["Task", "Entry", "JSD", "KL", "Accuracy"], rows)
 
 
 if __name__ == "__main__":
     makers = (reproduction, claims, ablations, transfer, curves, beating)
-    fill(ROOT / "docs/results.md", {make.__name__: make for make in makers})
+    chosen = sys.argv[1:] or [make.__name__ for make in makers]
+    fill(ROOT / "docs/results.md", {make.__name__: make for make in makers if make.__name__ in chosen})
