@@ -12,7 +12,6 @@ from dnli_bench.arrays import Distributions
 from dnli_bench.files import write_files
 from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.meta import format_meta, meta_path
-from dnli_bench.predictions.meta import read_meta as read_meta
 from dnli_bench.tasks.task import Task
 
 _DIGITS = 10  # beyond float32, and far beyond any figure that is reported
