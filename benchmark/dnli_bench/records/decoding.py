@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import json
 import os
 import sys
 import zlib
@@ -18,8 +19,6 @@ MAX_BYTES = 1 << 30
 GZIP = b"\x1f\x8b"
 
 PathLike = str | os.PathLike[str]
-
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -83,9 +82,10 @@ def _unfenced(text: str) -> str:
 
 
 def source_from(name: str, data: bytes, problems: Problems, sha256: str | None = None) -> Source:
-    # Every byte must decode, but only the start is judged by its looks: valid UTF-8 with many symbols looks "messy".
+    # No chunk is judged by its looks, since valid UTF-8 with symbols or mixed scripts can look worse than a misreading.
+    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
     found = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=16, threshold=1.0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        data, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False
     )
     if (match := found.best()) is None or "\0" in (text := str(match)):
         raise InputError(f"{name}: is not text, or is damaged. Save it as JSON Lines or CSV, in UTF-8.")
