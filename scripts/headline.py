@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dnli_bench.board.tracks import OPEN, TRACKS
+from dnli_bench.board.published import papers_best
+from dnli_bench.board.tracks import DEV_SOFT_LABELS, NO_SOFT_LABELS, OPEN, TRACKS
 from dnli_bench.files import write_file
 from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
 from dnli_bench.text import markdown_table, markdown_text
@@ -20,7 +21,8 @@ ROOT = Path(__file__).resolve().parent.parent
 def leader(board: dict[str, Any], task: str, track: str) -> str:
     for entry in board["entries"]:
         if entry["track"] == track and (result := entry["tasks"].get(task)) and result["rank"] == 1:
-            return f"{result['metrics']['jsd']['value']:.4f} ({markdown_text(entry['name'])})"
+            cost = f"; {entry['core_minutes']:,.0f} core-min" if entry["core_minutes"] else ""
+            return f"{result['metrics']['jsd']['value']:.4f} ({markdown_text(entry['name'])}{cost})"
     return "-"
 
 
@@ -32,8 +34,9 @@ def headline() -> str:
         cells = [leader(board, task, track) for task in CHAOS_TASKS]
         if track != OPEN and set(cells) != {"-"}:
             rows.append([f"Best entry, {track}", *cells])
-    reported = (board["reported"][task]["Distillation"]["jsd"] for task in CHAOS_TASKS)
-    rows.append(["The paper's best (reported; dev-soft-labels)", *(f"{value:.4f}" for value in reported)])
+        if track in (DEV_SOFT_LABELS, NO_SOFT_LABELS):  # the paper has nothing better in a wider track
+            reported = (board["reported"][task][papers_best(task, track)]["jsd"] for task in CHAOS_TASKS)
+            rows.append([f"*The paper's best, {track}*", *(f"{value:.4f}" for value in reported)])
     rows.append(["Chance", *(f"{each['chance']['jsd']['value']:.4f}" for each in references)])
     return markdown_table(["JSD, lower is better", *map(title_of, CHAOS_TASKS)], rows)
 

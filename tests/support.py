@@ -60,7 +60,8 @@ def check_headline(root):
     for track, cells in rows:
         for task, cell in zip(("chaosnli-s", "chaosnli-m", "chaosnli-alpha"), cells.split(" | "), strict=True):
             true = [
-                f"{entry['tasks'][task]['metrics']['jsd']['value']:.4f} ({entry['name']})"
+                f"{entry['tasks'][task]['metrics']['jsd']['value']:.4f} ({entry['name']}"
+                + (f"; {entry['core_minutes']:,} core-min)" if entry["core_minutes"] else ")")
                 for entry in entries
                 if entry["track"] == track and task in entry["tasks"]
             ]

@@ -1,4 +1,5 @@
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -56,6 +57,27 @@ def test_what_submit_refuses(cli, enter):
         result = cli("submit", *arguments, "--track", "dev-soft-labels")
         assert (result.code, said in result.err) == (1, True), result.err
     assert snapshot("submissions") == before
+
+
+def test_a_stated_cost_reaches_the_board(cli, enter):
+    enter("costly", "--core-minutes", "1250")
+    enter("silent", seeds=(1,))
+    assert cli("leaderboard").code == 0
+    entries = json.loads(Path("leaderboard/results.json").read_text())["entries"]
+    assert {entry["name"]: entry["core_minutes"] for entry in entries} == {"costly": 1250, "silent": None}
+    for page in ("README.md", "index.html"):
+        assert re.findall(r"About \S+ core-minutes", Path("leaderboard", page).read_text()) == [
+            "About 1,250 core-minutes"
+        ]
+
+
+@pytest.mark.parametrize("cost", ["0", "-3", "nan", "inf", "2.5", "true", '"an hour"', "9" * 400])
+def test_a_cost_is_a_positive_whole_number(cli, enter, cost):
+    enter("mine")
+    entry = Path("submissions/mine/entry.toml")
+    entry.write_text(f"core_minutes = {cost}\n{entry.read_text()}")
+    result = cli("leaderboard")
+    assert (result.code, "entry.toml: core_minutes" in result.err) == (1, True)
 
 
 def test_force_replaces_all_runs_and_keeps_the_users_notes(enter):

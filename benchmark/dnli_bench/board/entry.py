@@ -34,6 +34,7 @@ class Entry:
     checkpoint: list[str] = field(default_factory=list)
     training_data: list[str] = field(default_factory=list)
     command: str = ""
+    core_minutes: int | None = None
     meta: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 

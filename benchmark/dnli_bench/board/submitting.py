@@ -195,7 +195,7 @@ def submit(
         warnings.append(
             f"The run uses a model or a file whose track is not known. Make sure that {entry.track} allows it."
         )
-    _install(files | {"entry.toml": tomli_w.dumps(asdict(entry))}, folder)
+    _install(files | {"entry.toml": tomli_w.dumps(_without_nulls(asdict(entry)))}, folder)
     if predictors and (obstacle := obstacle_to_checking(folder, tasks)):
         warnings.append(f"The board will show this entry as not checkable. {obstacle}")
     return Submitted(folder, entry, tasks, list(dict.fromkeys(warnings)))

@@ -12,6 +12,7 @@ from dnli_bench.board.rescoring import OVERALL
 from dnli_bench.board.tracks import OPEN, TRACKS
 from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
+from dnli_bench.text import counted
 
 Board = dict[str, Any]
 Figure = dict[str, Any]
@@ -239,5 +240,6 @@ def entry_facts(entry: dict[str, Any]) -> list[tuple[str, str]]:
         *(("Training data", source) for source in entry["training_data"]),
         *(("Link", link) for link in entry["links"]),
         ("Command", entry["command"]),
+        ("Cost", entry["core_minutes"] and f"About {counted(round(entry['core_minutes']), 'core-minute')}"),
     ]
     return [(term, text) for term, text in facts if text]

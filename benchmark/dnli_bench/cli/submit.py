@@ -27,8 +27,8 @@ class Seen(StrEnum):
     test = "test"
 
 
-def _about(flag: str, help: str) -> Any:
-    return typer.Option(flag, help=help, rich_help_panel="About the entry")
+def _about(flag: str, help: str, min: int | None = None) -> Any:
+    return typer.Option(flag, help=help, min=min, rich_help_panel="About the entry")
 
 
 def _checked(predictor: Path) -> Path:
@@ -54,6 +54,7 @@ def submit(
     checkpoint: Annotated[list[str] | None, _about("--checkpoint", "Default: from the meta file.")] = None,
     training_data: Annotated[list[str] | None, _about("--training-data", "Default: from the meta file.")] = None,
     command: Annotated[str | None, _about("--command", "What repeats the run. Default: from the meta file.")] = None,
+    core_minutes: Annotated[int | None, _about("--core-minutes", "Its CPU time, with nothing cached.", min=1)] = None,
     labels_seen: Annotated[Seen | None, _about("--labels-seen", "ChaosNLI labels used. Default: the track's.")] = None,
     task: opt.Tasks = None,
     data_dir: opt.DataDir = None,
@@ -73,6 +74,7 @@ def submit(
         "checkpoint": checkpoint,
         "training_data": training_data,
         "command": command,
+        "core_minutes": core_minutes,
     }
     runs, gold = [*map(parts_of, files)], TaskLoader.of(task, data_dir)
     given = opt.PredictionOptions(label_order, columns, system, invalid=invalid, smooth=smooth)
