@@ -43,6 +43,14 @@ class Linear(nn.Module):
         return torch.ops.aten.gelu_(y) if self.gelu else y
 
 
+def use_onednn(network: nn.Module, kept: nn.Module | None = None) -> None:
+    """Replace the network's dense layers, all but `kept`."""
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if type(child) is nn.Linear and child is not kept:
+                setattr(parent, name, Linear(child.weight, child.bias, onednn=True))
+
+
 def trainable(weight: Tensor, bias: Tensor, *, gelu: bool = False) -> Callable[[Tensor], Tensor]:
     def layer(x: Tensor) -> Tensor:
         y = nn.functional.linear(x, weight, bias)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dnli_baselines.engine.batches import Batch, Encoded
 from dnli_baselines.engine.devices import random_states
 from dnli_baselines.engine.dropout import LiveDropout
-from dnli_baselines.engine.linear import Linear
+from dnli_baselines.engine.linear import use_onednn
 
 _GLOBAL_GENERATOR = threading.Lock()
 
@@ -89,10 +89,7 @@ class PaddedNetwork:
                 module.layerdrop = 0.0  # it skips whole layers for a whole batch, which is not dropout
 
     def use_onednn(self) -> None:
-        for parent in list(self._network.modules()):
-            for name, child in parent.named_children():
-                if type(child) is nn.Linear:
-                    setattr(parent, name, Linear(child.weight, child.bias, onednn=True))
+        use_onednn(self._network)
 
     def set_sampling(self, sampling: bool, probe: Batch) -> None:
         self._network.train(sampling)

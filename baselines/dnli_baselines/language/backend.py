@@ -1,6 +1,6 @@
 """What a language model is asked, and what answers it: a local network or a server."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,6 +16,12 @@ class Chat:
     def messages(self) -> list[dict[str, str]]:
         turns = (("system", self.system), ("user", self.user))
         return [{"role": role, "content": content} for role, content in turns if content]
+
+
+def usage_of(requests: Collection[tuple[int, int]]) -> dict[str, Any]:
+    """Each request is its tokens asked and answered."""
+    asked, answered = (sum(tokens[side] for tokens in requests) for side in (0, 1))
+    return {"requests": len(requests), "prompt_tokens": asked, "completion_tokens": answered}
 
 
 class Backend(Protocol):

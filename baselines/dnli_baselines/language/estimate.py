@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dnli_baselines.language.backend import Backend, Chat
+from dnli_baselines.language.backend import Backend, Chat, usage_of
 from dnli_bench.arrays import Floats
 
 
@@ -37,9 +37,10 @@ class CountingBackend:
         return self.real.spec()
 
     def usage(self) -> dict[str, Any]:
-        new = {chat: answers * tokens for chat, (answers, tokens, kept) in self._asked.items() if not kept}
-        prompt_tokens = sum(map(self.tokens_in, new))
-        return {"requests": len(new), "prompt_tokens": prompt_tokens, "completion_tokens": sum(new.values())}
+        asked = self._asked.items()
+        return usage_of(
+            [(self.tokens_in(chat), answers * tokens) for chat, (answers, tokens, kept) in asked if not kept]
+        )
 
     def plan(self) -> list[str]:
         usage, endpoint = self.usage(), self.spec().get("endpoint")

@@ -17,7 +17,7 @@ from dnli_baselines.engine.cache import LogitsCache, key_of
 from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.language.answers import opened_answer
-from dnli_baselines.language.backend import Chat
+from dnli_baselines.language.backend import Chat, usage_of
 from dnli_baselines.language.network import Ids, LanguageNetwork, check_generates
 from dnli_baselines.language.replies import Replies
 from dnli_bench.arrays import Floats
@@ -178,5 +178,4 @@ class LocalBackend:
         return names | {"dtype": self.settings.dtype}
 
     def usage(self) -> dict[str, Any]:
-        asked, answered = (sum(pair[side] for pair in self._used.values()) for side in (0, 1))
-        return {"requests": len(self._used), "prompt_tokens": asked, "completion_tokens": answered}
+        return usage_of(self._used.values())

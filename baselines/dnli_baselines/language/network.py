@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.checkpoint import Checkpoint, loading
-from dnli_baselines.engine.linear import Linear, prefers_onednn
+from dnli_baselines.engine.linear import prefers_onednn, use_onednn
+from dnli_baselines.engine.padded import MISFITS
 from dnli_bench.errors import InputError
 from dnli_bench.text import some
 
@@ -43,6 +44,13 @@ def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
     return network.eval().requires_grad_(False)
 
 
+def _fuse_gelu(network: nn.Module) -> None:
+    """The same formula, in one step."""
+    for name, module in list(network.named_modules()):
+        if type(module) is transformers.activations.NewGELUActivation:
+            network.set_submodule(name, nn.GELU("tanh"))
+
+
 def shared_length(batch: Sequence[Ids]) -> int:
     """Where to cut so that computing each distinct beginning once saves the most tokens."""
     common = sorted(
@@ -63,15 +71,8 @@ class LanguageNetwork:
                 self._shares = not self.stock.config.is_encoder_decoder and self._can_share(probe)
             with devices.one_thread_a_batch(device):
                 if device.type == "cpu" and prefers_onednn(self.stock.dtype):
-                    self._use_onednn()
-
-    def _use_onednn(self) -> None:
-        for parent in list(self.stock.modules()):
-            for name, child in parent.named_children():
-                if type(child) is nn.Linear and child is not self.stock.get_output_embeddings():
-                    setattr(parent, name, Linear(child.weight, child.bias, onednn=True))
-                elif type(child) is transformers.activations.NewGELUActivation:  # the same formula, in one step
-                    setattr(parent, name, nn.GELU("tanh"))
+                    use_onednn(self.stock, kept=self.stock.get_output_embeddings())
+            _fuse_gelu(self.stock)
 
     def _can_share(self, probe: Ids) -> bool:
         """Whether this family's cache of keys and values can be branched, and gives the same logits."""
@@ -79,7 +80,7 @@ class LanguageNetwork:
         tolerance = 1e-3 if self.stock.dtype == torch.float32 else 0.5
         try:
             return torch.allclose(self._branched(batch, len(probe) - 3), self._whole(batch), rtol=0, atol=tolerance)
-        except (AttributeError, IndexError, NotImplementedError, RuntimeError, TypeError, ValueError):
+        except MISFITS:
             return False
 
     def _tensor(self, rows: Sequence[Sequence[int]]) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 
 from dnli_baselines.engine.cache import key_of
 from dnli_baselines.language.answers import is_blank, opened_answer, thought_length
-from dnli_baselines.language.backend import Chat
+from dnli_baselines.language.backend import Chat, usage_of
 from dnli_baselines.language.replies import Replies
 from dnli_baselines.language.settings import Serving
 from dnli_bench.arrays import Floats
@@ -186,11 +186,4 @@ class ServerBackend:
         return {"checkpoint": self._model, "endpoint": self._serving.endpoint}
 
     def usage(self) -> dict[str, Any]:
-        asked, answered = (sum(pair[side] for pair in self._used.values()) for side in (0, 1))
-        return {
-            "requests": len(self._used),
-            "sent": self._sent,
-            "prompt_tokens": asked,
-            "completion_tokens": answered,
-            "system_fingerprints": sorted(self._fingerprints),
-        }
+        return usage_of(self._used.values()) | {"sent": self._sent, "system_fingerprints": sorted(self._fingerprints)}

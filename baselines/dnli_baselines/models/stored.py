@@ -10,8 +10,7 @@ import jsonschema
 
 from dnli_baselines.models.model import Spec
 from dnli_bench.errors import InputError
-from dnli_bench.records.decoding import PathLike, read_source
-from dnli_bench.records.problems import Problems
+from dnli_bench.records.decoding import PathLike, read_json
 from dnli_bench.text import one_line
 
 FILE, FORMAT = "predictor.json", 1
@@ -83,11 +82,8 @@ def read_predictor(where: PathLike) -> Stored:
             f"{where}: has no {FILE}. {bare}Name a folder that `baseline --save` wrote, or {' or '.join(BUILT_IN)}."
         )
 
-    def refuse(constant: str) -> None:
-        raise ValueError(f"it holds {constant}")
-
     try:
-        table = json.loads(read_source(path, Problems()).text, parse_constant=refuse)
+        table = read_json(path)
         if isinstance(table, dict) and isinstance(table.get("format"), int) and table["format"] > FORMAT:
             raise InputError(
                 f"{path}: is in format {table['format']}, which is newer than this release. Upgrade dnli-bench."

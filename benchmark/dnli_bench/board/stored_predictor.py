@@ -1,6 +1,5 @@
 """An entry's saved predictors, as far as the board can judge them without loading a model."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from dnli_bench.board.entry import Entry, run_files
 from dnli_bench.board.tracks import TRACKS, widest
 from dnli_bench.errors import InputError
+from dnli_bench.records.decoding import read_json
 
 PREDICTOR_FILE = "predictor.json"
 
@@ -26,9 +26,7 @@ def stored_predictors(folder: Path) -> dict[Path, Path]:
 def read_stored_predictor(path: Path) -> dict[str, Any]:
     remedy = "Save one with `dnli-bench baseline … --save DIR`."
     try:
-        stored = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). {remedy}") from error
+        stored = read_json(path)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is not valid JSON ({error}). {remedy}") from error
     if not isinstance(stored, dict) or not isinstance(stored.get("tasks"), dict) or "obstacle" not in stored:

@@ -67,7 +67,12 @@ def submit(
     """Check predictions and write them as a leaderboard entry, ready for a pull request."""
     from dnli_bench.board import submitting
 
-    said = {"name": name, "track": track.value, "labels_seen": labels_seen and labels_seen.value, "authors": author}
+    said: dict[str, Any] = {
+        "name": name,
+        "track": track.value,
+        "labels_seen": labels_seen and labels_seen.value,
+        "authors": author,
+    }
     said |= {
         "description": description,
         "links": link,

@@ -10,7 +10,7 @@ from typing import Any
 
 from dnli_bench.errors import InputError
 from dnli_bench.progress import note
-from dnli_bench.records.decoding import GZIP, read_source
+from dnli_bench.records.decoding import GZIP, read_json, read_source
 from dnli_bench.records.problems import Problems
 
 UNKNOWN_TRACK = "unknown"
@@ -38,14 +38,11 @@ def _digest(predictions: Path) -> str | None:
 
 
 def _parsed(path: Path) -> dict[str, Any]:
-    def refuse(constant: str) -> None:
-        raise ValueError(f"it holds {constant}")
-
     try:
-        meta = json.loads(path.read_bytes(), parse_constant=refuse)
+        meta = read_json(path)
         if not isinstance(meta, dict):
             raise ValueError("it is not a JSON object")
-    except (OSError, ValueError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: the meta file cannot be read ({error}). Restore it, or remove it.") from error
     return meta
 

@@ -9,6 +9,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import charset_normalizer
 
@@ -99,3 +100,12 @@ def source_from(name: str, data: bytes, problems: Problems, sha256: str | None =
 def read_source(path: PathLike, problems: Problems) -> Source:
     data, digest = read_bytes(path)
     return source_from(name_of(path), data, problems, digest)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"it holds {constant}")
+
+
+def read_json(path: PathLike) -> Any:
+    """One document in strict JSON. What is not raises ValueError or RecursionError, for the caller to explain."""
+    return json.loads(read_source(path, Problems()).text, parse_constant=_refuse)
