@@ -98,7 +98,7 @@ def baseline(
     teacher: Annotated[
         list[str] | None, _option(_MODELS, "--teacher", "For distillation; several are stacked.")
     ] = None,
-    recipe: Annotated[str, _option(_MODELS, "--recipe", "cpu, encoder, large, paper, or a TOML file.")] = "cpu",
+    recipe: Annotated[str, _option(_MODELS, "--recipe", "A name that `recipe` takes, or a TOML file.")] = "cpu",
     seed: Annotated[int, _option(_MODELS, "--seed", "For dropout and training.", min=0, max=2**31)] = 0,
     passes: Annotated[int | None, _option(_MODELS, "--passes", "MC dropout's k. Default: 10.", min=1)] = None,
     dropout: Annotated[
@@ -199,7 +199,7 @@ def _print_built_in(files: dict[str, Path], name: str, what: str) -> None:
     say(files[name].read_text(encoding="utf-8").rstrip())
 
 
-def recipe(name: Annotated[str, typer.Argument(help="cpu, encoder, large or paper.")]) -> None:
+def recipe(name: Annotated[str, typer.Argument(help="cpu, encoder, large, large-alpha or paper.")]) -> None:
     """Print a built-in recipe, to copy and edit."""
     from dnli_baselines.recipes.recipe import BUILT_IN
 
