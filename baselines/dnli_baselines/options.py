@@ -7,7 +7,8 @@ from dnli_baselines.language.settings import PREFIX, Asking, Serving, check_endp
 from dnli_bench.errors import UsageError
 from dnli_bench.predictions.options import ReadOptions
 
-TRAINING = frozenset({"train", "select", "columns", "label_code", "allow_leak", "save_model"})
+LABELLED_FILES = frozenset({"columns", "label_code", "allow_leak"})
+TRAINING = frozenset({"train", "select", "save_model", *LABELLED_FILES})
 PROMPTING = frozenset({"endpoint", "readout", "orders", "prompt", "samples", "max_tokens", "concurrency"})
 MODELS = frozenset({"model", "recipe", "seed", "dry_run", *TRAINING, *PROMPTING})
 FITTING = frozenset({"objective", "dev_size", "hard_labels", "calibrate_on", "oracle", "shared_fit"})
@@ -40,6 +41,7 @@ class Options:
     calibrate_on: str | None = None
     shared_fit: bool = False
     oracle: bool = False
+    fit_on: tuple[str, ...] = ()
     train: tuple[str, ...] = ()
     select: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
@@ -75,7 +77,8 @@ class Options:
         prompted, local = bool(self.language_models), not self.endpoint
         holding: dict[str, tuple[bool, set[str] | frozenset[str]]] = {
             "with --from": (bool(self.saved), {*MODELS, "seeds", "passes", "dropout"}),
-            "with --from, whose predictions cannot answer for new texts": (bool(self.saved), {"save"}),
+            "with --from, whose predictions cannot answer for new texts": (bool(self.saved), {"save", "fit_on"}),
+            "with --fit-on": (bool(self.fit_on), FITTING - {"dev_size"}),
             "with --oracle": (self.oracle, {"dev_size", "calibrate_on"}),
             "with --split dev": (self.split == "dev", {"oracle"}),
             f"without --model {PREFIX}NAME": (not prompted, PROMPTING),

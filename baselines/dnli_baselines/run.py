@@ -9,14 +9,14 @@ import numpy as np
 
 from dnli_baselines.building import Builder
 from dnli_baselines.choosing import TaskTrainer
-from dnli_baselines.fitting import dev_votes, items_of, predicted_rows
+from dnli_baselines.fitting import dev_votes, items_of, labelled_rows, predicted_rows
 from dnli_baselines.methods import METHODS
 from dnli_baselines.methods.dev import Dev
 from dnli_baselines.methods.method import Method
 from dnli_baselines.models.model import Model
 from dnli_baselines.models.predictions import SavedPredictions
 from dnli_baselines.models.saving import check_predictor_folder, save_predictor
-from dnli_baselines.options import TRAINING, Options
+from dnli_baselines.options import LABELLED_FILES, TRAINING, Options
 from dnli_baselines.recipes.recipe import Recipe, load_recipe
 from dnli_baselines.recording import record
 from dnli_baselines.training.data import TrainingData
@@ -106,14 +106,18 @@ def prepare(options: Options, gold: TaskLoader) -> Run:
     files = [run for argument in options.saved for run in _runs_of(argument)]
     saved = [SavedPredictions(*run, gold, reading, options.split) for run in read_runs(files, gold, reading)]
     tasks = _tasks(options, gold, saved)
-    devs = dev_votes(tasks, options, gold) if method.uses_votes(options) else [Dev(task.name) for task in tasks]
     builder = Builder(options, TrainingData(options, recipe, gold, tasks))
+    if options.fit_on:
+        devs = [labelled_rows(task, builder.data) for task in tasks]
+    else:
+        devs = dev_votes(tasks, options, gold) if method.uses_votes(options) else [Dev(task.name) for task in tasks]
     if idle := [prompt.name for prompt in builder.prompts if not any(prompt.suits(t.full.inputs) for t in tasks)]:
         raise UsageError(
             f"--prompt {some(idle)} suits no task of this run. Its placeholders must be among "
             f"{', '.join(tasks[0].full.inputs.fields)}, and its [options] must be {some(tasks[0].labels, 10)}."
         )
-    unused = [f"--{name.replace('_', '-')}" for name in sorted(TRAINING | {"seeds"}) if getattr(options, name)]
+    for_training = {"seeds", *(TRAINING - LABELLED_FILES if options.fit_on else TRAINING)}
+    unused = [f"--{name.replace('_', '-')}" for name in sorted(for_training) if getattr(options, name)]
     trains = (TaskTrainer(task, recipe, builder, saved).will_train for task in tasks)
     if unused and not method.always_trains(options) and not any(trains):
         raise UsageError(f"{', '.join(unused)} need training: give a checkpoint as --model, and add --train.")
@@ -125,7 +129,7 @@ def _outputs(run: Run, output: Path, gold_files: Sequence[str]) -> dict[int, tup
     """For each seed, the predictions' file and the predictor's folder."""
     options, several = run.options, len(run.seeds) > 1
     saved = [part for argument in options.saved for each in _runs_of(argument) for part in parts_of(each)]
-    inputs = [*gold_files, *saved, *options.train, *options.select, options.recipe, *options.prompt]
+    inputs = [*gold_files, *saved, *options.train, *options.select, *options.fit_on, options.recipe, *options.prompt]
     outputs = {}
     for seed in run.seeds:
         path = output.with_name(f"{output.stem}.seed{seed}{output.suffix}") if several else output

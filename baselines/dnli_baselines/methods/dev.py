@@ -8,7 +8,7 @@ import numpy as np
 
 from dnli_baselines.models.model import Items, Model
 from dnli_bench.arrays import Distributions, Floats, PerItem
-from dnli_bench.board.tracks import DEV_SOFT_LABELS, OPEN
+from dnli_bench.board.tracks import DEV_SOFT_LABELS
 from dnli_bench.errors import InputError
 from dnli_bench.metrics.per_item import FLOOR, floored, js_distance, kl_divergence
 from dnli_bench.text import counted
@@ -48,17 +48,18 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Dev:
-    """For the task named `task`. `sisters` are dev items of other tasks with the same labels."""
+    """For the task named `task`. `sisters` are dev items of other tasks with the same labels.
+
+    If the parts are rows of labelled files, `files` has those files' facts, and `track` follows from their labels.
+    """
 
     task: str
     parts: Sequence[Part] = ()
     sisters: Sequence[Part] = ()
     split: str = "dev"
     allow_partial: bool = False
-
-    @property
-    def track(self) -> str:
-        return DEV_SOFT_LABELS if self.split == "dev" else OPEN
+    track: str = DEV_SOFT_LABELS
+    files: Sequence[dict[str, Any]] = ()
 
     def _answers(self, part: Part, members: Sequence[Model]) -> Labelled:
         items, wanted = part.predicted, len(part.items)
@@ -85,5 +86,6 @@ class Dev:
         return Labelled(np.concatenate([e.logits for e in each], axis=1), np.concatenate([e.human for e in each]))
 
     def facts(self, labelled: Labelled, objective: str) -> dict[str, Any]:
-        sources = [f"{part.items.task}:{self.split}" for part in self.parts]
-        return {"objective": objective, "fitted_on": sources, "items": len(labelled.human)}
+        sources = [file["source"] for file in self.files] or [f"{part.items.task}:{self.split}" for part in self.parts]
+        files = {"files": list(self.files)} if self.files else {}
+        return {"objective": objective, "fitted_on": sources, "items": len(labelled.human), **files}

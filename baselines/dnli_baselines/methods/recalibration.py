@@ -1,4 +1,7 @@
-"""Re-calibration: q = softmax(z / T), with the one T that brings the dev items closest to their votes."""
+"""Re-calibration: q = softmax(z / T), with the one T that brings the dev items closest to their votes.
+
+With --fit-on, other labelled rows take their place. On single labels, the least KL is the most likelihood.
+"""
 
 from collections.abc import Sequence
 
@@ -47,4 +50,4 @@ def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
     return recalibrated(trainer.members(options.seed), dev, options.objective)
 
 
-METHOD = Method(fit, MODELS | FITTING | {"saved", "seeds"}, uses_votes=lambda options: True)
+METHOD = Method(fit, MODELS | FITTING | {"saved", "seeds", "fit_on"}, uses_votes=lambda options: True)

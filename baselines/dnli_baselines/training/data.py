@@ -1,4 +1,4 @@
-"""The training and selection sets of a run: read once, guarded against leaks, and drawn as the recipe says."""
+"""The rows that a run trains, selects and fits on: read once, guarded against leaks, and drawn as the recipe says."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -42,6 +42,12 @@ def is_alpha(task: Task) -> bool:
     return task.full.inputs.fields == ABDUCTIVE
 
 
+def track_of(corpora: Sequence[Corpus]) -> str:
+    if any(corpus.facts.keys() & {"test_rows", "shared_premises"} for corpus in corpora):
+        return OPEN
+    return EXTRA_SOFT_LABELS if any(corpus.has_votes for corpus in corpora) else NO_SOFT_LABELS
+
+
 def _disputed(corpus: Corpus) -> Corpus:
     if not corpus.has_votes:
         raise UsageError(
@@ -64,9 +70,10 @@ class TrainingData:
     @cached_property
     def _files(self) -> dict[str, Corpus]:
         options, corpora = self._options, {}
-        said = layouts([*options.train, *options.select], options.columns, options.label_code, options.drop_vote)
+        files = [*options.train, *options.select, *options.fit_on]
+        said = layouts(files, options.columns, options.label_code, options.drop_vote)
         labels = next((task.labels for task in self._tasks if not is_alpha(task)), NLI_LABELS)
-        for file in (*options.train, *options.select):
+        for file in files:
             pinned = is_sample(file) and not Path(file).exists()
             corpus = (
                 read_sample(file, self._gold.data_dir, said[file]) if pinned else read_corpus(file, said[file], labels)
@@ -100,6 +107,16 @@ class TrainingData:
 
     def has_files_for(self, task: Task) -> bool:
         return bool(self._local(task, self._options.train))
+
+    def to_fit_on(self, task: Task) -> list[Corpus]:
+        corpora, size = self._local(task, self._options.fit_on), self._options.dev_size or 0
+        if not corpora or any(corpus.inputs.labels != task.labels for corpus in corpora):
+            raise UsageError(f"There is nothing to fit on for {task.name}. Give a file of its kind to --fit-on.")
+        if (rows := sum(map(len, corpora))) < max(size, 1):
+            names = ", ".join(corpus.name for corpus in corpora)
+            remedy = "Lower --dev-size" if rows else "Give other data"
+            raise InputError(f"{names}: there are only {counted(rows, 'usable row')} to fit on. {remedy}.")
+        return draw(corpora, size)[0]
 
     def _named_by_recipe(self, names: Sequence[str]) -> list[Corpus]:
         return [
@@ -136,8 +153,4 @@ class TrainingData:
             "select": [corpus.facts | {"used": len(corpus), "held_out": held_out} for corpus in select],
             "guarded": sorted(BENCHMARK.keys() & self._guarded_tasks(task.full.inputs.fields)),
         }
-        leaks = any(corpus.facts.keys() & {"test_rows", "shared_premises"} for corpus in (*train, *select))
-        votes = any(corpus.has_votes for corpus in (*train, *select))
-        return TrainingSet(
-            *joined(train), *joined(select), facts, OPEN if leaks else EXTRA_SOFT_LABELS if votes else NO_SOFT_LABELS
-        )
+        return TrainingSet(*joined(train), *joined(select), facts, track_of([*train, *select]))

@@ -15,6 +15,7 @@ _SNLI = "SNLI (Bowman et al. 2015), CC BY-SA 4.0."
 _MNLI = "MNLI (Williams et al. 2018), under the OANC's and Creative Commons licences."
 _ALPHA = "αNLI (Bhagavatula et al. 2020); no licence is stated."
 _LING = "LingNLI (Parrish et al. 2021); no licence is stated."
+_WIKI = "Vania et al. (2020); the text is Wikipedia's, CC BY-SA 3.0."
 
 _SNLI_FOLDER = "uclnlp/inferbeddings/979314241def/data/snli"
 _ALPHA_TRAIN = "isi-nlp/ai2/09956e83feeb/task_data/alphanli-train-dev/increment_training/7"
@@ -143,6 +144,16 @@ _ALL = (
             _LING,
         ),
         votes="annotator_labels",
+    ),
+    Sample(
+        _file(
+            "vania2020/base_wiki_train.jsonl",
+            "83de83170fc1b05af72db18bee800abf0b3d1e9fe21788a1064ad78d69c24e07",
+            827340,
+            "nyu-mll/semi-automatic-nli/853c48013314/data/base_wiki",
+            _WIKI,
+            "train.jsonl",
+        )
     ),
 )
 SAMPLES = {sample.file.path: sample for sample in _ALL}

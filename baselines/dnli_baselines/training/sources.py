@@ -50,7 +50,7 @@ def layouts(
     for flag, values in ((_FLAG, columns), ("--label-code", codes)):
         check_targets(flag, values, files)
         if values and not files:
-            raise UsageError(f"{flag} {values[0]}: names no file given to --train or --select.")
+            raise UsageError(f"{flag} {values[0]}: names no file given to --train, --select or --fit-on.")
     return {
         file: FileOptions(
             pairs_for(file, _FLAG, columns, ROLES), pairs_for(file, "--label-code", codes), tuple(dropped)

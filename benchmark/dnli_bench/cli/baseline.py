@@ -106,10 +106,15 @@ def baseline(
     ] = None,
     tune_rate: Annotated[bool, _option(_FIT, "--tune-rate", "Choose the dropout rate on dev.")] = False,
     objective: Annotated[Objective | None, _option(_FIT, "--objective", "Default: kl; for a stack, jsd.")] = None,
-    dev_size: Annotated[int | None, _option(_FIT, "--dev-size", "Use only the first N dev items.", min=1)] = None,
+    dev_size: Annotated[
+        int | None, _option(_FIT, "--dev-size", "Use the first N dev items, or N rows of --fit-on.", min=1)
+    ] = None,
     hard_labels: Annotated[bool, _option(_FIT, "--hard-labels", "Use majority labels, not votes.")] = False,
     calibrate_on: Annotated[
         str | None, _option(_FIT, "--calibrate-on", "Lends its dev items to tasks with none.")
+    ] = None,
+    fit_on: Annotated[
+        list[str] | None, _option(_FIT, "--fit-on", "A labelled file to re-calibrate on, in place of dev votes.")
     ] = None,
     shared_fit: Annotated[bool, _option(_FIT, "--shared-fit", "One fit for tasks with the same labels.")] = False,
     oracle: Annotated[bool, _option(_FIT, "--oracle", "Fit on the test votes. Open track only.")] = False,
@@ -173,7 +178,7 @@ def baseline(
     output = output or Path(f"{options.method}.jsonl")
     if str(output) == "-":
         raise UsageError("-o needs a file name: a meta file is written beside it.")
-    chosen = gold.load(task, trains=bool(train))
+    chosen = gold.load(task, trains=bool(train or fit_on))
     run = prepare(options, chosen)
     if dry_run:
         from dnli_baselines.planning import describe_plan

@@ -43,7 +43,7 @@ def report_run(meta: dict[str, Any], path: Path, split: str = "test") -> None:
                 note(f"{name}: {key.replace('_', '-')} {task['fitted'][key]:.6g}")
     if any(model.get("zero_shot_on_alpha") for model in meta["models"]):
         note("αNLI is zero-shot here: an NLI checkpoint's entailment minus contradiction logit.")
-    if split == "dev" and any(task["fitted"] for task in meta.get("tasks", {}).values()):
+    if split == "dev" and any(t["fitted"] and "files" not in t["fitted"] for t in meta.get("tasks", {}).values()):
         note("These scores are on the items that were fitted on, so expect somewhat worse on test.")
     warn(meta["warnings"])
 
