@@ -12,8 +12,9 @@ import dnli_baselines
 import tiny
 from dnli_baselines import predicting
 from dnli_baselines.engine import runner
+from dnli_baselines.models.stored import read_predictor
 from dnli_bench import InputError, UsageError
-from support import INPUTS, LABELS, read_jsonl, read_meta, read_probs, write_jsonl
+from support import INPUTS, LABELS, ROOT, read_jsonl, read_meta, read_probs, write_jsonl
 
 QUICK = tiny.RECIPE.replace("epochs = 10", "epochs = 1")
 
@@ -157,6 +158,11 @@ def test_pickled_weights_are_saved_as_safetensors_and_stale_ones_go(cli, kept, g
 def test_a_format_1_predictor_gives_its_formula(cli):
     found = cli("predict", "a", "b", "--predictor", INPUTS.parent / "baselines/format-1", "--format", "json").json
     assert list(found["probs"].values()) == pytest.approx([4 / 7, 2 / 7, 1 / 7])  # exp([2 ln 4, 2 ln 2, 0] / 2)
+
+
+def test_the_large_predictor_is_the_one_that_the_board_verifies():
+    built_in, entered = read_predictor("large"), read_predictor(ROOT / "submissions/public-stack")
+    assert (built_in.tasks, built_in.track, built_in.obstacle) == (entered.tasks, "dev-soft-labels", None)
 
 
 def test_the_built_in_predictor_needs_no_gold(cli, lacking):

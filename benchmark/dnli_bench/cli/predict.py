@@ -79,7 +79,7 @@ def predict(
         typer.Argument(metavar="TEXT...", help="A premise and a hypothesis; αNLI's obs1 obs2 hyp1 hyp2; or one text."),
     ] = None,
     predictor: Annotated[
-        str, typer.Option("--predictor", metavar="DIR", help="A folder from `baseline --save`, or a built-in name.")
+        str, typer.Option("--predictor", metavar="DIR", help="small, large, or a folder from `baseline --save`.")
     ] = "small",
     task: Annotated[str | None, typer.Option("--task", "-t", help="Whose fit to use. Default: the first.")] = None,
     file: Annotated[
