@@ -4,6 +4,7 @@ Figures come from the maintainers' entries, by name, so no other entry changes t
 logits cache; what it lacks is computed. Arguments name the tables to refresh; the default is all.
 """
 
+import itertools
 import sys
 from dataclasses import dataclass, replace
 from functools import cache
@@ -21,6 +22,7 @@ from dnli_baselines.models.model import log_mean, logarithm
 from dnli_baselines.options import Options
 from dnli_baselines.run import prepare
 from dnli_bench.arrays import Floats
+from dnli_bench.board.entry import read_entry
 from dnli_bench.board.published import PUBLISHED
 from dnli_bench.board.rescoring import Measures
 from dnli_bench.charts import Chart, colour, panels
@@ -48,11 +50,15 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 }
 PAPER_ABLATIONS = {"10 dev items": {"jsd": 0.1962, "kl": 0.1940}, "majority labels": {"jsd": 0.2347, "kl": 0.3704}}
 STRONGEST = {
-    "deberta-large-flan": CHAOS_TASKS,
-    "deberta-large-alpha": (ALPHA,),
-    "stacked": (S, M),
-    "flan-t5-large-recalibration": (S, M),
-    "stacked-student": (S, M),
+    "Distillation": {
+        "deberta-large-flan": CHAOS_TASKS,
+        "public-stack": (S, M),
+        "flan-t5-large-recalibration": (S, M),
+        "alpha-stack": (ALPHA,),
+        "deberta-large-alpha-12": (ALPHA,),
+        "deberta-large-alpha": (ALPHA,),
+    },
+    MC: {"six-checkpoints": (S, M)},
 }
 CLOSE = 0.01
 
@@ -242,16 +248,13 @@ def curves() -> str:
 
 def beating() -> str:
     rows = []
-    for task in CHAOS_TASKS:
-        rows.append(
-            [title_of(task), "The paper's distillation", *quoted_figures(paper(task, "Distillation")).split(" / ")]
-        )
-        for name in (name for name, tasks in STRONGEST.items() if task in tasks):
-            found = entry(name, task)
-            rows.append(
-                ["", name, *(str(estimate(found[key])) for key in ("jsd", "kl")), f"{found['accuracy'].value:.4f}"]
-            )
-    return markdown_table(["Task", "Entry", "JSD", "KL", "Accuracy"], rows)
+    for task, (method, entries) in itertools.product(CHAOS_TASKS, STRONGEST.items()):
+        rows.append([title_of(task), f"*The paper: {method}*", *quoted_figures(paper(task, method)).split(" / "), ""])
+        for name in (name for name, tasks in entries.items() if task in tasks):
+            found, cost = entry(name, task), read_entry(ROOT / "submissions" / name).core_minutes
+            scores = [*(str(estimate(found[key])) for key in ("jsd", "kl")), f"{found['accuracy'].value:.4f}"]
+            rows.append(["", name, *scores, str(cost)])
+    return markdown_table(["Task", "Entry", "JSD", "KL", "Accuracy", "Core-minutes"], rows)
 
 
 if __name__ == "__main__":

@@ -85,6 +85,14 @@ def test_votes_and_leaks_widen_the_track(fit, rows):
     assert read_meta("o.jsonl")["track"] == "open"
 
 
+@pytest.mark.parametrize(("pick", "cause"), [(torch.argmax, "right on all"), (torch.argmin, "--label-code")])
+def test_rows_that_fix_no_temperature_are_refused(fit, model, rows, pick, cause):
+    answers = pick(logits_of(model, rows), dim=-1)
+    extreme = [row | {"label": LABELS[answer]} for row, answer in zip(rows, answers, strict=True)]
+    result = fit(file=write_jsonl("extreme.jsonl", extreme))
+    assert (result.code, cause in result.err, Path("o.jsonl").exists()) == (1, True, False)
+
+
 def test_dev_size_draws_rows_and_a_dry_run_counts_them(fit):
     assert "1 × 40" in fit("--dev-size", 40, "--dry-run").out
     assert "were fitted on" not in fit("--dev-size", 40, "--split", "dev").err

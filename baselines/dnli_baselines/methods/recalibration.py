@@ -4,6 +4,7 @@ With --fit-on, other labelled rows take their place. On single labels, the least
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from dnli_baselines.models.model import Model, log_softmax
 from dnli_baselines.models.wrappers import Tempered, merged
 from dnli_baselines.options import FITTING, MODELS, Options
 from dnli_bench.arrays import Distributions, Floats
+from dnli_bench.errors import InputError
+from dnli_bench.text import counted
 
 _LOW, _HIGH = 0.01, 100.0
 
@@ -31,6 +34,16 @@ def fit_temperature(logits: Floats, human: Distributions, objective: str = "kl")
     return min(float(grid[best]), found, key=dev_loss)
 
 
+def _unfit(dev: Dev, rows: int, *, is_low: bool) -> InputError:
+    cause = (
+        "the model is right on all of them. Give more rows, or harder ones that it was not trained on"
+        if is_low
+        else "the model's answers say nothing of their labels. Check --label-code and --columns, or give more rows"
+    )
+    names = ", ".join(file["source"] for file in dev.files)
+    return InputError(f"{names}: no temperature fits these {counted(rows, 'row')}, as {cause}.")
+
+
 def recalibrated(members: Sequence[Model], dev: Dev, objective: str | None) -> Tempered:
     objective, found = objective or "kl", dev.ask(members)
     temperature, warnings = (
@@ -38,6 +51,8 @@ def recalibrated(members: Sequence[Model], dev: Dev, objective: str | None) -> T
         found.floor_warnings(dev.task),
     )
     if not _LOW * 1.001 < temperature < _HIGH / 1.001:
+        if dev.files:
+            raise _unfit(dev, len(found.human), is_low=temperature < 1)
         warnings.append(
             f"{dev.task}: the best temperature, {temperature:.3g}, is at a bound of the search ({_LOW:g} to "
             f"{_HIGH:g}). The logits say little about the votes: check the label order, or use more dev items."
@@ -47,6 +62,8 @@ def recalibrated(members: Sequence[Model], dev: Dev, objective: str | None) -> T
 
 
 def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
+    if options.dry_run:  # its models answer with noise, which no temperature fits
+        dev = replace(dev, files=())
     return recalibrated(trainer.members(options.seed), dev, options.objective)
 
 

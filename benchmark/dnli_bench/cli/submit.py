@@ -54,7 +54,7 @@ def submit(
     checkpoint: Annotated[list[str] | None, _about("--checkpoint", "Default: from the meta file.")] = None,
     training_data: Annotated[list[str] | None, _about("--training-data", "Default: from the meta file.")] = None,
     command: Annotated[str | None, _about("--command", "What repeats the run. Default: from the meta file.")] = None,
-    core_minutes: Annotated[int | None, _about("--core-minutes", "Its CPU time, with nothing cached.", min=1)] = None,
+    core_minutes: Annotated[int | None, _about("--core-minutes", "Uncached CPU time, rounded up.", min=1)] = None,
     labels_seen: Annotated[Seen | None, _about("--labels-seen", "ChaosNLI labels used. Default: the track's.")] = None,
     task: opt.Tasks = None,
     data_dir: opt.DataDir = None,
