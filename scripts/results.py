@@ -49,7 +49,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "oracle": {"oracle": True},
 }
 PAPER_ABLATIONS = {"10 dev items": {"jsd": 0.1962, "kl": 0.1940}, "majority labels": {"jsd": 0.2347, "kl": 0.3704}}
-STRONGEST = {
+STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
     "Distillation": {
         "deberta-large-flan": CHAOS_TASKS,
         "public-stack": (S, M),
