@@ -8,9 +8,8 @@ from dnli_baselines.methods.dev import Dev, Part
 from dnli_baselines.models.model import Items
 from dnli_baselines.options import Options
 from dnli_baselines.training.corpus import joined
-from dnli_baselines.training.data import TrainingData, track_of
+from dnli_baselines.training.data import TrainingData
 from dnli_bench.arrays import Indices
-from dnli_bench.board.tracks import DEV_SOFT_LABELS, OPEN
 from dnli_bench.errors import UsageError
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.tasks.catalogue import task_names
@@ -67,8 +66,8 @@ def dev_votes(tasks: Sequence[Task], options: Options, gold: TaskLoader) -> list
         sources = _sources(task, tasks, options, gold)
         parts = [_part(source, tasks, options) for source in sources]
         sisters = [_part(other, tasks, options) for other in _sisters(task, tasks) if other not in sources]
-        split, track = ("test", OPEN) if options.oracle else ("dev", DEV_SOFT_LABELS)
-        found.append(Dev(task.name, parts, sisters, split, options.reading.allow_partial, track))
+        split = "test" if options.oracle else "dev"
+        found.append(Dev(task.name, parts, sisters, split, options.reading.allow_partial))
     return found
 
 
@@ -77,5 +76,4 @@ def labelled_rows(task: Task, data: TrainingData) -> Dev:
     corpora = data.to_fit_on(task)
     inputs, targets = joined(corpora)
     items = Items.of(inputs, "the rows of --fit-on", keys=range(len(targets)))
-    files = [corpus.facts | {"used": len(corpus)} for corpus in corpora]
-    return Dev(task.name, [Part(items, targets, items)], track=track_of(corpora), files=files)
+    return Dev(task.name, [Part(items, targets, items)], corpora=corpora)

@@ -136,7 +136,8 @@ def _timed(work: _Work, tasks: Sequence[Task], builder: Builder) -> tuple[list[s
 
 def describe_plan(run: Run) -> str:
     builder = _CountingBuilder(replace(run.options, invalid="uniform"), run.builder.data)  # nothing will answer
-    for _, models in replace(run, builder=builder).fits():
+    devs = [replace(dev, corpora=()) for dev in run.devs]  # or the rows of --fit-on are blamed for the noise
+    for _, models in replace(run, builder=builder, devs=devs).fits():
         for task, model in zip(run.tasks, models, strict=True):
             run.predict(task, model)
     lines, total = [run.options.method + f" with the {run.recipe.name} recipe" * bool(builder.works)], 0.0

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from dnli_baselines.models.model import Items, Model
+from dnli_baselines.training.corpus import Corpus, track_of
 from dnli_bench.arrays import Distributions, Floats, PerItem
-from dnli_bench.board.tracks import DEV_SOFT_LABELS
+from dnli_bench.board.tracks import DEV_SOFT_LABELS, OPEN
 from dnli_bench.errors import InputError
 from dnli_bench.metrics.per_item import FLOOR, floored, js_distance, kl_divergence
 from dnli_bench.text import counted
@@ -50,7 +51,7 @@ class Part:
 class Dev:
     """For the task named `task`. `sisters` are dev items of other tasks with the same labels.
 
-    If the parts are rows of labelled files, `files` has those files' facts, and `track` follows from their labels.
+    If the parts are rows of labelled files, `corpora` are those rows.
     """
 
     task: str
@@ -58,8 +59,18 @@ class Dev:
     sisters: Sequence[Part] = ()
     split: str = "dev"
     allow_partial: bool = False
-    track: str = DEV_SOFT_LABELS
-    files: Sequence[dict[str, Any]] = ()
+    corpora: Sequence[Corpus] = ()
+
+    @property
+    def track(self) -> str:
+        if self.corpora:
+            return track_of(self.corpora)
+        return OPEN if self.split == "test" else DEV_SOFT_LABELS
+
+    @property
+    def sources(self) -> list[str]:
+        files = [corpus.facts["source"] for corpus in self.corpora]
+        return files or [f"{part.items.task}:{self.split}" for part in self.parts]
 
     def _answers(self, part: Part, members: Sequence[Model]) -> Labelled:
         items, wanted = part.predicted, len(part.items)
@@ -86,6 +97,5 @@ class Dev:
         return Labelled(np.concatenate([e.logits for e in each], axis=1), np.concatenate([e.human for e in each]))
 
     def facts(self, labelled: Labelled, objective: str) -> dict[str, Any]:
-        sources = [file["source"] for file in self.files] or [f"{part.items.task}:{self.split}" for part in self.parts]
-        files = {"files": list(self.files)} if self.files else {}
-        return {"objective": objective, "fitted_on": sources, "items": len(labelled.human), **files}
+        files = {"files": [corpus.record for corpus in self.corpora]} if self.corpora else {}
+        return {"objective": objective, "fitted_on": self.sources, "items": len(labelled.human), **files}

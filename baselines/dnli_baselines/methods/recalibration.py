@@ -4,7 +4,6 @@ With --fit-on, other labelled rows take their place. On single labels, the least
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -40,8 +39,7 @@ def _unfit(dev: Dev, rows: int, *, is_low: bool) -> InputError:
         if is_low
         else "the model's answers say nothing of their labels. Check --label-code and --columns, or give more rows"
     )
-    names = ", ".join(file["source"] for file in dev.files)
-    return InputError(f"{names}: no temperature fits these {counted(rows, 'row')}, as {cause}.")
+    return InputError(f"{', '.join(dev.sources)}: no temperature fits these {counted(rows, 'row')}, as {cause}.")
 
 
 def recalibrated(members: Sequence[Model], dev: Dev, objective: str | None) -> Tempered:
@@ -51,7 +49,7 @@ def recalibrated(members: Sequence[Model], dev: Dev, objective: str | None) -> T
         found.floor_warnings(dev.task),
     )
     if not _LOW * 1.001 < temperature < _HIGH / 1.001:
-        if dev.files:
+        if dev.corpora:
             raise _unfit(dev, len(found.human), is_low=temperature < 1)
         warnings.append(
             f"{dev.task}: the best temperature, {temperature:.3g}, is at a bound of the search ({_LOW:g} to "
@@ -62,8 +60,6 @@ def recalibrated(members: Sequence[Model], dev: Dev, objective: str | None) -> T
 
 
 def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
-    if options.dry_run:  # its models answer with noise, which no temperature fits
-        dev = replace(dev, files=())
     return recalibrated(trainer.members(options.seed), dev, options.objective)
 
 

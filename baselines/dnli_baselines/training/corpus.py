@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dnli_bench.arrays import Distributions
+from dnli_bench.board.tracks import EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN
 from dnli_bench.tasks.inputs import Inputs
 
 
@@ -32,6 +33,11 @@ class Corpus:
         return self.shares is not None
 
     @property
+    def record(self) -> dict[str, Any]:
+        """For the meta file: the source's facts, and how many of its rows these are."""
+        return self.facts | {"used": len(self)}
+
+    @property
     def targets(self) -> Distributions:
         """(n, labels): the shares of the votes, or all on the one label."""
         return np.eye(len(self.inputs.labels))[self.answers] if self.shares is None else self.shares
@@ -41,6 +47,12 @@ class Corpus:
         answers, lines = [self.answers[row] for row in rows], [self.lines[row] for row in rows]
         shares = None if self.shares is None else self.shares[np.asarray(rows, dtype=np.intp)]
         return replace(self, inputs=inputs, answers=answers, lines=lines, shares=shares)
+
+
+def track_of(corpora: Sequence[Corpus]) -> str:
+    if any(corpus.facts.keys() & {"test_rows", "shared_premises"} for corpus in corpora):
+        return OPEN
+    return EXTRA_SOFT_LABELS if any(corpus.has_votes for corpus in corpora) else NO_SOFT_LABELS
 
 
 def draw(corpora: Sequence[Corpus], size: int) -> tuple[list[Corpus], list[Corpus]]:

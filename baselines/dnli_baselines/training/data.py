@@ -10,12 +10,11 @@ import numpy as np
 
 from dnli_baselines.options import Options
 from dnli_baselines.recipes.recipe import Recipe, Training
-from dnli_baselines.training.corpus import Corpus, draw, joined
+from dnli_baselines.training.corpus import Corpus, draw, joined, track_of
 from dnli_baselines.training.leaks import drop_shared_premises, guard
 from dnli_baselines.training.samples import is_sample, read_sample
 from dnli_baselines.training.sources import hub_corpus, layouts, read_corpus
 from dnli_bench.arrays import Distributions
-from dnli_bench.board.tracks import EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.progress import note
@@ -40,12 +39,6 @@ class TrainingSet:
 
 def is_alpha(task: Task) -> bool:
     return task.full.inputs.fields == ABDUCTIVE
-
-
-def track_of(corpora: Sequence[Corpus]) -> str:
-    if any(corpus.facts.keys() & {"test_rows", "shared_premises"} for corpus in corpora):
-        return OPEN
-    return EXTRA_SOFT_LABELS if any(corpus.has_votes for corpus in corpora) else NO_SOFT_LABELS
 
 
 def _disputed(corpus: Corpus) -> Corpus:
@@ -149,8 +142,8 @@ class TrainingData:
         if not sum(map(len, train)) or not sum(map(len, select)):
             raise InputError(f"{train[0].name}: no row is left to train or select on. Give other data.")
         facts = {
-            "train": [corpus.facts | {"used": len(corpus)} for corpus in train],
-            "select": [corpus.facts | {"used": len(corpus), "held_out": held_out} for corpus in select],
+            "train": [corpus.record for corpus in train],
+            "select": [corpus.record | {"held_out": held_out} for corpus in select],
             "guarded": sorted(BENCHMARK.keys() & self._guarded_tasks(task.full.inputs.fields)),
         }
         return TrainingSet(*joined(train), *joined(select), facts, track_of([*train, *select]))
