@@ -149,6 +149,7 @@ def test_what_counts_as_a_local_path(command, public):
         {"models": [{"revision": "abc"}]},
         {"models": [{"training": {"train": [{"sha256": "abc"}]}}, 3], "track": ["open"], "parts": 1},
         {"track": "unknown"},
+        {"tasks": {"a": 1, "b": {"fitted": []}, "c": {"fitted": {"files": [2, {}]}}}},
     ],
 )
 def test_anyones_meta_file_is_taken(cli, made_up_gold, meta):
@@ -157,3 +158,11 @@ def test_anyones_meta_file_is_taken(cli, made_up_gold, meta):
     entry = tomllib.loads(Path("submissions/mine/entry.toml").read_text())
     assert (entry["checkpoint"], entry["training_data"]) == ([], [])
     assert ("track is not known" in result.err) == (meta.get("track") == "unknown")
+
+
+def test_rows_that_a_temperature_was_fitted_on_count_as_training_data(cli, made_up_gold):
+    task = {"fitted": {"files": [{"source": "other.jsonl", "sha256": "abc"}]}}
+    Path("run.meta.json").write_text(json.dumps({"tasks": {"pk2019": task, "unli": task}}))
+    submit(cli, write_jsonl("run.jsonl", noisy_rows("pk2019")))
+    entry = tomllib.loads(Path("submissions/mine/entry.toml").read_text())
+    assert entry["training_data"] == ["other.jsonl (SHA-256 abc)"]

@@ -93,6 +93,8 @@ def _from_metas(metas: list[dict[str, Any]]) -> dict[str, Any]:
     models = [model for meta in whole for model in _objects(meta.get("models"))]
     trainings = _objects([model.get("training") for model in models])
     sources = [source for training in trainings for source in _objects(training.get("train"))]
+    tasks = [task for each in _objects([meta.get("tasks") for meta in whole]) for task in _objects([*each.values()])]
+    sources += [file for fit in _objects([task.get("fitted") for task in tasks]) for file in _objects(fit.get("files"))]
     names = [
         f"{m['checkpoint']}" + f"@{m.get('revision')}" * bool(m.get("revision")) for m in models if m.get("checkpoint")
     ]
