@@ -6,6 +6,7 @@ logits cache; what it lacks is computed. Arguments name the tables to refresh; t
 
 import itertools
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -53,12 +54,12 @@ STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
     "Distillation": {
         "deberta-large-flan": CHAOS_TASKS,
         "public-stack": (S, M),
-        "flan-t5-large-recalibration": (S, M),
+        "flan-t5-large-recalibration": CHAOS_TASKS,
         "alpha-stack": (ALPHA,),
         "deberta-large-alpha-12": (ALPHA,),
         "deberta-large-alpha": (ALPHA,),
     },
-    MC: {"six-checkpoints": (S, M)},
+    MC: {"no-votes": CHAOS_TASKS, "six-checkpoints": (S, M)},
 }
 CLOSE = 0.01
 
@@ -150,35 +151,30 @@ def claims() -> str:
     found: list[Claim] = []
 
     def add(
-        text: str, methods: tuple[str, str], names: tuple[str, str], tasks: tuple[str, ...], metric: str = "jsd"
+        text: str,
+        methods: tuple[str, str],
+        names: tuple[str, str],
+        setups: Sequence[tuple[str, str]],
+        metric: str = "jsd",
     ) -> None:
-        setup = names[1].partition("-")[0]
-        found.extend(Claim(text, setup, t, metric, methods, entry(names[0], t), entry(names[1], t)) for t in tasks)
+        for setup, task in setups:
+            before, after = (entry(f"{setup}-{name}", task) for name in names)
+            found.append(Claim(text, setup, task, metric, methods, before, after))
 
-    add("MC dropout beats softmax", (SOFTMAX, MC), ("large-softmax", "large-mc-dropout"), (M, "pk2019"))
-    add("MC dropout beats softmax", (SOFTMAX, MC), ("minilm-softmax", "minilm-mc-dropout"), CHAOS_TASKS)
-    add(
-        "An ensemble beats its members",
-        (SOFTMAX, ENSEMBLE),
-        ("minilm-softmax-seeds", "minilm-deep-ensemble"),
-        CHAOS_TASKS,
-    )
-    add("MC dropout beats the ensemble", (ENSEMBLE, MC), ("minilm-deep-ensemble", "minilm-mc-dropout"), CHAOS_TASKS)
-    add("Re-calibration beats softmax", (SOFTMAX, RECAL), ("large-softmax", "large-recalibration"), (S, M))
-    add("Re-calibration beats softmax", (SOFTMAX, RECAL), ("minilm-softmax", "minilm-recalibration"), (ALPHA,))
-    add("Re-calibration beats MC dropout", (MC, RECAL), ("large-mc-dropout", "large-recalibration"), (M,))
-    tuned = ("minilm-mc-dropout", "minilm-mc-dropout-tuned")
-    add("A tuned dropout rate lowers KL", (MC, "MC dropout, tuned rate"), tuned, (S,), "kl")
-    add("A tuned dropout rate costs accuracy", (MC, "MC dropout, tuned rate"), tuned, (S,), "accuracy")
-    add(
-        "The student beats its teacher",
-        (RECAL, "Distillation"),
-        ("minilm-recalibration", "minilm-distillation"),
-        CHAOS_TASKS,
-    )
+    minilm, base = [("minilm", S), ("minilm", M)], ("base", ALPHA)
+    trained, large = [*minilm, base], [("large", M), ("large", "pk2019")]
+    add("MC dropout beats softmax", (SOFTMAX, MC), ("softmax", "mc-dropout"), [*large, *trained])
+    add("An ensemble beats its members", (SOFTMAX, ENSEMBLE), ("softmax-seeds", "deep-ensemble"), trained)
+    add("MC dropout beats the ensemble", (ENSEMBLE, MC), ("deep-ensemble", "mc-dropout"), trained)
+    add("Re-calibration beats softmax", (SOFTMAX, RECAL), ("softmax", "recalibration"), [("large", S), large[0], base])
+    add("Re-calibration beats MC dropout", (MC, RECAL), ("mc-dropout", "recalibration"), [large[0], base])
+    tuned = (MC, "MC dropout, tuned rate"), ("mc-dropout", "mc-dropout-tuned")
+    add("A tuned dropout rate lowers KL", *tuned, minilm, "kl")
+    add("A tuned dropout rate costs accuracy", *tuned, minilm, "accuracy")
+    add("The student beats its teacher", (RECAL, "Distillation"), ("recalibration", "distillation"), trained)
     for task, metric in (("unli", "pearson"), ("pk2019", "jsd")):
-        names = ("large-softmax", "large-recalibration")
-        add("A temperature transfers", (SOFTMAX, "Re-calibration on M"), names, (task,), metric)
+        names = ("softmax", "recalibration")
+        add("A temperature transfers", (SOFTMAX, "Re-calibration on M"), names, [("large", task)], metric)
     for text, ablation, method, is_close in (
         ("100 dev items are as good as the oracle", "oracle", "Re-calibration, oracle", True),
         ("10 dev items are nearly as good as 100", "10 dev items", "10 dev items", True),
