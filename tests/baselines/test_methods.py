@@ -135,10 +135,9 @@ def test_the_stacks_gradient_is_that_of_its_loss(monkeypatch):
 
 def test_a_stack_of_saved_runs_beats_each_member(cli):
     runs = [write_jsonl(f"{seed}.jsonl", noisy_rows("demo", seed, noise=1.5)) for seed in range(3)]
-    together = cli(
-        "baseline", "stacked", *(flag for run in runs for flag in ("--from", run)), "--format", "json"
-    ).value()
-    assert together < min(cli("score", run, "--format", "json").value() for run in runs)
+    together = cli("baseline", "stacked", *(flag for run in runs for flag in ("--from", run)), "--format", "json")
+    assert together.value() < min(cli("score", run, "--format", "json").value() for run in runs)
+    assert "demo: cross-validated JSD 0." in together.err
 
 
 def test_the_paper_recipe_is_the_published_one_and_can_be_copied(cli):

@@ -160,6 +160,12 @@ def test_anyones_meta_file_is_taken(cli, made_up_gold, meta):
     assert ("track is not known" in result.err) == (meta.get("track") == "unknown")
 
 
+def test_scoring_an_entrys_folder_points_to_its_runs(cli, made_up_gold):
+    submit(cli, write_jsonl("run.jsonl", noisy_rows("pk2019")))
+    result = cli("score", "submissions/mine")
+    assert (result.code, "an entry's are in runs/" in result.err) == (1, True)
+
+
 def test_rows_that_a_temperature_was_fitted_on_count_as_training_data(cli, made_up_gold):
     task = {"fitted": {"files": [{"source": "other.jsonl", "sha256": "abc"}]}}
     Path("run.meta.json").write_text(json.dumps({"tasks": {"pk2019": task, "unli": task}}))

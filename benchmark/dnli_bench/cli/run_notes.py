@@ -40,7 +40,8 @@ def report_run(meta: dict[str, Any], path: Path, split: str = "test") -> None:
     for name, task in meta.get("tasks", {}).items():
         for key in ("temperature", "dropout", "cross_validated"):
             if key in task["fitted"]:
-                note(f"{name}: {key.replace('_', '-')} {task['fitted'][key]:.6g}")
+                what = f"cross-validated {task['fitted']['objective'].upper()}" if key == "cross_validated" else key
+                note(f"{name}: {what} {task['fitted'][key]:.6g}")
     if any(model.get("zero_shot_on_alpha") for model in meta["models"]):
         note("αNLI is zero-shot here: an NLI checkpoint's entailment minus contradiction logit.")
     if split == "dev" and any(t["fitted"] and "files" not in t["fitted"] for t in meta.get("tasks", {}).values()):

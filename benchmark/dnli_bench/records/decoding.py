@@ -43,6 +43,11 @@ def name_of(path: PathLike) -> str:
     return "<stdin>" if path == "-" else os.fspath(path)
 
 
+def unreadable(name: str, error: OSError) -> InputError:
+    remedy = "Name a file in it; an entry's are in runs/" if isinstance(error, IsADirectoryError) else "Check the path"
+    return InputError(f"{name}: cannot be read ({error.strerror}). {remedy}.")
+
+
 def _read_capped(stream: io.BufferedIOBase, name: str, what: str) -> bytes:
     data = io.BytesIO()
     while chunk := stream.read(1 << 20):
@@ -65,7 +70,7 @@ def read_bytes(path: PathLike) -> tuple[bytes, str]:
         else:
             data = _read_capped(sys.stdin.buffer, name, "the input")  # type: ignore[arg-type]
     except OSError as error:
-        raise InputError(f"{name}: cannot be read ({error.strerror}). Check the path.") from error
+        raise unreadable(name, error) from error
     digest = hashlib.sha256(data).hexdigest()
     if data.startswith(GZIP):
         try:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dnli_bench.errors import InputError
-from dnli_bench.records.decoding import GZIP, PathLike, Source, name_of, source_from
+from dnli_bench.records.decoding import GZIP, PathLike, Source, name_of, source_from, unreadable
 from dnli_bench.records.json_rows import JsonRows
 from dnli_bench.records.parquet_rows import PARQUET, parquet_rows
 from dnli_bench.records.problems import Problems
@@ -66,4 +66,4 @@ def stream_rows(path: PathLike, expected: Expected, problems: Problems) -> Itera
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{name}: the gzip data is damaged or cut short. Write or copy it again.") from error
     except OSError as error:
-        raise InputError(f"{name}: cannot be read ({error.strerror}). Check the path.") from error
+        raise unreadable(name, error) from error
