@@ -24,7 +24,7 @@ from dnli_baselines.options import Options
 from dnli_baselines.run import prepare
 from dnli_bench.arrays import Floats
 from dnli_bench.board.entry import read_entry
-from dnli_bench.board.published import PUBLISHED
+from dnli_bench.board.published import PUBLISHED, papers_best
 from dnli_bench.board.rescoring import Measures
 from dnli_bench.charts import Chart, colour, panels
 from dnli_bench.files import write_file
@@ -54,13 +54,13 @@ STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
     "Distillation": {
         "deberta-large-flan": CHAOS_TASKS,
         "public-stack": (S, M),
-        "flan-t5-large-recalibration": CHAOS_TASKS,
         "alpha-stack": (ALPHA,),
         "deberta-large-alpha-12": (ALPHA,),
         "deberta-large-alpha": (ALPHA,),
     },
     MC: {"no-votes": CHAOS_TASKS, "six-checkpoints": (S, M)},
 }
+FIVE_TASKS = ("deberta-large-flan", "two-stacks", "no-votes")
 CLOSE = 0.01
 
 
@@ -162,12 +162,14 @@ def claims() -> str:
             found.append(Claim(text, setup, task, metric, methods, before, after))
 
     minilm, base = [("minilm", S), ("minilm", M)], ("base", ALPHA)
-    trained, large = [*minilm, base], [("large", M), ("large", "pk2019")]
+    alpha, large = [base, ("minilm", ALPHA)], [("large", M), ("large", "pk2019")]
+    trained = [*minilm, *alpha]
     add("MC dropout beats softmax", (SOFTMAX, MC), ("softmax", "mc-dropout"), [*large, *trained])
     add("An ensemble beats its members", (SOFTMAX, ENSEMBLE), ("softmax-seeds", "deep-ensemble"), trained)
     add("MC dropout beats the ensemble", (ENSEMBLE, MC), ("deep-ensemble", "mc-dropout"), trained)
-    add("Re-calibration beats softmax", (SOFTMAX, RECAL), ("softmax", "recalibration"), [("large", S), large[0], base])
-    add("Re-calibration beats MC dropout", (MC, RECAL), ("mc-dropout", "recalibration"), [large[0], base])
+    recalibrating = (SOFTMAX, RECAL), ("softmax", "recalibration")
+    add("Re-calibration beats softmax", *recalibrating, [("large", S), ("large", M), *alpha])
+    add("Re-calibration beats MC dropout", (MC, RECAL), ("mc-dropout", "recalibration"), [("large", M), base])
     tuned = (MC, "MC dropout, tuned rate"), ("mc-dropout", "mc-dropout-tuned")
     add("A tuned dropout rate lowers KL", *tuned, minilm, "kl")
     add("A tuned dropout rate costs accuracy", *tuned, minilm, "accuracy")
@@ -245,15 +247,25 @@ def curves() -> str:
 def beating() -> str:
     rows = []
     for task, (method, entries) in itertools.product(CHAOS_TASKS, STRONGEST.items()):
-        rows.append([title_of(task), f"*The paper: {method}*", *quoted_figures(paper(task, method)).split(" / "), ""])
+        theirs = quoted_figures(paper(task, method)).split(" / ")
+        rows.append([title_of(task), f"*The paper: {method}*", "", *theirs, ""])
         for name in (name for name, tasks in entries.items() if task in tasks):
-            found, cost = entry(name, task), read_entry(ROOT / "submissions" / name).core_minutes
+            found, about = entry(name, task), read_entry(ROOT / "submissions" / name)
             scores = [*(str(estimate(found[key])) for key in ("jsd", "kl")), f"{found['accuracy'].value:.4f}"]
-            rows.append(["", name, *scores, str(cost)])
-    return markdown_table(["Task", "Entry", "JSD", "KL", "Accuracy", "Core-minutes"], rows)
+            rows.append(["", name, about.track, *scores, str(about.core_minutes)])
+    return markdown_table(["Task", "Entry", "Track", "JSD", "KL", "Accuracy", "Core-minutes"], rows)
+
+
+def beyond() -> str:
+    rows = []
+    for (task, key), name in itertools.product((("unli", "pearson"), ("pk2019", "jsd")), FIVE_TASKS):
+        method = papers_best(task, read_entry(ROOT / "submissions" / name).track)
+        ours, theirs = str(estimate(entry(name, task)[key])), f"{paper(task, method)[key]:.4f} ({method})"
+        rows.append([f"{title_of(task)}, {METRICS[key].title}", name, ours, theirs])
+    return markdown_table(["Task", "Entry", "Ours", "The paper's best in its track"], rows)
 
 
 if __name__ == "__main__":
-    makers = (reproduction, claims, ablations, transfer, curves, beating)
+    makers = (reproduction, claims, ablations, transfer, curves, beating, beyond)
     chosen = sys.argv[1:] or [make.__name__ for make in makers]
     fill(ROOT / "docs/results.md", {make.__name__: make for make in makers if make.__name__ in chosen})
