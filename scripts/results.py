@@ -58,7 +58,7 @@ STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
         "deberta-large-alpha-12": (ALPHA,),
         "deberta-large-alpha": (ALPHA,),
     },
-    MC: {"no-votes": CHAOS_TASKS, "six-checkpoints": (S, M)},
+    MC: {"no-votes": CHAOS_TASKS, "six-checkpoints": (S, M), "deberta-large-alpha-single": (ALPHA,)},
 }
 FIVE_TASKS = ("deberta-large-flan", "two-stacks", "no-votes")
 CLOSE = 0.01
