@@ -65,7 +65,7 @@ class Dev:
     def track(self) -> str:
         if self.corpora:
             return track_of(self.corpora)
-        return OPEN if self.split == "test" else DEV_SOFT_LABELS
+        return DEV_SOFT_LABELS if self.split == "dev" else OPEN
 
     @property
     def sources(self) -> list[str]:
