@@ -35,6 +35,10 @@ class Predictions:
     _rows: list[Prediction]
     _options: ReadOptions = field(default_factory=ReadOptions)
     warnings: tuple[str, ...] = ()
+    meta: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
+    """What a meta file would say of a run that was made in memory. It is empty for any other predictions."""
+    _files: tuple[PathLike, ...] = field(default=(), kw_only=True, repr=False)
+    """The files that the rows were read from, beside which their meta files lie."""
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -129,7 +133,7 @@ def scan(paths: Sequence[PathLike], options: ReadOptions, labels: tuple[str, ...
             rows += read_rows(records.rows, records.name, said, labels, options, problems)
         except InputError as error:
             problems.add("Unreadable file", None, error)
-    return Predictions(" + ".join(map(name_of, paths)), rows, options)
+    return Predictions(" + ".join(map(name_of, paths)), rows, options, _files=tuple(paths))
 
 
 def read_predictions(

@@ -142,7 +142,7 @@ def read_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) 
         name, warnings = f"{first.name} + {found.name}", first.warnings + found.warnings
         runs[index] = (
             [*earlier, *paths],
-            Predictions(name, first._rows + found._rows, found._options, warnings),
+            Predictions(name, first._rows + found._rows, found._options, warnings, _files=(*earlier, *paths)),
             taken | uids,
         )
         note(f"Read as one run, since they share no uid: {name}")
