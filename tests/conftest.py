@@ -46,6 +46,13 @@ def real_data(monkeypatch, lacking):
     return DATA
 
 
+@pytest.fixture(params=["onednn", "torch"])
+def routine(request, monkeypatch):
+    """Force each matrix routine in turn, whichever this processor would choose."""
+    monkeypatch.setenv("DNLI_BENCH_MATRIX", request.param)
+    return request.param
+
+
 @pytest.fixture
 def made_up_gold(monkeypatch):
     made_up.install(monkeypatch.setitem)

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +11,10 @@ from dnli_baselines.engine import runner as runner_module
 from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_bench import UsageError
 from support import read_jsonl, read_meta, read_probs
+
+pytestmark = pytest.mark.usefixtures("routine")
 
 PAIRS = [(row["premise"], row["hypothesis"]) for row in tiny.pairs(24, seed=2)]
 NO_HIDDEN = {"hidden_dropout_prob": 0.0}
@@ -210,46 +211,25 @@ def test_only_a_clear_win_changes_the_matrix_routine(monkeypatch, processor, one
     times = iter(onednn_times)
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
     monkeypatch.setattr(linear, "_seconds", lambda layer, x: next(times) if layer.onednn else 1.0)
-    assert linear.prefers_onednn.__wrapped__(torch.float32) == (chosen and torch.backends.mkldnn.is_available())
+    assert linear.onednn_wins_race.__wrapped__(torch.float32) == chosen
+
+
+def test_the_routine_that_is_stated_is_used(routine, monkeypatch):
+    assert linear.prefers_onednn(torch.device("cpu"), torch.float32) == (routine == "onednn")
+    monkeypatch.setenv("DNLI_BENCH_MATRIX", "mkl")
+    with pytest.raises(UsageError, match="onednn, torch or auto"):
+        linear.prefers_onednn(torch.device("cpu"), torch.float32)
+
+
+def test_a_network_that_reads_its_layers_weights_keeps_its_own_layers(monkeypatch):
+    from transformers.models.bart.modeling_bart import BartClassificationHead
+
+    monkeypatch.setattr(BartClassificationHead, "forward", lambda head, x: x @ head.out_proj.weight.T)
+    folder = tiny.save_model("m", "bart")
+    np.testing.assert_allclose(engine(folder).logits(PAIRS)[0], stock(folder, PAIRS), atol=1e-4)
 
 
 def test_the_race_needs_no_clock_of_cpu_time(monkeypatch):
     for clock in ("thread_time", "process_time"):
         monkeypatch.setattr(linear.time, clock, lambda: 0.0)
     assert linear._seconds(linear.Linear(torch.ones(8, 8), None, onednn=False), torch.ones(8, 8)) > 0
-
-
-def test_two_processes_write_the_file_that_one_does(cli, model, gold):
-    command = ["baseline", "mc_dropout", "--model", model, "--gold", str(gold), "--batch-tokens", "99", "--no-cache"]
-    assert cli(*command, "--device", "cpu", "-o", "one.jsonl").code == 0
-    done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            *tiny.two_processes(),
-            *command,
-            "--device",
-            "cpu",
-            "-o",
-            "two.jsonl",
-        ],
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    assert Path("one.jsonl").read_bytes() == Path("two.jsonl").read_bytes()
-    assert done.stdout.count("JSD") == 1
-
-
-def test_the_default_checkpoint_gives_its_known_figures(cli, real_data, lacking):
-    result = cli("baseline", "recalibration", "--task", "chaosnli-s", "--format", "json")
-    if result.code == 3:
-        lacking(result.err)
-    assert (result.value("jsd"), result.value("kl")) == pytest.approx((0.2147, 0.2147), abs=5e-4)
-    assert read_meta("recalibration.jsonl")["tasks"]["chaosnli-s"]["fitted"]["temperature"] == pytest.approx(
-        2.757, abs=1e-3
-    )
-    plain = cli("baseline", "softmax", "--task", "chaosnli-s", "--format", "json")
-    assert [plain.value(key) for key in ("jsd", "kl", "accuracy")] == pytest.approx([0.2375, 0.5512, 0.7652], abs=5e-4)

@@ -167,3 +167,15 @@ def test_a_faulty_recipe_is_explained(text, said):
     Path("mine.toml").write_text(text)
     with pytest.raises(InputError, match=said):
         load_recipe("mine.toml")
+
+
+def test_the_default_checkpoint_gives_its_known_figures(cli, real_data, lacking):
+    result = cli("baseline", "recalibration", "--task", "chaosnli-s", "--format", "json")
+    if result.code == 3:
+        lacking(result.err)
+    assert (result.value("jsd"), result.value("kl")) == pytest.approx((0.2147, 0.2147), abs=5e-4)
+    assert read_meta("recalibration.jsonl")["tasks"]["chaosnli-s"]["fitted"]["temperature"] == pytest.approx(
+        2.757, abs=1e-3
+    )
+    plain = cli("baseline", "softmax", "--task", "chaosnli-s", "--format", "json")
+    assert [plain.value(key) for key in ("jsd", "kl", "accuracy")] == pytest.approx([0.2375, 0.5512, 0.7652], abs=5e-4)

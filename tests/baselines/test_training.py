@@ -172,3 +172,27 @@ def test_a_recipe_reads_data_sets_in_the_hubs_layout(cli, gold, model):
     result = cli("baseline", "softmax", "--recipe", "hub.toml", "--gold", gold)
     assert "200 labelled rows; 1 without a label" in result.err
     assert accuracy(read_probs("softmax.jsonl"), gold) > 0.9
+
+
+def test_two_processes_write_the_file_that_one_does(cli, model, gold):
+    command = ["baseline", "mc_dropout", "--model", model, "--gold", str(gold), "--batch-tokens", "99", "--no-cache"]
+    assert cli(*command, "--device", "cpu", "-o", "one.jsonl").code == 0
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            *tiny.two_processes(),
+            *command,
+            "--device",
+            "cpu",
+            "-o",
+            "two.jsonl",
+        ],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    assert Path("one.jsonl").read_bytes() == Path("two.jsonl").read_bytes()
+    assert done.stdout.count("JSD") == 1

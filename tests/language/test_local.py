@@ -17,6 +17,8 @@ from dnli_baselines.language.prompt import load_prompt
 from dnli_bench.tasks.inputs import PAIR, Inputs
 from support import LABELS, read_meta, read_probs, write_jsonl
 
+pytestmark = pytest.mark.usefixtures("routine")
+
 WORDS = ["<pad>", "</s>", "<unk>", "<|user|>", "<|bot|>", *"ABC", "true", "false", "might", *tiny.CUES, *tiny.FILLERS]
 SIZES = {
     "llama": {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4},

@@ -9,6 +9,10 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from dnli_baselines.engine.devices import one_thread_a_batch
+from dnli_bench.errors import UsageError
+from dnli_bench.text import quoted
+
 # The two routines round differently, so noise must not decide the race: a processor's usual winner (oneDNN with
 # AVX-512, else torch's default) loses only if its best round is clearly the slower.
 _MARGIN, _ROUNDS = 1.25, 32
@@ -44,7 +48,10 @@ class Linear(nn.Module):
 
 
 def use_onednn(network: nn.Module, kept: nn.Module | None = None) -> None:
-    """Replace the network's dense layers, all but `kept`."""
+    """Replace the network's dense layers, all but `kept`.
+
+    Some networks compute with a layer's `.weight` itself, which is then unusable. The caller checks the result.
+    """
     for parent in list(network.modules()):
         for name, child in parent.named_children():
             if type(child) is nn.Linear and child is not kept:
@@ -65,17 +72,33 @@ def _seconds(layer: Linear, x: Tensor) -> float:
     return time.perf_counter() - start
 
 
-@functools.cache
-def prefers_onednn(dtype: torch.dtype) -> bool:
-    """Race the two routines in turns, on a product short enough to escape interruptions. Call it on one thread."""
-    x, weight = torch.ones(192, 768, dtype=dtype), torch.ones(768, 768, dtype=dtype)
+def _has_onednn(dtype: torch.dtype) -> bool:
     try:
+        Linear(torch.ones(8, 8, dtype=dtype), None, onednn=True)(torch.ones(8, 8, dtype=dtype))
+    except (AttributeError, RuntimeError):  # this build or processor has no oneDNN for the type
+        return False
+    return True
+
+
+@functools.cache
+def onednn_wins_race(dtype: torch.dtype) -> bool:
+    """Time the two routines in turns, on one thread and on a product short enough to escape interruptions."""
+    x, weight = torch.ones(192, 768, dtype=dtype), torch.ones(768, 768, dtype=dtype)
+    with one_thread_a_batch(x.device):
         layers = [Linear(weight, None, onednn=onednn) for onednn in (True, False)]
         for layer in layers:
             layer(x)  # a routine's first call sets it up
-    except (AttributeError, RuntimeError):  # this build or processor has no oneDNN for the type
-        return False
-    rounds = [[_seconds(layer, x) for layer in layers] for _ in range(_ROUNDS)]
+        rounds = [[_seconds(layer, x) for layer in layers] for _ in range(_ROUNDS)]
     onednn, default = map(min, zip(*rounds, strict=True))
     handicap = _MARGIN if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1 / _MARGIN
     return bool(onednn <= default * handicap)
+
+
+def prefers_onednn(device: torch.device, dtype: torch.dtype) -> bool:
+    """Say whether dense layers should run on oneDNN. DNLI_BENCH_MATRIX decides if it is set, and else a race does."""
+    chosen = os.environ.get("DNLI_BENCH_MATRIX") or "auto"
+    if chosen not in ("auto", "onednn", "torch"):
+        raise UsageError(f"DNLI_BENCH_MATRIX is {quoted(chosen)}. Make it onednn, torch or auto, or unset it.")
+    if chosen == "torch" or device.type != "cpu" or not _has_onednn(dtype):
+        return False
+    return chosen == "onednn" or onednn_wins_race(dtype)

@@ -86,8 +86,7 @@ class Engine:
         expected = one_at_a_time(weights, self._probe, self.checkpoint.name)
         if not self.settings.fast:
             return self._general(weights, expected)
-        with devices.one_thread_a_batch(self.device):
-            onednn = self.device.type == "cpu" and prefers_onednn(getattr(torch, self.settings.dtype))
+        onednn = prefers_onednn(self.device, getattr(torch, self.settings.dtype))
         with suppress(*MISFITS):
             fast: Network
             if can_pack(self.checkpoint.config):

@@ -8,7 +8,6 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from dnli_baselines.engine import devices
 from dnli_baselines.engine.checkpoint import Checkpoint, loading
 from dnli_baselines.engine.linear import prefers_onednn, use_onednn
 from dnli_baselines.engine.padded import MISFITS
@@ -66,20 +65,33 @@ class LanguageNetwork:
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: str, *, fast: bool, probe: Ids) -> None:
         self.stock = _load(checkpoint, getattr(torch, dtype)).to(device)
         self._device, self._shares = device, False
-        if fast:
-            with torch.inference_mode():
-                self._shares = not self.stock.config.is_encoder_decoder and self._can_share(probe)
-            with devices.one_thread_a_batch(device):
-                if device.type == "cpu" and prefers_onednn(self.stock.dtype):
-                    use_onednn(self.stock, kept=self.stock.get_output_embeddings())
-            _fuse_gelu(self.stock)
+        if not fast:
+            return
+        if prefers_onednn(device, self.stock.dtype) and not self._survives_onednn(probe):
+            del self.stock  # so that two copies are never held
+            self.stock = _load(checkpoint, getattr(torch, dtype)).to(device)
+        _fuse_gelu(self.stock)
+        with torch.inference_mode():
+            self._shares = not self.stock.config.is_encoder_decoder and self._can_share(probe)
+
+    def _agree(self, found: Tensor, expected: Tensor) -> bool:
+        return torch.allclose(found, expected, rtol=0, atol=1e-3 if self.stock.dtype == torch.float32 else 0.5)
+
+    def _survives_onednn(self, probe: Ids) -> bool:
+        """Swap the dense layers for oneDNN's, and say whether the network still gives its logits and still generates."""
+        expected = self._whole([probe])
+        use_onednn(self.stock, kept=self.stock.get_output_embeddings())
+        try:
+            self.generate(probe, None, 2, 0)  # steps after the first may take another way through the layers
+            return self._agree(self._whole([probe]), expected)
+        except MISFITS:
+            return False
 
     def _can_share(self, probe: Ids) -> bool:
         """Whether this family's cache of keys and values can be branched, and gives the same logits."""
         batch = [probe, (*probe[:-3], *probe[:3]), (*probe[::-1][:-3], *probe[:3])]
-        tolerance = 1e-3 if self.stock.dtype == torch.float32 else 0.5
         try:
-            return torch.allclose(self._branched(batch, len(probe) - 3), self._whole(batch), rtol=0, atol=tolerance)
+            return self._agree(self._branched(batch, len(probe) - 3), self._whole(batch))
         except MISFITS:
             return False
 

@@ -80,9 +80,7 @@ class TopLayers(Trainee):
 
     @cached_property
     def _lower(self) -> list[Step]:
-        with devices.one_thread_a_batch(self.network.device):
-            onednn = self.network.device.type == "cpu" and prefers_onednn(torch.float32)
-        parts = Parts(self.network)
+        parts, onednn = Parts(self.network), prefers_onednn(self.network.device, torch.float32)
         return [parts.layer(index, partial(Linear, onednn=onednn)) for index in range(self.frozen_layers)]
 
     def _compute_frozen(self, sequences: Sequence[Encoded]) -> Tensor:
