@@ -14,10 +14,18 @@ from dnli_bench.version import __version__
 
 if TYPE_CHECKING:
     from dnli_bench.comparison import Comparison, Difference, compare
+    from dnli_bench.tables.table import Table, table
     from dnli_bench.tasks.custom import load_gold
 else:
     # These are loaded on first use, since they would add a twentieth to the time of a plain `score`.
-    _MODULES = {"load_gold": "tasks.custom", **dict.fromkeys(("Comparison", "Difference", "compare"), "comparison")}
+    _MODULES = {
+        "Comparison": "comparison",
+        "Difference": "comparison",
+        "compare": "comparison",
+        "Table": "tables.table",
+        "table": "tables.table",
+        "load_gold": "tasks.custom",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
@@ -42,6 +50,7 @@ __all__ = [
     "Predictions",
     "Score",
     "Split",
+    "Table",
     "Task",
     "TaskScore",
     "UnavailableError",
@@ -53,4 +62,5 @@ __all__ = [
     "load_task",
     "read_predictions",
     "score",
+    "table",
 ]

@@ -7,6 +7,7 @@ from dnli_bench.metrics import alarms, relation
 from dnli_bench.metrics.per_item import FLOOR
 from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.submission import Submission
+from dnli_bench.predictions.systems import System, on_shared_items
 from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.text import counted
 
@@ -81,3 +82,27 @@ def warnings_about(submission: Submission) -> list[str]:
 def attributed(name: str, warnings: Sequence[str]) -> list[str]:
     """Among several systems, each warning says whose it is."""
     return [warning if warning.startswith(name) else f"{name}: {warning}" for warning in warnings]
+
+
+def warnings_about_runs(system: System) -> list[str]:
+    """Return the warnings of a system's runs. Those of several runs say whose they are, and whether two are alike."""
+    if len(system.runs) == 1:
+        return warnings_about(system.runs[0])
+    found = [line for run in system.runs for line in attributed(run.name, warnings_about(run))]
+    for task in system.tasks:
+        (runs,) = on_shared_items([system], task)
+        rows = runs[0].covered(system.split)
+        if any(len(run.tasks[task].covered(system.split)) > len(rows) for run in system.runs):
+            found.append(f"{system.name}: {task} is scored on the {counted(len(rows), 'item')} that all runs cover.")
+        if len({run.probs[rows].tobytes() for run in runs}) < len(runs):
+            found.append(f"{system.name}: has identical runs on {task}. If a file is a copy, the sd is too small.")
+    return list(dict.fromkeys(found))
+
+
+def warnings_about_systems(systems: Sequence[System]) -> list[str]:
+    """Return the warnings of several systems, each of which says whose it is."""
+    found = []
+    for system in systems:
+        lines = warnings_about_runs(system)
+        found += attributed(system.runs[0].name, lines) if len(system.runs) == 1 else lines
+    return list(dict.fromkeys(found))

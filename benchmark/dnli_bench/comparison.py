@@ -5,18 +5,25 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from dnli_bench.cautions import attributed, warnings_about
+from dnli_bench.cautions import warnings_about_systems
 from dnli_bench.errors import InputError, UsageError
+from dnli_bench.metrics import seeds
 from dnli_bench.metrics.catalogue import HEADLINE, check_measured, metric_keys
+from dnli_bench.metrics.measuring import Measure, mean_of
 from dnli_bench.metrics.resampling import PERMUTATIONS, holm, interval, permutation_p_values
 from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
-from dnli_bench.predictions.submission import Submission, System, TaskChoice, TaskLoader, open_submission
+from dnli_bench.predictions.submission import Run, TaskChoice, TaskLoader
+from dnli_bench.predictions.systems import System, on_shared_items, open_given
 from dnli_bench.records.decoding import PathLike
-from dnli_bench.scoring import measure_task, signature
+from dnli_bench.scoring import measure_runs, signature, treatment_of
 
-CAVEAT = (
+_ABOUT_FILES = (
     "This compares these files, not their methods: the intervals cover the choice of items only, and seeds of one "
     "method often differ by as much."
+)
+_ABOUT_RUNS = (
+    "A system with several runs counts by their mean, and its p-values come from a t-test over items and runs. The "
+    "intervals cover the choice of items only, and a single run hides the spread over seeds."
 )
 
 
@@ -38,72 +45,85 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The differences between systems. `note` says what their tests and intervals cover."""
+
     signature: str
     comparisons: tuple[Difference, ...]
     warnings: tuple[str, ...]
+    note: str = _ABOUT_FILES
 
     def to_dict(self) -> dict[str, Any]:
-        """What `compare --format json` prints."""
+        """Return what `compare --format json` prints."""
         rows = [asdict(row) | {"ci": row.ci and list(row.ci)} for row in self.comparisons]
         return {
             "format": 1,
             "signature": self.signature,
             "comparisons": rows,
-            "note": CAVEAT,
+            "note": self.note,
             "warnings": [*self.warnings],
         }
 
 
-def _differences(
-    a: Submission, b: Submission, task: str, wanted: Sequence[str], measured: list[str]
-) -> list[Difference]:
-    """Adds the keys of all the task's metrics to `measured`."""
-    both = a.tasks[task].present & b.tasks[task].present
-    first, second = (replace(system.tasks[task], present=both) for system in (a, b))
-    size = len(first.covered(a.split))
-    if not size:
-        raise InputError(f"{a.name} and {b.name} share no item of {task}. Compare runs on the same items.")
-    before, after = measure_task(first, a.split), measure_task(second, a.split)
+def _p_values(before: Sequence[list[Measure]], after: Sequence[list[Measure]]) -> list[float]:
+    """Test each metric, given its measures by run: by swapping items if both have one run, and else over runs too."""
+    pairs = list(zip(before, after, strict=True))
+    if all(len(a) == len(b) == 1 for a, b in pairs):
+        return permutation_p_values([b[0].per_item - a[0].per_item for a, b in pairs])
+    return [seeds.p_value(a, b) for a, b in pairs]
+
+
+def _differences(a: System, b: System, task: str, wanted: Sequence[str], measured: list[str]) -> list[Difference]:
+    """Return b − a for each wanted metric, and add the keys of all the task's metrics to `measured`."""
+    first, second = on_shared_items([a, b], task)
+    items = first[0].covered(a.split)
+    is_partial = len(items) < len(first[0].task.rows(a.split))
+    before, after = measure_runs(first, items), measure_runs(second, items)
     measured += before
     if not (metrics := [key for key in wanted if key in before]):
         return []
-    p_values = permutation_p_values([after[key].per_item - before[key].per_item for key in metrics])
+    p_values = _p_values([before[key] for key in metrics], [after[key] for key in metrics])
     rows = []
     for key, p_value in zip(metrics, p_values, strict=True):
-        row = Difference(a.name, b.name, task, key, None, None, None, None, size, size < len(first.task.rows(a.split)))
-        if math.isfinite(change := after[key].value - before[key].value):
-            ci = interval(after[key].replicates - before[key].replicates)
-            row = replace(row, difference=change, ci=ci, p_value=p_value)
+        row = Difference(a.name, b.name, task, key, None, None, None, None, len(items), is_partial)
+        old, new = mean_of(before[key]), mean_of(after[key])
+        if math.isfinite(change := new.value - old.value):
+            row = replace(row, difference=change, ci=interval(new.replicates - old.replicates), p_value=p_value)
         rows.append(row)
     return rows
 
 
-def compare_submissions(reference: Submission, others: Sequence[Submission], metrics: Sequence[str] = ()) -> Comparison:
-    """`metrics` are as the user named them; by default, the headline ones."""
-    rows, warnings, chosen = [], [], metric_keys(metrics)
+def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()) -> Comparison:
+    """Compare each system with the first. `metrics` are as the user named them; by default, the headline ones."""
+    if len(systems) < 2:
+        raise UsageError("compare needs at least two systems. For one, use `dnli-bench score`.")
+    reference, *others = systems
+    rows, warnings, chosen = [], warnings_about_systems(systems), metric_keys(metrics)
     measured: list[str] = []
-    for system in (reference, *others):
-        warnings += attributed(system.name, warnings_about(system))
     for other in others:
         shared = [task for task in reference.tasks if task in other.tasks]
         if not shared:
             raise InputError(
                 f"{reference.name} and {other.name} have no task in common. Compare runs on the same task."
             )
-        if lone := sorted(reference.tasks.keys() ^ other.tasks.keys()):
+        if lone := sorted({*reference.tasks} ^ {*other.tasks}):
             warnings.append(f"{other.name}: not compared on {', '.join(lone)}, which only one of the two covers.")
         rows += [row for task in shared for row in _differences(reference, other, task, chosen or HEADLINE, measured)]
     check_measured(chosen, measured)
     adjusted = iter(holm([row.p_value for row in rows if row.p_value is not None]))
     rows = [row if row.p_value is None else replace(row, p_holm=next(adjusted)) for row in rows]
-    treatment = "".join(dict.fromkeys(system.treatment for system in (reference, *others)))
-    stamp = f"{signature(reference.split, any(row.partial for row in rows), treatment)}|perm:{PERMUTATIONS}"
-    return Comparison(stamp, tuple(rows), tuple(dict.fromkeys(warnings)))
+    stamp = signature(reference.split, any(row.partial for row in rows), treatment_of(systems))
+    is_over_runs = [len(reference.runs) > 1 or len(other.runs) > 1 for other in others]
+    if not all(is_over_runs):
+        stamp += f"|perm:{PERMUTATIONS}"
+    if any(is_over_runs):
+        stamp += "|t:items+runs"
+    note = _ABOUT_RUNS if any(is_over_runs) else _ABOUT_FILES
+    return Comparison(stamp, tuple(rows), tuple(dict.fromkeys(warnings)), note)
 
 
 def compare(
-    reference: System,
-    *others: System,
+    reference: Run,
+    *others: Run,
     task: TaskChoice = None,
     split: str = "test",
     label_order: str | Sequence[str] | None = None,
@@ -115,12 +135,26 @@ def compare(
     invalid: str | None = None,
     smooth: float = 0.0,
 ) -> Comparison:
-    """Each of `others` against `reference`. Systems are given as to `score`; Holm's correction spans all the rows."""
-    if not others:
-        raise UsageError("compare needs at least two systems.")
+    """Compare each of `others` with `reference`, on the items that both cover.
+
+    Args:
+        reference: A system, given as to `score`.
+        others: One or more systems, given so too.
+        metrics: Keys of metrics, or "all". By default each task gets those that `score` shows.
+
+    The other arguments are those of `score`.
+
+    Returns:
+        A `Comparison` with a row for each system, task and metric. Holm's correction spans all the rows.
+
+    >>> import dnli_bench
+    >>> task = dnli_bench.load_task("demo")
+    >>> result = dnli_bench.compare([[1 / 3] * 3] * 40, 0.7 * task.test.human + 0.1, task=task, metrics="jsd")
+    >>> [(row.difference < 0, row.p_holm < 0.05) for row in result.comparisons]
+    [(True, True)]
+    """
     gold = TaskLoader.of(task, data_dir)
     reading = ReadOptions(
         label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
     )
-    first, *rest = (open_submission(each, gold, split, reading) for each in (reference, *others))
-    return compare_submissions(first, rest, [metrics] if isinstance(metrics, str) else metrics)
+    return compare_systems([open_given(each, gold, split, reading) for each in (reference, *others)], metrics)

@@ -1,24 +1,28 @@
 """Task + predictions -> Score."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dnli_bench.cautions import warnings_about
+from dnli_bench.arrays import Indices
+from dnli_bench.cautions import warnings_about_runs
 from dnli_bench.errors import InputError
+from dnli_bench.item_figures import item_rows
 from dnli_bench.metrics.agreement import VoteNoise, vote_noise
 from dnli_bench.metrics.catalogue import HEADLINE, METRICS
-from dnli_bench.metrics.measuring import Measure, measure
+from dnli_bench.metrics.measuring import Measure, mean_of, measure
 from dnli_bench.metrics.per_item import FLOOR
 from dnli_bench.metrics.resampling import RESAMPLES, SEED, interval
 from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.reading import Predictions, as_rows
-from dnli_bench.predictions.submission import Submission, System, TaskChoice, TaskLoader, open_submission
+from dnli_bench.predictions.submission import Run, Submission, TaskChoice, TaskLoader
+from dnli_bench.predictions.systems import System, on_shared_items, open_given
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.tasks.catalogue import CUSTOM
 from dnli_bench.tasks.inputs import Inputs
@@ -30,20 +34,29 @@ METHOD = f"jsd:distance,ln|floor:{FLOOR:g}|bs:{RESAMPLES},seed{SEED}"
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its 95% bootstrap interval. Either is None where it is undefined."""
+    """A figure and its 95% bootstrap interval over items. Either is None where it is undefined.
+
+    Of several runs, `value` is the mean and `sd` the standard deviation.
+    """
 
     value: float | None
     ci: tuple[float, float] | None
+    sd: float | None = None
 
     def __str__(self) -> str:
         if self.value is None:
             return "undefined"
-        return f"{self.value:.4f}" + (f" [{self.ci[0]:.4f}, {self.ci[1]:.4f}]" if self.ci else "")
+        text = f"{self.value:.4f}"
+        if self.sd is not None:
+            text += f" ± {self.sd:.4f}"
+        if self.ci:
+            text += f" [{self.ci[0]:.4f}, {self.ci[1]:.4f}]"
+        return text
 
 
 @dataclass(frozen=True)
 class TaskScore:
-    """`human` is the published estimate, quoted. `vote_noise` is computed from the gold's own votes."""
+    """The score on one task. `human` is the published estimate, and `vote_noise` comes from the gold's own votes."""
 
     split: str
     n: int
@@ -56,36 +69,79 @@ class TaskScore:
     vote_noise: VoteNoise | None = None
 
 
+def _metrics_as_dict(metrics: Mapping[str, Estimate]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, figure in metrics.items():
+        found[key] = {"value": figure.value, "ci": figure.ci and list(figure.ci)}
+        if figure.sd is not None:
+            found[key]["sd"] = figure.sd
+    return found
+
+
+def _task_as_dict(task: TaskScore) -> dict[str, Any]:
+    return asdict(task) | {"labels": list(task.labels), "metrics": _metrics_as_dict(task.metrics)}
+
+
 @dataclass(frozen=True)
 class Score:
+    """The score of one system, by task. Each figure is the mean over its `runs`."""
+
     signature: str
     tasks: Mapping[str, TaskScore]
     warnings: tuple[str, ...]
+    runs: int = 1
+    _item_rows: Callable[[], Iterable[dict[str, Any]]] = field(default=tuple, kw_only=True, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `score --format json` prints."""
-        tasks: dict[str, Any] = {
-            name: asdict(task) | {"labels": list(task.labels)} for name, task in self.tasks.items()
-        }
-        for figure in (figure for task in tasks.values() for figure in task["metrics"].values()):
-            figure["ci"] = figure["ci"] and list(figure["ci"])
-        return {"format": 1, "signature": self.signature, "tasks": tasks, "warnings": list(self.warnings)}
+        """Return what `score --format json` prints."""
+        tasks = {name: _task_as_dict(task) for name, task in self.tasks.items()}
+        runs = {"runs": self.runs} if self.runs > 1 else {}
+        return {"format": 1, "signature": self.signature, **runs, "tasks": tasks, "warnings": list(self.warnings)}
+
+    def per_item(self) -> list[dict[str, Any]]:
+        """Return the figures of each scored item, as `score --per-item` writes them.
+
+        Returns:
+            A row for each item, which `pandas.DataFrame` takes. With several runs there is a row for each item and
+            run, and `run` says which. The rows hold the gold's votes, so keep them away from models.
+
+        >>> import dnli_bench
+        >>> rows = dnli_bench.score([[0.5, 0.3, 0.2]] * 40, "demo").per_item()
+        >>> len(rows), rows[0]["model_label"], rows[0]["model[neutral]"]
+        (40, 'entailment', 0.3)
+        """
+        return list(self._item_rows())
 
     def __str__(self) -> str:
-        lines = [
-            f"{name} ({task.split}, n={task.n}{', PARTIAL' * task.partial}): "
-            + ", ".join(f"{METRICS[key].title} {task.metrics[key]}" for key in HEADLINE if key in task.metrics)
-            for name, task in self.tasks.items()
-        ]
+        lines = []
+        for name, task in self.tasks.items():
+            about = [task.split, f"n={task.n}"]
+            if self.runs > 1:
+                about.append(f"mean of {self.runs} runs")
+            if task.partial:
+                about.append("PARTIAL")
+            figures = [f"{METRICS[key].title} {task.metrics[key]}" for key in HEADLINE if key in task.metrics]
+            lines.append(f"{name} ({', '.join(about)}): {', '.join(figures)}")
         return "\n".join([*lines, self.signature, *(f"warning: {warning}" for warning in self.warnings)])
 
 
-def estimate(found: Measure) -> Estimate:
-    return Estimate(found.value, interval(found.replicates)) if math.isfinite(found.value) else Estimate(None, None)
+def estimate(*runs: Measure) -> Estimate:
+    """Return the mean over runs of one metric, with its interval and, of several runs, their standard deviation."""
+    mean = mean_of(runs)
+    if not math.isfinite(mean.value):
+        return Estimate(None, None)
+    sd = float(np.std([run.value for run in runs], ddof=1)) if len(runs) > 1 else None
+    return Estimate(mean.value, interval(mean.replicates), sd)
 
 
-def signature(split: str, partial: bool, treatment: str = "") -> str:
-    return f"dnli-bench:{__version__}|split:{split}|{METHOD}{treatment}" + "|partial" * partial
+def signature(split: str, is_partial: bool, treatment: str = "") -> str:
+    ending = "|partial" if is_partial else ""
+    return f"dnli-bench:{__version__}|split:{split}|{METHOD}{treatment}{ending}"
+
+
+def treatment_of(systems: Sequence[System]) -> str:
+    """Return the end of a signature that says what was done to any run's values."""
+    return "".join(dict.fromkeys(run.treatment for system in systems for run in system.runs))
 
 
 def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
@@ -93,21 +149,33 @@ def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
     return measure(aligned.task.full.take(rows), aligned.probs[rows], aligned.choice[rows])
 
 
+def measure_runs(runs: Sequence[Aligned], rows: Indices) -> dict[str, list[Measure]]:
+    """Return, for each metric, the measure of each run on these rows of the gold."""
+    gold = runs[0].task.full.take(rows)
+    measures = [measure(gold, run.probs[rows], run.choice[rows]) for run in runs]
+    return {key: [each[key] for each in measures] for key in measures[0]}
+
+
+def _task_score(runs: Sequence[Aligned], split: str) -> TaskScore:
+    task, rows = runs[0].task, runs[0].covered(split)
+    metrics = {key: estimate(*measures) for key, measures in measure_runs(runs, rows).items()}
+    is_partial, noise = len(rows) < len(task.rows(split)), vote_noise(task.full.take(rows))
+    return TaskScore(split, len(rows), is_partial, task.data, metrics, task.human_bound, task.labels, task.read, noise)
+
+
+def score_system(system: System) -> Score:
+    tasks = {name: _task_score(on_shared_items([system], name)[0], system.split) for name in system.tasks}
+    stamp = signature(system.split, any(task.partial for task in tasks.values()), treatment_of([system]))
+    warnings = tuple(warnings_about_runs(system))
+    return Score(stamp, tasks, warnings, len(system.runs), _item_rows=partial(item_rows, system))
+
+
 def score_submission(submission: Submission) -> Score:
-    split, tasks = submission.split, {}
-    for name, aligned in submission.tasks.items():
-        task, rows = aligned.task, aligned.covered(split)
-        is_partial, noise = len(rows) < len(task.rows(split)), vote_noise(task.full.take(rows))
-        metrics = {key: estimate(found) for key, found in measure_task(aligned, split).items()}
-        tasks[name] = TaskScore(
-            split, len(rows), is_partial, task.data, metrics, task.human_bound, task.labels, task.read, noise
-        )
-    partial = any(task.partial for task in tasks.values())
-    return Score(signature(split, partial, submission.treatment), tasks, tuple(warnings_about(submission)))
+    return score_system(System(submission.name, [submission]))
 
 
 def score(
-    predictions: System,
+    predictions: Run,
     task: TaskChoice = None,
     *,
     split: str = "test",
@@ -119,16 +187,34 @@ def score(
     invalid: str | None = None,
     smooth: float = 0.0,
 ) -> Score:
-    """Score one system. Read `Score.warnings`: they say when a number is likely to mislead.
+    """Score one system.
 
-    `predictions` is a path, a list of paths that are parts of one run, a `Predictions`, a mapping from uid to
-    probabilities, a data frame, or an array of probabilities in the order of the task's split. Without `task`, the
-    uids find it.
+    Args:
+        predictions: A path, a list of paths that are parts of one run, a `Predictions`, a mapping from uid to
+            probabilities, a data frame, or an array of probabilities in the order of the task's split. An entry's
+            folder or "NAME=GLOB" gives the mean over those runs.
+        task: A task, its name, or a list of these. By default the uids find it.
+        split: "test", "dev" or "full".
+        label_order: The labels of plain lists, in their order.
+        allow_partial: Whether to score predictions that lack some items. The result is marked as partial.
+        system: The system to take, from a file that holds several.
+        data_dir: The folder of the gold files, in place of a download.
+        columns: Which field of a file has which role, such as {"uid": "id"}.
+        invalid: "uniform" gives that distribution to an item with no usable answer.
+        smooth: The number to add to each label's count.
+
+    Returns:
+        A `Score`. Read its `warnings`: they say when a figure is likely to mislead.
+
+    >>> import dnli_bench
+    >>> task = dnli_bench.load_task("demo")
+    >>> dnli_bench.score(0.7 * task.test.human + 0.1, task).tasks["demo"].metrics["accuracy"].value
+    1.0
     """
     reading = ReadOptions(
         label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
     )
-    return score_submission(open_submission(predictions, TaskLoader.of(task, data_dir), split, reading))
+    return score_system(open_given(predictions, TaskLoader.of(task, data_dir), split, reading))
 
 
 def score_arrays(

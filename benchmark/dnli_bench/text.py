@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 # Control codes, lone surrogates, line separators, and the marks that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PLAIN_NUMBER = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _MARKDOWN = re.compile(r"[\\`*_\[\]|~$]|(?<=www)\.|:(?=//)|@")
 
 
@@ -45,14 +46,19 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
+def _csv_cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    text = one_line(value)
+    if text.startswith(("=", "+", "-", "@")) and not _PLAIN_NUMBER.fullmatch(text):
+        return f"'{text}"
+    return text
+
+
 def csv_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def cell(value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        return "'" * one_line(value).startswith(("=", "+", "-", "@")) + one_line(value)
-
+    """Return CSV in which text that a spreadsheet would run as a formula has a leading apostrophe."""
     out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows([header, *([cell(value) for value in row] for row in rows)])
+    csv.writer(out, lineterminator="\n").writerows([*map(_csv_cell, row)] for row in [header, *rows])
     return out.getvalue()

@@ -9,9 +9,9 @@ from scipy.stats import entropy
 import dnli_bench
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.predictions.systems import find_systems, open_system
 from dnli_bench.report.page import build_report
 from dnli_bench.report.plots import entropy_bins
-from dnli_bench.tables.systems import find_systems, open_system
 from support import HOSTILE, in_view, noisy_rows, snapshot, write_jsonl
 
 

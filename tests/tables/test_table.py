@@ -140,7 +140,7 @@ def test_names_stay_text(cli):
     run = write_jsonl("run.jsonl", noisy_rows("demo"))
     markdown = cli("table", f"x{HOSTILE}={run}", "--format", "markdown").out
     assert "<td>x=a|b &lt;script&gt;" in MarkdownIt("commonmark").enable("table").render(markdown)
-    assert "\n'+1,1,demo," in cli("table", f"+1={run}", "--format", "csv").out
+    assert "\n'+A1,1,demo," in cli("table", f"+A1={run}", "--format", "csv").out
     latex = cli("table", f"[a]_α 5% & é中={run}", "--format", "latex")
     assert "\n{}[a]\\_$\\alpha$ 5\\% \\& \\'{e}[U+4E2D] & 0." in latex.out
     assert "pdflatex cannot set" in latex.err

@@ -11,6 +11,7 @@ import jsonschema
 
 from dnli_bench.board.tracks import LABELS_SEEN, TRACKS, widest
 from dnli_bench.errors import InputError
+from dnli_bench.predictions.systems import run_files as run_files
 from dnli_bench.records.decoding import read_source
 from dnli_bench.records.problems import Problems
 from dnli_bench.text import quoted
@@ -92,15 +93,3 @@ def entry_folders(submissions: Path) -> list[Path]:
 def check_no_links(folder: Path) -> None:
     if link := folder if folder.is_symlink() else next((path for path in folder.rglob("*") if path.is_symlink()), None):
         raise InputError(f"{link}: is a symbolic link. Commit the file itself.")
-
-
-def run_files(folder: Path) -> list[Path]:
-    files = sorted(path for path in (folder / "runs").glob("*") if not path.name.startswith("."))
-    for path in files:
-        if path.suffix != ".jsonl":
-            raise InputError(
-                f"{path}: would not be scored. Keep only .jsonl files in runs/, as `dnli-bench submit` does."
-            )
-    if not files:
-        raise InputError(f"{folder / 'runs'}: holds no run. Write the entry with `dnli-bench submit`.")
-    return files

@@ -4,13 +4,11 @@ from typing import Annotated
 
 import typer
 
-from dnli_bench import comparison
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
-from dnli_bench.comparison import CAVEAT, Comparison, Difference
-from dnli_bench.errors import UsageError
+from dnli_bench.comparison import Comparison, Difference, compare_systems
 from dnli_bench.metrics.catalogue import METRICS
-from dnli_bench.predictions.submission import open_submission, parts_of
+from dnli_bench.predictions.systems import files_of, find_systems, open_given
 from dnli_bench.progress import note
 from dnli_bench.text import csv_table, markdown_text, one_line
 
@@ -33,13 +31,14 @@ def _print_tables(result: Comparison, markdown: bool) -> None:
         rows = [_cells(row) for row in result.comparisons if row.b == b]
         print_table(["Task", "Metric", "B - A [95% interval]", "p", "p Holm", "Better"], rows, markdown=markdown)
         say()
-    say(f"{CAVEAT}\n\n`{result.signature}`" if markdown else f"{CAVEAT}\n{result.signature}")
+    say(f"{result.note}\n\n`{result.signature}`" if markdown else f"{result.note}\n{result.signature}")
 
 
 @opt.with_groups
 def compare(
     systems: Annotated[
-        list[str], typer.Argument(metavar="A B...", help="One system each; A is the reference. Join parts with commas.")
+        list[str],
+        typer.Argument(metavar="A B...", help="A file, an entry's folder, or `NAME=GLOB`; A is the reference."),
     ],
     *,
     task: opt.Tasks = None,
@@ -50,12 +49,9 @@ def compare(
     format: opt.Format = opt.FormatName.table,
 ) -> None:
     """Say which differences between systems are real: paired intervals, a permutation test, Holm's correction."""
-    if len(systems) < 2:
-        raise UsageError("compare needs at least two systems. For one, use `dnli-bench score`.")
-    runs = [parts_of(each) for each in systems]
-    tasks, options = gold.load(task), reading.parsed(part for run in runs for part in run)
-    first, *rest = (open_submission(run, tasks, split.value, options) for run in runs)
-    result = comparison.compare_submissions(first, rest, metric or ())
+    named = find_systems(systems)
+    tasks, options = gold.load(task), reading.parsed(files_of(named))
+    result = compare_systems([open_given(each, tasks, split.value, options) for each in named], metric or ())
     if format == "json":
         print_json(result.to_dict())
     elif format == "csv":
@@ -76,7 +72,7 @@ def compare(
             for r in result.comparisons
         ]
         print(csv_table(header, rows), end="")
-        note(CAVEAT)
+        note(result.note)
     else:
         _print_tables(result, format == "markdown")
     warn(result.warnings)

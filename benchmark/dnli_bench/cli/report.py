@@ -10,8 +10,8 @@ from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import require_extra, warn
 from dnli_bench.cli.table import Systems
 from dnli_bench.files import check_writable, write_files
+from dnli_bench.predictions.systems import files_of, find_systems, name_of, open_joining_parts
 from dnli_bench.progress import note
-from dnli_bench.tables.systems import files_of, find_systems, open_joining_parts
 
 EXAMPLES = {
     "report": [
@@ -49,7 +49,8 @@ def report(
     named = find_systems(systems)
     tasks, options = gold.load(task), reading.parsed(files_of(named))
     check_writable(output, [*files_of(named), *gold.files])
-    result = build_report(open_joining_parts(named, tasks, split.value, options), plot_width, gold.gold)
+    opened = open_joining_parts(named, tasks, split.value, options)
+    result = build_report(opened, plot_width, gold.gold and name_of(gold.gold))
     pictures = {plots / f"{c.name}.{plot_format}": c.saved(plot_format.value) for c in result.charts} if plots else {}
     write_files({output: result.html, **pictures})
     warn(result.warnings)

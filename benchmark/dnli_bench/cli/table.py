@@ -1,7 +1,6 @@
 """`dnli-bench table`."""
 
 import textwrap
-from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated
 
@@ -10,11 +9,12 @@ import typer
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
 from dnli_bench.metrics.catalogue import metric_keys
-from dnli_bench.tables.figures import Table, tabulate
-from dnli_bench.tables.latex import lacks_glyphs, latex_table
-from dnli_bench.tables.panels import Cell, Panel, caption, panels_of
-from dnli_bench.tables.systems import files_of, find_systems, open_system
-from dnli_bench.text import csv_table, markdown_table, markdown_text, quoted
+from dnli_bench.predictions.systems import files_of, find_systems, name_of, open_system
+from dnli_bench.tables.figures import Tabulation, tabulate
+from dnli_bench.tables.latex import lacks_glyphs
+from dnli_bench.tables.panels import caption, panels_of
+from dnli_bench.tables.table import Table
+from dnli_bench.text import quoted
 
 EXAMPLES = {
     "table": [
@@ -37,41 +37,15 @@ class TableFormat(StrEnum):
     json = "json"
 
 
-def _print_csv(result: Table) -> None:
-    header = "system runs task n partial metric value sd ci_low ci_high best level_with_best signature"
-    rows = []
-    for each in result.tasks:
-        where = [each.task.name, len(each.items), str(each.partial).lower()]
-        for name, figures in each.systems.items():
-            for key, figure in figures.items():
-                marks = [str(mark).lower() for mark in (figure.best, figure.level_with_best)]
-                numbers = [figure.value, figure.sd, *(figure.ci or (None, None))]
-                rows.append([name, result.runs[name], *where, key, *numbers, *marks, result.signature])
-    print(csv_table(header.split(), rows), end="")
-
-
-def _print_panels(result: Table, panels: Sequence[Panel], markdown: bool) -> None:
-    def text(cell: Cell) -> str:
-        if not cell.is_best:
-            return str(cell)
-        return str(cell).replace(cell.value, f"**{cell.value}**", 1) if markdown else f"{cell} *"
-
-    escape = markdown_text if markdown else str
-    for panel in panels:
-        if len(panel.groups) == 1:
-            header = [panel.groups[0][0], "Runs", *panel.headings]
-        else:
-            header = ["System", "Runs", *(f"{title} {each}" for title, headings in panel.groups for each in headings)]
-        rows = [[escape(r.name), str(r.runs or ""), *map(text, r.cells)] for r in panel.systems + panel.references]
-        if markdown:
-            say(markdown_table([*map(escape, header)], rows))
-        else:
-            print_table(header, rows)
-            say()
-    if markdown:
-        say(f"{caption(result, 'Bold')} `{result.signature}`")
-    else:
-        say(f"{textwrap.fill(caption(result, '*'), 100)}\n{result.signature}")
+def _print_panels(figures: Tabulation, wide: bool | None) -> None:
+    for panel in panels_of(figures, wide):
+        rows = [
+            [row.name, str(row.runs or ""), *(f"{cell} *" if cell.is_best else str(cell) for cell in row.cells)]
+            for row in panel.systems + panel.references
+        ]
+        print_table(panel.header, rows)
+        say()
+    say(f"{textwrap.fill(caption(figures, '*'), 100)}\n{figures.signature}")
 
 
 @opt.with_groups
@@ -93,21 +67,25 @@ def table(
     reading: opt.PredictionOptions,
 ) -> None:
     """Make a table of systems: mean ± sd over runs, the best, and those level with it."""
-    metrics = metric_keys(metric or ["all"] * (format in ("json", "csv")))
-    named = find_systems(systems)
+    if not metric and format in ("json", "csv"):
+        metric = ["all"]
+    metrics, named = metric_keys(metric or ()), find_systems(systems)
     tasks, options = gold.load(task), reading.parsed(files_of(named))
     opened = [open_system(each, tasks, split.value, options) for each in named]
-    result = tabulate(opened, metrics, digits, references, gold.gold)
+    figures = tabulate(opened, metrics, digits, references, gold.gold and name_of(gold.gold))
+    result = Table(figures)
     if format == "json":
         print_json(result.to_dict())
     elif format == "csv":
-        _print_csv(result)
+        print(result.to_csv(), end="")
+    elif format == "markdown":
+        say(result.to_markdown(wide=wide))
     elif format == "latex":
-        say(latex_table(result, panels_of(result, digits, wide)))
+        say(result.to_latex(wide=wide))
         warn(
             f"pdflatex cannot set all of {quoted(name)}, so it has code points in the table. Choose another NAME=."
-            for name in filter(lacks_glyphs, result.runs)
+            for name in filter(lacks_glyphs, figures.runs)
         )
     else:
-        _print_panels(result, panels_of(result, digits, wide), format == "markdown")
+        _print_panels(figures, wide)
     warn(result.warnings)

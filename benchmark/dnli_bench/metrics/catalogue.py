@@ -50,10 +50,11 @@ METRICS = {
 HEADLINE = tuple(key for key, metric in METRICS.items() if metric.is_headline)
 
 
-def metric_keys(names: Iterable[str]) -> list[str]:
+def metric_keys(names: str | Iterable[str]) -> list[str]:
     """What the user asked for with --metric, with `all` spelled out and nothing twice."""
     chosen: list[str] = []
-    for name in (part.strip().casefold().replace("-", "_") for listed in names for part in listed.split(",")):
+    lists = [names] if isinstance(names, str) else names
+    for name in (part.strip().casefold().replace("-", "_") for listed in lists for part in listed.split(",")):
         if name != "all" and name not in METRICS:
             raise UsageError(f"There is no metric {quoted(name)}. Choose from {', '.join(METRICS)}, or all.")
         chosen += METRICS if name == "all" else [name]
@@ -64,5 +65,5 @@ def check_measured(chosen: list[str], measured: Iterable[str]) -> None:
     """Each metric that was named must suit at least one of the tasks."""
     have = list(dict.fromkeys(measured))
     if len(chosen) < len(METRICS) and (lacking := [key for key in chosen if key not in have]):
-        hint = " It needs --gold and --ordinal." * (METRICS[lacking[0]].kinds == ("ordinal",))
+        hint = " It needs --gold and --ordinal." if METRICS[lacking[0]].kinds == ("ordinal",) else ""
         raise UsageError(f"--metric {lacking[0]} suits none of these tasks.{hint} They have {', '.join(have)}.")

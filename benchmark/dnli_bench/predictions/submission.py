@@ -18,7 +18,8 @@ from dnli_bench.records.problems import Problems
 from dnli_bench.tasks.catalogue import CUSTOM, load_task, task_names
 from dnli_bench.tasks.task import Task
 
-System = Predictions | PathLike | Sequence[PathLike] | Mapping[str, Any] | ArrayLike
+Run = Predictions | PathLike | Sequence[PathLike] | Mapping[str, Any] | ArrayLike
+"""One run as a user hands it over."""
 TaskChoice = Task | str | Sequence[Task | str] | None
 
 
@@ -65,7 +66,7 @@ def parts_of(argument: str) -> list[str]:
     return [argument] if os.path.lexists(argument) else argument.split(",")
 
 
-def _read(system: System, gold: TaskLoader, split: str, reading: ReadOptions, problems: Problems) -> Predictions:
+def _read(system: Run, gold: TaskLoader, split: str, reading: ReadOptions, problems: Problems) -> Predictions:
     if isinstance(system, str | os.PathLike):
         return scan([system], reading, gold.custom_labels, problems)
     if isinstance(system, list | tuple) and system and all(isinstance(part, str | os.PathLike) for part in system):
@@ -94,7 +95,7 @@ def _names_its_items(frame: Any, gold: TaskLoader, reading: ReadOptions) -> bool
     return bool(has_column or is_indexed or any("uid=" in value for value in reading.columns))
 
 
-def open_submission(system: System, gold: TaskLoader, split: str, reading: ReadOptions) -> Submission:
+def open_submission(system: Run, gold: TaskLoader, split: str, reading: ReadOptions) -> Submission:
     """Raises one InputError that holds every problem."""
     problems = Problems()
     return check_submission(_read(system, gold, split, reading, problems), gold, split, reading, problems)

@@ -8,11 +8,11 @@ import numpy as np
 from dnli_bench.charts import Chart, colour
 from dnli_bench.metrics.per_item import floored, kl_divergence
 from dnli_bench.pages import render
+from dnli_bench.predictions.systems import System
 from dnli_bench.report.findings import finding
 from dnli_bench.report.plots import Plotted, Subject, charts_for
-from dnli_bench.tables.figures import Table, TaskFigures, tabulate
+from dnli_bench.tables.figures import Tabulation, TaskFigures, tabulate
 from dnli_bench.tables.panels import Panel, caption, panel_of
-from dnli_bench.tables.systems import System
 
 _WORST = 10
 _CM_AN_INCH = 2.54
@@ -59,7 +59,7 @@ def _worst(subject: Subject, system: Plotted) -> list[Item]:
     ]
 
 
-def _section(table: Table, figures: TaskFigures, systems: Sequence[System], width_cm: float) -> Section:
+def _section(table: Tabulation, figures: TaskFigures, systems: Sequence[System], width_cm: float) -> Section:
     task, items = figures.task, figures.items
     gold = task.full.take(items)
     plotted = [
@@ -74,11 +74,11 @@ def _section(table: Table, figures: TaskFigures, systems: Sequence[System], widt
     subject = Subject(task.name, gold, task.is_graded, plotted, width_cm / _CM_AN_INCH)
     worst = {system.name: _worst(subject, system) for system in plotted}
     title = figures.title + " (PARTIAL)" * figures.partial
-    return Section(title, finding(figures), figures, panel_of(table, [figures], 4), charts_for(subject), worst)
+    return Section(title, finding(figures), figures, panel_of(table, [figures]), charts_for(subject), worst)
 
 
-def build_report(systems: Sequence[System], width_cm: float, gold_file: str | None = None) -> Report:
-    table = tabulate(systems, gold_file=gold_file)
+def build_report(systems: Sequence[System], width_cm: float, title: str | None = None) -> Report:
+    table = tabulate(systems, title=title)
     sections = [_section(table, figures, systems, width_cm) for figures in table.tasks]
     colours = {system.name: colour(index) for index, system in enumerate(systems)}
     html = render("report.html", table=table, sections=sections, colours=colours, caption=caption(table, "Bold"))

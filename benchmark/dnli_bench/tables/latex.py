@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from dnli_bench.tables.figures import Table
+from dnli_bench.tables.figures import Tabulation
 from dnli_bench.tables.panels import LEVEL_MARK, Cell, Panel, Row, caption
 from dnli_bench.text import one_line
 
@@ -115,7 +115,7 @@ def _fits_a_column(panel: Panel, with_runs: bool) -> bool:
     )
 
 
-def latex_table(table: Table, panels: Sequence[Panel]) -> str:
+def latex_table(table: Tabulation, panels: Sequence[Panel]) -> str:
     width, with_runs = max(len(panel.headings) for panel in panels), len(set(table.runs.values())) > 1
     float_ = "table" if all(_fits_a_column(panel, with_runs) for panel in panels) else "table*"
     body = [line for panel in panels for line in (r"\toprule", *_panel(panel, width, with_runs))]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dnli_bench.board.published import papers_best
 from dnli_bench.metrics.catalogue import METRICS
-from dnli_bench.tables.figures import HUMAN, PAPER, Figure, Table, TaskFigures
+from dnli_bench.tables.figures import HUMAN, PAPER, Figure, Tabulation, TaskFigures
 
 LEVEL_MARK = "†"
 _MOST_COLUMNS_WITH_SD, _MOST_COLUMNS = 4, 6  # what a page of a paper takes beside the names
@@ -41,6 +41,13 @@ class Panel:
     def headings(self) -> list[str]:
         return [heading for _, headings in self.groups for heading in headings]
 
+    @property
+    def header(self) -> list[str]:
+        """The headings of all columns in one row, for formats that cannot span them."""
+        if len(self.groups) == 1:
+            return [self.groups[0][0], "Runs", *self.headings]
+        return ["System", "Runs", *(f"{title} {each}" for title, headings in self.groups for each in headings)]
+
 
 def heading(metric: str) -> str:
     return f"{METRICS[metric].title} {'↓' if METRICS[metric].lower_is_better else '↑'}"
@@ -60,7 +67,8 @@ def _quoted_cell(value: float | None, digits: int) -> Cell:
     return Cell("–" if value is None else f"{value:.{min(digits, 2 if round(value, 2) == value else 4)}f}")
 
 
-def panel_of(table: Table, tasks: Sequence[TaskFigures], digits: int) -> Panel:
+def panel_of(table: Tabulation, tasks: Sequence[TaskFigures]) -> Panel:
+    digits = table.digits
     columns = [(each, metric) for each in tasks for metric in each.metrics]
     systems = [
         Row(name, runs, [cell_of(each.systems.get(name, {}).get(metric), digits) for each, metric in columns])
@@ -77,15 +85,15 @@ def panel_of(table: Table, tasks: Sequence[TaskFigures], digits: int) -> Panel:
     return Panel(groups, systems, references)
 
 
-def panels_of(table: Table, digits: int, wide: bool | None) -> list[Panel]:
+def panels_of(table: Tabulation, wide: bool | None) -> list[Panel]:
     """One wide panel, or one for each task. Unless told, wide if it fits a page."""
     if wide is None:
         most = _MOST_COLUMNS_WITH_SD if max(table.runs.values()) > 1 else _MOST_COLUMNS
         wide = sum(len(each.metrics) for each in table.tasks) <= most
-    return [panel_of(table, tasks, digits) for tasks in ([table.tasks] if wide else [[each] for each in table.tasks])]
+    return [panel_of(table, tasks) for tasks in ([table.tasks] if wide else [[each] for each in table.tasks])]
 
 
-def caption(table: Table, best_mark: str) -> str:
+def caption(table: Tabulation, best_mark: str) -> str:
     """Without the signature."""
     counts = set(table.runs.values())
     figures = [figure for each in table.tasks for row in each.systems.values() for figure in row.values()]

@@ -1,0 +1,106 @@
+"""The public way to a table for a paper."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dnli_bench.errors import UsageError
+from dnli_bench.metrics.catalogue import metric_keys
+from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
+from dnli_bench.predictions.submission import Run, TaskChoice, TaskLoader
+from dnli_bench.predictions.systems import find_systems, open_runs, open_system
+from dnli_bench.records.decoding import PathLike
+from dnli_bench.tables.figures import Tabulation, tabulate
+from dnli_bench.tables.formats import as_csv, as_dict, as_markdown
+from dnli_bench.tables.latex import latex_table
+from dnli_bench.tables.panels import panels_of
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Systems side by side, as `table` returns them.
+
+    In `to_latex` and `to_markdown`, `wide` puts the tasks side by side (True) or in blocks (False). By default they
+    are side by side if that fits a page.
+    """
+
+    _figures: Tabulation = field(repr=False)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The reasons, if any, why a figure is likely to mislead."""
+        return tuple(self._figures.warnings)
+
+    def to_latex(self, *, wide: bool | None = None) -> str:
+        """Return a LaTeX float with its caption. It needs the package booktabs."""
+        return latex_table(self._figures, panels_of(self._figures, wide))
+
+    def to_markdown(self, *, wide: bool | None = None) -> str:
+        """Return the table in Markdown, with its caption."""
+        return as_markdown(self._figures, panels_of(self._figures, wide))
+
+    def to_csv(self) -> str:
+        """Return CSV with a row for each system, task and metric."""
+        return as_csv(self._figures)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `table --format json` prints."""
+        return as_dict(self._figures)
+
+    def __str__(self) -> str:
+        return "\n".join([self.to_markdown(), *(f"warning: {warning}" for warning in self.warnings)])
+
+
+def table(
+    systems: Mapping[str, Run | Sequence[Run]] | Sequence[PathLike] | PathLike,
+    task: TaskChoice = None,
+    *,
+    metrics: str | Sequence[str] = (),
+    digits: int = 4,
+    references: bool = True,
+    title: str | None = None,
+    split: str = "test",
+    label_order: str | Sequence[str] | None = None,
+    allow_partial: bool = False,
+    system: str | None = None,
+    data_dir: PathLike | None = None,
+    columns: ColumnChoice = None,
+    invalid: str | None = None,
+    smooth: float = 0.0,
+) -> Table:
+    """Tabulate systems: the mean ± sd over each one's runs, the best, and those level with it.
+
+    Args:
+        systems: Each system's name and its list of runs. A run is anything that `score` takes, and a lone run, a glob
+            or an entry's folder may stand for the list. A list of the command's arguments serves too.
+        task: A task, its name, or a list of these. By default the uids find it.
+        metrics: Keys of metrics, or "all". By default each task gets those that `score` shows.
+        digits: The decimals to show. Figures that print alike are the best together.
+        references: Whether to add rows for people and for the paper's best method.
+        title: The heading over your own gold.
+
+    The other arguments are those of `score`.
+
+    Returns:
+        A `Table`. Read its `warnings`: they say when a figure is likely to mislead.
+
+    >>> import dnli_bench
+    >>> task = dnli_bench.load_task("demo")
+    >>> runs = {"Even": [[1 / 3] * 3] * 40, "Near": [0.7 * task.test.human + 0.1, 0.4 * task.test.human + 0.2]}
+    >>> result = dnli_bench.table(runs, task, metrics="jsd")
+    >>> [(each["name"], each["runs"]) for each in result.to_dict()["systems"]]
+    [('Even', 1), ('Near', 2)]
+    """
+    keys, gold = metric_keys(metrics), TaskLoader.of(task, data_dir)
+    reading = ReadOptions(
+        label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
+    )
+    if isinstance(systems, Mapping):
+        opened = [open_runs(str(name), runs, gold, split, reading) for name, runs in systems.items()]
+    else:
+        paths = [systems] if isinstance(systems, str | os.PathLike) else list(systems)
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise UsageError('Runs in memory need names: table({"Mine": [run]}, task).')
+        opened = [open_system(named, gold, split, reading) for named in find_systems([*map(str, paths)])]
+    return Table(tabulate(opened, keys, digits, references, title))
