@@ -160,10 +160,10 @@ def test_anyones_meta_file_is_taken(cli, made_up_gold, meta):
     assert ("track is not known" in result.err) == (meta.get("track") == "unknown")
 
 
-def test_scoring_an_entrys_folder_points_to_its_runs(cli, made_up_gold):
+def test_an_entrys_folder_scores_as_the_run_that_it_was_made_from(cli, made_up_gold):
     submit(cli, write_jsonl("run.jsonl", noisy_rows("pk2019")))
-    result = cli("score", "submissions/mine")
-    assert (result.code, "an entry's are in runs/" in result.err) == (1, True)
+    entry, run = (cli("score", path, "--format", "json").value() for path in ("submissions/mine", "run.jsonl"))
+    assert entry == pytest.approx(run)
 
 
 def test_rows_that_a_temperature_was_fitted_on_count_as_training_data(cli, made_up_gold):
