@@ -78,7 +78,7 @@ class LanguageNetwork:
         return torch.allclose(found, expected, rtol=0, atol=1e-3 if self.stock.dtype == torch.float32 else 0.5)
 
     def _survives_onednn(self, probe: Ids) -> bool:
-        """Swap the dense layers for oneDNN's, and say whether the network still gives its logits and still generates."""
+        """Swap in oneDNN's dense layers, and say whether the network still generates, with the same logits."""
         expected = self._whole([probe])
         use_onednn(self.stock, kept=self.stock.get_output_embeddings())
         try:
