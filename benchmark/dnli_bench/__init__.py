@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from dnli_bench.errors import DnliError, InputError, UnavailableError, UsageError
 from dnli_bench.metrics.agreement import VoteNoise
 from dnli_bench.predictions.reading import Predictions, read_predictions
-from dnli_bench.scoring import Estimate, Score, TaskScore, score
+from dnli_bench.scoring import Estimate, Score, SliceScore, TaskScore, score
 from dnli_bench.tasks.catalogue import load_task
 from dnli_bench.tasks.task import HumanBound, Split, Task
 from dnli_bench.version import __version__
@@ -49,6 +49,7 @@ __all__ = [
     "InputError",
     "Predictions",
     "Score",
+    "SliceScore",
     "Split",
     "Table",
     "Task",

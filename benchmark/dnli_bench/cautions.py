@@ -2,24 +2,35 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
+from dnli_bench.errors import InputError
 from dnli_bench.metrics import alarms, relation
 from dnli_bench.metrics.per_item import FLOOR
 from dnli_bench.predictions.alignment import Aligned
+from dnli_bench.predictions.meta import read_meta
 from dnli_bench.predictions.submission import Submission
 from dnli_bench.predictions.systems import System, on_shared_items
 from dnli_bench.records.labels import NLI_LABELS
+from dnli_bench.tasks.task import SPLITS
 from dnli_bench.text import counted
 
 _DEV_ITEMS_FOR_ALARM = 50
+_SPLITS_WITH_SEEN_VOTES = {"dev-soft-labels": ("dev", "full"), "extra-soft-labels": ("dev", "full"), "open": SPLITS}
 
 
 def _wrong_order(aligned: Aligned, split: str) -> str | None:
     task, rows = aligned.task, aligned.covered(split)
-    if (columns := relation.better_order(task.full.human[rows], aligned.probs[rows])) is None:
+    human, probs, scale = task.full.human[rows], aligned.probs[rows], task.full.scale
+    if scale:
+        columns = relation.better_order_on_scale(human, probs, scale, task.labels)
+    else:
+        columns = relation.better_order(human, probs)
+    if columns is None:
         return None
     found = f"the label order looks wrong: another fits the {split} items far better."
-    if len(columns) == 2:
+    if len(columns) == 2 or (scale and relation.is_opposed(human, probs)):
         found += " The predictions are opposed to the gold, as negated logits would be too."
     if aligned.list_order is None:
         moves = [f"{task.labels[old]} fits {task.labels[new]}" for new, old in enumerate(columns) if new != old]
@@ -43,10 +54,12 @@ def _mismatch(aligned: Aligned, split: str) -> str | None:
         )
     is_opposed = relation.is_opposed(human, probs)
     # Dev is asked first, so that test votes choose no setting where that can be helped.
-    judges = dict.fromkeys(["dev"] * (len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM) + [split])
-    for judge in judges if not is_opposed or probs.shape[1] == 2 else ():
-        if order := _wrong_order(aligned, judge):
-            return order
+    judges = ["dev", split] if len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM else [split]
+    # With two labels, or on a scale, the reversed order is itself opposed to the gold.
+    if not is_opposed or probs.shape[1] == 2 or aligned.task.kind == "ordinal":
+        for judge in dict.fromkeys(judges):
+            if order := _wrong_order(aligned, judge):
+                return order
     if is_opposed:
         cause = "a flipped score: give P(entailment)" if probs.shape[1] == 1 else "negated logits, or losses"
         return f"the predictions are opposed to the gold: they are high where it is low. Check for {cause}."
@@ -97,6 +110,24 @@ def warnings_about_runs(system: System) -> list[str]:
         if len({run.probs[rows].tobytes() for run in runs}) < len(runs):
             found.append(f"{system.name}: has identical runs on {task}. If a file is a copy, the sd is too small.")
     return list(dict.fromkeys(found))
+
+
+def track_that_saw_the_votes(system: System) -> str | None:
+    """Return a track of the system's runs that allows fitting on votes of the scored split, if they have one."""
+    metas = [run.meta for run in system.runs]
+    for path in (path for run in system.runs for path in run.files):
+        with suppress(InputError):  # predictions can be scored without their meta file
+            metas.append(read_meta(Path(path)) or {})
+    tracks = (str(meta.get("track")) for meta in metas)
+    return next((track for track in tracks if system.split in _SPLITS_WITH_SEEN_VOTES.get(track, ())), None)
+
+
+def seen_votes_warning(system: System, track: str) -> str:
+    remedy = "" if track == "open" else " Compare systems on the test split."
+    return (
+        f"{system.name}: its track is {track}, so it may have been fitted or chosen on votes of the {system.split} "
+        f"split, which would flatter it.{remedy}"
+    )
 
 
 def warnings_about_systems(systems: Sequence[System]) -> list[str]:

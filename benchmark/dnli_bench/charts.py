@@ -2,14 +2,11 @@
 
 import base64
 import io
-import warnings
 from dataclasses import dataclass
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from dnli_bench.text import one_line
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -21,13 +18,6 @@ _NO_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
-
-
-def literal(text: str, width: int = 36) -> str:
-    """The end of a user's name, for a legend or title: no mathtext, and no hiding by a leading underscore."""
-    line = one_line(text)
-    line = line if len(line) <= width else "…" + line[-width:]
-    return " " * line.startswith("_") + line.replace("$", r"\$")
 
 
 def panels(count: int = 1, width: float = 6.4, height: float = 3.6, columns: int = 3) -> tuple[Figure, list[Axes]]:
@@ -43,16 +33,18 @@ def panels(count: int = 1, width: float = 6.4, height: float = 3.6, columns: int
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure with its caption. `key` holds the caption's sentences that say what any stand-in names mean."""
+
     name: str
     caption: str
     figure: Figure
     dpi: int = 130
+    key: tuple[str, ...] = ()
 
     def saved(self, format: str) -> bytes:
         out = io.BytesIO()
         # Publishers refuse the Type 3 fonts that a PDF would get by default.
-        with matplotlib.rc_context({"svg.hashsalt": "dnli-bench", "pdf.fonttype": 42}), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+        with matplotlib.rc_context({"svg.hashsalt": "dnli-bench", "pdf.fonttype": 42}):
             self.figure.savefig(out, format=format, dpi=self.dpi, metadata=_NO_DATE.get(format))
         return out.getvalue()
 

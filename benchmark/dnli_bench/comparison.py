@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from dnli_bench.cautions import warnings_about_systems
+from dnli_bench.arrays import Indices
+from dnli_bench.cautions import seen_votes_warning, track_that_saw_the_votes, warnings_about_systems
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.metrics import seeds
 from dnli_bench.metrics.catalogue import HEADLINE, check_measured, metric_keys
 from dnli_bench.metrics.measuring import Measure, mean_of
 from dnli_bench.metrics.resampling import PERMUTATIONS, holm, interval, permutation_p_values
+from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.submission import Run, TaskChoice, TaskLoader
-from dnli_bench.predictions.systems import System, on_shared_items, open_given
+from dnli_bench.predictions.systems import System, on_shared_items, open_given, scored_rows
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.scoring import measure_runs, signature, treatment_of
+from dnli_bench.slices import TOO_SMALL_NOTE, By, Slicing, slicing_for
 
 _ABOUT_FILES = (
     "This compares these files, not their methods: the intervals cover the choice of items only, and seeds of one "
@@ -29,7 +32,10 @@ _ABOUT_RUNS = (
 
 @dataclass(frozen=True)
 class Difference:
-    """`difference` is b − a, on the `n` items that both cover. The figures are None where the metric is undefined."""
+    """The `difference` b − a, on the `n` items that both cover. The figures are None where the metric is undefined.
+
+    `slice` is None for a whole task. A slice that is `too_small` is not tested, and has no p-values.
+    """
 
     a: str
     b: str
@@ -41,27 +47,33 @@ class Difference:
     p_holm: float | None
     n: int
     partial: bool
+    slice: str | None = None
+    too_small: bool = False
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The differences between systems. `note` says what their tests and intervals cover."""
+    """The differences between systems. `note` says what their tests and intervals cover.
+
+    With slices, `by` names what they are by.
+    """
 
     signature: str
     comparisons: tuple[Difference, ...]
     warnings: tuple[str, ...]
     note: str = _ABOUT_FILES
+    by: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `compare --format json` prints."""
         rows = [asdict(row) | {"ci": row.ci and list(row.ci)} for row in self.comparisons]
-        return {
-            "format": 1,
-            "signature": self.signature,
-            "comparisons": rows,
-            "note": self.note,
-            "warnings": [*self.warnings],
-        }
+        found: dict[str, Any] = {"format": 1, "signature": self.signature}
+        if self.by:
+            found["by"] = self.by
+        else:
+            for row in rows:
+                del row["slice"], row["too_small"]
+        return found | {"comparisons": rows, "note": self.note, "warnings": [*self.warnings]}
 
 
 def _p_values(before: Sequence[list[Measure]], after: Sequence[list[Measure]]) -> list[float]:
@@ -72,33 +84,49 @@ def _p_values(before: Sequence[list[Measure]], after: Sequence[list[Measure]]) -
     return [seeds.p_value(a, b) for a, b in pairs]
 
 
-def _differences(a: System, b: System, task: str, wanted: Sequence[str], measured: list[str]) -> list[Difference]:
-    """Return b − a for each wanted metric, and add the keys of all the task's metrics to `measured`."""
-    first, second = on_shared_items([a, b], task)
-    items = first[0].covered(a.split)
-    is_partial = len(items) < len(first[0].task.rows(a.split))
-    before, after = measure_runs(first, items), measure_runs(second, items)
-    measured += before
-    if not (metrics := [key for key in wanted if key in before]):
-        return []
-    p_values = _p_values([before[key] for key in metrics], [after[key] for key in metrics])
-    rows = []
-    for key, p_value in zip(metrics, p_values, strict=True):
-        row = Difference(a.name, b.name, task, key, None, None, None, None, len(items), is_partial)
-        old, new = mean_of(before[key]), mean_of(after[key])
+def _on_rows(
+    blank: Difference, a: Sequence[Aligned], b: Sequence[Aligned], rows: Indices, wanted: Sequence[str]
+) -> tuple[list[Difference], list[str]]:
+    """Fill in `blank` for each wanted metric on some rows of a task. Also return the keys of all the task's metrics."""
+    before, after = measure_runs(a, rows), measure_runs(b, rows)
+    metrics = [key for key in wanted if key in before]
+    p_values = {}
+    if metrics and not blank.too_small:
+        tested = _p_values([before[key] for key in metrics], [after[key] for key in metrics])
+        p_values = dict(zip(metrics, tested, strict=True))
+    found = []
+    for key in metrics:
+        row, old, new = replace(blank, metric=key, n=len(rows)), mean_of(before[key]), mean_of(after[key])
         if math.isfinite(change := new.value - old.value):
-            row = replace(row, difference=change, ci=interval(new.replicates - old.replicates), p_value=p_value)
-        rows.append(row)
-    return rows
+            ci = interval(new.replicates - old.replicates) if len(rows) > 1 else None
+            row = replace(row, difference=change, ci=ci, p_value=p_values.get(key))
+        found.append(row)
+    return found, list(before)
 
 
-def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()) -> Comparison:
+def _on_task(
+    a: System, b: System, name: str, wanted: Sequence[str], slicing: Slicing | None
+) -> tuple[list[Difference], list[str]]:
+    """Return b − a on a whole task and then on each of its slices, and the keys of all the task's metrics."""
+    first, second = on_shared_items([a, b], name)
+    task, rows = first[0].task, first[0].covered(a.split)
+    blank = Difference(a.name, b.name, name, "", None, None, None, None, 0, len(rows) < len(task.rows(a.split)))
+    found, measured = _on_rows(blank, first, second, rows, wanted)
+    for each in slicing.slices(task, rows) if slicing else ():
+        of_slice = replace(blank, slice=each.name, too_small=each.is_too_small)
+        found += _on_rows(of_slice, first, second, each.rows, wanted)[0]
+    return found, measured
+
+
+def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = (), by: By = None) -> Comparison:
     """Compare each system with the first. `metrics` are as the user named them; by default, the headline ones."""
     if len(systems) < 2:
         raise UsageError("compare needs at least two systems. For one, use `dnli-bench score`.")
     reference, *others = systems
-    rows, warnings, chosen = [], warnings_about_systems(systems), metric_keys(metrics)
-    measured: list[str] = []
+    chosen, slicing = metric_keys(metrics), slicing_for(by, scored_rows(systems))
+    warnings = warnings_about_systems(systems)
+    warnings += [seen_votes_warning(each, track) for each in systems if (track := track_that_saw_the_votes(each))]
+    rows, measured = [], []
     for other in others:
         shared = [task for task in reference.tasks if task in other.tasks]
         if not shared:
@@ -107,7 +135,10 @@ def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()
             )
         if lone := sorted({*reference.tasks} ^ {*other.tasks}):
             warnings.append(f"{other.name}: not compared on {', '.join(lone)}, which only one of the two covers.")
-        rows += [row for task in shared for row in _differences(reference, other, task, chosen or HEADLINE, measured)]
+        for task in shared:
+            differences, keys = _on_task(reference, other, task, chosen or HEADLINE, slicing)
+            rows += differences
+            measured += keys
     check_measured(chosen, measured)
     adjusted = iter(holm([row.p_value for row in rows if row.p_value is not None]))
     rows = [row if row.p_value is None else replace(row, p_holm=next(adjusted)) for row in rows]
@@ -117,8 +148,15 @@ def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()
         stamp += f"|perm:{PERMUTATIONS}"
     if any(is_over_runs):
         stamp += "|t:items+runs"
-    note = _ABOUT_RUNS if any(is_over_runs) else _ABOUT_FILES
-    return Comparison(stamp, tuple(rows), tuple(dict.fromkeys(warnings)), note)
+    notes = [_ABOUT_RUNS if any(is_over_runs) else _ABOUT_FILES]
+    if slicing:
+        warnings += slicing.warnings
+        notes += [slicing.meaning, "Holm's correction spans the slices too."]
+    if any(row.too_small for row in rows):
+        notes.append(TOO_SMALL_NOTE)
+    return Comparison(
+        stamp, tuple(rows), tuple(dict.fromkeys(warnings)), " ".join(notes), slicing.by if slicing else None
+    )
 
 
 def compare(
@@ -134,6 +172,7 @@ def compare(
     columns: ColumnChoice = None,
     invalid: str | None = None,
     smooth: float = 0.0,
+    by: By = None,
 ) -> Comparison:
     """Compare each of `others` with `reference`, on the items that both cover.
 
@@ -145,7 +184,7 @@ def compare(
     The other arguments are those of `score`.
 
     Returns:
-        A `Comparison` with a row for each system, task and metric. Holm's correction spans all the rows.
+        A `Comparison` with a row for each system, task, slice and metric. Holm's correction spans all the rows.
 
     >>> import dnli_bench
     >>> task = dnli_bench.load_task("demo")
@@ -157,4 +196,4 @@ def compare(
     reading = ReadOptions(
         label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
     )
-    return compare_systems([open_given(each, gold, split, reading) for each in (reference, *others)], metrics)
+    return compare_systems([open_given(each, gold, split, reading) for each in (reference, *others)], metrics, by)

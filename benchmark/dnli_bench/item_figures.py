@@ -7,6 +7,7 @@ from dnli_bench.metrics.measuring import per_item_values
 from dnli_bench.metrics.per_item import entropy
 from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.systems import System, on_shared_items
+from dnli_bench.slices import Slicing
 
 
 def _columns(aligned: Aligned, split: str) -> dict[str, list[Any]]:
@@ -28,12 +29,16 @@ def _columns(aligned: Aligned, split: str) -> dict[str, list[Any]]:
     return found
 
 
-def item_rows(system: System) -> Iterator[dict[str, Any]]:
+def item_rows(system: System, slicing: Slicing | None) -> Iterator[dict[str, Any]]:
     """Yield a row for each item and run. Where there are several runs, `run` names the row's own."""
     for task in system.tasks:
         (shared,) = on_shared_items([system], task)
         for run, aligned in zip(system.runs, shared, strict=True):
             columns = _columns(aligned, system.split)
+            if slicing:
+                rows = aligned.covered(system.split)
+                names = {row: each.name for each in slicing.slices(aligned.task, rows) for row in each.rows}
+                columns["slice"] = [names.get(row) for row in rows]
             start = {"run": run.name} if len(system.runs) > 1 else {}
             for values in zip(*columns.values(), strict=True):
                 yield start | dict(zip(columns, values, strict=True))

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from dnli_bench.text import printable
+from dnli_bench.text import counted, printable
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -15,6 +15,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
+_TEMPLATES.globals["counted"] = counted
 
 
 def render(template: str, **values: Any) -> str:

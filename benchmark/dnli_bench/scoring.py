@@ -22,11 +22,13 @@ from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.reading import Predictions, as_rows
 from dnli_bench.predictions.submission import Run, Submission, TaskChoice, TaskLoader
-from dnli_bench.predictions.systems import System, on_shared_items, open_given
+from dnli_bench.predictions.systems import System, on_shared_items, open_given, scored_rows
 from dnli_bench.records.decoding import PathLike
+from dnli_bench.slices import By, Slicing, slicing_for
 from dnli_bench.tasks.catalogue import CUSTOM
 from dnli_bench.tasks.inputs import Inputs
 from dnli_bench.tasks.task import HumanBound, Split, Task
+from dnli_bench.text import one_line
 from dnli_bench.version import __version__
 
 METHOD = f"jsd:distance,ln|floor:{FLOOR:g}|bs:{RESAMPLES},seed{SEED}"
@@ -55,8 +57,20 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class SliceScore:
+    """The score on one slice of a task's items. One that is `too_small` has too few of them to be judged."""
+
+    n: int
+    too_small: bool
+    metrics: Mapping[str, Estimate]
+
+
+@dataclass(frozen=True)
 class TaskScore:
-    """The score on one task. `human` is the published estimate, and `vote_noise` comes from the gold's own votes."""
+    """The score on one task. `human` is the published estimate, and `vote_noise` comes from the gold's own votes.
+
+    `slices` is empty unless slices were asked for.
+    """
 
     split: str
     n: int
@@ -67,6 +81,7 @@ class TaskScore:
     labels: tuple[str, ...] = ()
     read: str | None = None
     vote_noise: VoteNoise | None = None
+    slices: Mapping[str, SliceScore] = field(default_factory=dict)
 
 
 def _metrics_as_dict(metrics: Mapping[str, Estimate]) -> dict[str, Any]:
@@ -79,31 +94,50 @@ def _metrics_as_dict(metrics: Mapping[str, Estimate]) -> dict[str, Any]:
 
 
 def _task_as_dict(task: TaskScore) -> dict[str, Any]:
-    return asdict(task) | {"labels": list(task.labels), "metrics": _metrics_as_dict(task.metrics)}
+    found = asdict(task) | {"labels": list(task.labels), "metrics": _metrics_as_dict(task.metrics)}
+    if found.pop("slices"):
+        found["slices"] = {
+            name: asdict(each) | {"metrics": _metrics_as_dict(each.metrics)} for name, each in task.slices.items()
+        }
+    return found
+
+
+def _headline(metrics: Mapping[str, Estimate]) -> str:
+    return ", ".join(f"{METRICS[key].title} {metrics[key]}" for key in HEADLINE if key in metrics)
 
 
 @dataclass(frozen=True)
 class Score:
-    """The score of one system, by task. Each figure is the mean over its `runs`."""
+    """The score of one system, by task. Each figure is the mean over its `runs`.
+
+    With slices, `by` names what they are by, and `about_slices` says so in a sentence.
+    """
 
     signature: str
     tasks: Mapping[str, TaskScore]
     warnings: tuple[str, ...]
     runs: int = 1
+    by: str | None = None
+    about_slices: str | None = None
     _item_rows: Callable[[], Iterable[dict[str, Any]]] = field(default=tuple, kw_only=True, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `score --format json` prints."""
         tasks = {name: _task_as_dict(task) for name, task in self.tasks.items()}
-        runs = {"runs": self.runs} if self.runs > 1 else {}
-        return {"format": 1, "signature": self.signature, **runs, "tasks": tasks, "warnings": list(self.warnings)}
+        found: dict[str, Any] = {"format": 1, "signature": self.signature}
+        if self.runs > 1:
+            found["runs"] = self.runs
+        if self.by:
+            found["by"] = self.by
+        return found | {"tasks": tasks, "warnings": list(self.warnings)}
 
     def per_item(self) -> list[dict[str, Any]]:
         """Return the figures of each scored item, as `score --per-item` writes them.
 
         Returns:
             A row for each item, which `pandas.DataFrame` takes. With several runs there is a row for each item and
-            run, and `run` says which. The rows hold the gold's votes, so keep them away from models.
+            run, and `run` says which. With slices, `slice` names the item's. The rows hold the gold's votes, so keep
+            them away from models.
 
         >>> import dnli_bench
         >>> rows = dnli_bench.score([[0.5, 0.3, 0.2]] * 40, "demo").per_item()
@@ -120,8 +154,10 @@ class Score:
                 about.append(f"mean of {self.runs} runs")
             if task.partial:
                 about.append("PARTIAL")
-            figures = [f"{METRICS[key].title} {task.metrics[key]}" for key in HEADLINE if key in task.metrics]
-            lines.append(f"{name} ({', '.join(about)}): {', '.join(figures)}")
+            lines.append(f"{name} ({', '.join(about)}): {_headline(task.metrics)}")
+            for group, each in task.slices.items():
+                size = f"n={each.n}, too small to judge" if each.too_small else f"n={each.n}"
+                lines.append(f"  {one_line(group)} ({size}): {_headline(each.metrics)}")
         return "\n".join([*lines, self.signature, *(f"warning: {warning}" for warning in self.warnings)])
 
 
@@ -131,7 +167,7 @@ def estimate(*runs: Measure) -> Estimate:
     if not math.isfinite(mean.value):
         return Estimate(None, None)
     sd = float(np.std([run.value for run in runs], ddof=1)) if len(runs) > 1 else None
-    return Estimate(mean.value, interval(mean.replicates), sd)
+    return Estimate(mean.value, interval(mean.replicates) if len(mean.per_item) > 1 else None, sd)
 
 
 def signature(split: str, is_partial: bool, treatment: str = "") -> str:
@@ -156,18 +192,36 @@ def measure_runs(runs: Sequence[Aligned], rows: Indices) -> dict[str, list[Measu
     return {key: [each[key] for each in measures] for key in measures[0]}
 
 
-def _task_score(runs: Sequence[Aligned], split: str) -> TaskScore:
+def _estimates(runs: Sequence[Aligned], rows: Indices) -> dict[str, Estimate]:
+    return {key: estimate(*measures) for key, measures in measure_runs(runs, rows).items()}
+
+
+def _task_score(runs: Sequence[Aligned], split: str, slicing: Slicing | None) -> TaskScore:
     task, rows = runs[0].task, runs[0].covered(split)
-    metrics = {key: estimate(*measures) for key, measures in measure_runs(runs, rows).items()}
-    is_partial, noise = len(rows) < len(task.rows(split)), vote_noise(task.full.take(rows))
-    return TaskScore(split, len(rows), is_partial, task.data, metrics, task.human_bound, task.labels, task.read, noise)
+    slices = slicing.slices(task, rows) if slicing else []
+    return TaskScore(
+        split,
+        len(rows),
+        len(rows) < len(task.rows(split)),
+        task.data,
+        _estimates(runs, rows),
+        task.human_bound,
+        task.labels,
+        task.read,
+        vote_noise(task.full.take(rows)),
+        {each.name: SliceScore(len(each.rows), each.is_too_small, _estimates(runs, each.rows)) for each in slices},
+    )
 
 
-def score_system(system: System) -> Score:
-    tasks = {name: _task_score(on_shared_items([system], name)[0], system.split) for name in system.tasks}
+def score_system(system: System, by: By = None) -> Score:
+    slicing = slicing_for(by, scored_rows([system]))
+    tasks = {name: _task_score(on_shared_items([system], name)[0], system.split, slicing) for name in system.tasks}
     stamp = signature(system.split, any(task.partial for task in tasks.values()), treatment_of([system]))
-    warnings = tuple(warnings_about_runs(system))
-    return Score(stamp, tasks, warnings, len(system.runs), _item_rows=partial(item_rows, system))
+    warnings, rows = tuple(warnings_about_runs(system)), partial(item_rows, system, slicing)
+    if slicing is None:
+        return Score(stamp, tasks, warnings, len(system.runs), _item_rows=rows)
+    warnings += tuple(slicing.warnings)
+    return Score(stamp, tasks, warnings, len(system.runs), slicing.by, slicing.meaning, _item_rows=rows)
 
 
 def score_submission(submission: Submission) -> Score:
@@ -186,6 +240,7 @@ def score(
     columns: ColumnChoice = None,
     invalid: str | None = None,
     smooth: float = 0.0,
+    by: By = None,
 ) -> Score:
     """Score one system.
 
@@ -202,6 +257,8 @@ def score(
         columns: Which field of a file has which role, such as {"uid": "id"}.
         invalid: "uniform" gives that distribution to an item with no usable answer.
         smooth: The number to add to each label's count.
+        by: What to slice the items by: "label", "agreement", a field of your own gold, "FILE:COLUMN", or a mapping
+            from uid to group.
 
     Returns:
         A `Score`. Read its `warnings`: they say when a figure is likely to mislead.
@@ -214,7 +271,7 @@ def score(
     reading = ReadOptions(
         label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
     )
-    return score_system(open_given(predictions, TaskLoader.of(task, data_dir), split, reading))
+    return score_system(open_given(predictions, TaskLoader.of(task, data_dir), split, reading), by)
 
 
 def score_arrays(

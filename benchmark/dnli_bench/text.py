@@ -32,6 +32,13 @@ def some(values: Sequence[object], shown: int = 5) -> str:
     return ", ".join(quoted(value) for value in values[:shown]) + more
 
 
+def listed(names: Sequence[str]) -> str:
+    """Join names as a sentence does: "a, b and c"."""
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 

@@ -42,3 +42,10 @@ def test_vote_noise_is_the_expectation_under_the_binomial():
 
 def test_bare_shares_have_no_ceiling():
     assert vote_noise(dnli_bench.load_task("demo").test) is None
+
+
+def test_vote_noise_is_right_where_the_items_of_a_large_set_alternate_in_kind():
+    one = dnli_bench.load_gold(write_jsonl("gold", [{"uid": str(n), "counts": {"x": 2, "y": 2 * n}} for n in (0, 1)]))
+    chances = stats.binom.pmf(range(5), 4, 0.5)
+    of_disputed = chances @ [distance.jensenshannon([k, 4 - k], [1, 1]) for k in range(5)]
+    assert vote_noise(one.test.take(np.arange(30_000) % 2)).jsd == pytest.approx(of_disputed / 2, rel=0.03)

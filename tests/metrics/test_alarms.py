@@ -64,3 +64,22 @@ def test_negated_logits_are_not_taken_for_another_label_order(real_data, task):
 
 def test_a_flipped_unli_score(real_data):
     assert "flipped" in warning_on([{"uid": row["uid"], "score": 1 - row["probs"][0]} for row in noisy_rows("unli")])
+
+
+def warnings_on_a_scale(change, seed):
+    """Score bell curves that sit a step too high, and are too timid, on a scale from −3 to 3."""
+    rng, steps = np.random.default_rng(seed), np.arange(-3, 4)
+    truth = rng.uniform(-3.5, 3.5, (400, 1))
+    votes = (truth + rng.normal(0, 0.7, (400, 4))).round().clip(-3, 3).astype(int)
+    rows = [{"uid": f"i{n:03}", "votes": row} for n, row in enumerate(votes.tolist())]
+    task = dnli_bench.load_gold(write_jsonl("gold.jsonl", rows), ordinal=True)
+    weights = np.exp(-((steps - 1 - 0.7 * truth - rng.normal(0, 0.5, (400, 1))) ** 2))
+    probs = change(weights / weights.sum(axis=1, keepdims=True))
+    run = dnli_bench.Predictions.from_arrays(task.full.uids, probs=probs, label_order=task.labels)
+    return " ".join(dnli_bench.score(run, task).warnings)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_on_a_scale_the_order_alarm_spares_a_biased_model_and_names_a_reversed_one(seed):
+    assert "label order" not in warnings_on_a_scale(lambda probs: probs, seed)
+    assert "--label-order 3,2,1,0,-1,-2,-3" in warnings_on_a_scale(lambda probs: probs[:, ::-1], seed)

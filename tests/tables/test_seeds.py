@@ -41,3 +41,10 @@ def test_equal_methods_are_told_apart_one_time_in_twenty(by_seed):
         return runs(rng.normal(0, 0.1, ITEMS) + rng.normal(0, by_seed, (3, 1)) + rng.normal(0, 0.05, (3, ITEMS)))
 
     assert 0.025 < np.mean([p_value(method(), method()) < 0.05 for _ in range(1000)]) < 0.075
+
+
+@pytest.mark.parametrize("differing", [1, 2, 5])
+def test_a_few_items_are_never_more_evidence_than_the_sign_test_gives(differing):
+    better = (np.arange(ITEMS) < differing).astype(float)
+    found = p_value(runs([better]), runs([np.zeros(ITEMS)]))
+    assert found == pytest.approx(stats.binomtest(differing, differing).pvalue)

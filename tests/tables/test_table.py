@@ -121,7 +121,7 @@ def test_partial_runs_are_compared_on_the_items_that_all_cover(cli, made_up_gold
     result = cli("table", *runs, "--allow-partial", "--format", "json")
     expected = jensenshannon(dnli_bench.load_task(TASK).full.human, [row["probs"] for row in rows], axis=1)[60:100]
     assert [figure["value"] for figure in figures(result).values()] == pytest.approx([expected.mean()] * 2)
-    assert ("|partial" in result.json["signature"], list(result.json["references"][TASK])) == (True, ["Human"])
+    assert ("|partial" in result.json["signature"], list(result.json["references"][TASK])) == (True, [])
 
 
 def test_an_undefined_correlation_is_not_the_best(cli, system):
@@ -171,3 +171,15 @@ def test_each_metric_has_its_own_direction(cli, system):
     metrics = systems[0]["tasks"][TASK]["metrics"]
     assert {"tvd", "rankcs", "entropy_correlation"} < metrics.keys()
     assert [key for key, figure in metrics.items() if not figure["best"]] == []
+
+
+def test_a_system_that_may_have_been_fitted_on_dev_is_not_starred_there(cli, system):
+    systems = [system("fitted", 0.3), system("a", 1), system("b", 3)]
+    Path("fitted/0.meta.json").write_text('{"track": "dev-soft-labels"}')
+    result = cli("table", *systems, "--split", "dev", "--format", "json")
+    assert [name for name, figure in figures(result).items() if figure["best"]] == ["a"]
+    assert (result.json["references"][TASK], "fitted: its track is dev-soft-labels" in result.err) == ({}, True)
+    assert "fitted may have been fitted" in cli("table", *systems, "--split", "dev", "--format", "latex").out
+    assert "its track is" in cli("compare", *systems, "--split", "dev").err
+    on_test = cli("table", *systems, "--format", "json")
+    assert (figures(on_test)["fitted"]["best"], on_test.err) == (True, "")

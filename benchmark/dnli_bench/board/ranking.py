@@ -57,7 +57,7 @@ def _rank(task: str, rivals: list[tuple[Rescored, dict[str, Any]]]) -> None:
         return
     _, best, _ = min(scored, key=lambda row: row[0])
     runs = {entry.entry.name: [run[metric] for run in entry.tasks[task]] for _, entry, _ in scored}
-    level = level_with_best(runs, best.entry.name)
+    (level,) = level_with_best([(runs, best.entry.name)])
     for value, entry, result in scored:
         result["rank"] = 1 + sum(other < value for other, _, _ in scored)
         result["level_with_best"] = entry.entry.name in level or result["rank"] == 1

@@ -8,6 +8,7 @@ import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import require_extra, warn
+from dnli_bench.cli.slice_option import ByOption, files_of_by, one_by
 from dnli_bench.cli.table import Systems
 from dnli_bench.files import check_writable, write_files
 from dnli_bench.predictions.systems import files_of, find_systems, name_of, open_joining_parts
@@ -15,7 +16,7 @@ from dnli_bench.progress import note
 
 EXAMPLES = {
     "report": [
-        "report softmax.jsonl recalibration.jsonl -o report.html",
+        "report softmax.jsonl recalibration.jsonl --by label -o report.html",
         "report 'Softmax=runs/softmax.seed*.jsonl' Ours=run.jsonl --plots plots --plot-format pdf",
     ]
 }
@@ -37,6 +38,7 @@ def report(
     plot_width: Annotated[
         float, typer.Option("--plot-width", min=6, max=30, help="In cm. The default is a column of an ACL paper.")
     ] = 7.7,
+    by: ByOption = None,
     task: opt.Tasks = None,
     split: opt.SplitOption = opt.SplitName.test,
     gold: opt.GoldOptions,
@@ -45,13 +47,20 @@ def report(
     """Write one HTML page of findings, scores, plots and the worst items. It quotes gold sentences."""
     require_extra("analysis", "report")
     from dnli_bench.report.page import build_report
+    from dnli_bench.report.short_paths import shortener
 
     named = find_systems(systems)
     tasks, options = gold.load(task), reading.parsed(files_of(named))
-    check_writable(output, [*files_of(named), *gold.files])
+    inputs = [*files_of(named), *gold.files, *files_of_by(by)]
+    check_writable(output, inputs)
     opened = open_joining_parts(named, tasks, split.value, options)
-    result = build_report(opened, plot_width, gold.gold and name_of(gold.gold))
-    pictures = {plots / f"{c.name}.{plot_format}": c.saved(plot_format.value) for c in result.charts} if plots else {}
+    shorten = shortener([*inputs, *(each.name for each in named if each.named_by != "user")])
+    result = build_report(opened, plot_width, gold.gold and name_of(gold.gold), one_by(by), shorten)
+    warnings, pictures = list(result.warnings), {}
+    if plots:
+        pictures = {plots / f"{chart.name}.{plot_format}": chart.saved(plot_format.value) for chart in result.charts}
+        if key := dict.fromkeys(sentence for chart in result.charts for sentence in chart.key):
+            warnings.append(f"Some names are too long for a plot, or lack an installed font. {' '.join(key)}")
     write_files({output: result.html, **pictures})
-    warn(result.warnings)
+    warn(warnings)
     note(f"Wrote {output}" + (f" and {len(pictures)} plots in {plots}" if plots else ""))

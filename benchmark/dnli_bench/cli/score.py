@@ -9,19 +9,21 @@ import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
+from dnli_bench.cli.slice_option import ByOption, files_of_by, one_by
 from dnli_bench.errors import UsageError
 from dnli_bench.files import check_writable, write_file
 from dnli_bench.item_scores import check_item_file, format_items
 from dnli_bench.metrics.catalogue import HEADLINE, METRICS, check_measured, metric_keys
 from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given
 from dnli_bench.progress import note
-from dnli_bench.scoring import Score, score_system
-from dnli_bench.text import csv_table, some
+from dnli_bench.scoring import Score, SliceScore, TaskScore, score_system
+from dnli_bench.slices import TOO_SMALL_NOTE
+from dnli_bench.text import csv_table, markdown_text, one_line, some
 
 EXAMPLES = {
     "score": [
         "score run.jsonl",
-        "score submissions/stacked",
+        "score submissions/stacked --by label",
         "score dev.json test.json --label-order e,c,n --format json",
         "score run.csv --gold batch.csv --gold-columns item=Input.id,annotator=WorkerId,vote=Answer.label",
     ]
@@ -29,30 +31,73 @@ EXAMPLES = {
 
 
 def _print_csv(result: Score) -> None:
-    header = ["task", "split", "n", "partial", "metric", "value", "ci_low", "ci_high", "human", "data", "signature"]
+    """Print a row for each task, slice and metric. Only several runs, or slices, add their columns."""
     rows = []
     for name, task in result.tasks.items():
-        for key, figure in task.metrics.items():
-            figures = (figure.value, *(figure.ci or (None, None)), getattr(task.human, key, None))
-            ending = (task.data, result.signature, getattr(task.vote_noise, key, None))
-            rows.append([name, task.split, task.n, str(task.partial).lower(), key, *figures, *ending])
-    print(csv_table([*header, "vote_noise"], rows), end="")
+        for group, part in [(None, SliceScore(task.n, False, task.metrics)), *task.slices.items()]:
+            for key, figure in part.metrics.items():
+                low, high = figure.ci or (None, None)
+                human, noise = _ceilings(task, key) if group is None else (None, None)
+                row = {"task": name, "split": task.split, "n": part.n, "partial": task.partial, "metric": key}
+                row |= {"value": figure.value, "ci_low": low, "ci_high": high, "human": human, "data": task.data}
+                row |= {"signature": result.signature, "vote_noise": noise}
+                if result.runs > 1:
+                    row |= {"runs": result.runs, "sd": figure.sd}
+                if result.by:
+                    row |= {"slice": group, "too_small": part.too_small}
+                rows.append(row)
+    print(csv_table(list(rows[0]), [list(row.values()) for row in rows]), end="")
 
 
-def _print_table(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
+def _ceilings(task: TaskScore, metric: str) -> tuple[float | None, float | None]:
+    """Return the figures for people and for vote noise. That for people is of the whole set, and of no part of it."""
+    human = None if task.partial else getattr(task.human, metric, None)
+    return human, getattr(task.vote_noise, metric, None)
+
+
+def _print_tasks(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
     rows = []
     for name, task in result.tasks.items():
+        title = f"{name} (PARTIAL)" if task.partial else name
         for index, key in enumerate(key for key in metrics if key in task.metrics):
-            start = [name + " (PARTIAL)" * task.partial, f"{task.n:,}"] if markdown or not index else ["", ""]
-            human, noise = getattr(task.human, key, None), getattr(task.vote_noise, key, None)
+            start = [title, f"{task.n:,}"] if markdown or not index else ["", ""]
+            human, noise = _ceilings(task, key)
             bounds = ["-" if human is None else f"{human:g}", "-" if noise is None else f"{noise:.3f}"]
             rows.append([*start, METRICS[key].title, str(task.metrics[key]), *bounds])
     print_table(["Task", "n", "Metric", "Score [95% interval]", "Human", "Vote noise"], rows, markdown=markdown)
     if not markdown:
         say()
+
+
+def _print_slices(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
+    for name, task in result.tasks.items():
+        rows = []
+        for group, part in task.slices.items():
+            size = f"{part.n:,} (too small)" if part.too_small else f"{part.n:,}"
+            for index, key in enumerate(key for key in metrics if key in part.metrics):
+                start = [group, size] if markdown or not index else ["", ""]
+                rows.append([*start, METRICS[key].title, str(part.metrics[key])])
+        if rows:
+            title = (markdown_text if markdown else one_line)(f"{name} by {result.by}")
+            print_table([title, "n", "Metric", "Score [95% interval]"], rows, markdown=markdown)
+            if not markdown:
+                say()
+
+
+def _print_table(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
+    _print_tasks(result, markdown, metrics)
+    _print_slices(result, markdown, metrics)
+    notes = []
     if result.runs > 1:
-        say(f"Mean ± standard deviation over {result.runs} runs. The intervals cover the choice of items only.")
-    say(f"`{result.signature}`" if markdown else result.signature)
+        notes.append(f"Mean ± standard deviation over {result.runs} runs. Intervals cover the choice of items only.")
+    if result.about_slices:
+        notes.append(result.about_slices)
+    if any(part.too_small for task in result.tasks.values() for part in task.slices.values()):
+        notes.append(TOO_SMALL_NOTE)
+    if markdown:
+        say(" ".join([*map(markdown_text, notes), f"`{result.signature}`"]))
+    else:
+        say("\n".join([*map(one_line, notes), result.signature]))
 
 
 def print_score(result: Score, format: opt.FormatName, metrics: Sequence[str] = HEADLINE) -> None:
@@ -91,6 +136,7 @@ def score(
     gold: opt.GoldOptions,
     reading: opt.PredictionOptions,
     metric: opt.Metrics = None,
+    by: ByOption = None,
     per_item: Annotated[
         Path | None, typer.Option("--per-item", help="Also write each item's figures: JSON Lines, .json or .csv.")
     ] = None,
@@ -100,8 +146,9 @@ def score(
     chosen, named = metric_keys(metric or ()), _one_system(files)
     if per_item:
         check_item_file(per_item)
-        check_writable(per_item, [*files_of([named]), *gold.files])
-    result = score_system(open_given(named, gold.load(task), split.value, reading.parsed(files_of([named]))))
+        check_writable(per_item, [*files_of([named]), *gold.files, *files_of_by(by)])
+    system = open_given(named, gold.load(task), split.value, reading.parsed(files_of([named])))
+    result = score_system(system, one_by(by))
     check_measured(chosen, (key for each in result.tasks.values() for key in each.metrics))
     if per_item:
         write_file(per_item, format_items(result.per_item(), per_item))

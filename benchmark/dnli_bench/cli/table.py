@@ -8,13 +8,14 @@ import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
+from dnli_bench.cli.slice_option import ByOption, one_by
 from dnli_bench.metrics.catalogue import metric_keys
 from dnli_bench.predictions.systems import files_of, find_systems, name_of, open_system
 from dnli_bench.tables.figures import Tabulation, tabulate
 from dnli_bench.tables.latex import lacks_glyphs
-from dnli_bench.tables.panels import caption, panels_of
+from dnli_bench.tables.panels import Cell, caption, panels_of
 from dnli_bench.tables.table import Table
-from dnli_bench.text import quoted
+from dnli_bench.text import one_line, quoted
 
 EXAMPLES = {
     "table": [
@@ -37,13 +38,15 @@ class TableFormat(StrEnum):
     json = "json"
 
 
+def _cell(cell: Cell) -> str:
+    mark = "*" if cell.is_best else ""
+    return " ".join(filter(None, [str(cell), mark, cell.interval]))
+
+
 def _print_panels(figures: Tabulation, wide: bool | None) -> None:
     for panel in panels_of(figures, wide):
-        rows = [
-            [row.name, str(row.runs or ""), *(f"{cell} *" if cell.is_best else str(cell) for cell in row.cells)]
-            for row in panel.systems + panel.references
-        ]
-        print_table(panel.header, rows)
+        rows = [[row.name, str(row.runs or ""), *map(_cell, row.cells)] for row in panel.systems + panel.references]
+        print_table([*map(one_line, panel.header)], rows)
         say()
     say(f"{textwrap.fill(caption(figures, '*'), 100)}\n{figures.signature}")
 
@@ -53,6 +56,7 @@ def table(
     systems: Systems,
     *,
     metric: opt.Metrics = None,
+    by: ByOption = None,
     format: Annotated[TableFormat, typer.Option("--format")] = TableFormat.table,
     digits: Annotated[int, typer.Option("--digits", min=1, max=10, help="Decimals to show.")] = 4,
     wide: Annotated[
@@ -72,7 +76,7 @@ def table(
     metrics, named = metric_keys(metric or ()), find_systems(systems)
     tasks, options = gold.load(task), reading.parsed(files_of(named))
     opened = [open_system(each, tasks, split.value, options) for each in named]
-    figures = tabulate(opened, metrics, digits, references, gold.gold and name_of(gold.gold))
+    figures = tabulate(opened, metrics, digits, references, gold.gold and name_of(gold.gold), one_by(by))
     result = Table(figures)
     if format == "json":
         print_json(result.to_dict())
@@ -83,8 +87,8 @@ def table(
     elif format == "latex":
         say(result.to_latex(wide=wide))
         warn(
-            f"pdflatex cannot set all of {quoted(name)}, so it has code points in the table. Choose another NAME=."
-            for name in filter(lacks_glyphs, figures.runs)
+            f"pdflatex cannot set all of {quoted(name)}, so it has code points in the table. Choose another name."
+            for name in filter(lacks_glyphs, figures.names)
         )
     else:
         _print_panels(figures, wide)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dnli_bench.arrays import Floats
 from dnli_bench.metrics.per_item import floored, js_distance, kl_divergence
+from dnli_bench.metrics.resampling import sample_rows
 from dnli_bench.tasks.task import Split
 
 _DRAWS = 4000  # items' worth, which leaves a standard error of about 1% of each figure
@@ -24,7 +25,7 @@ def vote_noise(gold: Split) -> VoteNoise | None:
     """The observed shares stand for the true ones, so with few votes the figures are optimistic."""
     if gold.vote_totals is None or not len(gold):
         return None
-    rows = np.tile(np.arange(0, len(gold), 1 + len(gold) // (5 * _DRAWS)), 1 + _DRAWS // len(gold))
+    rows = np.tile(sample_rows(len(gold), 5 * _DRAWS), 1 + _DRAWS // len(gold))
     truth, votes = gold.human[rows], gold.vote_totals[rows].round().clip(1, 1e9).astype(int)
     fresh, model = np.random.default_rng(0).multinomial(votes, truth) / votes[:, None], floored(truth)
     # A tie for the most fresh votes is shared, as either label could be recorded as the majority.

@@ -4,17 +4,21 @@
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dnli_bench.arrays import Floats, PerItem
+from dnli_bench.metrics.correlation import standardised
 from dnli_bench.metrics.per_item import floored, js_distance
+from dnli_bench.metrics.resampling import sample_rows
 
 _FEWEST_ITEMS = 10
 _ENOUGH_ITEMS = 5000
 _SURE = 3.5  # standard errors: once in 4,000 by chance
 _WEAKEST_USEFUL = 0.25  # correlation
+_CLEAR_GAIN = 0.15  # in correlation
 _LAGS = (1, -1, 2, -2)
 
 
@@ -41,7 +45,7 @@ def _centred(values: Floats) -> Floats:
 
 
 def _thinned(values: Floats) -> Floats:
-    return values[:: 1 + len(values) // _ENOUGH_ITEMS]
+    return values[sample_rows(len(values), _ENOUGH_ITEMS)]
 
 
 def _relation(human: Floats, model: Floats) -> _Relation:
@@ -99,6 +103,29 @@ def better_order(human: Floats, probs: Floats) -> list[int] | None:
     gain = (_centred(human) * (moved - _centred(model))[:, :width]).sum(axis=1)
     is_closer = width == 1 or js_distance(human, model[:, best]).mean() < js_distance(human, model).mean()
     return best if is_closer and _z(gain) > _SURE and _relation(human, moved).z > _SURE else None
+
+
+def better_order_on_scale(
+    human: Floats, probs: Floats, scale: Sequence[int], labels: Sequence[str]
+) -> list[int] | None:
+    """Return columns of `probs` that fit the steps of a scale far better than the given ones, if there are such.
+
+    Sound predictions confuse neighbouring steps, and often sit a step too high or too low. So another order counts
+    only if the items' means correlate better under it. The two usual slips are tried: a reversed scale, and labels
+    sorted as text. Any other order must gain much more.
+    """
+    if len(human) < _FEWEST_ITEMS:
+        return None
+    human, probs, steps = _thinned(human), _thinned(probs), np.argsort(scale)
+    target, given = standardised(human @ steps), standardised(probs @ steps)
+    backwards, as_text = [scale[-1 - step] for step in steps], [sorted(labels).index(label) for label in labels]
+    found, most = None, 0.0
+    for order, margin in ((backwards, 0.0), (as_text, 0.0), (better_order(human, probs), _CLEAR_GAIN)):
+        if order:
+            gain = target * (standardised(probs[:, order] @ steps) - given)
+            if gain.mean() > most + margin and _z(gain) > _SURE:
+                found, most = order, gain.mean()
+    return found
 
 
 def is_opposed(human: Floats, probs: Floats) -> bool:

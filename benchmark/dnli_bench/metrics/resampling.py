@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dnli_bench.arrays import Floats, PerItem
+from dnli_bench.arrays import Floats, Indices, PerItem
 
 RESAMPLES = 1000
 PERMUTATIONS = 10_000
@@ -27,6 +27,16 @@ def bootstrap_weights(size: int) -> Iterator[Floats]:
         drawn >>= 32
         drawn += offsets[:count]
         yield np.bincount(drawn.ravel(), minlength=count * size).reshape(count, size).astype(float)
+
+
+def sample_rows(size: int, most: int) -> Indices:
+    """Return all of `size` rows, or `most` of them drawn at random, in rising order.
+
+    Every k-th row would not do, since the items of a file often alternate in kind.
+    """
+    if size <= most:
+        return np.arange(size)
+    return np.sort(np.argpartition(np.random.PCG64(SEED).random_raw(size), most)[:most])
 
 
 def interval(replicates: Floats) -> tuple[float, float] | None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dnli_bench.metrics.measuring import Measure
+from dnli_bench.metrics.measuring import Measure, mean_of
 from dnli_bench.metrics.resampling import holm
 
 LEVEL = 0.05
@@ -29,8 +29,7 @@ def student_p_value(t: float, degrees: float) -> float:
     return max(0.0, 1 - inside / half)
 
 
-def p_value(a: Sequence[Measure], b: Sequence[Measure]) -> float:
-    """Two-sided, that two systems have the same mean. Each has one measure a run, all on the same resamples."""
+def _t_test(a: Sequence[Measure], b: Sequence[Measure]) -> float:
     values = [np.array([run.value for run in runs]) for runs in (a, b)]
     replicates = [np.array([run.replicates for run in runs]) for runs in (a, b)]  # (runs, resamples)
     defined = np.isfinite(np.vstack(replicates)).all(axis=0)
@@ -52,8 +51,25 @@ def p_value(a: Sequence[Measure], b: Sequence[Measure]) -> float:
     return student_p_value(difference / math.sqrt(variance), 1 / sum((part / variance) ** 2 / df for part, df in parts))
 
 
-def level_with_best(systems: Mapping[str, Sequence[Measure]], best: str) -> set[str]:
-    """`best`, and the systems that the test cannot tell from it after Holm's correction."""
-    rest = [name for name in systems if name != best]
-    adjusted = holm([p_value(systems[name], systems[best]) for name in rest])
-    return {best, *(name for name, p in zip(rest, adjusted, strict=True) if p >= LEVEL)}
+def p_value(a: Sequence[Measure], b: Sequence[Measure]) -> float:
+    """Test, two-sided, that two systems have the same mean. Each has one measure a run, all on the same resamples.
+
+    On a few items, the variance can be near zero by luck. So the p-value is never below the chance that all the items
+    on which the systems differ would favour the same one.
+    """
+    differing = int((np.abs(mean_of(a).per_item - mean_of(b).per_item) > 1e-12).sum())
+    return max(_t_test(a, b), min(1.0, 0.5 ** (differing - 1)))
+
+
+def level_with_best(contests: Sequence[tuple[Mapping[str, Sequence[Measure]], str]]) -> list[set[str]]:
+    """Return, for each contest of systems and their best, that best and those that the test cannot tell from it.
+
+    Holm's correction spans the tests of all the contests.
+    """
+    tests = [(index, name) for index, (systems, best) in enumerate(contests) for name in systems if name != best]
+    p_values = [p_value(systems[name], systems[best]) for systems, best in contests for name in systems if name != best]
+    level = [{best} for _, best in contests]
+    for (index, name), adjusted in zip(tests, holm(p_values), strict=True):
+        if adjusted >= LEVEL:
+            level[index].add(name)
+    return level

@@ -52,13 +52,19 @@ class TaskLoader:
 
 @dataclass(frozen=True, eq=False)
 class Submission:
-    """`treatment` ends the signature: it says whether unusable answers were filled in, or counts smoothed."""
+    """One run, checked and aligned with its tasks.
+
+    `treatment` ends the signature: it says whether unusable answers were filled in, or counts smoothed. A run that was
+    made in memory has its `meta`; one that was read has its `files`, beside which any meta files lie.
+    """
 
     name: str
     split: str
     tasks: dict[str, Aligned]
     warnings: tuple[str, ...]
     treatment: str = ""
+    meta: Mapping[str, Any] = field(default_factory=dict)
+    files: tuple[PathLike, ...] = ()
 
 
 def parts_of(argument: str) -> list[str]:
@@ -123,7 +129,8 @@ def check_submission(
     problems.raise_if_any()
     if not kept:
         raise InputError(f"{name}: holds no {split} item of {', '.join(aligned)}. Choose another --split.")
-    return Submission(name, split, kept, tuple(problems.warnings), predictions._options.treatment)
+    treatment = predictions._options.treatment
+    return Submission(name, split, kept, tuple(problems.warnings), treatment, predictions.meta, predictions._files)
 
 
 def read_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) -> list[tuple[list[str], Predictions]]:

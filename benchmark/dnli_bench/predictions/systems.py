@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from dnli_bench.arrays import Indices
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.options import ReadOptions
@@ -24,6 +25,7 @@ from dnli_bench.predictions.submission import (
     read_runs,
 )
 from dnli_bench.records.problems import Problems
+from dnli_bench.tasks.task import Task
 from dnli_bench.text import quoted, some
 
 RunFiles = list[str]
@@ -233,6 +235,18 @@ def on_shared_items(systems: Sequence[System], task: str) -> list[list[Aligned]]
     if not len(shared[0][0].covered(runs[0].split)):
         raise InputError(f"{some([run.name for run in runs])} share no item of {task}. Give runs on the same items.")
     return shared
+
+
+def scored_rows(systems: Sequence[System]) -> list[tuple[Task, Indices]]:
+    """Return each task of the systems, with the rows of its gold that any of their runs covers."""
+    runs = [aligned for system in systems for run in system.runs for aligned in run.tasks.values()]
+    tasks = {aligned.task.name: aligned.task for aligned in runs}
+    found = []
+    for task in tasks.values():
+        rows = task.rows(systems[0].split)
+        present = np.logical_or.reduce([aligned.present for aligned in runs if aligned.task.name == task.name])
+        found.append((task, rows[present[rows]]))
+    return found
 
 
 def open_joining_parts(systems: Sequence[Named], gold: TaskLoader, split: str, reading: ReadOptions) -> list[System]:

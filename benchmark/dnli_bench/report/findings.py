@@ -1,34 +1,83 @@
-"""A task's result in a sentence or two."""
+"""A task's result in a few sentences, each of which its tables bear out."""
+
+from collections.abc import Mapping
 
 from dnli_bench.metrics.catalogue import METRICS
-from dnli_bench.tables.figures import HUMAN, PAPER, TaskFigures
+from dnli_bench.slices import FEWEST_ITEMS
+from dnli_bench.tables.figures import HUMAN, PAPER, Figure, Figures, TaskFigures
+from dnli_bench.text import counted, listed, quoted
+
+_MOST_NAMED = 3
 
 
-def _joined(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+def _column(figures: Figures, metric: str) -> dict[str, Figure]:
+    return {name: row[metric] for name, row in figures.items() if row[metric].value is not None}
 
 
-def finding(figures: TaskFigures) -> str:
-    """On the task's first metric."""
-    metric = figures.metrics[0]
-    column = {name: row[metric] for name, row in figures.systems.items()}
-    values = {name: figure.value for name, figure in column.items() if figure.value is not None}
-    if not values:
-        return f"{METRICS[metric].title} is undefined, as the predictions or the gold never vary."
-    is_lower = METRICS[metric].lower_is_better
-    best = (min if is_lower else max)(values, key=values.__getitem__)
-    score = f"{METRICS[metric].title} {values[best]:.4f} ({'lower' if is_lower else 'higher'} is better)"
-    level = [name for name in values if name != best and column[name].level_with_best]
-    if len(values) == 1:
-        sentence = f"{best} has {score}."
+def _ranking(column: Mapping[str, Figure], metric: str, items: int) -> str:
+    """Say who leads. `column` holds only the systems that can be marked as the best."""
+    title, better = METRICS[metric].title, "lower" if METRICS[metric].lower_is_better else "higher"
+    best = [name for name, figure in column.items() if figure.best] or list(column)
+    score = f"{title} {column[best[0]].value:.4f} ({better} is better)"
+    level = [name for name, figure in column.items() if figure.level_with_best and not figure.best]
+    behind = [name for name in column if name not in best + level]
+    if len(column) == 1:
+        sentence = f"{best[0]} has {score}."
+    elif len(best) > 1:
+        sentence = f"{listed(best)} tie with {score}."
     elif level:
-        sentence = f"{best} leads with {score}, but is not clearly ahead of {_joined(level)}."
+        sentence = f"{best[0]} leads with {score}, but is not clearly ahead of {listed(level)}."
     else:
-        others = [name for name in values if name != best]
-        sentence = f"{best} is best, with {score}, clearly ahead of {others[0] if len(others) == 1 else 'the others'}."
+        sentence = f"{best[0]} is best, with {score}, clearly ahead of {listed(behind)}."
+    if items < FEWEST_ITEMS:
+        sentence += f" This rests on only {counted(items, 'item')}."
+    return sentence
+
+
+def _for_scale(figures: TaskFigures, metric: str) -> list[str]:
     scale = [
         f"{who} {figures.references[key][metric]:.4f}"
         for key, who in ((PAPER, f"the best of {PAPER} has"), (HUMAN, "people have"))
         if metric in figures.references.get(key, {})
     ]
-    return sentence + f" For scale, {' and '.join(scale)}." * bool(scale)
+    return [f"For scale, {listed(scale)}."] if scale else []
+
+
+def _slices(figures: TaskFigures, metric: str, leader: str) -> list[str]:
+    """Say where the leader does worst, and where another system is ahead of it."""
+    columns = {part.name: _column(part.systems, metric) for part in figures.slices if not part.too_small}
+    values = {name: column[leader].value or 0.0 for name, column in columns.items() if leader in column}
+    sentences = []
+    if len(values) > 1:
+        worst = (max if METRICS[metric].lower_is_better else min)(values, key=values.__getitem__)
+        among = "Of the slices" if len(values) == len(figures.slices) else "Of the slices that can be judged"
+        sentences.append(f"{among}, {leader} has its worst figure on {quoted(worst)}: {values[worst]:.4f}.")
+    upsets = []
+    for name in values:
+        ahead = [system for system, figure in columns[name].items() if figure.best]
+        if ahead and leader not in ahead:
+            how = "ahead of it, though not clearly" if columns[name][leader].level_with_best else "clearly ahead of it"
+            upsets.append(f"On {quoted(name)}, {ahead[0]} is {how}.")
+    if len(upsets) > _MOST_NAMED:
+        upsets = [f"On {len(upsets)} slices, another system has a better figure."]
+    if small := sum(part.too_small for part in figures.slices):
+        upsets.append(f"Too small to judge: {small:,} of {counted(len(figures.slices), 'slice')}.")
+    return sentences + upsets
+
+
+def finding(figures: TaskFigures, unranked: list[str]) -> str:
+    """Sum a task up, on its first metric. The systems in `unranked` may have been fitted on the scored votes."""
+    metric = figures.metrics[0]
+    title, column = METRICS[metric].title, _column(figures.systems, metric)
+    ranked = {name: figure for name, figure in column.items() if name not in unranked}
+    sentences = [_ranking(ranked, metric, len(figures.items))] if ranked else []
+    for name in figures.systems:
+        if name not in column:
+            sentences.append(f"{title} is undefined for {name}, as its predictions or the gold never vary.")
+        elif name not in ranked:
+            sentences.append(f"{name} has {title} {column[name].value:.4f}, but may have been fitted on these votes.")
+    sentences += _for_scale(figures, metric)
+    if ranked:
+        leader = next((name for name, figure in ranked.items() if figure.best), next(iter(ranked)))
+        sentences += _slices(figures, metric, leader)
+    return " ".join(sentences)

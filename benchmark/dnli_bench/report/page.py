@@ -1,40 +1,57 @@
 """The report: findings, then scores, plots and worst items for each task."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dnli_bench.charts import Chart, colour
-from dnli_bench.metrics.per_item import floored, kl_divergence
+from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.pages import render
 from dnli_bench.predictions.systems import System
 from dnli_bench.report.findings import finding
-from dnli_bench.report.plots import Plotted, Subject, charts_for
-from dnli_bench.tables.figures import Tabulation, TaskFigures, tabulate
-from dnli_bench.tables.panels import Panel, caption, panel_of
+from dnli_bench.report.plots import charts_for
+from dnli_bench.report.subject import Plotted, Subject
+from dnli_bench.slices import FEWEST_ITEMS, By
+from dnli_bench.tables.figures import SliceFigures, Tabulation, TaskFigures, tabulate
+from dnli_bench.tables.panels import Panel, notes_on, panel_of, slice_panel
 
 _WORST = 10
+_MOST_LABELS_SHOWN = 12
 _CM_AN_INCH = 2.54
+_MEANINGS = {
+    "jsd": "JSD is the Jensen-Shannon distance between the prediction and the votes, averaged over items: 0 is a "
+    "perfect match.",
+    "kl": "KL, the Kullback-Leibler divergence, punishes misplaced confidence more.",
+    "accuracy": "Accuracy is how often the likeliest label is the one with the most votes.",
+    "wasserstein": "Wasserstein is how many steps of the scale a prediction must move to match the votes, averaged "
+    "over items. It alone counts a near miss for less than a far one.",
+    "pearson": "Pearson is the correlation between the predicted and the human probabilities: 1 is the best.",
+    "spearman": "Spearman is the correlation between their ranks.",
+}
 
 
 @dataclass(frozen=True)
 class Item:
-    """`shares` has each label's human and predicted probability."""
+    """One of the worst items. `shares` has each label with its human and its predicted probability."""
 
     uid: str
     texts: list[tuple[str, str]]
     shares: list[tuple[str, float, float]]
-    error: str
+    error: float
 
 
 @dataclass(frozen=True)
 class Section:
+    """One task's part of the page. `worst_by` is the title of the figure by which the `worst` items are chosen."""
+
     title: str
     finding: str
     figures: TaskFigures
     scores: Panel
+    slices: list[tuple[SliceFigures, Panel]]
     charts: list[Chart]
+    worst_by: str
     worst: dict[str, list[Item]]
 
 
@@ -45,22 +62,28 @@ class Report:
     warnings: list[str]
 
 
+def _worst_by(subject: Subject) -> str | None:
+    """Return the metric that picks the worst items, or None for gold that is one probability."""
+    return {"categorical": "kl", "ordinal": "wasserstein"}.get(subject.gold.kind)
+
+
 def _worst(subject: Subject, system: Plotted) -> list[Item]:
-    gold, probs = subject.gold, system.runs[0]
-    errors = np.abs(gold.human - probs)[:, 0] if subject.is_graded else kl_divergence(gold.human, floored(probs))
-    return [
-        Item(
-            gold.uids[row],
-            list(zip(gold.inputs.fields, gold.texts[row], strict=True)),
-            list(zip(gold.inputs.labels, gold.human[row], probs[row], strict=False)),
-            f"{'Error' if subject.is_graded else 'KL'} {errors[row]:.3f}",
-        )
-        for row in np.argsort(-errors, kind="stable")[:_WORST]
-    ]
+    gold, probs, metric = subject.gold, system.runs[0], _worst_by(subject)
+    errors = subject.errors(probs, metric) if metric else np.abs(gold.human - probs)[:, 0]
+    items = []
+    for row in np.argsort(-errors, kind="stable")[:_WORST]:
+        shares = [(gold.inputs.labels[at], gold.human[row, at], probs[row, at]) for at in subject.label_order]
+        if len(shares) > _MOST_LABELS_SHOWN:
+            shares = [share for share in shares if max(share[1:]) >= 0.005]
+        texts = list(zip(gold.inputs.fields, gold.texts[row], strict=True))
+        items.append(Item(gold.uids[row], texts, shares, errors[row]))
+    return items
 
 
 def _section(table: Tabulation, figures: TaskFigures, systems: Sequence[System], width_cm: float) -> Section:
     task, items = figures.task, figures.items
+    if task.kind == "ordinal":  # only this metric knows the scale, so it leads
+        figures = replace(figures, metrics=sorted(figures.metrics, key=lambda key: key != "wasserstein"))
     gold = task.full.take(items)
     plotted = [
         Plotted(
@@ -71,15 +94,40 @@ def _section(table: Tabulation, figures: TaskFigures, systems: Sequence[System],
         for index, system in enumerate(systems)
         if system.name in figures.systems
     ]
-    subject = Subject(task.name, gold, task.is_graded, plotted, width_cm / _CM_AN_INCH)
-    worst = {system.name: _worst(subject, system) for system in plotted}
-    title = figures.title + " (PARTIAL)" * figures.partial
-    return Section(title, finding(figures), figures, panel_of(table, [figures]), charts_for(subject), worst)
+    subject = Subject(figures, gold, plotted, width_cm / _CM_AN_INCH)
+    worst_by = _worst_by(subject)
+    return Section(
+        f"{figures.title} (PARTIAL)" if figures.partial else figures.title,
+        finding(figures, table.unranked),
+        figures,
+        panel_of(table, [figures], with_intervals=True),
+        [(part, slice_panel(table, figures, part)) for part in figures.slices],
+        charts_for(subject),
+        METRICS[worst_by].title if worst_by else "Absolute error",
+        {system.name: _worst(subject, system) for system in plotted},
+    )
 
 
-def build_report(systems: Sequence[System], width_cm: float, title: str | None = None) -> Report:
-    table = tabulate(systems, title=title)
+def build_report(
+    systems: Sequence[System],
+    width_cm: float,
+    title: str | None = None,
+    by: By = None,
+    shorten: Callable[[str], str] = str,
+) -> Report:
+    """Build the page and its plots. `shorten` takes local paths out of the names and messages that the page shows."""
+    systems = [replace(system, name=shorten(system.name)) for system in systems]
+    table = tabulate(systems, title=title, by=by)
     sections = [_section(table, figures, systems, width_cm) for figures in table.tasks]
-    colours = {system.name: colour(index) for index, system in enumerate(systems)}
-    html = render("report.html", table=table, sections=sections, colours=colours, caption=caption(table, "Bold"))
+    metrics = dict.fromkeys(key for section in sections for key in section.figures.metrics)
+    html = render(
+        "report.html",
+        table=table,
+        sections=sections,
+        colours={system.name: colour(index) for index, system in enumerate(systems)},
+        meanings=[_MEANINGS[key] for key in _MEANINGS if key in metrics],
+        notes=notes_on(table, "Bold"),
+        shorten=shorten,
+        fewest_items=FEWEST_ITEMS,
+    )
     return Report(html, [chart for section in sections for chart in section.charts], table.warnings)

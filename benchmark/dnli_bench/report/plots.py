@@ -1,7 +1,6 @@
 """The report's plots, drawn at the width of a paper's column. Each takes the systems that were scored on one task."""
 
-import textwrap
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -10,154 +9,232 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dnli_bench.arrays import Floats
-from dnli_bench.charts import Chart, colour, literal, panels
-from dnli_bench.metrics.per_item import entropy, floored, js_distance
-from dnli_bench.tasks.task import Split
+from dnli_bench.charts import Chart, colour, panels
+from dnli_bench.lettering import font_families
+from dnli_bench.metrics.catalogue import METRICS
+from dnli_bench.metrics.resampling import sample_rows
+from dnli_bench.report.spread import FEWEST_FOR_INTERVAL, as_drawn_votes, error_bins, mean_step, spread
+from dnli_bench.report.subject import FONT_SIZE, Names, Plotted, Subject
+from dnli_bench.slices import FEWEST_ITEMS
+from dnli_bench.text import quoted
 
-_BINS = 5
 _CORNERS = np.array([[0.0, 0.0], [0.5, np.sqrt(3) / 2], [1.0, 0.0]])
 _MOST_POINTS = 5000
+_MOST_SLICES = 15
 _MARKERS = "os^Dv<>"  # for print in grey
 _HUMAN = "#333333"
 _DPI = 300
 _LINE = 0.15  # inches for a line of text
-_CHARACTERS_AN_INCH = 13
+_LEGEND_HANDLE = 0.5  # inches
 
 
-@dataclass(frozen=True, eq=False)
-class Plotted:
-    """`index` is the system's place in the whole report, and gives its colour. `runs` is (runs, n, labels)."""
-
-    name: str
-    index: int
-    runs: Floats
+def _chart(subject: Subject, name: str, figure: Figure, names: Names, *sentences: str) -> Chart:
+    caption = " ".join(filter(None, [*sentences, *names.key]))
+    return Chart(f"{subject.figures.task.name}-{name}", caption, figure, _DPI, tuple(names.key))
 
 
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """What is plotted for one task, and how many inches wide."""
-
-    task: str
-    gold: Split
-    is_graded: bool
-    systems: list[Plotted]
-    width: float
-
-    def chart(self, name: str, caption: str, figure: Figure) -> Chart:
-        return Chart(f"{self.task}-{name}", caption, figure, _DPI)
-
-    def label(self, name: str, share: float = 1) -> str:
-        """Wrapped to a share of the width."""
-        lines = textwrap.wrap(name, max(8, int(self.width * share * _CHARACTERS_AN_INCH)), max_lines=3, placeholder="…")
-        return "\n".join(literal(line, 200) for line in lines)
-
-    @property
-    def first_run(self) -> str:
-        return " Of several runs, the first is shown." * any(len(system.runs) > 1 for system in self.systems)
+def _first_run(subject: Subject) -> str:
+    return "Of several runs, the first is shown." if any(len(each.runs) > 1 for each in subject.systems) else ""
 
 
-def entropy_bins(human: Floats, runs: Floats) -> list[tuple[float, float, float]]:
-    """(mean human entropy, mean JSD, half the width of its 95% interval) for bins of about as many items each."""
-    spread, error = entropy(human), np.mean([js_distance(human, floored(probs)) for probs in runs], axis=0)
-    # Items of equal entropy stay together, so that no bin is an accident of their order.
-    bins = np.searchsorted(np.quantile(spread, np.arange(1, _BINS) / _BINS), spread)
-    groups = [bins == index for index in np.unique(bins)]
-    return [(spread[g].mean(), error[g].mean(), 1.96 * error[g].std() / np.sqrt(g.sum())) for g in groups]
+def _lines(texts: Sequence[str]) -> list[int]:
+    return [1 + text.count("\n") for text in texts]
 
 
-def _curves(subject: Subject, extra_lines: int = 0) -> tuple[Figure, Axes]:
-    """With room for a legend below."""
-    lines = extra_lines + sum(1 + subject.label(system.name).count("\n") for system in subject.systems)
-    figure, (axes,) = panels(1, subject.width, 0.66 * subject.width + _LINE * (lines + 1))
-    return figure, axes
+def _with_legend(subject: Subject, names: Names, height: float) -> tuple[Figure, Axes, list[dict[str, Any]]]:
+    """Return a figure of one panel with room for a legend below, and the style in which to draw each system."""
+    labels = [names.system(system, subject.width - _LEGEND_HANDLE) for system in subject.systems]
+    figure, (axes,) = panels(1, subject.width, height + _LINE * (sum(_lines(labels)) + 1))
+    styles = [
+        {"label": label, "color": colour(system.index), "marker": _MARKERS[system.index % len(_MARKERS)]}
+        for system, label in zip(subject.systems, labels, strict=True)
+    ]
+    return figure, axes, styles
 
 
-def _style(system: Plotted) -> dict[str, Any]:
-    return {"color": colour(system.index), "marker": _MARKERS[system.index % len(_MARKERS)]}
+def _spread_words(subject: Subject) -> tuple[str, str, str]:
+    """Return the measure of spread as a file's name has it, as a title, and its unit."""
+    if subject.gold.scale:
+        return "spread", "Standard deviation", "steps"
+    return "entropy", "Entropy", "nats"
 
 
-def _error_by_entropy(subject: Subject) -> Chart:
-    figure, axes = _curves(subject)
-    for system in subject.systems:
-        x, y, half = zip(*entropy_bins(subject.gold.human, system.runs), strict=True)
-        axes.errorbar(x, y, half, capsize=2, label=subject.label(system.name), **_style(system))
-    axes.set(xlabel="Entropy of the human votes (nats)", ylabel="JSD (lower is better)", ylim=(0, None))
+def _by_slice(subject: Subject) -> Chart:
+    names, slices, metric = Names(), subject.figures.slices, METRICS[subject.metric]
+    ticks = [
+        names.drawn(part.name, f"Slice {number}", subject.width / 3, lines=2, points=7) + f"\nn = {part.n:,}"
+        for number, part in enumerate(slices, 1)
+    ]
+    each = max(0.09 * len(subject.systems), _LINE * max(_lines(ticks))) + 0.1
+    figure, axes, styles = _with_legend(subject, names, 0.5 + each * len(slices))
+    offsets = 0.7 * ((np.arange(len(styles)) + 0.5) / len(styles) - 0.5)
+    for system, style, offset in zip(subject.systems, styles, offsets, strict=True):
+        figures = [part.systems[system.name][subject.metric] for part in slices]
+        places = np.arange(len(slices)) + offset
+        axes.plot(np.array([figure.value for figure in figures], dtype=float), places, linestyle="", **style)
+        low, high = np.transpose([figure.ci or (np.nan, np.nan) for figure in figures])
+        axes.hlines(places, low, high, style["color"])
+    better = "lower" if metric.lower_is_better else "higher"
+    axes.set_yticks(range(len(slices)), ticks)
+    axes.set(xlabel=f"{metric.title} ({better} is better)", ylim=(len(slices) - 0.5, -0.5))
     figure.legend(loc="outside lower left", frameon=False)
-    caption = (
-        "Error by how far people disagree, from agreement on the left: mean JSD with its 95% interval. Lower is better."
-    )
-    return subject.chart("error-by-entropy", caption, figure)
+    return _chart(subject, "by-slice", figure, names, f"{metric.title} on each slice, with its 95% interval.")
 
 
-def _entropy_quantiles(subject: Subject) -> Chart:
-    figure, axes = _curves(subject, extra_lines=1)
+def _error_by_spread(subject: Subject) -> Chart:
+    names, title, (word, measure, unit) = Names(), METRICS[subject.metric].title, _spread_words(subject)
+    figure, axes, styles = _with_legend(subject, names, 0.66 * subject.width)
+    human, is_binned = spread(subject.gold, subject.gold.human), len(subject.gold) >= FEWEST_ITEMS
+    for system, style in zip(subject.systems, styles, strict=True):
+        errors = np.mean([subject.errors(probs, subject.metric) for probs in system.runs], axis=0)
+        if is_binned:
+            x, y, margins = np.transpose(error_bins(human, errors))
+            axes.errorbar(x, y, margins, capsize=2, **style)
+        else:
+            axes.plot(human, errors, linestyle="", clip_on=False, **style)
+    axes.set(xlabel=f"{measure} of the votes ({unit})", ylabel=f"{title} (lower is better)", ylim=(0, None))
+    figure.legend(loc="outside lower left", frameon=False)
+    sentences = ["Error by how far people disagree, from agreement on the left."]
+    if is_binned:
+        sentences.append(
+            f"A point is the mean over items of like {word}, with a 95% interval if there are {FEWEST_FOR_INTERVAL} "
+            "or more."
+        )
+    else:
+        sentences.append("A point is one item.")
+    if subject.few_votes:
+        sentences.append("With so few votes, an item can look agreed or disputed by luck, which bends the trend.")
+    return _chart(subject, f"error-by-{word}", figure, names, *sentences)
+
+
+def _spread_quantiles(subject: Subject) -> Chart:
+    names, gold, (word, measure, unit) = Names(), subject.gold, _spread_words(subject)
+    figure, axes, styles = _with_legend(subject, names, 0.66 * subject.width + _LINE)
     levels = np.linspace(0, 1, 201)
-    axes.plot(levels, np.quantile(entropy(subject.gold.human), levels), "--", color=_HUMAN, label="Human", zorder=3)
-    for system in subject.systems:
-        curve = np.quantile(entropy(np.concatenate(system.runs)), levels)
-        axes.plot(levels, curve, markevery=40, label=subject.label(system.name), **_style(system))
-    axes.set(xlabel="Quantile of items", ylabel="Entropy (nats)")
+
+    def curve(probs: Floats) -> Floats:
+        return np.quantile(spread(gold, probs), levels, method="inverted_cdf")
+
+    axes.plot(levels, curve(gold.human), "--", color=_HUMAN, label="Human", zorder=3)
+    for system, style in zip(subject.systems, styles, strict=True):
+        runs = list(system.runs)
+        if subject.few_votes and gold.vote_totals is not None:
+            runs = [as_drawn_votes(probs, gold.vote_totals) for probs in runs]
+        axes.plot(levels, curve(np.concatenate(runs)), markevery=40, **style)
+    axes.set(xlabel="Share of items, from the surest", ylabel=f"{measure} ({unit})")
     figure.legend(loc="outside lower left", frameon=False)
-    caption = "How unsure each system is. Closer to the dashed curve is better: below it, a system is too sure."
-    return subject.chart("entropy-quantiles", caption, figure)
+    sentences = ["How unsure each system is. Below the dashed curve, it is surer than the votes, and above, less sure."]
+    if subject.few_votes:
+        sentences.append(
+            "A few votes look surer than the people are, so a system's curve is of as many votes, drawn from its "
+            "predictions."
+        )
+    elif gold.vote_totals is None:
+        sentences.append("If the gold's shares come from a few votes, even a perfect predictor lies above the curve.")
+    return _chart(subject, f"{word}-quantiles", figure, names, *sentences)
 
 
 def _cloud(axes: Axes, points: Floats, shade: str) -> None:
-    """Points are (n, 2). As an image, thousands of them keep a PDF small."""
+    """Scatter (n, 2) points. As an image, thousands of them keep a PDF small."""
     size, alpha = (2.5, 0.35) if len(points) > 300 else (7, 0.6)
-    shown = points[:: 1 + len(points) // _MOST_POINTS]
+    shown = points[sample_rows(len(points), _MOST_POINTS)]
     axes.scatter(shown[:, 0], shown[:, 1], size, shade, alpha=alpha, lw=0, rasterized=True, clip_on=False)
 
 
-def _against_human(subject: Subject) -> Chart:
-    """Three labels get a panel each; any other number share one."""
-    human, labels = subject.gold.human, subject.gold.inputs.labels
-    by_label = human.shape[1] == len(_CORNERS)
-    columns = len(labels) if by_label else min(2, len(subject.systems))
-    count, side = len(subject.systems) * (columns if by_label else 1), subject.width / columns
-    figure, axes = panels(count, side, side + _LINE * (1 + 1 / -(-count // columns)), columns)
-    for place, each in enumerate(axes):
-        system = subject.systems[place // columns if by_label else place]
-        chosen = [place % columns] if by_label else list(range(human.shape[1]))
-        points = np.column_stack([human[:, chosen].ravel("F"), system.runs[0][:, chosen].ravel("F")])
-        _cloud(each, points, colour(system.index))
-        each.plot([0, 1], [0, 1], "--", color=_HUMAN, lw=0.7)
-        each.set(xticks=[0, 1], yticks=[0, 1])
-        if not by_label:
-            each.set_title(subject.label(system.name, 0.85 / columns))
-        elif place % columns == 1:
-            each.set_title(subject.label(system.name, 0.9))
-        if by_label and place >= count - columns:
-            each.set_xlabel(literal(labels[place % columns], 14))
+def _against_diagonal(axes: Axes, human: Floats, model: Floats, system: Plotted, top: int = 1) -> None:
+    _cloud(axes, np.column_stack([human.ravel(), model.ravel()]), colour(system.index))
+    axes.plot([0, top], [0, top], "--", color=_HUMAN, lw=0.7)
+    axes.set(xticks=[0, top], yticks=[0, top])
+
+
+def _against_human_by_label(subject: Subject) -> Chart:
+    """Draw a row for each system, with a panel for each of three labels."""
+    names, side, human = Names(), subject.width / 3, subject.gold.human
+    titles = [names.system(system, 0.75 * subject.width) for system in subject.systems]
+    labels = names.labels(subject.gold.inputs.labels, 0.85 * side, lines=2)
+    height = side + _LINE * (max(_lines(titles)) + max(_lines(labels)) / len(titles))
+    figure, axes = panels(3 * len(titles), side, height, columns=3)
+    for row, (system, title) in enumerate(zip(subject.systems, titles, strict=True)):
+        for column in range(3):
+            _against_diagonal(axes[3 * row + column], human[:, column], system.runs[0][:, column], system)
+        axes[3 * row + 1].set_title(title)
+    for each, label in zip(axes[-3:], labels, strict=True):
+        each.set_xlabel(label)
     figure.supxlabel("Human probability")
     figure.supylabel("Predicted")
     caption = "Predicted against human probability, a point for each item and label. Closer to the diagonal is better."
-    return subject.chart("against-human", caption + subject.first_run, figure)
+    return _chart(subject, "against-human", figure, names, caption, _first_run(subject))
+
+
+def _against_human(subject: Subject) -> Chart:
+    """Draw a panel for each system. A scale is shown by its mean, and two labels by one, as the other mirrors it."""
+    names, gold, labels = Names(), subject.gold, subject.gold.inputs.labels
+    columns = min(2, len(subject.systems))
+    side, rows = subject.width / columns, -(-len(subject.systems) // columns)
+    titles = [names.system(system, side - 0.35) for system in subject.systems]
+    figure, axes = panels(len(titles), side, side + _LINE * (max(_lines(titles)) + 1 / rows), columns)
+    shown = slice(1, 2) if len(labels) == 2 else slice(None)
+    for each, system, title in zip(axes, subject.systems, titles, strict=True):
+        if gold.scale:
+            _against_diagonal(
+                each, mean_step(gold, gold.human), mean_step(gold, system.runs[0]), system, len(labels) - 1
+            )
+            each.set(xticklabels=["low", "high"], yticklabels=["low", "high"])
+        else:
+            _against_diagonal(each, gold.human[:, shown], system.runs[0][:, shown], system)
+        each.set_title(title)
+    if gold.scale:
+        low, high = (quoted(labels[gold.scale[end]]) for end in (0, -1))
+        what = f"mean on the scale from {low} to {high}, a point for each item"
+    elif len(labels) == 2:
+        what = f"probability of {quoted(labels[1])}, a point for each item"
+    elif gold.kind == "graded":
+        what = "probability, a point for each item"
+    else:
+        what = "probability, a point for each item and label"
+    figure.supxlabel("Human mean" if gold.scale else "Human probability")
+    figure.supylabel("Predicted")
+    caption = f"Predicted against human {what}. Closer to the diagonal is better."
+    return _chart(subject, "against-human", figure, names, caption, _first_run(subject))
 
 
 def _triangle(subject: Subject) -> Chart:
+    names, side = Names(), subject.width / 2
     clouds = [("Human", subject.gold.human, _HUMAN)]
-    clouds += [(system.name, system.runs[0], colour(system.index)) for system in subject.systems]
-    figure, axes = panels(len(clouds), subject.width / 2, subject.width / 2 + _LINE, columns=2)
-    for each, (name, probs, shade) in zip(axes, clouds, strict=True):
+    clouds += [(names.system(each, side - 0.15), each.runs[0], colour(each.index)) for each in subject.systems]
+    labels = names.labels(subject.gold.inputs.labels, 0.45 * side, points=6.5)
+    figure, axes = panels(len(clouds), side, side + _LINE * max(_lines([title for title, _, _ in clouds])), columns=2)
+    for each, (title, probs, shade) in zip(axes, clouds, strict=True):
         each.fill(*_CORNERS.T, fill=False, color="#999999", lw=0.6)
         _cloud(each, probs @ _CORNERS, shade)
-        for (x, y), label, side in zip(_CORNERS, subject.gold.inputs.labels, ("left", "center", "right"), strict=True):
-            each.text(x, y + (0.03 if y else -0.1), literal(label, 13), ha=side, fontsize=6.5)
+        for (x, y), label, align in zip(_CORNERS, labels, ("left", "center", "right"), strict=True):
+            each.text(x, y + (0.03 if y else -0.1), label, ha=align, fontsize=6.5)
         each.set(aspect="equal", xlim=(-0.02, 1.02), ylim=(-0.13, 0.97))
-        each.set_title(subject.label(name, 0.5))
+        each.set_title(title)
         each.set_axis_off()
-    caption = "The label triangle: a corner is certainty, the centre an even split. More like Human is better."
-    return subject.chart("triangle", caption + subject.first_run, figure)
+    sentences = ["The label triangle: a corner is certainty, the centre an even split."]
+    if subject.few_votes:
+        sentences.append("A few votes can fall on few points only, so Human's points may hide each other.")
+    else:
+        sentences.append("More like Human is better.")
+    return _chart(subject, "triangle", figure, names, *sentences, _first_run(subject))
 
 
 def charts_for(subject: Subject) -> list[Chart]:
-    """Gold that is one probability has no entropy, and only three labels make a triangle."""
-    plots = [_against_human] if subject.is_graded else [_error_by_entropy, _entropy_quantiles, _against_human]
-    plots += [_triangle] * (subject.gold.human.shape[1] == len(_CORNERS))
-    with matplotlib.rc_context(
-        {"font.size": 8, "axes.titlesize": 8, "figure.labelsize": 8, "lines.linewidth": 1.1, "lines.markersize": 3}
-    ):
+    """Draw the plots that suit the gold: one probability has no spread, and only three labels make a triangle."""
+    gold, plots = subject.gold, []
+    has_three_labels = gold.human.shape[1] == len(_CORNERS)
+    if 0 < len(subject.figures.slices) <= _MOST_SLICES:
+        plots.append(_by_slice)
+    if gold.kind != "graded":
+        plots += [_error_by_spread, _spread_quantiles]
+    plots.append(_against_human_by_label if has_three_labels and not gold.scale else _against_human)
+    if has_three_labels:
+        plots.append(_triangle)
+    texts = [*gold.inputs.labels, *(each.name for each in subject.systems), *(s.name for s in subject.figures.slices)]
+    style: Any = dict.fromkeys(["font.size", "axes.titlesize", "figure.labelsize"], FONT_SIZE)
+    style |= {"font.family": font_families(texts), "lines.linewidth": 1.1, "lines.markersize": 3}
+    with matplotlib.rc_context(style):
         charts = [plot(subject) for plot in plots]
     for axes in (axes for chart in charts for axes in chart.figure.axes):
         axes.tick_params(labelsize=7, length=2, pad=2)

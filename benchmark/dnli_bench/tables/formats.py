@@ -1,20 +1,29 @@
 """A table's figures as JSON, CSV and Markdown."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
-from dnli_bench.tables.figures import Tabulation, TaskFigures
+from dnli_bench.tables.figures import Figure, SliceFigures, Tabulation, TaskFigures
 from dnli_bench.tables.panels import Cell, Panel, caption
 from dnli_bench.text import csv_table, markdown_table, markdown_text
 
 
-def _result(figures: TaskFigures, system: str) -> dict[str, Any]:
-    metrics = {
+def _metrics(figures: Mapping[str, Figure]) -> dict[str, Any]:
+    return {
         key: asdict(figure) | {"ci": figure.ci and list(figure.ci), "values": list(figure.values)}
-        for key, figure in figures.systems[system].items()
+        for key, figure in figures.items()
     }
-    return {"n": len(figures.items), "partial": figures.partial, "metrics": metrics}
+
+
+def _result(task: TaskFigures, system: str) -> dict[str, Any]:
+    found = {"n": len(task.items), "partial": task.partial, "metrics": _metrics(task.systems[system])}
+    if task.slices:
+        found["slices"] = {
+            part.name: {"n": part.n, "too_small": part.too_small, "metrics": _metrics(part.systems[system])}
+            for part in task.slices
+        }
+    return found
 
 
 def as_dict(table: Tabulation) -> dict[str, Any]:
@@ -22,32 +31,34 @@ def as_dict(table: Tabulation) -> dict[str, Any]:
     for name, runs in table.runs.items():
         tasks = {each.task.name: _result(each, name) for each in table.tasks if name in each.systems}
         systems.append({"name": name, "runs": runs, "tasks": tasks})
-    return {
-        "format": 1,
-        "signature": table.signature,
-        "systems": systems,
-        "references": {each.task.name: each.references for each in table.tasks},
-        "warnings": table.warnings,
-    }
+    found: dict[str, Any] = {"format": 1, "signature": table.signature}
+    if table.slicing:
+        found["by"] = table.slicing.by
+    references = {each.task.name: each.references for each in table.tasks}
+    return found | {"systems": systems, "references": references, "warnings": table.warnings}
 
 
 def as_csv(table: Tabulation) -> str:
-    header = "system runs task n partial metric value sd ci_low ci_high best level_with_best signature"
+    """Return a row for each task, slice, system and metric. A whole task's rows have no slice."""
     rows = []
-    for each in table.tasks:
-        where = [each.task.name, len(each.items), each.partial]
-        for name, figures in each.systems.items():
-            for key, figure in figures.items():
-                numbers = [figure.value, figure.sd, *(figure.ci or (None, None))]
-                marks = [figure.best, figure.level_with_best]
-                rows.append([name, table.runs[name], *where, key, *numbers, *marks, table.signature])
-    return csv_table(header.split(), rows)
+    for task in table.tasks:
+        for part in [SliceFigures("", len(task.items), False, task.systems), *task.slices]:
+            for name, figures in part.systems.items():
+                for key, figure in figures.items():
+                    low, high = figure.ci or (None, None)
+                    row = {"system": name, "runs": table.runs[name], "task": task.task.name, "n": part.n}
+                    row |= {"partial": task.partial, "metric": key, "value": figure.value, "sd": figure.sd}
+                    row |= {"ci_low": low, "ci_high": high, "best": figure.best}
+                    row |= {"level_with_best": figure.level_with_best, "signature": table.signature}
+                    if table.slicing:
+                        row |= {"slice": part.name, "too_small": part.too_small}
+                    rows.append(row)
+    return csv_table(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def _markdown_cell(cell: Cell) -> str:
-    if cell.is_best:
-        return str(cell).replace(cell.value, f"**{cell.value}**", 1)
-    return str(cell)
+    marked = replace(cell, value=f"**{cell.value}**") if cell.is_best else cell
+    return f"{marked} {cell.interval}".strip()
 
 
 def as_markdown(table: Tabulation, panels: Sequence[Panel]) -> str:
@@ -58,4 +69,4 @@ def as_markdown(table: Tabulation, panels: Sequence[Panel]) -> str:
             for row in panel.systems + panel.references
         ]
         blocks.append(markdown_table([*map(markdown_text, panel.header)], rows))
-    return "\n".join([*blocks, f"{caption(table, 'Bold')} `{table.signature}`"])
+    return "\n".join([*blocks, f"{markdown_text(caption(table, 'Bold'))} `{table.signature}`"])

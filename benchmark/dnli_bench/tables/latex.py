@@ -1,5 +1,6 @@
 """A table as LaTeX that pdflatex compiles with booktabs and no other package."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -62,57 +63,75 @@ def lacks_glyphs(text: str) -> bool:
 
 def latex_text(text: str, may_break_after: str = "") -> str:
     """A character that pdflatex cannot set becomes its code point."""
-    parts = [
-        (_character(character) or f"[U+{ord(character):04X}]")
-        + "{}" * (character == "-" == following)  # or two hyphens would be a dash
-        + r"\allowbreak{}" * (character in may_break_after)
-        for character, following in zip(_clean(text), _clean(text)[1:] + " ", strict=False)
-    ]
+    clean, parts = _clean(text), []
+    for character, following in itertools.zip_longest(clean, clean[1:]):
+        parts.append(_character(character) or f"[U+{ord(character):04X}]")
+        if character == "-" == following:
+            parts.append("{}")  # or two hyphens would be a dash
+        if character in may_break_after:
+            parts.append(r"\allowbreak{}")
     return "".join(parts)
 
 
 def _cell(cell: Cell) -> str:
     value = re.sub("^-", "$-$", cell.value).replace("–", "--")
-    scripts = rf"_{{\pm{cell.sd}}}" * bool(cell.sd) + r"^{\dagger}" * cell.is_level
-    return (rf"\textbf{{{value}}}" if cell.is_best else value) + f"${scripts}$" * bool(scripts)
+    if cell.is_best:
+        value = rf"\textbf{{{value}}}"
+    scripts = rf"_{{\pm{cell.sd}}}" if cell.sd else ""
+    if cell.is_level:
+        scripts += r"^{\dagger}"
+    return f"{value}${scripts}$" if scripts else value
+
+
+def _interval(cell: Cell) -> str:
+    return rf"{{\scriptsize {cell.interval.replace('-', '$-$')}}}" if cell.interval else ""
 
 
 def _name(name: str) -> str:
     if len(name) > _LONG_NAME:
         return rf"\parbox[t]{{11em}}{{\raggedright {latex_text(name, '_/.')}\strut}}"
-    # After the \\ of the row above, a bracket or a star would be read as its argument.
-    return "{}" * name.startswith(("[", "*")) + latex_text(name)
+    if name.startswith(("[", "*")):  # after the \\ of the row above, these would be read as its argument
+        return "{}" + latex_text(name)
+    return latex_text(name)
 
 
 def _panel(panel: Panel, width: int, with_runs: bool) -> list[str]:
     def line(name: str, runs: object, cells: Sequence[str]) -> str:
-        return " & ".join([name, *[str(runs or "")] * with_runs, *cells, *[""] * (width - len(cells))]) + r" \\"
+        start = [name, str(runs or "")] if with_runs else [name]
+        return " & ".join([*start, *cells, *[""] * (width - len(cells))]) + r" \\"
 
-    def lines(rows: Sequence[Row]) -> list[str]:
-        return [r"\midrule"] * bool(rows) + [line(_name(row.name), row.runs, [*map(_cell, row.cells)]) for row in rows]
+    def block(rows: Sequence[Row]) -> list[str]:
+        lines = [r"\midrule"] if rows else []
+        for row in rows:
+            lines.append(line(_name(row.name), row.runs, [*map(_cell, row.cells)]))
+            if any(cell.interval for cell in row.cells):
+                lines.append(line("", None, [*map(_interval, row.cells)]))
+        return lines
 
-    spans, rules, column = [], [], 2 + with_runs
+    leading = 2 if with_runs else 1
+    spans, rules, column = [], [], leading + 1
     for title, headings in panel.groups:
         spans.append(rf"\multicolumn{{{len(headings)}}}{{c}}{{{latex_text(title)}}}")
         rules.append(rf"\cmidrule(lr){{{column}-{column + len(headings) - 1}}}")
         column += len(headings)
-    top = [" & " * (1 + with_runs) + " & ".join(spans) + r" \\", " ".join(rules)]
     return [
-        *top,
+        " & " * leading + " & ".join(spans) + r" \\",
+        " ".join(rules),
         line("System", "Runs", [*map(latex_text, panel.headings)]),
-        *lines(panel.systems),
-        *lines(panel.references),
+        *block(panel.systems),
+        *block(panel.references),
     ]
 
 
 def _fits_a_column(panel: Panel, with_runs: bool) -> bool:
     rows = panel.systems + panel.references
     names = min(_LONG_NAME, max(len(row.name) for row in rows))
-    columns = zip(panel.headings, *(row.cells for row in rows), strict=True)
-    return (
-        names + 6 * with_runs + sum(max(len(str(cell)) for cell in column) for column in columns)
-        <= _CHARACTERS_IN_A_COLUMN
-    )
+    figures = 0
+    for place, heading in enumerate(panel.headings):
+        cells = [row.cells[place] for row in rows]
+        figures += max(len(heading), *(max(len(str(cell)), len(cell.interval)) for cell in cells))
+    runs = 6 if with_runs else 0
+    return names + runs + max(figures, sum(len(title) for title, _ in panel.groups)) <= _CHARACTERS_IN_A_COLUMN
 
 
 def latex_table(table: Tabulation, panels: Sequence[Panel]) -> str:
@@ -125,7 +144,7 @@ def latex_table(table: Tabulation, panels: Sequence[Panel]) -> str:
         f"% {table.signature}",
         rf"\begin{{{float_}}}[t]",
         rf"\centering\small\setlength{{\tabcolsep}}{{{3 if float_ == 'table' else 5}pt}}",
-        rf"\begin{{tabular}}{{@{{}}l{'c' * with_runs}{'l' * width}@{{}}}}",
+        rf"\begin{{tabular}}{{@{{}}l{'c' if with_runs else ''}{'l' * width}@{{}}}}",
         *body,
         r"\bottomrule",
         r"\end{tabular}",

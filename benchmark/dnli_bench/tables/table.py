@@ -11,6 +11,7 @@ from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.submission import Run, TaskChoice, TaskLoader
 from dnli_bench.predictions.systems import find_systems, open_runs, open_system
 from dnli_bench.records.decoding import PathLike
+from dnli_bench.slices import By
 from dnli_bench.tables.figures import Tabulation, tabulate
 from dnli_bench.tables.formats import as_csv, as_dict, as_markdown
 from dnli_bench.tables.latex import latex_table
@@ -41,7 +42,7 @@ class Table:
         return as_markdown(self._figures, panels_of(self._figures, wide))
 
     def to_csv(self) -> str:
-        """Return CSV with a row for each system, task and metric."""
+        """Return CSV with a row for each system, task, slice and metric."""
         return as_csv(self._figures)
 
     def to_dict(self) -> dict[str, Any]:
@@ -68,6 +69,7 @@ def table(
     columns: ColumnChoice = None,
     invalid: str | None = None,
     smooth: float = 0.0,
+    by: By = None,
 ) -> Table:
     """Tabulate systems: the mean ± sd over each one's runs, the best, and those level with it.
 
@@ -103,4 +105,4 @@ def table(
         if not all(isinstance(path, str | os.PathLike) for path in paths):
             raise UsageError('Runs in memory need names: table({"Mine": [run]}, task).')
         opened = [open_system(named, gold, split, reading) for named in find_systems([*map(str, paths)])]
-    return Table(tabulate(opened, keys, digits, references, title))
+    return Table(tabulate(opened, keys, digits, references, title, by))

@@ -1,0 +1,151 @@
+"""The groups that users state for their items: in a field of their gold, in a table of their own, or in a mapping."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dnli_bench.errors import InputError, UsageError
+from dnli_bench.records.cells import as_collection, as_id, as_name
+from dnli_bench.records.fields import UID_NAMES, Field, Fields
+from dnli_bench.records.problems import Problems, place
+from dnli_bench.records.reading import read_records
+from dnli_bench.records.rows import Expected, plain
+from dnli_bench.tasks.task import DEV_PREFIX, Task
+from dnli_bench.text import quoted, some
+
+_FLAG = "--by"
+_MAPPING = "<mapping>"
+_HOW_GOLD_WAS_READ = re.compile(
+    r"(?P<file>.+?)(?: and (?P<dev>.+) \(dev\))?: [\d,]+ items?\b[^;]*; (?P<roles>item=[^;]+);", re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class StatedGroups:
+    """What the `column` of a `source` says. `groups` has, by task, the group of each item of its gold, or None."""
+
+    source: str
+    column: str
+    groups: dict[str, list[str | None]]
+    warnings: list[str]
+
+
+class _Cell(NamedTuple):
+    where: str
+    uid: str
+    value: Any
+
+
+def _group_of_uids(cells: Iterable[_Cell], column: str, uids: Collection[str], problems: Problems) -> dict[str, str]:
+    """Return the group of each of `uids` that has one. All the rows of an item that are filled in must agree."""
+    found: dict[str, tuple[str, str]] = {}
+    for where, uid, value in (cell for cell in cells if cell.uid in uids):
+        if isinstance(as_collection(value), list | dict):
+            problems.add("Several groups", where, f"{quoted(column)} holds {quoted(value)}. Give an item one group.")
+        elif (group := as_name(value)) is not None:
+            first, first_at = found.setdefault(uid, (group, where))
+            if group != first:
+                message = (
+                    f"{quoted(column)} is {quoted(group)} for the uid {quoted(uid)}, but {quoted(first)} at "
+                    f"{first_at}. Slice by a column that has one value for each item."
+                )
+                problems.add("Several groups", where, message)
+    return {uid: group for uid, (group, _) in found.items()}
+
+
+def _stated(source: str, column: str, cells: list[_Cell], tasks: Sequence[Task], problems: Problems) -> StatedGroups:
+    group_of = _group_of_uids(cells, column, {uid for task in tasks for uid in task.full.uids}, problems)
+    problems.raise_if_any()
+    spellings = defaultdict(list)
+    for group in sorted(set(group_of.values())):
+        spellings["".join(group.casefold().split())].append(group)
+    if alike := [group for groups in spellings.values() if len(groups) > 1 for group in groups]:
+        problems.warn(f"{source}: {some(alike)} differ only in case or spacing, and are separate slices.")
+    groups = {task.name: [group_of.get(uid) for uid in task.full.uids] for task in tasks}
+    return StatedGroups(source, column, groups, problems.warnings)
+
+
+def _read(path: str, names: Iterable[str], problems: Problems) -> tuple[Fields, list[str]]:
+    """Return a file's rows, and where each of them is. `names` tell its header from any title above it."""
+    known = {*UID_NAMES, *map(plain, names)}
+    records = read_records(path, Expected(known.__contains__, "uid,group", any_header=True), problems)
+    rows = list(records.rows)
+    problems.raise_if_any()
+    if not rows:
+        raise InputError(f"{records.name}: holds no rows, so {_FLAG} finds no groups in it. Check the file.")
+    return Fields(records.name, [row.fields for row in rows]), [place(records.name, row.line) for row in rows]
+
+
+def _uid_field(fields: Fields, tasks: Sequence[Task]) -> Field:
+    """Return the column named "uid", or else the only one with a usual name for ids that holds uids of the gold."""
+    if stated := fields.usual(["uid"]):
+        return stated
+    uids = {uid for task in tasks for uid in task.full.uids}
+    usual = [field for field in dict.fromkeys([fields.uid(), *fields.all_usual(UID_NAMES)]) if field]
+    holding = [field for field in usual if any(as_id(field.of(row)) in uids for row in fields.rows)]
+    if len(holding) != 1:
+        example = quoted(tasks[0].full.uids[-1])
+        raise InputError(
+            f'{fields.source}: {_FLAG} cannot tell which of {fields} holds the uids, such as {example}. Name it "uid".'
+        )
+    return holding[0]
+
+
+def _from_table(path: str, column: str, tasks: Sequence[Task]) -> StatedGroups:
+    problems = Problems()
+    fields, places = _read(path, [column], problems)
+    group, uid = fields.one(column, _FLAG), _uid_field(fields, tasks)
+    cells = [_Cell(at, as_id(uid.of(row)) or "", group.of(row)) for at, row in zip(places, fields.rows, strict=True)]
+    return _stated(fields.source, group.name, cells, tasks, problems)
+
+
+def _cells_of_gold(path: str, column: str, roles: dict[str, str], uids: Collection[str], prefix: str) -> list[_Cell]:
+    """Read a field of one gold file, with each row under the uid that `load_gold` gave its item."""
+    fields, places = _read(path, [column, *roles["item"].split("+")], Problems())  # its warnings have been given
+    group, item = fields.one(column, _FLAG), fields.named(roles["item"], _FLAG)
+    split = fields.find(roles["split"]) if "split" in roles else None
+    cells, items_with_id = [], defaultdict[str, dict[object, int]](dict)
+    for number, (at, row) in enumerate(zip(places, fields.rows, strict=True), 1):
+        uid = prefix + "+".join(as_id(field.of({**row, "@row": number})) or "" for field in item)
+        if uid not in uids:  # an id of several items has become "id#1", "id#2" and so on
+            same_item = str(split and split.of(row)) if "vote" in roles else number
+            uid += f"#{items_with_id[uid].setdefault(same_item, len(items_with_id[uid]) + 1)}"
+        cells.append(_Cell(at, uid, group.of(row)))
+    return cells
+
+
+def _from_gold(column: str, tasks: Sequence[Task]) -> StatedGroups:
+    own = [(task, read) for task in tasks if (read := _HOW_GOLD_WAS_READ.match(task.read or ""))]
+    if not own:
+        raise UsageError(
+            f"{_FLAG} {column}: choose label, agreement, or FILE:COLUMN of a table with uids that exists. "
+            "Any other name is a field of your own --gold."
+        )
+    cells = []
+    for task, read in own:
+        roles, uids = dict(re.findall(r"(\w+)=(.*?)(?=, \w+=|$)", read["roles"])), set(task.full.uids)
+        if not os.path.isfile(read["file"]):  # noqa: PTH113
+            raise InputError(f"{read['file']}: cannot be read a second time, as {_FLAG} needs. Save it to a file.")
+        cells += _cells_of_gold(read["file"], column, roles, uids, "")
+        if read["dev"]:
+            prefix = DEV_PREFIX if task.full.uids[0].startswith(DEV_PREFIX) else ""
+            cells += _cells_of_gold(read["dev"], column, roles, uids, prefix)
+    return _stated(f"the field {quoted(column)}", column, cells, tasks, Problems())
+
+
+def stated_groups(by: Any, tasks: Sequence[Task]) -> StatedGroups:
+    """Read the groups that `by` names: "FILE:COLUMN", a field of the user's gold, or a mapping from uid to group."""
+    if not isinstance(by, str):
+        if not hasattr(by, "items"):
+            raise UsageError('by takes "label", "agreement", a field, "FILE:COLUMN", or a mapping from uid to group.')
+        native = ([each.item() if hasattr(each, "item") else each for each in pair] for pair in by.items())
+        cells = [_Cell(_MAPPING, as_id(uid) or "", group) for uid, group in native]
+        return _stated(_MAPPING, "group", cells, tasks, Problems())
+    # Both a path and a column's name may hold a colon.
+    for at in (index for index, character in enumerate(by) if character == ":"):
+        if os.path.exists(by[:at]):  # noqa: PTH110 (Path("") would be the current folder)
+            return _from_table(by[:at], by[at + 1 :], tasks)
+    return _from_gold(by, tasks)
