@@ -40,6 +40,42 @@ def test_ranks_ties_marks_and_flags(cli, enter):
     assert (found["extra"]["rank"], found["unranked"]["rank"]) == (1, None)
     assert {name for name in found if found[name]["level_with_best"]} == {"best", "twin", "near", "elsewhere", "extra"}
     assert [name for name in found if found[name]["flagged"]] == ["copy"]
+    values = {name: each["metrics"]["jsd"]["value"] for name, each in found.items() if each["rank"]}
+    assert {name: each["across_tracks"]["rank"] for name, each in found.items()} == {
+        **{name: 1 + sorted(values.values()).index(value) for name, value in values.items()},
+        **{"copy": None, "unranked": None},
+    }
+
+
+def test_an_entrys_slices_are_those_of_score_and_have_ranks_of_their_own(cli, enter):
+    gold = dnli_bench.load_task("pk2019").test
+    good, bad = noisy_rows("pk2019", 0, 0.5), noisy_rows("pk2019", 1, 1.5)
+    for name, where in (("most", gold.majority != 2), ("rest", gold.majority == 2)):
+        write_jsonl(name, [a if is_good else b for a, b, is_good in zip(good, bad, where, strict=True)])
+        assert cli("submit", name, "--name", name, "--track", "no-soft-labels").code == 0
+    result = board(cli)["rest"]["tasks"]["pk2019"]
+    assert [result["rank"], *(each["rank"] for each in result["slices"]["label"].values())] == [2, 2, 2, 1]
+    for by, slices in result["slices"].items():
+        for name, expected in dnli_bench.score("rest", by=by).tasks["pk2019"].slices.items():
+            assert slices[name]["metrics"]["jsd"]["value"] == round(expected.metrics["jsd"].value, 4)
+            assert (slices[name]["n"], slices[name]["rank"] is None) == (expected.n, expected.n < 30)
+
+
+def test_parameters_come_from_the_meta_file_by_task_unless_they_are_stated(cli, made_up_gold):
+    run = write_jsonl("run.jsonl", noisy_rows("pk2019") + noisy_rows("unli"))
+
+    def sizes(counts, *flags):
+        Path("run.meta.json").write_text(json.dumps({"tasks": {t: {"parameters": n} for t, n in counts.items()}}))
+        assert cli("submit", run, "--name", "mine", "--track", "open", "--force", *flags).code == 0
+        entry = board(cli)["mine"]
+        return [entry["parameters"], *(each["parameters"] for each in entry["tasks"].values())]
+
+    counts = {"pk2019": 82_120_707, "unli": 821_207_070}
+    assert sizes(counts) == [821.2, 82.12, 821.2]
+    assert sizes(counts, "--parameters", "0") == [0, 0, 0]
+    assert sizes({"pk2019": 5, "unli": "many"}) == [None] * 3
+    for flags in (["--parameters", "nan"], ["--title", "Human (upper bound)"], ["--title", " "]):
+        assert cli("submit", run, "--name", "mine", "--track", "open", "--force", *flags).code == 1
 
 
 def test_figures_are_those_of_score_averaged_over_runs(cli, enter):
@@ -98,18 +134,15 @@ def test_a_broken_entry_fails_by_name_and_leaves_the_old_board(cli, enter, file,
 
 
 def test_an_entrys_texts_stay_text(cli, enter):
-    fields = ("--description", "--author", "--command", "--checkpoint", "--training-data")
+    fields = ("--description", "--author", "--command", "--checkpoint", "--training-data", "--title")
     enter("mine", *(part for flag in fields for part in (flag, HOSTILE + " [x](https://example.org) `y` *z*")))
     assert board(cli)["mine"]["description"].startswith(HOSTILE)
     rendered = MarkdownIt("commonmark").enable("table").render(Path("leaderboard/README.md").read_text())
-    assert (
-        rendered.count(
-            "=a|b &lt;script&gt;alert(1)&lt;/script&gt; [red]x[/red] \\x1b[31m [x](https://example.org) `y` *z*"
-        )
-        == 5
-    )
+    as_text = "=a|b &lt;script&gt;alert(1)&lt;/script&gt; [red]x[/red] \\x1b[31m [x](https://example.org) `y` *z*"
+    assert (rendered.count(as_text) >= len(fields), "<script>" in rendered) == (True, False)
     page = Path("leaderboard/index.html").read_text()
-    assert (page.count("&lt;script&gt;alert(1)"), "<script>alert" in page, "\x1b" in page) == (5, False, False)
+    assert page.count("&lt;script&gt;alert(1)") >= len(fields)
+    assert ("<script>alert" in page, "\x1b" in page) == (False, False)
 
 
 def test_a_format_1_entry_as_first_released_still_opens(cli, made_up_gold):
@@ -136,21 +169,21 @@ def test_a_flag_on_one_task_leaves_the_entry_unranked_on_all(cli, enter):
     assert markdown.index("| 1 | [honest]") < markdown.index("| – | [copy](#copy) ⚠ flagged")
 
 
-def test_the_markdown_has_the_papers_best_for_each_track_and_names_who_is_left_out(cli, enter):
+def test_the_markdown_has_one_table_of_all_tracks_for_each_task_and_counts_who_is_left_out(cli, enter):
     enter("whole", tasks=CHAOS)
     enter("part", tasks=("chaosnli-m", "unli"))
     enter("tuned", tasks=("chaosnli-m", "unli"), track="dev-soft-labels")
     board(cli)
     markdown = Path("leaderboard/README.md").read_text()
-    tables = dict(part.split("\n", 1) for part in markdown.split("\n### ")[1:])
+    tables = dict(part.split(": All ranked tracks\n") for part in markdown.split("\n### ") if "tracks\n" in part)
     for title, row in {
-        "Overall: no-soft-labels": f"(MC dropout)* | {(0.1882 + 0.1954 + 0.2725) / 3:.4f} |",
-        "ChaosNLI-M: no-soft-labels": "(MC dropout)* | 0.2725 | 0.5812 | 0.6231 |",
-        "ChaosNLI-M: dev-soft-labels": "(Distillation)* | 0.1969 | 0.1881 | 0.6374 |",
-        "UNLI: dev-soft-labels": "(Re-calibration on M)* | 0.6577 | 0.6641 |",
+        "Overall": f"(Distillation)* | {(0.1812 + 0.1969 + 0.1591) / 3:.4f} |",
+        "ChaosNLI-M": "(Distillation)* | 0.1969 | 0.1881 | 0.6374 |",
+        "UNLI": "(Trained on UNLI)* | 0.6762 | 0.6806 |",
     }.items():
         assert f"*The paper's best {row}" in tables[title]
-    assert "lacking one of the three tasks: part." in tables["Overall: no-soft-labels"]
+    assert all(f"[{name}]" in tables["ChaosNLI-M"] for name in ("whole", "part", "tuned"))
+    assert "lack one of the three tasks (2)" in tables["Overall"]
     places = [markdown.index(f"\n## {title}\n") for title in ("Results", "Submit", "Cite", "Notes")]
     assert places == sorted(places)
 

@@ -1,3 +1,4 @@
+import html
 import json
 import os
 import re
@@ -76,6 +77,19 @@ def test_a_contributor_who_follows_the_guide_takes_the_lead(cli, enter, shell, t
     assert shell("python scripts/headline.py").returncode == 0
     assert "(my-model)" in Path("README.md").read_text(encoding="utf-8")
     check_headline(Path.cwd())
+
+
+def test_the_pages_steps_to_submit_make_an_entry_with_an_author(cli, made_up_gold, shell):
+    Path("submissions").mkdir()
+    shutil.copy(ROOT / ".gitignore", ".gitignore")
+    assert cli("leaderboard").code == 0
+    assert shell("git init -q -b main; git add -A; git commit -qm base").returncode == 0
+    page = Path("leaderboard/index.html").read_text(encoding="utf-8")
+    steps = re.findall(r"(?s)<pre>(.*?)</pre>", page[page.index('id="submit"') : page.index('id="cite"')])
+    script = html.unescape("\n".join(steps)).partition("pip install .\n")[2]
+    done = shell(f"{script}\ngit status --porcelain; git show --stat")
+    assert (done.returncode, "??" in done.stdout, "my-model/entry.toml" in done.stdout) == (0, False, True), done.stderr
+    assert json.loads(Path("leaderboard/results.json").read_text())["entries"][0]["authors"] == ["Your Name"]
 
 
 def test_the_review_holds_only_new_and_changed_entries_to_the_rules(cli, enter):

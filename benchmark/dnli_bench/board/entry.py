@@ -1,6 +1,7 @@
 """entry.toml: what an entry says about itself, and the checks on that."""
 
 import json
+import math
 import re
 import tomllib
 from dataclasses import dataclass, field
@@ -36,6 +37,10 @@ class Entry:
     training_data: list[str] = field(default_factory=list)
     command: str = ""
     core_minutes: int | None = None
+    title: str | None = None
+    family: str | None = None
+    parameters: float | None = None
+    task_parameters: dict[str, float] | None = None
     meta: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
@@ -58,6 +63,8 @@ def checked_entry(table: dict[str, Any], where: str) -> Entry:
         raise InputError(f"{where}: {key}{error.message[-300:]}. Correct it; docs/submitting.md lists the keys.")
     entry = Entry(**table)
     check_name(entry.name)
+    if any(math.isnan(count) for count in [entry.parameters or 0, *(entry.task_parameters or {}).values()]):
+        raise InputError(f"{where}: parameters: nan is not a number of weights. Correct it, or leave it out.")
     declared = next(track for track, seen in LABELS_SEEN.items() if seen == entry.labels_seen)
     claims = {f'labels_seen is "{entry.labels_seen}"': declared}
     claims |= {

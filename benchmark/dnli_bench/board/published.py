@@ -1,6 +1,8 @@
 """The figures of Zhou, Nie and Bansal (2022), for RoBERTa-large. Their predictions are not public."""
 
 from dnli_bench.board.tracks import DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN, TRACKS
+from dnli_bench.metrics.catalogue import METRICS
+from dnli_bench.tasks.catalogue import BENCHMARK
 
 _Figures = tuple[float, ...]
 
@@ -45,8 +47,9 @@ _TRACKS = {
 }
 
 
-def papers_best(task: str, track: str = EXTRA_SOFT_LABELS) -> str:
-    """Of the methods that the track allows, the best on the task's main metric."""
+def papers_best(task: str, track: str = EXTRA_SOFT_LABELS, metric: str | None = None) -> str:
+    """Return, of the methods that the track allows, the best on a metric: by default, the task's main one."""
     allowed = TRACKS[: TRACKS.index(track) + 1]
     methods = {name: row for name, row in PUBLISHED[task].items() if _TRACKS.get(name, NO_SOFT_LABELS) in allowed}
-    return min(methods, key=lambda name: methods[name]["jsd"] if "jsd" in methods[name] else -methods[name]["pearson"])
+    key = metric or BENCHMARK[task].main_metric
+    return (min if METRICS[key].lower_is_better else max)(methods, key=lambda name: methods[name][key])

@@ -2,11 +2,13 @@
 
 import math
 import statistics
+from collections.abc import Sequence
 from typing import Any
 
+from dnli_bench.board.entry import Entry
 from dnli_bench.board.published import PUBLISHED
 from dnli_bench.board.rescoring import OVERALL, Measures, Rescored, chance_measures, overall
-from dnli_bench.board.tracks import OPEN, TRACKS
+from dnli_bench.board.tracks import RANKED
 from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.metrics.measuring import Measure, mean_of
 from dnli_bench.metrics.resampling import interval
@@ -16,6 +18,13 @@ from dnli_bench.scoring import METHOD
 from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS
 
 TABLES = (OVERALL, *BENCHMARK)
+
+_EXAMPLE_TEXTS = {
+    1: ("A dog runs.",),
+    2: ("A dog runs.", "An animal moves."),
+    4: ("Ann baked a cake.", "She threw it away.", "It burned.", "It tasted fine."),
+}
+"""An invented item, by the number of texts that a task's items have."""
 
 
 def main_metric(task: str) -> str:
@@ -44,23 +53,33 @@ def _figures(runs: list[Measures]) -> dict[str, Any]:
     return {metric: _figure(metric, [run[metric] for run in runs]) for metric in runs[0]}
 
 
-def _rank(task: str, rivals: list[tuple[Rescored, dict[str, Any]]]) -> None:
+def _fill_ranks(metric: str, scored: list[tuple[dict[str, Any], dict[str, Any]]]) -> None:
+    """Write a rank into the second of each pair, by the `metrics` of the first. Equal figures share a rank."""
+    sign = 1 if METRICS[metric].lower_is_better else -1
+    values = [(result["metrics"][metric]["value"], standing) for result, standing in scored]
+    for value, standing in values:
+        if value is not None:
+            standing["rank"] = 1 + sum(other is not None and sign * other < sign * value for other, _ in values)
+
+
+def _rank(task: str, rivals: list[tuple[Rescored, dict[str, Any]]], across_tracks: bool) -> None:
     """Fill in each result's rank, and whether the test over items and runs can tell it from the best."""
     metric = main_metric(task)
-    sign = 1 if METRICS[metric].lower_is_better else -1
-    scored = [
-        (sign * value, entry, result)
-        for entry, result in rivals
-        if (value := result["metrics"][metric]["value"]) is not None
-    ]
-    if not scored:
-        return
-    _, best, _ = min(scored, key=lambda row: row[0])
-    runs = {entry.entry.name: [run[metric] for run in entry.tasks[task]] for _, entry, _ in scored}
-    (level,) = level_with_best([(runs, best.entry.name)])
-    for value, entry, result in scored:
-        result["rank"] = 1 + sum(other < value for other, _, _ in scored)
-        result["level_with_best"] = entry.entry.name in level or result["rank"] == 1
+    standings = {each.entry.name: result["across_tracks"] if across_tracks else result for each, result in rivals}
+    _fill_ranks(metric, [(result, standings[each.entry.name]) for each, result in rivals])
+    runs = {e.entry.name: [run[metric] for run in e.tasks[task]] for e, _ in rivals if standings[e.entry.name]["rank"]}
+    if runs:
+        (level,) = level_with_best([(runs, min(runs, key=lambda name: standings[name]["rank"]))])
+        for name in runs:
+            standings[name]["level_with_best"] = name in level or standings[name]["rank"] == 1
+
+
+def _rank_slices(task: str, results: list[dict[str, Any]]) -> None:
+    """Rank the entries of all ranked tracks on each slice that is large enough to judge."""
+    for by, slices in results[0]["slices"].items() if results else ():
+        for name in (name for name, part in slices.items() if not part["too_small"]):
+            parts = [result["slices"][by][name] for result in results]
+            _fill_ranks(main_metric(task), [(part, part) for part in parts])
 
 
 def _references(tasks: list[str], gold: TaskLoader) -> dict[str, Any]:
@@ -70,17 +89,49 @@ def _references(tasks: list[str], gold: TaskLoader) -> dict[str, Any]:
     if OVERALL in tasks:
         chance[OVERALL] = overall([chance[name] for name in CHAOS_TASKS])
         human[OVERALL] = {"jsd": round(statistics.mean(bounds[name].jsd for name in CHAOS_TASKS), 4)}
-    return {name: {"human": human.get(name), "chance": _figures([chance[name]])} for name in tasks}
+    sizes = {name: len(chance[name][main_metric(name)].per_item) for name in tasks}
+    return {name: {"n": sizes[name], "human": human.get(name), "chance": _figures([chance[name]])} for name in tasks}
 
 
-def _described(each: Rescored) -> dict[str, Any]:
-    fields = {key: value for key, value in vars(each.entry).items() if key not in ("format", "meta")}
+def _slices(each: Rescored, task: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for by, part, runs in each.slices.get(task, ()):
+        metrics = {main_metric(task): _figure(main_metric(task), [run[main_metric(task)] for run in runs])}
+        described = {"n": len(part.rows), "too_small": part.is_too_small, "rank": None, "metrics": metrics}
+        found.setdefault(by, {})[part.name] = described
+    return found
+
+
+def _parameters(entry: Entry, task: str) -> float | None:
+    """Return an entry's size on a task. For Overall it is the largest of the three."""
+    sizes = [(entry.task_parameters or {}).get(each, entry.parameters) for each in _tasks_of(task)]
+    return None if None in sizes else max(size or 0.0 for size in sizes)
+
+
+def _tasks_of(table: str) -> Sequence[str]:
+    return CHAOS_TASKS if table == OVERALL else [table]
+
+
+def _predict_line(each: Rescored, task: str, gold: TaskLoader) -> str | None:
+    """Return the command that runs an entry's predictor for a task on an invented item, if anyone can."""
+    if task == OVERALL or task not in each.runnable:
+        return None
+    texts = " ".join(f'"{text}"' for text in _EXAMPLE_TEXTS[len(gold.task(task).full.inputs.fields)])
+    return f"dnli-bench predict {texts} --predictor submissions/{each.entry.name} --task {task}"
+
+
+def _described(each: Rescored, gold: TaskLoader) -> dict[str, Any]:
+    fields = {key: value for key, value in vars(each.entry).items() if key not in ("format", "meta", "task_parameters")}
     results = {
         task: {
             "rank": None,
             "level_with_best": False,
-            "flagged": bool(each.flags.keys() & (CHAOS_TASKS if task == OVERALL else {task})),
+            "across_tracks": {"rank": None, "level_with_best": False},
+            "flagged": bool(each.flags.keys() & _tasks_of(task)),
+            "parameters": _parameters(each.entry, task),
+            "predict": _predict_line(each, task, gold),
             "metrics": _figures(each.tasks[task]),
+            "slices": _slices(each, task),
         }
         for task in TABLES
         if task in each.tasks
@@ -90,12 +141,15 @@ def _described(each: Rescored) -> dict[str, Any]:
 
 
 def build_board(entries: list[Rescored], gold: TaskLoader) -> dict[str, Any]:
-    described = [_described(each) for each in entries]
+    described = [_described(each, gold) for each in entries]
     # A flag on one task casts doubt on all of an entry.
-    pairs = [(each, row) for each, row in zip(entries, described, strict=True) if not each.flags]
+    ranked = [(e, row) for e, row in zip(entries, described, strict=True) if not e.flags and e.entry.track in RANKED]
     for task in TABLES:
-        for track in set(TRACKS) - {OPEN}:
-            _rank(task, [(e, row["tasks"][task]) for e, row in pairs if row["track"] == track and task in row["tasks"]])
+        rivals = [(each, row["tasks"][task]) for each, row in ranked if task in row["tasks"]]
+        for track in RANKED:
+            _rank(task, [rival for rival in rivals if rival[0].entry.track == track], across_tracks=False)
+        _rank(task, rivals, across_tracks=True)
+        _rank_slices(task, [result for _, result in rivals])
     tasks = [task for task in TABLES if any(task in row["tasks"] for row in described)]
     for row in described:
         row[OVERALL] = row["tasks"].pop(OVERALL, None)

@@ -4,20 +4,24 @@ import functools
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from dnli_bench.arrays import Indices
 from dnli_bench.board.entry import Entry, check_no_links, entry_folders, read_entry, run_files
 from dnli_bench.board.rules import Run, run_of
-from dnli_bench.board.stored_predictor import obstacle_to_checking
+from dnli_bench.board.stored_predictor import obstacle_to_checking, predictor_path, read_stored_predictor
 from dnli_bench.board.submitting import open_runs
 from dnli_bench.errors import InputError
 from dnli_bench.metrics.alarms import too_good
 from dnli_bench.metrics.catalogue import HEADLINE
 from dnli_bench.metrics.measuring import Measure, measure
 from dnli_bench.metrics.resampling import bootstrap_weights
+from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.slices import Slice, slicing_for
 from dnli_bench.tasks.catalogue import CHAOS_TASKS
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted
@@ -27,11 +31,18 @@ OVERALL = "overall"
 Measures = dict[str, Measure]
 
 
+class SliceMeasures(NamedTuple):
+    by: str
+    part: Slice
+    runs: list[Measures]
+
+
 @dataclass(frozen=True, eq=False)
 class Rescored:
-    """`tasks` has each run's measures by task. `digests` make any change to a run show in the board.
+    """An entry with its figures. `tasks` has each run's measures by task, and `slices` the same on each slice.
 
-    `obstacle` says why `verify` cannot check the entry.
+    `digests` make any change to a run show in the board. `obstacle` says why `verify` cannot check the entry.
+    `runnable` has the tasks for which anyone can run its first predictor.
     """
 
     entry: Entry
@@ -40,10 +51,12 @@ class Rescored:
     digests: list[str]
     runs: list[Run]
     obstacle: str | None
+    slices: dict[str, list[SliceMeasures]]
+    runnable: list[str]
 
 
-# All entries share their resamples, so those are drawn once for each task.
-_weights = functools.lru_cache(maxsize=8)(lambda size: list(bootstrap_weights(size)))
+# All entries share their resamples, so those are drawn once for each task and slice.
+_weights = functools.lru_cache(maxsize=32)(lambda size: list(bootstrap_weights(size)))
 
 
 def _headline(measures: Measures) -> Measures:
@@ -64,27 +77,45 @@ def overall(by_task: list[Measures]) -> Measures:
     return {"jsd": Measure(float(per_item.mean()), per_item, np.mean([part.replicates for part in parts], axis=0))}
 
 
+def _measures(runs: list[Aligned], rows: Indices) -> list[Measures]:
+    gold = runs[0].task.full.take(rows)
+    return [_headline(measure(gold, run.probs[rows], run.choice[rows], _weights)) for run in runs]
+
+
+def _slices(runs: list[Aligned]) -> list[SliceMeasures]:
+    task, rows, found = runs[0].task, runs[0].task.rows("test"), []
+    for by in () if task.is_graded else ("label", "agreement"):
+        if slicing := slicing_for(by, [(task, rows)]):
+            found += [SliceMeasures(by, part, _measures(runs, part.rows)) for part in slicing.slices(task, rows)]
+    return found
+
+
+def _runnable(folder: Path) -> list[str]:
+    try:
+        stored = read_stored_predictor(folder / predictor_path("", is_first=True))
+    except InputError:  # it has none, or the file is something else
+        return []
+    return [] if stored["obstacle"] else list(stored["tasks"])
+
+
 def rescore(folder: Path, gold: TaskLoader) -> Rescored:
     check_no_links(folder)
     entry, files = read_entry(folder), run_files(folder)
     runs = open_runs([[str(path)] for path in files], gold, ReadOptions())
-    tasks: dict[str, list[Measures]] = {}
-    flags = {}
-    for run in runs:
-        for name, aligned in run.tasks.items():
-            test, rows = aligned.task.test, aligned.task.rows("test")
-            tasks.setdefault(name, []).append(
-                _headline(measure(test, aligned.probs[rows], aligned.choice[rows], _weights))
-            )
-            if reason := too_good(test, aligned.probs[rows]):
+    tasks, slices, flags = {}, {}, {}
+    for name in runs[0].tasks:
+        aligned = [run.tasks[name] for run in runs]
+        task, rows = aligned[0].task, aligned[0].task.rows("test")
+        tasks[name], slices[name] = _measures(aligned, rows), _slices(aligned)
+        for each in aligned:
+            if reason := too_good(task.test, each.probs[rows]):
                 flags[name] = reason
     if tasks.keys() >= set(CHAOS_TASKS):
         tasks[OVERALL] = [overall([tasks[name][run] for name in CHAOS_TASKS]) for run in range(len(files))]
     # Lines are hashed in sorted order and without their ends, which git may convert.
     digests = [hashlib.sha256(b"\n".join(sorted(path.read_bytes().splitlines()))).hexdigest()[:16] for path in files]
-    return Rescored(
-        entry, tasks, flags, digests, [*map(run_of, runs)], obstacle_to_checking(folder, list(runs[0].tasks))
-    )
+    obstacle = obstacle_to_checking(folder, list(runs[0].tasks))
+    return Rescored(entry, tasks, flags, digests, [*map(run_of, runs)], obstacle, slices, _runnable(folder))
 
 
 def rescore_all(submissions: Path, gold: TaskLoader) -> list[Rescored]:

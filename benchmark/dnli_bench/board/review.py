@@ -7,10 +7,11 @@ from pathlib import Path
 from dnli_bench.board import rules
 from dnli_bench.board.entry import entry_folders, run_files
 from dnli_bench.board.local_paths import without_local_paths
-from dnli_bench.board.publishing import markdown_view
+from dnli_bench.board.markdown import markdown_view
 from dnli_bench.board.ranking import build_board
 from dnli_bench.board.rescoring import Rescored, rescore
 from dnli_bench.board.stored_predictor import check_predictor_fits, read_stored_predictor, stored_predictors
+from dnli_bench.board.tracks import ALL
 from dnli_bench.board.views import views
 from dnli_bench.errors import InputError
 from dnli_bench.predictions.submission import TaskLoader
@@ -37,6 +38,7 @@ def _check(each: Rescored, folder: Path, former: Path | None, others: Sequence[R
     entry, names = each.entry, [str(path) for path in run_files(folder)]
     if former is None:
         rules.check_new_name(entry.name, [other.name for other in entry_folders(folder.parent)])
+    rules.check_title(entry.title)
     rules.check_runs_differ(each.runs, names)
     rivals = rules.read_rivals([former] if former else [], [*map(gold.task, each.runs[0])])
     rules.check_no_copy(entry, each.runs, names, rivals + [rules.Rival(other.entry, other.runs) for other in others])
@@ -85,6 +87,6 @@ def review(before: Path, after: Path, gold: TaskLoader) -> Review:
     ]
     if touched and not refusals:
         for view in views(build_board(list(entries.values()), gold)):
-            if any(row.name in touched for row in view.entries):
+            if view.track != ALL and any(row.name in touched for row in view.entries):
                 parts += [f"## {view.title}", markdown_view(view, bold=touched)]
     return Review("\n\n".join(part.rstrip("\n") for part in parts) + "\n", refusals)

@@ -48,9 +48,14 @@ def check_new_name(name: str, taken: Iterable[str]) -> None:
                 f"{other} exists already, and on Windows and macOS {name} would be the same folder. "
                 "Choose another name."
             )
-    if _REFERENCE_ROW.fullmatch(re.sub("[^a-z]", "", name.casefold())):
+    check_title(name)
+
+
+def check_title(title: str | None) -> None:
+    """Refuse what an entry is shown as, if a reader would take it for a reference row."""
+    if title and _REFERENCE_ROW.fullmatch(re.sub(r"[\W\d_]", "", title.casefold())):
         raise InputError(
-            f"{quoted(name)} would pass for the board's row for people or for the paper. Name it for your system."
+            f"{quoted(title)} would pass for the board's row for people or for the paper. Name it for your system."
         )
 
 

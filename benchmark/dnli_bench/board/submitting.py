@@ -96,16 +96,42 @@ def _from_metas(metas: list[dict[str, Any]]) -> dict[str, Any]:
     tasks = [task for each in _objects([meta.get("tasks") for meta in whole]) for task in _objects([*each.values()])]
     sources += [file for fit in _objects([task.get("fitted") for task in tasks]) for file in _objects(fit.get("files"))]
     names = [
-        f"{m['checkpoint']}" + f"@{m.get('revision')}" * bool(m.get("revision")) for m in models if m.get("checkpoint")
+        f"{model['checkpoint']}@{model['revision']}" if model.get("revision") else str(model["checkpoint"])
+        for model in models
+        if model.get("checkpoint")
     ]
     data = [
-        f"{s['source']}" + f" (SHA-256 {s.get('sha256')})" * bool(s.get("sha256")) for s in sources if s.get("source")
+        f"{source['source']} (SHA-256 {source['sha256']})" if source.get("sha256") else str(source["source"])
+        for source in sources
+        if source.get("source")
     ]
     return {
         "checkpoint": list(dict.fromkeys(names)),
         "training_data": list(dict.fromkeys(data)),
         "command": " && ".join(dict.fromkeys(str(meta["command"]) for meta in whole if meta.get("command"))),
     }
+
+
+def _stated_weights(meta: dict[str, Any], task: str) -> int | None:
+    for part in _parts([meta]):
+        tasks = part.get("tasks")
+        match tasks.get(task) if isinstance(tasks, dict) else None:
+            case {"parameters": int(count)} if 0 <= count < 1e18:
+                return count
+    return None
+
+
+def _parameters_from_metas(metas: list[dict[str, Any]], tasks: list[str]) -> dict[str, Any]:
+    """Return the entry's keys for its size, if the meta files count the weights of every run on every task."""
+    by_task = {}
+    for task in tasks:
+        counts = [count for meta in metas if (count := _stated_weights(meta, task)) is not None]
+        if len(counts) < len(metas):
+            return {}
+        by_task[task] = float(f"{max(counts) / 1e6:.4g}")
+    most = max(by_task.values())
+    fewer = {task: count for task, count in by_task.items() if count < most}
+    return {"parameters": most, "task_parameters": fewer} if fewer else {"parameters": most}
 
 
 def _old_predictors(folder: Path) -> list[Path]:
@@ -166,12 +192,15 @@ def submit(
         raise UsageError("There are more predictors than runs. Give one --predictor for each run, in the same order.")
     folder = submissions / said["name"]
     _check_place(said["name"], submissions, force)
+    rules.check_title(said.get("title"))
     opened = open_runs(runs, gold, reading)
     tasks, warnings = list(opened[0].tasks), [warning for run in opened for warning in warnings_about(run)]
     treated = {"treatment": reading.treatment.lstrip("|")} if reading.treatment else {}
     metas = {f"run{number}": _without_nulls(_run_meta(parts)) | treated for number, parts in enumerate(runs, 1)}
     table = {"format": 1, "labels_seen": LABELS_SEEN[said["track"]], **_from_metas(list(metas.values()))}
-    table |= {key: value for key, value in said.items() if value}
+    if said.get("parameters") is None:
+        table |= _parameters_from_metas(list(metas.values()), tasks)
+    table |= {key: value for key, value in said.items() if value not in (None, "", [])}
     table["meta"] = {run: meta for run, meta in metas.items() if meta}
     public, paths = without_local_paths({key: table[key] for key in rules.PUBLIC_KEYS})
     entry = checked_entry(table | public, opened[0].name)
@@ -191,6 +220,8 @@ def submit(
         paths += more
     if not predictors and _old_predictors(folder):
         warnings.append(f"The old entry's {PREDICTOR_FILE} went with its runs. To keep one, pass --predictor.")
+    if not entry.authors:
+        warnings.append("The entry names no author. Pass --author NAME, with --force to write it again.")
     if paths:
         warnings.append(f"An entry is public, so local paths were cut to their last name: {some(sorted({*paths}))}.")
     if _unknown_tracks(list(metas.values())):

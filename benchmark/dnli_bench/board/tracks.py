@@ -10,6 +10,10 @@ TRACKS = NO_SOFT_LABELS, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, OPEN = (
 )
 """Each allows all that the one before it does."""
 
+RANKED = (NO_SOFT_LABELS, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS)
+ALL = "all"
+"""The name of the table that holds every ranked track. No entry has this track."""
+
 LABELS_SEEN = {NO_SOFT_LABELS: "none", DEV_SOFT_LABELS: "dev", EXTRA_SOFT_LABELS: "dev", OPEN: "test"}
 RULES = {
     NO_SOFT_LABELS: "ordinary training data",

@@ -1,20 +1,22 @@
-"""The board as tables of text, which the Markdown and the page both show."""
+"""The board's tables, as the Markdown and the page both show them."""
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dnli_bench.board import wording
 from dnli_bench.board.published import PUBLISHED, papers_best
-from dnli_bench.board.ranking import TABLES, main_metric
+from dnli_bench.board.ranking import TABLES
 from dnli_bench.board.rescoring import OVERALL
-from dnli_bench.board.tracks import OPEN, TRACKS
-from dnli_bench.metrics.catalogue import METRICS
+from dnli_bench.board.tracks import ALL, EXTRA_SOFT_LABELS, OPEN, RANKED, TRACKS
+from dnli_bench.metrics.catalogue import METRICS, Metric
 from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
 from dnli_bench.text import counted
 
 Board = dict[str, Any]
+Described = dict[str, Any]
+"""One of the entries in results.json."""
 Figure = dict[str, Any]
 """One metric in results.json: its value and, for an entry, ci, sd and best."""
 
@@ -29,21 +31,30 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
-    """`kind` is entry, or one of the references: human, paper and chance. `note` says what a reference is."""
+    """A line of a table. Its `kind` is entry, or that of a reference: human, paper or chance.
+
+    `note` says what a reference is. `name` is the folder of the entry behind the row, if there is one. The row shows
+    when the table is sorted by a metric in `shown_for`. On the other metrics, another row of its family is better.
+    """
 
     kind: str
-    name: str
+    title: str
     figures: list[Figure]
+    shown_for: tuple[str, ...] = ()
     note: str = ""
+    name: str = ""
+    track: str = ""
     rank: int | None = None
     is_level: bool = False
+    parameters: float | None = None
     runs: int | None = None
     flagged: bool = False
     checkable: bool = False
+    predict: str | None = None
 
     @property
     def value(self) -> float | None:
-        """Of the main metric."""
+        """The row's figure on the main metric."""
         value: float | None = self.figures[0]["value"]
         return value
 
@@ -51,49 +62,66 @@ class Row:
     def place(self) -> str:
         if self.rank is None:
             return "–" if self.kind == "entry" else ""
-        return f"{self.rank}" + " ≈" * (self.is_level and self.rank > 1)
+        return f"{self.rank} ≈" if self.is_level and self.rank > 1 else str(self.rank)
 
     @property
     def cells(self) -> list[Cell]:
-        return [_cell(figure) for figure in self.figures]
+        return [cell_of(figure) for figure in self.figures]
 
-
-@dataclass(frozen=True)
-class Column:
-    key: str
-    title: str
-    lower_is_better: bool
+    @property
+    def size(self) -> str:
+        return "" if self.parameters is None else millions(self.parameters)
 
 
 @dataclass(frozen=True)
 class View:
-    """One table. Its rows are in the order of the main metric, with flagged entries last."""
+    """One table. Its rows are in the order of the main metric, the first of `columns`, with flagged entries last.
+
+    `left_out` counts the track's entries that lack a task of Overall.
+    """
 
     task: str
     track: str
-    columns: list[Column]
+    columns: list[Metric]
     rows: list[Row]
-    left_out: list[str]
+    left_out: int
+
+    @property
+    def main(self) -> Metric:
+        return self.columns[0]
 
     @property
     def title(self) -> str:
-        return f"{task_title(self.task)}: {self.track}"
+        return f"{task_title(self.task)}: {track_title(self.track)}"
 
     @property
     def explanation(self) -> dict[str, str]:
-        return {task_title(self.task): wording.TASKS[self.task], self.track: wording.TRACKS[self.track]}
+        return {task_title(self.task): wording.TASKS[self.task], track_title(self.track): wording.TRACKS[self.track]}
 
     @property
     def absent(self) -> str:
-        return f"Left out, for lacking one of the three tasks: {', '.join(self.left_out)}." if self.left_out else ""
+        if not self.left_out:
+            return ""
+        return f"Entries that lack one of the three tasks ({self.left_out}) are in their own tasks' tables."
 
     @property
     def entries(self) -> list[Row]:
-        return [row for row in self.rows if row.kind == "entry"]
+        return [row for row in self.rows if row.name]
+
+    @property
+    def unfolded(self) -> list[Row]:
+        """The rows that show at first."""
+        return [row for row in self.rows if self.main.key in row.shown_for]
+
+    @property
+    def folded(self) -> str:
+        """A count of the entries that do not show at first, or nothing."""
+        count = sum(self.main.key not in row.shown_for for row in self.entries)
+        return counted(count, "variant") if count else ""
 
     @property
     def references(self) -> list[Row]:
-        return [row for row in self.rows if row.kind != "entry" and row.value is not None]
+        return [row for row in self.unfolded if row.kind != "entry" and row.value is not None]
 
     @property
     def marks(self) -> dict[str, str]:
@@ -116,41 +144,26 @@ class View:
         return f"{(value - low) / (high - low):.1%}"
 
 
-@dataclass(frozen=True)
-class Standing:
-    """The best entry of all ranked tracks among the references, on one task."""
-
-    view: View
-    best: Row
-
-    @property
-    def rows(self) -> list[Row]:
-        return [row for row in self.view.rows if row is self.best or row in self.view.references]
-
-    @property
-    def measure(self) -> str:
-        where = "mean of the three ChaosNLI tasks" if self.view.task == OVERALL else task_title(self.view.task)
-        if self.view.columns[0].lower_is_better:
-            return f"Distance from people's votes (JSD, {where}). Lower is better."
-        return f"Correlation with people's judgements (Pearson, {where}). Higher is better."
-
-    def length(self, row: Row) -> str:
-        return f"{max(row.value or 0, 0) / max(0.01, *(other.value or 0 for other in self.rows)):.1%}"
-
-
 def task_title(task: str) -> str:
     return "Overall" if task == OVERALL else title_of(task)
 
 
-def _result(entry: dict[str, Any], task: str) -> Any:
-    return entry[OVERALL] if task == OVERALL else entry["tasks"].get(task)
+def track_title(track: str) -> str:
+    return "All ranked tracks" if track == ALL else track
 
 
-def _flagged_on(entry: dict[str, Any]) -> list[str]:
-    return [title_of(task) for task, result in entry["tasks"].items() if result["flagged"]]
+def millions(parameters: float) -> str:
+    return f"{parameters:,.0f} M" if parameters >= 10 else f"{parameters:.2g} M"
 
 
-def _cell(figure: Figure) -> Cell:
+def badness(metric: Metric, value: float | None) -> float:
+    """Return a key that sorts the best figure first, and an undefined one last."""
+    if value is None:
+        return math.inf
+    return value if metric.lower_is_better else -value
+
+
+def cell_of(figure: Figure) -> Cell:
     if figure["value"] is None:
         return Cell(None, "–")
     return Cell(
@@ -161,56 +174,105 @@ def _cell(figure: Figure) -> Cell:
     )
 
 
-def _entry_row(entry: dict[str, Any], task: str) -> Row:
+def _result(entry: Described, task: str) -> Any:
+    return entry[OVERALL] if task == OVERALL else entry["tasks"].get(task)
+
+
+def _entry_row(entry: Described, task: str, track: str) -> Row:
     result = _result(entry, task)
+    standing = result["across_tracks"] if track == ALL else result
     return Row(
         "entry",
-        entry["name"],
+        entry["title"] or entry["name"],
         list(result["metrics"].values()),
-        rank=result["rank"],
-        is_level=result["level_with_best"],
+        name=entry["name"],
+        track=entry["track"],
+        rank=standing["rank"],
+        is_level=standing["level_with_best"],
+        parameters=result["parameters"],
         runs=entry["runs"],
-        flagged=bool(_flagged_on(entry)),
+        flagged=any(each["flagged"] for each in entry["tasks"].values()),
         checkable=entry["checkable"],
+        predict=result["predict"],
     )
 
 
-def _paper_row(task: str, track: str) -> Row:
+def _values(row: Row) -> tuple[float | None, ...]:
+    return tuple(figure["value"] for figure in row.figures)
+
+
+def _families(entries: list[Described], rows: list[Row]) -> list[list[Row]]:
+    """Group rows of the same authors that name the same family, or that have the very same figures."""
+    groups: list[tuple[set[object], list[Row]]] = []
+    for entry, row in zip(entries, rows, strict=True):
+        authors = frozenset(entry["authors"])
+        traits: set[object] = set()
+        if authors and not row.flagged:
+            traits = {(authors, trait) for trait in (entry["family"], _values(row)) if trait}
+        members = [row]
+        for group in [group for group in groups if group[0] & traits]:
+            groups.remove(group)
+            traits, members = traits | group[0], group[1] + members
+        groups.append((traits, members))
+    return [members for _, members in groups]
+
+
+def _preference(row: Row) -> tuple[int, bool, float, str]:
+    """Order rows whose figures are equal: the stricter track first, then one that can be run, then the smaller."""
+    return TRACKS.index(row.track), not row.predict, row.parameters or math.inf, row.name
+
+
+def _with_folds(entries: list[Described], rows: list[Row], columns: list[Metric]) -> list[Row]:
+    """Show each family's best on each metric, so that no entry is ever folded away behind a worse one."""
+    found = []
+    for family in _families(entries, rows):
+        family.sort(key=lambda row: (badness(columns[0], row.value), _preference(row)))
+        best = {}
+        for at, metric in enumerate(columns):
+            keys = [badness(metric, _values(row)[at]) for row in family]
+            best[metric.key] = family[keys.index(min(keys))].name
+        found += [replace(row, shown_for=tuple(key for key in best if best[key] == row.name)) for row in family]
+    return sorted(found, key=_preference)
+
+
+def _paper_rows(task: str, track: str, columns: list[Metric]) -> list[Row]:
+    """Return a row for each of the paper's methods that is, within the track, its best on some metric."""
     tasks = CHAOS_TASKS if task == OVERALL else (task,)
-    methods = {each: papers_best(each, track) for each in tasks}
-    rows = [PUBLISHED[each][method] for each, method in methods.items()]
-    keys = ["jsd"] if task == OVERALL else list(rows[0])
-    figures = [{"value": round(statistics.mean(row[key] for row in rows), 4)} for key in keys]
-    return Row("paper", "The paper's best", figures, "; ".join(dict.fromkeys(methods.values())))
+    best_on: dict[tuple[str, ...], list[str]] = {}
+    for metric in columns:
+        methods = tuple(papers_best(each, EXTRA_SOFT_LABELS if track == ALL else track, metric.key) for each in tasks)
+        best_on.setdefault(methods, []).append(metric.key)
+    rows = []
+    for methods, keys in best_on.items():
+        reported = [PUBLISHED[each][method] for each, method in zip(tasks, methods, strict=True)]
+        figures = [{"value": round(statistics.mean(each[m.key] for each in reported), 4)} for m in columns]
+        rows.append(Row("paper", "The paper's best", figures, tuple(keys), "; ".join(dict.fromkeys(methods))))
+    return rows
 
 
 def _view(board: Board, task: str, track: str) -> View:
-    reference, sign = board["references"][task], 1 if METRICS[main_metric(task)].lower_is_better else -1
-    entries = [entry for entry in board["entries"] if entry["track"] == track]
-    rows = [_entry_row(entry, task) for entry in entries if _result(entry, task)]
+    reference = board["references"][task]
+    keys = tuple(reference["chance"])
+    columns = [METRICS[key] for key in keys]
+    of_track = [entry for entry in board["entries"] if entry["track"] in (RANKED if track == ALL else [track])]
+    entries = [entry for entry in of_track if _result(entry, task)]
+    rows = _with_folds(entries, [_entry_row(entry, task, track) for entry in entries], columns)
+    chance = Row("chance", "Chance", list(reference["chance"].values()), keys, "an even split")
+    # An entry that predicts an even split is that reference, and needs no second row.
+    if even := next((row for row in rows if _values(row) == _values(chance)), None):
+        rows.remove(even)
+        chance = replace(chance, name=even.name, rank=even.rank)
     if human := reference["human"]:
-        rows.append(Row("human", "Human", [{"value": value} for value in human.values()], "the paper's estimate"))
-    rows += [_paper_row(task, track), Row("chance", "Chance", list(reference["chance"].values()), "an even split")]
-    rows.sort(key=lambda row: (row.flagged, row.value is None, sign * (row.value or 0)))
-    columns = [Column(key, METRICS[key].title, METRICS[key].lower_is_better) for key in reference["chance"]]
-    left_out = [entry["name"] for entry in entries if task == OVERALL and not entry[OVERALL]]
-    return View(task, track, columns, rows, left_out)
+        rows.append(Row("human", "Human", [{"value": each} for each in human.values()], keys, "the paper's estimate"))
+    rows += [*_paper_rows(task, track, columns), chance]
+    rows.sort(key=lambda row: (row.flagged, badness(columns[0], row.value)))
+    return View(task, track, columns, rows, len(of_track) - len(entries) if task == OVERALL else 0)
 
 
 def views(board: Board) -> list[View]:
-    """Every track's table, even if empty, for each task that has an entry. The widest ranked track is first."""
-    tracks = [*(track for track in reversed(TRACKS) if track != OPEN), OPEN]
+    """Return, for each task that has an entry, the table of all ranked tracks, and then each track's, even if empty."""
+    tracks = [ALL, *reversed(RANKED), OPEN]
     return [_view(board, task, track) for task in TABLES if task in board["references"] for track in tracks]
-
-
-def standing(tables: list[View]) -> Standing | None:
-    """On the first task that has a ranked entry."""
-    leaders = [Standing(view, row) for view in tables if view.track != OPEN for row in view.entries if row.rank == 1]
-    if not leaders:
-        return None
-    sign = 1 if leaders[0].view.columns[0].lower_is_better else -1
-    rivals = [leader for leader in leaders if leader.view.task == leaders[0].view.task]
-    return min(rivals, key=lambda leader: sign * (leader.best.value or 0))
 
 
 def published_tables(board: Board) -> list[tuple[list[str], list[list[str]]]]:
@@ -225,21 +287,3 @@ def published_tables(board: Board) -> list[tuple[list[str], list[list[str]]]]:
         ]
         tables.append((["Method", *map(title_of, tasks)], rows))
     return tables
-
-
-def entry_facts(entry: dict[str, Any]) -> list[tuple[str, str]]:
-    flagged = ", ".join(_flagged_on(entry))
-    verify = f"Yes: dnli-bench verify submissions/{entry['name']}"
-    facts = [
-        ("Flagged", flagged and f"Too good to be true on {flagged}: at or below vote noise, or copies of the gold."),
-        ("Description", entry["description"]),
-        ("Authors", ", ".join(entry["authors"])),
-        ("Track", f"{entry['track']} (ChaosNLI labels seen: {entry['labels_seen']})"),
-        ("Checkable", verify if entry["checkable"] else f"No. {entry['obstacle']}"),
-        *(("Checkpoint", checkpoint) for checkpoint in entry["checkpoint"]),
-        *(("Training data", source) for source in entry["training_data"]),
-        *(("Link", link) for link in entry["links"]),
-        ("Command", entry["command"]),
-        ("Cost", entry["core_minutes"] and f"About {counted(round(entry['core_minutes']), 'core-minute')}"),
-    ]
-    return [(term, text) for term, text in facts if text]

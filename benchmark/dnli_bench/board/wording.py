@@ -1,7 +1,9 @@
 """What the board says, on the page and in the Markdown alike."""
 
+from pathlib import Path
+
 from dnli_bench.board.rescoring import OVERALL
-from dnli_bench.board.tracks import DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN
+from dnli_bench.board.tracks import ALL, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN
 
 TITLE = "dnli-bench leaderboard"
 INTRO = (
@@ -24,6 +26,7 @@ TASKS = {
     "unli": "SNLI pairs, each with the probability that people gave the second sentence. Scored by correlation.",
 }
 TRACKS = {
+    ALL: "A track says which of people's votes a system could learn from: none, dev votes, or others too.",
     NO_SOFT_LABELS: "Systems may use ordinary training data, with one label an item, and no votes.",
     DEV_SOFT_LABELS: "Systems may use ordinary training data, and the votes on each task's 100 dev items.",
     EXTRA_SOFT_LABELS: "Systems may use the dev votes, and votes on other items that share no premise or story with "
@@ -37,39 +40,59 @@ MARKS = {
     "⚠ flagged": "too good to be true, so not ranked",
 }
 
+TO_RUN = 'Run these in a clone of the repository, after `pip install ".[baselines]"`.'
+
 SUBMIT = [
     (
-        "Fork and clone the repository, install it, and export the texts.",
-        "pip install .\ndnli-bench tasks export all -o data/inputs.jsonl",
+        "Fork and clone the repository. In the clone, install it with Python 3.11 or later, and export a task's texts.",
+        """python3 -m venv .venv
+. .venv/bin/activate
+pip install .
+mkdir -p runs
+dnli-bench tasks export chaosnli-m -o data/inputs.jsonl""",
     ),
     (
-        "Run your system on the texts of any task, and write a line an item to runs/run.jsonl.",
-        '{"uid": "…", "probs": {"entailment": 0.42, "neutral": 0.55, "contradiction": 0.03}}',
+        "Write a line for each item to `runs/run.jsonl`. Put your model in place of this toy, which counts words.",
+        """python - <<'END'
+import json
+
+def my_model(premise, hypothesis):
+    words = set(hypothesis.split())
+    seen = len(words & set(premise.split())) / len(words)
+    yes = 0.2 + 0.4 * seen
+    return {"entailment": yes, "neutral": 0.8 - yes, "contradiction": 0.2}
+
+with open("data/inputs.jsonl", encoding="utf-8") as items, open("runs/run.jsonl", "w") as out:
+    for item in map(json.loads, items):
+        probs = my_model(item["premise"], item["hypothesis"])
+        print(json.dumps({"uid": item["uid"], "probs": probs}), file=out)
+END""",
     ),
     (
-        "Write the entry and the board, commit both, and open a pull request.",
-        "dnli-bench submit runs/run.jsonl --name my-model --track no-soft-labels\ndnli-bench leaderboard",
+        "Write the entry under your own name and track, rebuild the board, and commit both. Then push, and open a "
+        "pull request.",
+        """dnli-bench submit runs/run.jsonl --name my-model --track no-soft-labels \\
+  --author "Your Name" --title "Word overlap" --description "How it works."
+dnli-bench leaderboard
+git switch -c my-model
+git add submissions/my-model leaderboard
+git commit -m 'Enter my-model'""",
     ),
 ]
+RULES = (
+    "A run must cover every test item of its tasks, and be no copy of another entry's. Give one file for each seed. "
+    "With `--predictor`, anyone can run and check your entry."
+)
+GUIDE = "has all the rules."
+GUIDE_WITH_NO_LINK = f"The guide, `docs/submitting.md` in the repository, {GUIDE}"
 
 CITE = (
-    "Cite the paper that defined the task and the data that you used, and quote the signature line that "
-    "dnli-bench prints with your scores. PK2019 is by Pavlick and Kwiatkowski (2019), and UNLI by Chen et al. (2020)."
+    "Cite the paper that defined the task, Zhou et al. (2022), and the data that you used. ChaosNLI's votes are by Nie "
+    "et al. (2020), on texts from SNLI (Bowman et al., 2015), MNLI (Williams et al., 2018) and αNLI (Bhagavatula et "
+    "al., 2020). PK2019 is by Pavlick and Kwiatkowski (2019), and UNLI, on SNLI's texts, by Chen et al. (2020). Quote "
+    "the signature line that dnli-bench prints with your scores."
 )
-BIBTEX = """@inproceedings{zhou-etal-2022-distributed,
-  title = {Distributed {NLI}: Learning to Predict Human Opinion Distributions for Language Reasoning},
-  author = {Zhou, Xiang and Nie, Yixin and Bansal, Mohit},
-  booktitle = {Findings of the Association for Computational Linguistics: ACL 2022},
-  year = {2022},
-  doi = {10.18653/v1/2022.findings-acl.79}
-}
-@inproceedings{nie-etal-2020-learn,
-  title = {What Can We Learn from Collective Human Opinions on Natural Language Inference Data?},
-  author = {Nie, Yixin and Zhou, Xiang and Bansal, Mohit},
-  booktitle = {Proceedings of EMNLP},
-  year = {2020},
-  doi = {10.18653/v1/2020.emnlp-main.734}
-}"""
+BIBTEX = Path(__file__).with_name("citations.bib").read_text(encoding="utf-8").strip()
 PAPER = "https://aclanthology.org/2022.findings-acl.79/"
 
 NOTES = {
@@ -80,8 +103,17 @@ NOTES = {
     "marks an entry that a test over items and runs cannot tell from the best of its table (5%, with Holm's "
     "correction). For an entry with one run, the test cannot see how much another seed would differ.",
     "Reference rows": "Human is the estimate of the paper's authors. The paper's best is, of its RoBERTa-large methods "
-    "that the track allows, the best on the main metric; it is copied, not rescored. Chance predicts an even split. "
-    "None of them is ranked.",
+    "that the track allows, the best on the metric that the table is sorted by; it is copied, not rescored. "
+    "Chance predicts an even split. "
+    "Human and the paper are not ranked.",
+    "Parameters": "These are the millions (M) of weights that one item passes through, with every member of an "
+    "ensemble and every pass counted, as the entry states them. Unlike time, they compare across machines. Overall "
+    "shows the largest of the three tasks.",
+    "Variants": "Of the same authors' entries that are one family or have the same figures, a table shows the best at "
+    "first. The others keep their ranks, which is why some ranks seem to be missing.",
+    "Slices": "An entry's details part each task's items by their majority label, and by agreement: the top label has "
+    "under 60% of the votes (low), under 80% (medium), or more (high). A rank there is among all ranked tracks, and "
+    "is no test.",
     "Trust": "The gold labels are public. Scores that are too good to be true are flagged, but a blend of gold and "
     "model passes every statistical check. A checkable entry has a saved predictor, which dnli-bench verify reruns on "
     "random test items. That shows that the model gives these predictions, not what it was trained on: for that, and "

@@ -54,8 +54,9 @@ def demo(
             raise InputError(f"{output}: is not an empty folder. Name a new one.")
         write_file(output / "inputs.jsonl", "")
     say("An illustration on 60 invented pairs with model-labelled distributions. Its scores are no benchmark result.")
+    steps = [*_STEPS, *_ANALYSIS_STEPS] if has_extra("analysis") else _STEPS
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(output or scratch):
-        for purpose, command in _STEPS + _ANALYSIS_STEPS * has_extra("analysis"):
+        for purpose, command in steps:
             print(f"\n# {purpose}\n$ dnli-bench {command}", flush=True)
             root.command.main(shlex.split(command), "dnli-bench", standalone_mode=False, obj=f"dnli-bench {command}")
             if command.startswith("tasks export"):

@@ -11,7 +11,7 @@ from dnli_bench.cli.output import say, warn
 from dnli_bench.predictions.submission import TaskLoader, parts_of
 from dnli_bench.text import counted
 
-EXAMPLES = {"submit": ["submit seed0.jsonl seed1.jsonl --name my-model --track no-soft-labels"]}
+EXAMPLES = {"submit": ["submit seed0.jsonl seed1.jsonl --name my-model --track no-soft-labels --author 'Your Name'"]}
 
 
 class Track(StrEnum):
@@ -49,12 +49,17 @@ def submit(
         typer.Option("--predictor", metavar="DIR", help="A saved predictor for each run, so that others can `verify`."),
     ] = None,
     author: Annotated[list[str] | None, _about("--author", "Repeat it for several.")] = None,
+    title: Annotated[str | None, _about("--title", "What the system is, in plain words.")] = None,
     description: Annotated[str | None, _about("--description", "A sentence or two.")] = None,
     link: Annotated[list[str] | None, _about("--link", "A paper or repository.")] = None,
     checkpoint: Annotated[list[str] | None, _about("--checkpoint", "Default: from the meta file.")] = None,
     training_data: Annotated[list[str] | None, _about("--training-data", "Default: from the meta file.")] = None,
     command: Annotated[str | None, _about("--command", "What repeats the run. Default: from the meta file.")] = None,
     core_minutes: Annotated[int | None, _about("--core-minutes", "Uncached CPU time, rounded up.", min=1)] = None,
+    parameters: Annotated[
+        float | None, _about("--parameters", "Millions of weights an item. Default: from the meta file.", min=0)
+    ] = None,
+    family: Annotated[str | None, _about("--family", "The board folds your entries that share this name.")] = None,
     labels_seen: Annotated[Seen | None, _about("--labels-seen", "ChaosNLI labels used. Default: the track's.")] = None,
     task: opt.Tasks = None,
     data_dir: opt.DataDir = None,
@@ -72,14 +77,15 @@ def submit(
         "track": track.value,
         "labels_seen": labels_seen and labels_seen.value,
         "authors": author,
-    }
-    said |= {
+        "title": title,
         "description": description,
         "links": link,
         "checkpoint": checkpoint,
         "training_data": training_data,
         "command": command,
         "core_minutes": core_minutes,
+        "parameters": parameters,
+        "family": family,
     }
     runs, gold = [*map(parts_of, files)], TaskLoader.of(task, data_dir)
     given = opt.PredictionOptions(label_order, columns, system, invalid=invalid, smooth=smooth)
