@@ -1,6 +1,6 @@
-"""Time `score` against Python's start-up, show that it grows linearly, and time a board of 200 entries.
+"""Time `score` against Python's start-up, show that it grows linearly, and time a million votes and a large board.
 
-Needs Linux or macOS. Every figure is of a whole process, and times are CPU times on one thread.
+Needs pandas, and Linux or macOS. Every figure is of a whole process, and times are CPU times on one thread.
 """
 
 import argparse
@@ -63,6 +63,20 @@ def time_growth() -> None:
         )
 
 
+def time_votes() -> None:
+    """Time `tasks describe` on a million votes, a row each, against pandas reading and counting them."""
+    rng = random.Random(0)
+    with Path("votes.csv").open("w") as out:
+        out.write("item,annotator,label\n")
+        for number in range(200_000):
+            out.writelines(f"item-{number},worker-{who},{rng.choice(LABELS)}\n" for who in rng.sample(range(500), 5))
+    counting = "import pandas; pandas.read_csv('votes.csv').groupby(['item', 'label']).size()"
+    commands = [[sys.executable, "-c", counting], [*DNLI, "tasks", "describe", "--gold", "votes.csv"]]
+    rounds = [[measure(command) for command in commands] for _ in range(5)]
+    (pandas, _), (taken, memory) = (min(times) for times in zip(*rounds, strict=True))
+    print(f"a million votes: {taken:.1f} s and {memory:.0f} MB; {taken / pandas:.1f} times pandas' {pandas:.2f} s")
+
+
 def time_labels() -> None:
     """Every row lists its labels in another order."""
     for width in (250, 1000):
@@ -86,7 +100,7 @@ def time_board(score: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skip", action="append", choices=["growth", "labels", "board"], default=[])
+    parser.add_argument("--skip", action="append", choices=["growth", "votes", "labels", "board"], default=[])
     skipped = parser.parse_args().skip
     os.environ["OMP_NUM_THREADS"] = "1"
     if data := os.environ.get("DNLI_BENCH_DATA"):
@@ -102,6 +116,8 @@ def main() -> None:
         score = time_score()
         if "growth" not in skipped:
             time_growth()
+        if "votes" not in skipped:
+            time_votes()
         if "labels" not in skipped:
             time_labels()
         if "board" not in skipped:

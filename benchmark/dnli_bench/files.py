@@ -3,6 +3,8 @@
 import hashlib
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -65,18 +67,26 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 @contextmanager
 def streamed_file(path: Path) -> Iterator[BinaryIO]:
-    """For content too large to hold: the file is replaced only when the block ends well."""
-    draft = path if path.exists() and not path.is_file() else _draft_of(path)
-    try:
-        with _writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as stream:
+    """Yield a stream for content that is too large to hold. The file is replaced only when the block ends well.
+
+    Until then the content has no name on disk, so a run that is killed leaves nothing behind.
+    """
+    with _writing(path):
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+            with path.open("wb") as stream:
                 yield stream
-            if draft != path:
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = _draft_of(path)
+        with tempfile.TemporaryFile(dir=draft.parent) as content:
+            yield content
+            content.seek(0)
+            try:
+                with draft.open("wb") as stream:
+                    shutil.copyfileobj(content, stream)
                 draft.replace(path.resolve())
-    finally:
-        if draft != path:
-            draft.unlink(missing_ok=True)
+            finally:
+                draft.unlink(missing_ok=True)
 
 
 def check_writable(path: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> None:

@@ -8,6 +8,7 @@ from dnli_baselines.training.corpus import draw, joined
 from dnli_baselines.training.sources import FileOptions, hub_corpus, layouts, read_corpus
 from dnli_bench import InputError, UsageError
 from support import LABELS, write_jsonl
+from tasks.offers import offered
 
 
 def read(path, columns=(), codes=()):
@@ -111,3 +112,16 @@ def test_training_takes_the_layouts_of_gold(content, columns, codes):
     corpus = read("rows", columns, codes).take([1, 0])
     assert (corpus.has_votes, corpus.inputs.texts, corpus.answers) == (True, (("q", "h"), ("p", "h")), [2, 0])
     assert joined([corpus])[1].tolist() == [[0, 0, 1], [2 / 3, 1 / 3, 0]]
+
+
+def test_a_file_whose_texts_have_other_names_is_offered_a_flag_that_works():
+    Path("rows").write_text("id,document,query,label\n1,A dog runs fast.,It moves.,e\n2,A cat naps.,It runs off.,c\n")
+    with pytest.raises(InputError) as refusal:
+        read("rows")
+    corpus = read("rows", offered(str(refusal.value), "--columns")[:1])
+    assert (corpus.inputs.texts[0], corpus.answers) == (("A dog runs fast.", "It moves."), [0, 2])
+
+
+def test_a_dash_is_a_label_where_the_code_gives_it_a_meaning():
+    Path("rows").write_text("text,label\nfine,+\npoor,-\n")
+    assert read("rows", codes=["+=e,-=c"]).answers == [0, 2]

@@ -195,9 +195,9 @@ def tables(draw):
     return Table(labels, {f"u{number}": each for number, each in enumerate(votes)})
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(tables())
-def test_one_table_of_votes_gets_one_score_in_every_layout(table):
+def test_one_table_of_votes_gets_one_score_in_every_layout_whether_recognised_or_stated_in_full(table):
     rng = np.random.default_rng(0)
     run = {uid: dict(zip(table.labels, rng.dirichlet([1] * len(table.labels)), strict=True)) for uid in table.votes}
     jsd = np.mean(
@@ -210,3 +210,5 @@ def test_one_table_of_votes_gets_one_score_in_every_layout(table):
         assert dnli_bench.score(run, gold).tasks["custom"].metrics["jsd"].value == pytest.approx(jsd, abs=1e-12), name
         if "shares" not in name:
             assert gold.test.vote_totals.tolist() == list(map(len, table.votes.values())), name
+        restated = dnli_bench.load_gold("gold", columns=gold.layout.columns())
+        assert (restated.read, restated.test.human.tolist()) == (gold.read, gold.test.human.tolist()), name

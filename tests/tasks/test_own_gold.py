@@ -1,8 +1,6 @@
 """Custom gold: what is said about it, what is asked, and what is refused."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +8,7 @@ import pytest
 
 import dnli_bench
 from support import INPUTS, read_jsonl, write_jsonl
+from tasks.offers import offered
 
 OWN = INPUTS / "own-data"
 
@@ -77,8 +76,7 @@ def test_a_refusal_gives_the_very_flag_to_paste(case):
     content, first = ASKED[case]
     with pytest.raises(dnli_bench.InputError) as refusal:
         gold_of(content)
-    columns = shlex.split(re.search(r"--gold-columns (\S+=\S+)", str(refusal.value))[1])[0]
-    assert counts_of(gold_of(content, columns=columns))[0] == first
+    assert counts_of(gold_of(content, columns=offered(str(refusal.value))[0]))[0] == first
 
 
 DOUBTFUL = {
@@ -88,7 +86,7 @@ DOUBTFUL = {
     "votes=annotations": (rows("annotations", [{"kim": 2, "lee": 1}, {"kim": 1, "lee": 1}]), [2, 1]),
     "counts=e+n+c+foo": ("id,e,n,c,foo\nx,2,1,0,3\ny,1,1,3,1\n", [2, 1, 0]),
     "counts=votes": (rows("votes", [[2, 1, 0], [0, 0, 3], [1, 1, 1]]), [1, 1, 1, 0]),
-    "votes=crowd": (rows("labels", [["a", "a", "b"]], crowd=["b", "b"]), [2, 1]),
+    "votes=crowd": (rows("labels", [["a", "a", "b"]], crowd=["b", "a", "b"]), [2, 1]),
 }
 
 
@@ -105,7 +103,7 @@ MULTI_LABEL = {
     "a list in one vote": rows("annotations", [{"w1": ["joy", "fear"], "w2": ["joy"]}]),
     "joined labels in one vote": "item,worker,label\na,w1,joy|fear\na,w2,joy\nb,w1,fear\nb,w2,joy\n",
     "ticked columns": "id,joy,fear,anger\na,1,1,0\nb,0,1,0\nc,0,0,1\nd,1,0,0\n",
-    "ticks by label": rows("counts", [{"joy": 1, "fear": number % 2} for number in range(10)]),
+    "ticks by label": rows("counts", [{"joy": 1, "fear": number % 2, "anger": 0} for number in range(10)]),
     "a probability for each": rows("probs", [{"joy": 0.9, "fear": 0.8}]),
     "several choices": rows("annotations", [[{"result": [{"value": {"choices": ["joy", "fear"]}}]}]]),
 }
@@ -164,9 +162,12 @@ def test_a_typing_error_does_not_turn_a_label_into_remarks():
         gold_of("id,cat,dog,fox\na,1,2,0\nb,l,2,0\nc,3,0,0\n")
 
 
-def test_one_id_cannot_gather_the_votes_on_two_texts():
+def test_one_id_gathers_the_votes_on_two_texts_only_if_it_is_stated():
+    content = "id,text,label\na,one,no\na,two,yes\n"
     with pytest.raises(dnli_bench.InputError, match=r"gold:3: .*another text on line 2"):
-        gold_of("id,text,label\na,one,no\na,two,yes\n", columns="item=id,vote=label")
+        gold_of(content, columns="vote=label")
+    task = gold_of(content, columns="item=id,vote=label")
+    assert (counts_of(task), offered(task.warnings[0])) == ([[1, 1]], ["item=id+text,vote=label"])
 
 
 def test_spoilt_votes_are_named_and_an_item_with_no_other_is_left_out():

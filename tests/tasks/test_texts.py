@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import sys
 import tracemalloc
 from pathlib import Path
@@ -10,9 +11,11 @@ import pandas as pd
 import pytest
 
 from dnli_bench import InputError
+from dnli_bench.files import streamed_file
 from dnli_bench.records import streaming
 from dnli_bench.tasks.texts import stream_texts
 from support import write_jsonl
+from tasks.offers import offered
 
 PAIRS = pd.DataFrame({"Sentence1": [f'Café "{n}",\nopen' for n in range(300)], "Sentence2": "It is"})
 FORMS = {
@@ -21,6 +24,8 @@ FORMS = {
     "CSV": PAIRS.to_csv(index=False).encode("utf-8-sig"),
     "gzip": gzip.compress(PAIRS.to_csv(index=False, sep=";").encode("cp1252")),
     "UTF-16": PAIRS.to_csv(index=False, sep="\t", lineterminator="\r\n").encode("utf-16"),
+    "UTF-16BE": ("\ufeff" + PAIRS.to_csv(index=False)).encode("utf-16-be"),
+    "UTF-32 with no mark": PAIRS.to_csv(index=False).encode("utf-32-le"),
     "Parquet": PAIRS.to_parquet(),
 }
 
@@ -65,3 +70,30 @@ def test_memory_does_not_grow_with_the_file(line):
 
     peak(500)
     assert peak(5000) < peak(500) + 10_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_letter_at_the_edge_of_the_sample_does_not_change_the_encoding(capsys, encoding, shift):
+    texts = ["a" * shift + "é猫😀" * 900, "b"]
+    Path("rows").write_text(json.dumps([{"text": text} for text in texts], ensure_ascii=False), encoding)
+    assert ([row.texts[0] for row in stream_texts("rows")], capsys.readouterr().err) == (texts, "")
+
+
+def test_windows_1252_is_read_though_its_first_accent_comes_late():
+    Path("rows").write_text("text,n\n" + "plain,1\n" * 1000 + "café,2\n", "cp1252")
+    assert [row.texts for row in stream_texts("rows")][-1] == ("café",)
+
+
+def test_a_repeated_uid_is_refused_with_a_flag_that_numbers_the_rows():
+    Path("rows").write_text("id,text\na,one\nb,two\na,three\n")
+    with pytest.raises(InputError, match=r'rows:4: the uid "a" is on line 2 too') as refusal:
+        list(stream_texts("rows"))
+    assert [row.uid for row in stream_texts("rows", offered(str(refusal.value), "--columns"))] == ["1", "2", "3"]
+
+
+def test_an_unfinished_output_has_no_file_that_a_killed_run_could_leave():
+    with streamed_file(Path("out/run.jsonl")) as stream:
+        stream.write(b"row")
+        assert list(Path("out").iterdir()) == []
+    assert [(path.name, path.read_bytes()) for path in Path("out").iterdir()] == [("run.jsonl", b"row")]

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,16 +14,21 @@ from dnli_bench.audit.inputs import CHOICES_NAMES, LABEL_NAMES, QUESTION_NAMES, 
 from dnli_bench.audit.learner import LearningTask
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.cells import as_collection, as_name
+from dnli_bench.records.distributions import Answer
 from dnli_bench.records.fields import WRAPPERS, Field, joined_names
 from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.records.problems import Problems, RowError, place
 from dnli_bench.records.rows import plain
+from dnli_bench.records.table import Table
 from dnli_bench.tasks.inputs import PAIR, SINGLE
-from dnli_bench.tasks.labelled.layout import Stated, find_texts
+from dnli_bench.tasks.labelled.doubts import Search
+from dnli_bench.tasks.labelled.layout import Layout, Stated, Texts, find_texts
+from dnli_bench.tasks.labelled.votes import read_votes
 from dnli_bench.text import counted, quoted, some
 
 MIN_EXAMPLES = 50
 _MAX_CLASSES = 100
+_WRITER, _CHOSEN = Field("<writer>"), Field("<chosen>")
 _CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
 
 
@@ -50,17 +55,8 @@ class _Example(NamedTuple):
     annotator: str
 
 
-class _Layout(NamedTuple):
-    texts: list[Field]
-    choices: list[Field]
-    label: Field
-
-    def __str__(self) -> str:
-        roles = {"text": self.texts, "choices": self.choices, "label": [self.label]}
-        return ", ".join(f"{role} {quoted(joined_names(fields))}" for role, fields in roles.items() if fields)
-
-
-def _layout(file: InputFile, columns: Columns) -> _Layout:
+def _layout(file: InputFile, columns: Columns) -> tuple[Layout, list[Field]]:
+    """Return a layout in which each row is its writer's one vote, and the fields of the choices, if it has any."""
     fields = file.fields
 
     def usual(names: Sequence[str]) -> list[Field]:
@@ -81,7 +77,14 @@ def _layout(file: InputFile, columns: Columns) -> _Layout:
     if not texts or label is None:
         lacking, flag = ("label", "--label") if texts else ("text", "--text (twice for a pair)")
         raise InputError(f"{file.name}: no {lacking} column among {fields}. Name it with {flag}.")
-    return _Layout(texts, choices, label)
+    by_role: Texts = {role: (field,) for role, field in zip(PAIR if texts[1:] else SINGLE, texts, strict=True)}
+    return Layout((Answer("vote", (label,)),), annotator=(_WRITER,), texts=by_role), choices
+
+
+def _described(file: InputFile, layout: Layout, choices: list[Field]) -> str:
+    roles = {"text": layout.text_fields, "choices": choices, "label": layout.answers[0].fields}
+    named = (f"{role} {quoted(joined_names(fields))}" for role, fields in roles.items() if fields)
+    return ", ".join([f"writer {quoted(file.annotators_from)}", *named])
 
 
 def _choices(row: Mapping[str, Any], fields: list[Field]) -> tuple[list[str], list[str]]:
@@ -114,44 +117,54 @@ def _by_place(label: str, texts: list[str], names: list[str]) -> str | None:
     return label if label.isdecimal() and len(label) < 4 and int(label) <= len(texts) else None
 
 
-def _example(row: Mapping[str, Any], layout: _Layout, annotator: str) -> tuple[_Example, str | None] | None:
-    """None if it has no gold label. Else also its answer if that is read as a choice's text, as "2" may be."""
-    value, texts = layout.label.of(row), tuple(field.of(row) for field in layout.texts)
-    if empty := [field.name for field, text in zip(layout.texts, texts, strict=True) if not isinstance(text, str)]:
-        raise RowError("No text", f"{some(empty)} holds no text. Complete or remove the row.")
-    label = as_name(value)
-    if label == "-" or (label == "-1" and not layout.choices and len(texts) == 2):
-        return None
-    choices, names = _choices(row, layout.choices) if layout.choices else ([], [])
-    by_text = next((f"#{index}" for index, text in enumerate(choices) if text.strip() == str(value).strip()), None)
-    if by_text is None and label == "-1" and choices:
-        return None
-    if by_text is None and label is None:
-        raise RowError(
-            "No label", f"{quoted(layout.label.name)} holds no class. Fill it in, or write - to skip the row."
-        )
-    answer = _by_place(label or "", choices, names) if choices else (label or "").casefold()
-    if answer is None and by_text is None:
-        remedy = "Use its letter, number, column or text."
-        raise RowError("Unknown answer", f"the answer {quoted(label)} is none of the choices. {remedy}")
-    return _Example(texts, tuple(choices), answer or "", annotator), by_text
-
-
-def _examples(file: InputFile, layout: _Layout, problems: Problems) -> list[_Example]:
-    read = []
-    for (line, row, _), annotator in zip(file.rows, file.annotators, strict=True):
+def _chosen(
+    file: InputFile, label: Field, fields: list[Field], problems: Problems
+) -> tuple[list[list[str]], list[str]]:
+    """Return each row's choices, and its answer as `_by_place` gives it. That is "-" for a row with no gold label."""
+    choices, answers = [], []
+    for line, row, _ in file.rows:
+        name, text = as_name(label.of(row)), str(label.of(row)).strip()
         try:
-            read.append(_example(row, layout, annotator))
+            texts, names = ([], []) if name == "-" else _choices(row, fields)
+            by_text = next((f"#{index}" for index, each in enumerate(texts) if each.strip() == text), None)
+            by_place = "-" if name in ("-", "-1") and not by_text else _by_place(name or "", texts, names)
+            if name and not (by_text or by_place):
+                remedy = "Use its letter, number, column or text."
+                raise RowError("Unknown answer", f"the answer {quoted(name)} is none of the choices. {remedy}")
+            choices.append(texts)
+            answers.append((by_place, by_text))
         except RowError as error:
             problems.add(error.kind, place(file.name, line), error)
-    found = [each for each in read if each]
-    if unlabelled := len(read) - len(found):
-        problems.warn(f"{file.name}: left out {counted(unlabelled, 'row')} with no gold label.")
+    problems.raise_if_any()
     # Where every answer is a choice's text, and some can be nothing else, "2" or "a" is a text too.
-    as_texts = all(by_text for _, by_text in found) and not all(example.label for example, _ in found)
+    as_texts = all(by_text or by_place == "-" for by_place, by_text in answers) and not all(a for a, _ in answers)
+    return choices, [
+        by_text if by_text and (as_texts or not by_place) else by_place or "" for by_place, by_text in answers
+    ]
+
+
+def _examples(file: InputFile, layout: Layout, choice_fields: list[Field], problems: Problems) -> list[_Example]:
+    table, (label,) = Table.of(file.name, file.rows).with_column(_WRITER, file.annotators), layout.answers[0].fields
+    choices: list[list[str]] = [[]] * len(table)
+    if choice_fields:
+        choices, answers = _chosen(file, label, choice_fields, problems)
+        table, layout = table.with_column(_CHOSEN, answers), replace(layout, answers=(Answer("vote", (_CHOSEN,)),))
+    unlabelled = ("-", "-1") if len(layout.texts) == len(PAIR) else ("-",)  # as in SNLI, and on the hub
+    votes = read_votes(Search(table, Stated(dropped=unlabelled), problems), layout)
+    for row, value in enumerate(table.values(layout.answers[0].fields[0])):
+        if votes.items.texts[row] is None:
+            names = quoted(joined_names(layout.text_fields))
+            problems.add("No text", votes.place(row), f"{names} holds no text. Complete or remove the row.")
+        elif not votes.totals[row] and as_name(value) not in unlabelled:
+            message = f"{quoted(label.name)} holds no class. Fill it in, or write - to skip the row."
+            problems.add("No label", votes.place(row), message)
+    if left_out := len(table) - len(votes.item):
+        problems.warn(f"{file.name}: left out {counted(left_out, 'row')} with no gold label.")
     return [
-        example._replace(label=by_text) if by_text and (as_texts or not example.label) else example
-        for example, by_text in found
+        _Example(
+            votes.items.texts[row] or (), tuple(choices[row]), str(votes.names[at]).casefold(), votes.annotators[who]
+        )
+        for row, who, at in zip(votes.item.tolist(), votes.annotator.tolist(), votes.label.tolist(), strict=True)
     ]
 
 
@@ -184,7 +197,7 @@ def build_dataset(files: Sequence[InputFile], columns: Columns, problems: Proble
     layouts = {file.name: _layout(file, columns) for file in files}
     name = ", ".join(file.name for file in files)
     # Sorted, so that the order of rows and files does not change the splits.
-    examples = sorted(example for file in files for example in _examples(file, layouts[file.name], problems))
+    examples = sorted(example for file in files for example in _examples(file, *layouts[file.name], problems))
     problems.raise_if_any()
     if len({(len(each.texts), bool(each.choices)) for each in examples}) > 1:
         raise InputError(f"{name}: these files hold different kinds of task. Audit them one at a time.")
@@ -206,6 +219,6 @@ def build_dataset(files: Sequence[InputFile], columns: Columns, problems: Proble
     writers = np.array([rank[each.annotator] for each in examples])
     grouping = group_examples([each.texts + each.choices for each in examples], writers)
     task = LearningTask(texts, None if classes else choices, np.array(answers))
-    taken = dict.fromkeys(f"writer {quoted(file.annotators_from)}, {layouts[file.name]}" for file in files)
+    taken = dict.fromkeys(_described(file, *layouts[file.name]) for file in files)
     read = f"Read {size} from {name}: {'; '.join(taken)}."
     return Dataset(name, task, classes, annotators, writers, grouping, read)

@@ -69,7 +69,7 @@ class Columns:
         """The arguments that make another command find the same annotators."""
         given = {"--annotator": self.annotator, "--annotators": self.annotators_file, "--id": self.id}
         flags = [word for flag, value in given.items() if value for word in (flag, value)]
-        return flags + ["--skip-unknown"] * self.skip_unknown
+        return [*flags, "--skip-unknown"] if self.skip_unknown else flags
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class InvalidName(StrEnum):
 
 
 _GOLD, _READING = "Gold", "Reading predictions"
+_GIVEN_ONCE = {"gold", "gold_dev"}
 
 Tasks = Annotated[
     list[str] | None,
@@ -61,8 +62,9 @@ GoldColumns = Annotated[
     typer.Option(
         "--gold-columns",
         metavar="ROLE=FIELD,…",
-        help="Which field of --gold is what: item, annotator, vote, votes, counts, probs, split, premise, hypothesis, "
-        "text. `a+b` names several fields, and `a.b` a nested one.",
+        help="Which field of --gold is what: item, annotator, vote, votes, counts, probs, labels, label, split, "
+        "status, premise, hypothesis, text. `a+b` names several fields, `a.b` a nested one, `@row` the row's number, "
+        "and `@none` no field.",
         rich_help_panel=_GOLD,
     ),
 ]
@@ -142,8 +144,8 @@ class GoldOptions:
     def load(self, tasks: list[str] | None = None, *, trains: bool = False) -> TaskLoader:
         """Custom gold is read at once, and a line says how. A command that `trains` has other votes to drop."""
         if self.gold is None:
-            for name in ("gold_labels", "gold_columns", "gold_dev", "ordinal", *["drop_vote"] * (not trains)):
-                if getattr(self, name):
+            for name in ("gold_labels", "gold_columns", "gold_dev", "ordinal", "drop_vote"):
+                if getattr(self, name) and not (trains and name == "drop_vote"):
                     raise UsageError(f"--{name.replace('_', '-')} describes the file of --gold.")
             return TaskLoader.of(tasks, self.data_dir)
         if tasks and tasks != [CUSTOM]:
@@ -198,6 +200,10 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def call(**values: Any) -> None:
+        for flag in _GIVEN_ONCE & values.keys():
+            values[flag], *others = values[flag] or [None]
+            if others:
+                raise UsageError(f"--{flag.replace('_', '-')} is given more than once, and takes one file. Keep one.")
         given = {
             name: group(**{flag: values.pop(flag) for flag in inspect.signature(group).parameters})
             for name, group in groups.items()
@@ -205,6 +211,9 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         command(**values, **given)
 
     flags = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    for at, flag in enumerate(flags):
+        if flag.name in _GIVEN_ONCE:  # taken as a list, since Typer would keep the last of several without a word
+            flags[at] = flag.replace(annotation=Annotated[list[str] | None, *flag.annotation.__metadata__])
     call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     call.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return call

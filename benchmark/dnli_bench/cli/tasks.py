@@ -60,7 +60,7 @@ def _described(found: dict[str, Any]) -> dict[str, str]:
         "Items": f"{found['items']:,} ({found['dev']:,} dev, {found['test']:,} test)"
         if found["split"] == "full"
         else f"{found['items']:,} {found['split']}",
-        "Labels": ", ".join(shares[:12]) + f" and {len(shares) - 12:,} more" * (len(shares) > 12),
+        "Labels": ", ".join(shares[:12]) + (f" and {len(shares) - 12:,} more" if len(shares) > 12 else ""),
         "Votes": figure(found["votes"], 0),
         "Votes an item": " to ".join(dict.fromkeys(f"{each[end]:g}" for end in ("min", "max"))) if each else "-",
         "Unanimous items": "-" if found["unanimous"] is None else f"{found['unanimous']:.0%}",
@@ -98,7 +98,8 @@ def describe(
         print(csv_table(["task", *keys, *(f"vote_noise_{key}" for key in noise)], rows), end="")
     else:
         for index, (name, each) in enumerate(found.items()):
-            print(end="\n" * bool(index))
+            if index:
+                print()
             print_table(["Task", name], list(_described(each).items()), markdown=format == "markdown")
     warn(warnings)
 

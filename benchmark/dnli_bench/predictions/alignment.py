@@ -1,6 +1,7 @@
 """Matching predictions to gold items by uid."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -66,7 +67,7 @@ def _report_repeats(repeats: list[tuple[Prediction, Prediction, bool]], problems
             remedy = DEV_IDS if has_dev_twin else "Keep one prediction an item"
             problems.add("Repeated uid", row.where, f"appears on {where}. {remedy}.")
         elif count := shared.pop((row.source, first.source), 0):
-            where = f"{first.source}:{first.line}" + f", with {counted(count - 1, 'more uid')}" * (count > 1)
+            where = f"{first.source}:{first.line}" + (f", with {counted(count - 1, 'more uid')}" if count > 1 else "")
             remedy = f"{DEV_IDS}." if has_dev_twin else SEVERAL_RUNS
             problems.add("Same uid in two files", row.where, f"also in {where}. {remedy}")
 
@@ -131,6 +132,19 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
     return found
 
 
+def _check_vote_order(task: Task, probs: Floats, human: Floats, columns: Columns, problems: Problems) -> None:
+    """Warn of lists that were read in an order that the votes suggest, or refuse them if a swap would fit better."""
+    fit = probs.T @ human
+    if not task.labels_are_ordered and (fit + fit.T > np.add.outer(fit.diagonal(), fit.diagonal()) + 1e-9).any():
+        problems.add("Ambiguous labels", task.name, columns.no_order())
+    elif not task.labels_are_ordered or columns.vote_order != columns.order:
+        order = [task.labels[index] for index in columns.order]
+        problems.warn(
+            f"{task.name}: its votes leave the order of labels in doubt, and lists were read as {some(order, 10)}. "
+            f"Pass --label-order {shlex.quote(','.join(order))} to confirm that, or give your own order."
+        )
+
+
 def _align_task(task: Task, rows: dict[int, Prediction], columns: Columns, problems: Problems) -> Aligned:
     values: dict[int, Sequence[float]] = {}
     for position, row in rows.items():
@@ -144,6 +158,8 @@ def _align_task(task: Task, rows: dict[int, Prediction], columns: Columns, probl
     present[list(rows)] = True
     if values:
         probs[list(values)] = [value[:1] for value in values.values()] if width == 1 else list(values.values())
+    if columns.vote_order and columns.by_position:
+        _check_vote_order(task, probs[present], task.full.human[present], columns, problems)
     choice, ignored, index_of = probs.argmax(axis=1), [], LabelIndex(task.labels)
     for position, row in rows.items():
         if row.predicted_label is not None and position in values and width > 1:

@@ -12,6 +12,7 @@ from dnli_bench.records.labels import LabelIndex, label_number
 from dnli_bench.records.problems import RowError
 from dnli_bench.records.rows import plain
 from dnli_bench.tasks.catalogue import CUSTOM
+from dnli_bench.tasks.custom_task import CustomTask
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted, some
 
@@ -34,6 +35,8 @@ _UNUSABLE = {
 class Columns:
     """`order` is the label at each position of a plain list; `by_position` says whether any row relied on it.
 
+    `vote_order` is an order that the gold's votes happen to have, where the user stated none.
+
     As rows pass, `unusable` counts sampled answers that name no label, of `sampled` in all, and `uniform` the items
     that had no other. `has_zero_counts` says that some label was left with a count of 0.
     """
@@ -44,6 +47,9 @@ class Columns:
         stated = self._index.columns([label for _, _, label in said]) if said else None
         self.is_stated = stated is not None and len(stated) == len(task.labels)
         self.order = stated if stated and self.is_stated else list(range(len(task.labels)))
+        self.vote_order = list(task.vote_order) if isinstance(task, CustomTask) and not self.is_stated else []
+        if self.vote_order and not task.labels_are_ordered:
+            self.order = self.vote_order
         own = [name.strip() for name, _, _ in said] if self.is_stated else []
         self._own_index = LabelIndex(own) if all(own) else LabelIndex(())
         self._label = functools.cache(self._find_label)
@@ -130,6 +136,10 @@ class Columns:
         labels = self._task.labels
         return "e,n,c" if labels[0] == "entailment" and len(labels) == 3 else shlex.quote(",".join(labels[:10]))
 
+    def no_order(self) -> str:
+        remedy = f"Key the values, or pass --label-order {self._example()} with the labels in the order of your lists."
+        return f"the gold gives its labels no order. {remedy}"
+
     def _wrong_size(self, size: int, kind: str, columns: Sequence[int] | None) -> RowError:
         labels, remedy = self._task.labels, "Give one for each (a pipeline needs top_k=None)."
         if kind in LOGARITHMS:
@@ -156,9 +166,8 @@ class Columns:
             if len(columns if kind == "counts" else set(columns)) < len(usable):
                 columns = self._by_number(usable)
         elif size == width:
-            if not (self.is_stated or self._task.labels_are_ordered):
-                message = f"the gold gives its labels no order. Key the values, or pass --label-order {self._example()}"
-                raise RowError("Ambiguous labels", f"{message} with the labels in the order of your lists.")
+            if not (self.is_stated or self._task.labels_are_ordered or self.vote_order):
+                raise RowError("Ambiguous labels", self.no_order())
             columns, self.by_position = self.order, True
         if columns is None or (len(columns) < width and kind != "counts"):
             raise self._wrong_size(len(places), kind, columns)

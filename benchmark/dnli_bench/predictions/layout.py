@@ -13,13 +13,15 @@ from dnli_bench.records.distributions import (
     LOGARITHMS,
     Answer,
     column_answers,
+    is_near,
     label_column,
+    read_distribution,
     stated_answer,
 )
 from dnli_bench.records.fields import UID_NAMES, WRAPPERS, Field, Fields
 from dnli_bench.records.labels import NLI_LABELS, label_columns
 from dnli_bench.records.problems import RowError
-from dnli_bench.records.rows import KEY, VALUE, Expected, plain
+from dnli_bench.records.rows import KEY, VALUE, Expected, are_positions, plain
 from dnli_bench.text import one_line
 
 FLAG = "--columns"
@@ -59,7 +61,7 @@ def expected_of(said: Mapping[str, str], labels: Sequence[str], system: str | No
         known.__contains__,
         f"Add one such as uid,entailment,neutral,contradiction, or give positions: {FLAG} uid=1,probs=2+3+4",
         system,
-        headerless=bool(said.keys() & {"uid", "item"}) and all(name.replace("+", "").isdecimal() for name in names),
+        headerless=bool(said.keys() & {"uid", "item"}) and are_positions(names),
         is_label=lambda name: not name.isdigit() and label_column(name, labels) is not None,
         bare_pair=("uid", "probs"),
     )
@@ -115,16 +117,19 @@ def find_layout(source: str, row: Mapping[str, Any], said: Mapping[str, str], la
     )
 
 
-def no_prediction(row: Mapping[str, Any]) -> RowError:
-    """With the flag for each field that could be it."""
-    flags = []
-    for key, value in row.items():
-        values = as_collection(value)
-        values = list(values.values()) if isinstance(values, dict) else values
-        numbers = [number_in(each) for each in values] if isinstance(values, list) else []
-        if len(numbers) > 1 and None not in numbers:
-            role = "logits" if min(filter(None, numbers), default=0) < 0 else "probs"
-            flags.append(f"{FLAG} {shlex.quote(one_line(f'{role}={key}'))}")
-    remedy = " or ".join(flags[:3]) or f"{FLAG} probs=FIELD, or probs=A+B+C for a column each"
-    fields = Fields("", [row])
-    return RowError("No prediction", f'no "probs", "logits" or "counts" among {fields}. Name the prediction: {remedy}')
+def no_prediction(row: Mapping[str, Any], said: Mapping[str, str]) -> RowError:
+    """Return the error for a row with no known answer, with a flag for each field that can be read as one."""
+    fields, flags = Fields("", [row]), []
+    for field in (each for key in fields.keys for each in (Field(key), *fields.nested(Field(key)))):
+        for role in ("probs", "counts", "logits"):
+            try:
+                found = read_distribution(row, Answer(role, (field,)))
+            except RowError:
+                continue
+            fits = {"probs": is_near(found.total, 1) or is_near(found.total, 100), "counts": found.total.is_integer()}
+            if len(found.values) > 1 and fits.get(role, True):
+                pairs = ",".join(f"{key}={name}" for key, name in {**said, role: field.name}.items())
+                flags.append(f"{FLAG} {shlex.quote(one_line(pairs))}")
+                break
+    remedy = f": {' or '.join(flags[:3])}" if flags else f" with {FLAG}, as the role probs, logits or counts."
+    return RowError("No prediction", f'no "probs", "logits" or "counts" among {fields}. Name the prediction{remedy}')

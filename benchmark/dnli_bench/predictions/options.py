@@ -42,7 +42,8 @@ class ReadOptions:
     @property
     def treatment(self) -> str:
         """What was done to the values, as the end of a signature."""
-        return f"|invalid:{self.invalid}" * bool(self.invalid) + f"|smooth:{self.smooth:g}" * bool(self.smooth)
+        invalid = f"|invalid:{self.invalid}" if self.invalid else ""
+        return f"{invalid}|smooth:{self.smooth:g}" if self.smooth else invalid
 
 
 def as_columns(choice: ColumnChoice) -> tuple[str, ...]:

@@ -11,12 +11,11 @@ from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.records.cells import as_collection, as_id, as_number, number_in
 from dnli_bench.records.distributions import LOGARITHMS, Answer, Distribution, is_near, read_distribution, read_uid
 from dnli_bench.records.problems import NoAnswerError, Problems, RowError, place
-from dnli_bench.records.rows import Row
+from dnli_bench.records.rows import ROW, Row
 from dnli_bench.text import quoted
 
 NO_ANSWER = Distribution("counts", (), (), 0.0)
 """What stands for an unusable answer under --invalid: no vote for any label."""
-_UID_FLAG = f"{FLAG} uid"
 INVALID_REMEDY = "To score an item with no usable answer as uniform, pass --invalid uniform."
 
 
@@ -55,11 +54,11 @@ def _read_answer(row: Mapping[str, Any], answer: Answer, layout: Layout) -> Dist
     return Distribution("score", None, [as_number(value, answer.title)], 1.0)
 
 
-def _read_row(row: Mapping[str, Any], layout: Layout) -> tuple[Distribution, ...]:
+def _read_row(row: Mapping[str, Any], layout: Layout, said: Mapping[str, str]) -> tuple[Distribution, ...]:
     if layout.is_harness:
         return (harness.read_sample(row),)
     if not (present := layout.answers):
-        raise no_prediction(row)
+        raise no_prediction(row, said)
     if len(present) == 1:
         return (_read_answer(row, present[0], layout),)
     # Tables and data frames leave the unused one empty.
@@ -147,7 +146,10 @@ def read_rows(
     found: list[Prediction] = []
     layouts: dict[tuple[str, ...], Layout] = {}
     names, before = {}, len(problems)
-    for line, row, _ in rows:
+    is_numbered = ROW in said.values()
+    for number, (line, row, _) in enumerate(rows, 1):
+        if is_numbered:
+            row = row | {ROW: number}
         uid, layout = None, layouts.get(tuple(row))
         values: tuple[Distribution, ...] = ()
         try:
@@ -159,12 +161,12 @@ def read_rows(
                         f'{name}: has no "probs", so {quoted(title)} was read as the prediction. To confirm that, pass '
                         f"{FLAG} {kind}={title}"
                     )
-            uid = read_uid(row, layout.uid[0], _UID_FLAG)
+            uid = read_uid(row, layout.uid[0], FLAG)
             for field in layout.uid[1:]:
-                uid += "+" + read_uid(row, field, _UID_FLAG)
+                uid += "+" + read_uid(row, field, FLAG)
             if layout.names_in and (listed := listed_names(layout.names_in.of(row))):
                 names[len(found)] = listed
-            values = _read_row(row, layout)
+            values = _read_row(row, layout, said)
         except NoAnswerError as error:
             if options.invalid:
                 values = (NO_ANSWER,)

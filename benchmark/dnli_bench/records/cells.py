@@ -56,6 +56,11 @@ def as_name(value: Any) -> str | None:
     return (whole[1] or f"{float(name):.15g}") if whole else name
 
 
+def as_vote(value: Any) -> str | None:
+    """Return a value as `as_name` does, but keep a text such as "null", which the user may have declared a label."""
+    return as_name(value) or (as_id(value) if isinstance(value, str) else None)
+
+
 def as_compared(text: object) -> str:
     """A text without what differs between copies of it: spacing, and how letters are composed."""
     return " ".join(unicodedata.normalize("NFKC", str(text)).split())
@@ -88,7 +93,7 @@ def as_number(value: Any, field: str, kind: str = "probs") -> float:
         raise RowError("Not a number", f"{quoted(field)} has {quoted(value)}. Write counts with no separator.")
     number, is_logarithm = number_in(value), kind in ("logits", "log_probs")
     if value is None or value == "":
-        remedy = "Fill it in" + " (the logarithm of 0 is -Infinity)" * is_logarithm
+        remedy = "Fill it in (the logarithm of 0 is -Infinity)" if is_logarithm else "Fill it in"
         raise NoAnswerError("Not a number", f"{quoted(field)} has an empty value where a number belongs. {remedy}.")
     if number is None:
         raise RowError("Not a number", f"{quoted(field)} has {quoted(value)} where a number belongs. Fill it in.")

@@ -1,13 +1,16 @@
 """Files to bytes, and bytes to text: standard input, gzip, encodings, line ends, and the limit on size."""
 
+import functools
 import gzip
 import hashlib
 import io
+import itertools
 import json
 import os
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,93 +21,103 @@ from dnli_bench.records.problems import Problems
 
 MAX_BYTES = 1 << 30
 GZIP = b"\x1f\x8b"
+_BLOCK = 1024  # characters
 
 PathLike = str | os.PathLike[str]
+Opener = Callable[[], Any]
+"""A function that returns a new binary stream of a file's content."""
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    text: str
-    sha256: str
-    encoding: str = "utf_8"
+    open: Opener
+    encoding: str
+
+    def _blocks(self) -> Iterator[list[str]]:
+        with io.TextIOWrapper(self.open(), self.encoding) as stream:
+            block = stream.readlines(_BLOCK)
+            if block and block[0].lstrip("\ufeff").startswith("```"):
+                block += stream.readlines()
+                if (text := "".join(block[1:]).rstrip()).endswith("\n```"):
+                    block = io.StringIO("\n" + text.removesuffix("```")).readlines()
+            while block:
+                # Files joined with `cat` bring their byte-order marks along, and DOS ends a file with a mark.
+                block[-1] = block[-1].rstrip("\x1a")
+                yield [line.lstrip("\ufeff") for line in block] if "\ufeff" in "".join(block) else block
+                block = stream.readlines(_BLOCK)
 
     def lines(self) -> Iterator[str]:
-        """Split at line feeds alone (JSON strings may hold U+2028), without a second copy of the text."""
-        start, text = 0, self.text
-        while start < len(text):
-            end = text.find("\n", start)
-            end = len(text) if end < 0 else end
-            yield text[start:end]
-            start = end + 1
+        """Yield the lines, each with a line feed as its end. A code fence around pasted text is left out."""
+        return itertools.chain.from_iterable(self._blocks())
+
+    @property
+    def text(self) -> str:
+        return "".join(self.lines())
 
 
 def name_of(path: PathLike) -> str:
     return "<stdin>" if path == "-" else os.fspath(path)
 
 
-def unreadable(name: str, error: OSError) -> InputError:
-    remedy = "Name a file in it; an entry's are in runs/" if isinstance(error, IsADirectoryError) else "Check the path"
-    return InputError(f"{name}: cannot be read ({error.strerror}). {remedy}.")
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn what can go wrong while the file `name` is read into an InputError."""
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{name}: the gzip data is damaged or cut short. Write or copy it again.") from error
+    except OSError as error:
+        is_folder = isinstance(error, IsADirectoryError)
+        remedy = "Name a file in it; an entry's are in runs/" if is_folder else "Check the path"
+        raise InputError(f"{name}: cannot be read ({error.strerror}). {remedy}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name}: is not {error.encoding} throughout, as its start is. Save it as UTF-8.") from error
 
 
-def _read_capped(stream: io.BufferedIOBase, name: str, what: str) -> bytes:
+def _read_capped(stream: Any, name: str, what: str, known_size: int = 0) -> bytes:
     data = io.BytesIO()
-    while chunk := stream.read(1 << 20):
-        if data.write(chunk) and data.tell() > MAX_BYTES:
-            raise InputError(
-                f"{name}: {what} is over the limit of {MAX_BYTES >> 20:,} MiB. Split it, or drop unused fields."
-            )
-    return data.getvalue()
+    while max(known_size, data.tell()) <= MAX_BYTES:
+        if not data.write(stream.read(1 << 20)):
+            return data.getvalue()
+    raise InputError(f"{name}: {what} is over the limit of {MAX_BYTES >> 20:,} MiB. Split it, or drop unused fields.")
 
 
 def read_bytes(path: PathLike) -> tuple[bytes, str]:
-    """The content, decompressed, and the SHA-256 of the file as it is stored. `-` is standard input."""
-    name = name_of(path)
-    try:
+    """Return the content, decompressed, and the SHA-256 of the file as it is stored. `-` is standard input."""
+    with reading(name := name_of(path)):
         if path != "-":
             with open(path, "rb") as stream:  # noqa: PTH123
-                data = _read_capped(stream, name, "the file")
+                data = _read_capped(stream, name, "the file", os.fstat(stream.fileno()).st_size)
         elif sys.stdin is None:
             raise InputError("Standard input is closed. Pipe the predictions in, or name a file.")
         else:
-            data = _read_capped(sys.stdin.buffer, name, "the input")  # type: ignore[arg-type]
-    except OSError as error:
-        raise unreadable(name, error) from error
-    digest = hashlib.sha256(data).hexdigest()
-    if data.startswith(GZIP):
-        try:
+            data = _read_capped(sys.stdin.buffer, name, "the input")
+        digest = hashlib.sha256(data).hexdigest()
+        if data.startswith(GZIP):
             data = _read_capped(gzip.GzipFile(fileobj=io.BytesIO(data)), name, "the decompressed file")
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{name}: the gzip data is damaged or cut short. Write or copy it again.") from error
     return data, digest
 
 
-def _unfenced(text: str) -> str:
-    """Without the Markdown code fence that pasted text may bring. Lines keep their numbers."""
-    if text.startswith("```") and "\n" in text and text.rstrip().endswith("\n```"):
-        return text[text.index("\n") :].rstrip().removesuffix("```")
-    return text
+def source_from(name: str, data: bytes, problems: Problems, opener: Opener | None = None) -> Source:
+    """Return the text of `data`, or of the file that `opener` opens, of which `data` is then a sample.
 
-
-def source_from(name: str, data: bytes, problems: Problems, sha256: str | None = None) -> Source:
+    Every reader gets its text here. It is the form of Unicode that its first bytes show, or else Windows-1252.
+    """
     # No chunk is judged by its looks, since valid UTF-8 with symbols or mixed scripts can look worse than a misreading.
     encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
-    found = charset_normalizer.from_bytes(
+    match = charset_normalizer.from_bytes(
         data, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False
-    )
-    if (match := found.best()) is None or "\0" in (text := str(match)):
+    ).best()
+    if match is None or "\0" in str(match):
         raise InputError(f"{name}: is not text, or is damaged. Save it as JSON Lines or CSV, in UTF-8.")
     if match.encoding == "cp1252":
         problems.warn(f"{name}: not UTF-8; read as Windows-1252. If letters look wrong, save it as UTF-8.")
-    # Files joined with `cat` bring their byte-order marks along.
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff").rstrip("\x1a")
-    return Source(name, _unfenced(text), sha256 or hashlib.sha256(data).hexdigest(), match.encoding)
+    return Source(name, opener or functools.partial(io.BytesIO, data), match.encoding)
 
 
 def read_source(path: PathLike, problems: Problems) -> Source:
-    data, digest = read_bytes(path)
-    return source_from(name_of(path), data, problems, digest)
+    return source_from(name_of(path), read_bytes(path)[0], problems)
 
 
 def _refuse(constant: str) -> None:
@@ -112,5 +125,5 @@ def _refuse(constant: str) -> None:
 
 
 def read_json(path: PathLike) -> Any:
-    """One document in strict JSON. What is not raises ValueError or RecursionError, for the caller to explain."""
+    """Return a document of strict JSON. Any other raises ValueError or RecursionError, for the caller to explain."""
     return json.loads(read_source(path, Problems()).text, parse_constant=_refuse)

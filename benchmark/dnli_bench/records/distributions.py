@@ -72,8 +72,8 @@ def is_near(total: float, target: float) -> bool:
 def read_uid(row: Mapping[str, Any], field: Field | None, flag: str) -> str:
     uid = None if field is None else as_id(field.of(row))
     if field is None or uid is None:
-        remedy = f"Add it, as text, or name its field with {flag}=FIELD."
-        raise RowError("No uid", f'the item has no "uid" (its fields: {some(list(row), 8)}). {remedy}')
+        lack = f"in {quoted(field.name)}" if field else f"among {some(list(row), 8)}"
+        raise RowError("No uid", f'the item has no "uid" {lack}. Add it, as text, or name its field with {flag}.')
     if KEY in row and plain(field.name) == "uid" and row[KEY].strip() != uid and not row[KEY].isdigit():
         raise RowError("Two uids", f'it is filed under {quoted(row[KEY])}, but its "uid" is {quoted(uid)}. Fix one.')
     return uid
@@ -87,10 +87,9 @@ def label_column(key: str, labels: Sequence[str] = ()) -> tuple[str, str, str] |
     if name in KIND_OF_FIELD:
         return None
     if found := _PREFIXED.fullmatch(name):
-        negative = key.endswith(f"_-{found[2]}")
-        return found[1], _KIND_OF_AFFIX[found[1]], "-" * negative + found[2]
+        return found[1], _KIND_OF_AFFIX[found[1]], f"-{found[2]}" if key.endswith(f"_-{found[2]}") else found[2]
     if found := _SUFFIXED.fullmatch(name):
-        return found[2], _KIND_OF_AFFIX[found[2]], "-" * key.startswith("-") + found[1]
+        return found[2], _KIND_OF_AFFIX[found[2]], f"-{found[1]}" if key.startswith("-") else found[1]
     return None
 
 

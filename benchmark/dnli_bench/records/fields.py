@@ -1,5 +1,7 @@
 """Finding fields, by their usual names or by what the user said. Gold, predictions, training and audit share this."""
 
+import functools
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,7 +11,7 @@ from typing import Any
 
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.cells import as_collection
-from dnli_bench.records.rows import KEY, VALUE, plain
+from dnli_bench.records.rows import KEY, ROW, VALUE, plain
 from dnli_bench.text import quoted, some
 
 UID_NAMES = ("uid", "pairid", "pair_id", "id", "item_id", "example_id", "guid")
@@ -22,7 +24,10 @@ ANNOTATOR_NAMES = (
 WRAPPERS = ("example", "data", "fields", "doc", "input")
 """Where ChaosNLI, Label Studio, Argilla, lm-evaluation-harness and MTurk keep an item's own fields."""
 
-_NESTED_WITHIN = 1000  # rows
+INDEX = "<index>"
+"""The name by which a user states the column that pandas writes with no name."""
+
+_NESTED_WITHIN = 1000  # objects
 
 
 def _inside(value: Any, key: str) -> Any:
@@ -48,7 +53,7 @@ class Field:
 
     @property
     def name(self) -> str:
-        return ".".join((self.key, *self.inner))
+        return ".".join((self.key, *self.inner)) or INDEX
 
     def of(self, row: Mapping[str, Any]) -> Any:
         """None where the row lacks it."""
@@ -64,21 +69,24 @@ class Fields:
     def __init__(self, source: str, rows: Sequence[Mapping[str, Any]]) -> None:
         self.source, self.rows = source, rows
         self.keys = list(dict.fromkeys(key for keys in dict.fromkeys(map(tuple, rows)) for key in keys))
-        nested = dict.fromkeys(
-            (key, inner)
-            for row in rows[:_NESTED_WITHIN]
-            for key, value in row.items()
-            if type(value) is dict
-            for inner in value
-        )
-        self._by_name = {plain(f"{key}.{inner}"): Field(key, (inner,)) for key, inner in nested}
-        self._by_name |= {plain(key): Field(key) for key in reversed(self.keys) if key not in (KEY, VALUE)}
 
     def __str__(self) -> str:
         return some([key for key in self.keys if key not in (KEY, VALUE, "")], 15)
 
-    def values(self, field: Field) -> list[Any]:
-        return [field.of(row) for row in self.rows]
+    def held(self, key: str) -> Sequence[Any]:
+        """Return the values under a key, each at least once, beginning with the first row's."""
+        return [row.get(key) for row in self.rows]
+
+    def nested(self, field: Field) -> list[Field]:
+        """Return the fields inside the first objects that a field holds."""
+        values = (field.of({field.key: value}) for value in self.held(field.key) if type(value) is dict)
+        objects = itertools.islice((value for value in values if value and type(value) is dict), _NESTED_WITHIN)
+        return [Field(field.key, (*field.inner, key)) for key in dict.fromkeys(itertools.chain.from_iterable(objects))]
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Field]:
+        nested = {plain(field.name): field for key in self.keys for field in self.nested(Field(key))}
+        return nested | {plain(key): Field(key) for key in reversed(self.keys) if key not in (KEY, VALUE)}
 
     def all_usual(self, names: Iterable[str], within: Sequence[str] = ()) -> list[Field]:
         """Those that have one of the `plain` names, in that order; then those inside one of `within`."""
@@ -98,11 +106,13 @@ class Fields:
 
     def find(self, name: str) -> Field | None:
         """`a.b` is a nested field where no field has that very name. Case and punctuation count only if they must."""
-        if name in self.keys:
+        if name in self.keys or name == ROW:
             return Field(name)
+        if name == INDEX and "" in self.keys:
+            return Field("")
         for key in sorted((key for key in self.keys if name.startswith(f"{key}.")), key=len, reverse=True):
             *path, last = name[len(key) + 1 :].split(".")
-            if any(_has(Field(key, tuple(path)).of(row), last) for row in self.rows):
+            if any(_has(Field(key, tuple(path)).of({key: value}), last) for value in self.held(key)):
                 return Field(key, (*path, last))
         alike = [
             field for other, field in self._by_name.items() if other.replace("_", "") == plain(name).replace("_", "")
@@ -110,11 +120,13 @@ class Fields:
         return None if name[:1] == "-" else self._by_name.get(plain(name)) or (alike[0] if len(alike) == 1 else None)
 
     def named(self, names: str, flag: str) -> tuple[Field, ...]:
-        """The fields of `a+b+c`, which the user gave to `flag`."""
-        found = []
-        for name in [names] if names in self.keys else [name.strip() for name in names.split("+")]:
-            if (field := self.find(name)) is None:
-                scope = ", or begin it with FILE: to mean one file" * (flag == "--columns")
+        """Return the fields of `a+b+c`, which the user gave to `flag`. A field's own name may hold a `+`."""
+        found, pieces = [], names.split("+")
+        while pieces:
+            size = next((n for n in range(len(pieces), 1, -1) if "+".join(pieces[:n]).strip() in self.keys), 1)
+            name, pieces = "+".join(pieces[:size]).strip(), pieces[size:]
+            if not name or (field := self.find(name)) is None:
+                scope = ", or begin it with FILE: to mean one file" if flag == "--columns" else ""
                 raise InputError(f"{self.source}: has no column {quoted(name)}, only {self}. Correct {flag}{scope}.")
             found.append(field)
         if len(set(found)) < len(found):
@@ -133,10 +145,11 @@ def joined_names(fields: Iterable[Field]) -> str:
 
 
 def parse_pairs(flag: str, text: str, roles: Collection[str] | None = None) -> dict[str, str]:
-    """`a=b,c=d`. A comma with no `=` after it is part of a field's name."""
-    parts = [pair.partition("=") for pair in re.split(r",(?=[^,=]*=)", text.strip().rstrip(","))]
-    pairs = {key.strip(): value.strip() for key, _, value in parts}
-    if len(pairs) < len(parts) or not all([*pairs, *pairs.values()]):
+    """Return the pairs of `a=b,c=d`. A comma with no name and `=` after it is part of a field's name."""
+    next_name = r",(?=[^,=]*=)" if roles is None else r",(?=\s*[A-Za-z][\w-]*\s*=)"
+    parts = [pair.partition("=") for pair in re.split(next_name, text.strip().rstrip(","))]
+    said = [(key.strip(), value.strip()) for key, _, value in parts]
+    if len(pairs := dict(said)) < len(set(said)) or not all([*pairs, *pairs.values()]):
         raise UsageError(f"{flag} {text}: write it as name=value,name=value, each name once.")
     if unknown := [role for role in pairs if roles is not None and role not in roles]:
         raise UsageError(f"{flag}: there is no role {some(unknown)}. The roles are {', '.join(roles or ())}.")

@@ -1,5 +1,6 @@
 """Rows from JSON Lines, an array, an object keyed by uid, or such objects keyed by system."""
 
+import functools
 import itertools
 import json
 import re
@@ -85,6 +86,11 @@ def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
     return found.end() if found else at
 
 
+def significant_lines(source: Source) -> Iterator[str]:
+    """Yield the lines that are neither empty nor comments."""
+    return (line for line in source.lines() if not _SPACE.fullmatch(line))
+
+
 def _repeated_key(value: Any) -> str | None:
     if isinstance(value, _Repeating):
         return value.repeated
@@ -121,21 +127,19 @@ class JsonRows:
         self._source, self._expected, self._problems = source, expected, problems
         self._parser = _Parser()
 
+    @functools.cached_property
+    def _text(self) -> str:
+        return self._source.text
+
     def __iter__(self) -> Iterator[Row]:
         for line, value, raw in self._lines() if self.is_json_lines() else self._documents():
             if not isinstance(value, dict):
-                self._problems.add(
-                    "Not an item",
-                    place(self._source.name, line),
-                    'expected an object with named fields, such as {"uid": …}.',
-                )
+                message = 'expected an object with named fields, such as {"uid": …}.'
+                self._problems.add("Not an item", place(self._source.name, line), message)
                 continue
             if self._parser.saw_repeat and (key := _repeated_key(value)) is not None:
-                self._problems.add(
-                    "Repeated key",
-                    place(self._source.name, line),
-                    f"the key {quoted(key)} appears twice. Keep the one you mean.",
-                )
+                message = f"the key {quoted(key)} appears twice. Keep the one you mean."
+                self._problems.add("Repeated key", place(self._source.name, line), message)
             yield Row(line, value, raw)
 
     def _is_row(self, value: Any) -> bool:
@@ -151,7 +155,7 @@ class JsonRows:
 
     def is_json_lines(self) -> bool:
         """Any of the first lines starts an unindented row, and the file does not open an array or a long object."""
-        head = list(itertools.islice((line for line in self._source.lines() if not _SPACE.fullmatch(line)), 5))
+        head = list(itertools.islice(significant_lines(self._source), 5))
         if len(head) < 2 or head[0].lstrip().startswith("[") or head[0].strip() == "{":
             return False
         return any(line.lstrip().startswith("{") for line in head[1:]) and any(self._is_object(line) for line in head)
@@ -181,7 +185,7 @@ class JsonRows:
                 yield number, value, line[:end]
 
     def _documents(self) -> Iterator[tuple[int, Any, str]]:
-        text = self._source.text
+        text = self._text
         at, line, counted_to = _skip(_SPACE, text, 0), 1, 0
         while at < len(text):
             try:
@@ -197,8 +201,8 @@ class JsonRows:
             at = _skip(_SPACE, text, end)
 
     def _items(self, document: _Member) -> Iterator[_Member]:
-        """Tell the layouts of a whole document apart, and yield its rows."""
-        text, value = self._source.text, document.value
+        """Tell the forms of a whole document apart, and yield its rows."""
+        text, value = self._text, document.value
         if isinstance(value, list):
             yield from self._parser.members(text, document.start)
         elif not isinstance(value, dict):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
+from typing import BinaryIO
 
 from dnli_bench.errors import InputError, UnavailableError
 from dnli_bench.records.rows import Row
@@ -13,7 +13,7 @@ PARQUET = b"PAR1"
 _PANDAS_INDEX = "__index_level_0__"
 
 
-def parquet_rows(name: str, content: bytes | Path) -> Iterator[Row]:
+def parquet_rows(name: str, stream: BinaryIO) -> Iterator[Row]:
     """A row's number, from 1, stands for its line. pandas' unnamed index is the field "", as in a CSV file."""
     try:
         import pyarrow
@@ -24,7 +24,7 @@ def parquet_rows(name: str, content: bytes | Path) -> Iterator[Row]:
         ) from error
     numbers = itertools.count(1)
     try:
-        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content) if isinstance(content, bytes) else content)
+        file = pyarrow.parquet.ParquetFile(stream)
         names = ["" if column == _PANDAS_INDEX else column for column in file.schema_arrow.names]
         if repeated := [column for column in names if names.count(column) > 1]:
             raise InputError(f"{name}: two columns are named {quoted(repeated[0])}. Rename one.")
@@ -33,3 +33,5 @@ def parquet_rows(name: str, content: bytes | Path) -> Iterator[Row]:
                 yield Row(next(numbers), fields, "")
     except (OSError, ValueError, KeyError, pyarrow.ArrowException) as error:
         raise InputError(f"{name}: the Parquet file is damaged or cut short. Write or copy it again.") from error
+    finally:
+        stream.close()

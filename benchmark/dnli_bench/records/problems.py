@@ -34,6 +34,9 @@ class Problems:
     def __len__(self) -> int:
         return self._counts.total()
 
+    def __contains__(self, kind: str) -> bool:
+        return kind in self._counts
+
     def add(self, kind: str, where: str | None, message: object) -> None:
         """`where` is None if the message says that itself."""
         self._counts[kind] += 1

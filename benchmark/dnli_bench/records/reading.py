@@ -1,20 +1,20 @@
 """Choosing a file's reader by its content."""
 
-import hashlib
+import io
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dnli_bench.errors import InputError
-from dnli_bench.records.decoding import PathLike, Source, name_of, read_bytes, source_from
-from dnli_bench.records.json_rows import JsonRows
+from dnli_bench.records.decoding import Opener, PathLike, name_of, read_bytes, source_from
+from dnli_bench.records.json_rows import JsonRows, significant_lines
 from dnli_bench.records.parquet_rows import PARQUET, parquet_rows
 from dnli_bench.records.problems import Problems
 from dnli_bench.records.rows import Expected, Row
 from dnli_bench.records.table_rows import TableRows
 
 # A bracket opens JSON, unless words follow it, as in a title such as "[draft] my run".
-JSON_START = re.compile(r"\s*+(?:(?:#|//)[^\n]*+\s*+)*+(?:\{|\[\s*+(?![^\W\d]))")
+_JSON_START = re.compile(r"\s*+(?:\{|\[\s*+(?![^\W\d]))")
 _UNREAD = {
     b"PK\x03\x04": "a zip archive, such as an Excel workbook or a torch file",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -39,29 +39,21 @@ class Records:
     encoding: str | None = None
 
 
-def parse_records(source: Source, expected: Expected, problems: Problems) -> Records:
-    name, digest, encoding = source.name, source.sha256, source.encoding
-    if not source.text or source.text.isspace():
-        return Records(name, digest, None, (), "json lines", encoding)
-    if JSON_START.match(source.text):
-        rows = JsonRows(source, expected, problems)
-        return Records(name, digest, None, rows, "json lines" if rows.is_json_lines() else "json", encoding)
-    table = TableRows(source, expected, problems)
-    return Records(name, digest, table.header, table, "table", encoding)
-
-
-def refuse_unread_forms(name: str, start: bytes) -> None:
-    for magic, what in _UNREAD.items():
-        if start.startswith(magic):
-            raise InputError(f"{name}: this is {what}. Save it as JSON Lines, CSV or Parquet.")
-
-
-def records_from(name: str, data: bytes, expected: Expected, problems: Problems, sha256: str | None = None) -> Records:
-    digest = sha256 or hashlib.sha256(data).hexdigest()
+def records_from(
+    name: str, data: bytes, expected: Expected, problems: Problems, sha256: str = "", opener: Opener | None = None
+) -> Records:
+    """Return the records in `data`, or in the file that `opener` opens, of which `data` is then a sample."""
     if data.startswith(PARQUET):
-        return Records(name, digest, None, parquet_rows(name, data), "parquet")
-    refuse_unread_forms(name, data)
-    return parse_records(source_from(name, data, problems, digest), expected, problems)
+        return Records(name, sha256, None, parquet_rows(name, opener() if opener else io.BytesIO(data)), "parquet")
+    for magic, what in _UNREAD.items():
+        if data.startswith(magic):
+            raise InputError(f"{name}: this is {what}. Save it as JSON Lines, CSV or Parquet.")
+    source = source_from(name, data, problems, opener)
+    if _JSON_START.match(next(significant_lines(source), "{")):
+        rows = JsonRows(source, expected, problems)
+        return Records(name, sha256, None, rows, "json lines" if rows.is_json_lines() else "json", source.encoding)
+    table = TableRows(source, expected, problems)
+    return Records(name, sha256, table.header, table, "table", source.encoding)
 
 
 def read_records(path: PathLike, expected: Expected, problems: Problems) -> Records:

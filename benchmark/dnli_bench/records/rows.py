@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,9 +10,15 @@ KEY = "<key>"
 """The field that holds a row's key, where rows are the members of one JSON object."""
 VALUE = "<value>"
 """The field that holds such a member's value, where that is not itself an object."""
+ROW = "@row"
+"""The name under which a user asks for a row's number, from 1, as if it were a field."""
+BATCH = 512
+"""How many rows are turned into columns at a time."""
 
 
 class Row(NamedTuple):
+    """`raw` is the row's JSON text, or a table's cells joined again without their quotation marks."""
+
     line: int
     fields: dict[str, Any]
     raw: str
@@ -34,6 +40,12 @@ class Expected:
     is_label: Callable[[str], bool] = lambda name: False
     any_header: bool = False
     bare_pair: tuple[str, str] | None = None
+
+
+def are_positions(names: Iterable[str]) -> bool:
+    """Return whether the user named fields, and named them all by number, as in `2+3+4`."""
+    numbered = [name.replace("+", "").isdecimal() for name in names if not name.startswith("@")]
+    return bool(numbered) and all(numbered)
 
 
 @functools.lru_cache(maxsize=4096)

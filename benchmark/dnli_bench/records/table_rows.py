@@ -4,12 +4,12 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import MAX_BYTES, Source
 from dnli_bench.records.problems import Problems, place
-from dnli_bench.records.rows import Expected, Row, plain
+from dnli_bench.records.rows import BATCH, Expected, Row, plain
 from dnli_bench.text import quoted
 
 _SEPARATORS = "\t;,| "
@@ -30,30 +30,39 @@ def _width(cells: list[str]) -> int:
     return sum(map(bool, cells)) if not any(cells[-2:]) else len(cells)
 
 
+def _is_a_row(line: str, below: list[str], separator: str) -> bool:
+    """Return whether most cells of a line are found again below it, as a header's names would not be."""
+    cells = _cells(line, separator)
+    others = {cell for other in below if other != line for cell in _cells(other, separator)}
+    return bool(cells[0]) and 2 * sum(cell in others for cell in cells) > len(cells)
+
+
 class TableRows:
     """In a table with no header, fields are named by position, from "1"."""
 
     def __init__(self, source: Source, expected: Expected, problems: Problems) -> None:
         self._source, self._problems = source, problems
         csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-        head = [line[:100_000] for line in itertools.islice(source.lines(), _HEADER_WITHIN)]
+        head = [line[:100_000].rstrip("\n") for line in itertools.islice(source.lines(), _HEADER_WITHIN)]
         first = next(line for line in [*head, "?"] if line.strip())
+        self._skip, self.header = 0, ""
         if expected.bare_pair and not expected.headerless and _BARE_PAIR.fullmatch(first):
-            self._separator, self._skip, self.header, self._names = "\t", 0, "", list(expected.bare_pair)
-        elif expected.headerless:
-            self._separator = next((mark for mark in _SEPARATORS if mark in first), ",")
-            self._skip, self.header = 0, ""
-            self._names = [str(number + 1) for number in range(len(_cells(first, self._separator)))]
-        else:
-            self._skip, self._separator = self._find_header(head, expected)
+            self._separator, self._names = "\t", list(expected.bare_pair)
+        elif not expected.headerless and (found := self._find_header(head, expected)):
+            self._skip, self._separator = found
             self.header = head[self._skip - 1]
             self._names = [cell.strip() for cell in _cells(self.header, self._separator)]
+        else:
+            self._separator = next((mark for mark in _SEPARATORS if mark in first), ",")
+            self._names = [str(number + 1) for number in range(len(_cells(first, self._separator)))]
+            if _cells(first, self._separator) in (self._names, ["0", *self._names[:-1]]):
+                problems.warn(f"{source.name}: its first line was read as a row. If it is a header, remove it.")
         for name, count in Counter(name.casefold() for name in self._names if name).items():
             if count > 1:
                 raise InputError(f"{place(source.name, self._skip)}: two columns are named {quoted(name)}. Rename one.")
 
-    def _find_header(self, head: list[str], expected: Expected) -> tuple[int, str]:
-        """The first line, and the separator, that give the most known column names."""
+    def _find_header(self, head: list[str], expected: Expected) -> tuple[int, str] | None:
+        """Return the first line, and the separator, that give the most known names. None means that all are rows."""
         best, found = (0, 0), None
         for number, line in enumerate(head, 1):
             for separator in _SEPARATORS:
@@ -73,7 +82,10 @@ class TableRows:
             sizes = {
                 (n, mark): _width(_cells(line, mark)) for n, line in enumerate(head, 1) for mark in _SEPARATORS[:-1]
             }
-            found = max(sizes, key=sizes.__getitem__) if max(sizes.values()) > 1 else found
+            if max(sizes.values()) > 1:
+                number, separator = found = max(sizes, key=sizes.__getitem__)
+                if not best[1] and _is_a_row(head[number - 1], head[number:], separator):
+                    return None
         if found is None:
             raise InputError(
                 f"{self._source.name}:1: not JSON, and no header with known column names in the first "
@@ -81,59 +93,71 @@ class TableRows:
             )
         return found
 
-    def _records(self, problems: Problems) -> Iterator[tuple[int, list[str], str]]:
-        def body() -> Iterator[str]:
-            return itertools.islice(self._source.lines(), self._skip, None)
+    def _body(self) -> Iterator[str]:
+        return itertools.islice(self._source.lines(), self._skip, None)
 
-        if self._separator == "\t" and all(line.count("\t") == len(self._names) - 1 for line in body() if line):
+    def _records(self, problems: Problems) -> Iterator[tuple[int, list[str]]]:
+        tabs = len(self._names) - 1
+        if self._separator == "\t" and all(line.count("\t") == tabs for line in self._body() if line.strip("\n")):
             # Every line is a whole row, so a stray quotation mark (MNLI has many) must not join it to the next.
-            for number, line in enumerate(body(), self._skip + 1):
-                cells = _cells(line, "\t") if '"' in line else []
-                yield number, cells if len(cells) == len(self._names) else line.split("\t"), line
+            for number, line in enumerate(self._body(), self._skip + 1):
+                cells = _cells(line.rstrip("\n"), "\t") if '"' in line else []
+                yield number, cells if len(cells) == tabs + 1 else line.rstrip("\n").split("\t")
             return
-
-        taken: list[str] = []
-
-        def feed() -> Iterator[str]:
-            for line in body():
-                taken.append(line)
-                yield line + "\n"
-
-        reader = csv.reader(feed(), delimiter=self._separator, skipinitialspace=True, strict=True)
+        reader = csv.reader(self._body(), delimiter=self._separator, skipinitialspace=True, strict=True)
         while True:
             number = self._skip + reader.line_num + 1
             try:
-                yield number, next(reader), "\n".join(taken)
-            except StopIteration:
+                for cells in reader:
+                    yield number, cells
+                    number = self._skip + reader.line_num + 1
                 return
             except csv.Error:
                 message = 'a quotation mark is not closed, or text follows it. Inside a quoted cell, write " as "".'
                 problems.add("Broken row", place(self._source.name, number), message)
-            taken.clear()
 
-    def _sizes(self) -> Counter[int]:
-        """How many cells the first rows have."""
+    def _keys(self) -> list[str]:
+        width = max((index + 1 for index, name in enumerate(self._names) if name), default=0)
+        return [
+            name or ("" if index == 0 else f"<column {index + 1}>") for index, name in enumerate(self._names[:width])
+        ]
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each row's line, and one cell for each key."""
+        width = least = len(self._keys())
+        if {"HITId", "AssignmentId", "WorkerId"} <= set(self._names):  # MTurk ends a row after its last answer
+            least = next((at for at, name in enumerate(self._names) if name.startswith("Answer.")), width)
         first = itertools.islice(self._records(Problems()), _HEADER_WITHIN)
-        return Counter(len(cells) for _, cells, _ in first if any(cells))
+        sizes = [len(cells) for _, cells in first if any(cells)]
+        if len(sizes) > 1 and min(sizes) == max(sizes) < least:
+            raise InputError(
+                f"{place(self._source.name, self._skip)}: the header names {width} columns, but the rows below it "
+                f"have {sizes[0]} cells. Correct the header."
+            )
+        header, unusual = self._names if self.header else None, {"", self._names[0]}
+        for number, cells in self._records(self._problems):
+            if len(cells) == width > 1 and cells[0].strip() not in unusual:
+                yield number, cells
+                continue
+            bare = [cell.strip() for cell in cells]
+            if not any(bare) or bare == header or (len(cells) == 1 and cells[0].startswith("#")):
+                continue
+            if len(cells) >= least and not any(bare[width:]):
+                yield number, cells[:width] + [""] * (width - len(cells))
+            else:
+                remedy = f"Complete or remove the row, and quote any cell that holds {quoted(self._separator)}."
+                message = f"{len(cells)} cells, but the header names {width}. {remedy}"
+                self._problems.add("Broken row", place(self._source.name, number), message)
 
     def __iter__(self) -> Iterator[Row]:
-        names = [name or ("" if index == 0 else f"<column {index + 1}>") for index, name in enumerate(self._names)]
-        needed = max((index + 1 for index, name in enumerate(self._names) if name), default=0)
-        if len(sizes := self._sizes()) == 1 and (size := min(sizes)) < needed and sizes[size] > 1:
-            raise InputError(
-                f"{place(self._source.name, self._skip)}: the header names {needed} columns, but the rows below it "
-                f"have {size} cells. Correct the header."
-            )
-        for number, cells, raw in self._records(self._problems):
-            cells = [cell.strip() for cell in cells]
-            if not any(cells) or cells == self._names or (len(cells) == 1 and raw.startswith("#")):
-                continue
-            if len(cells) < needed or any(cells[needed:]):
-                self._problems.add(
-                    "Broken row",
-                    place(self._source.name, number),
-                    f"{len(cells)} cells, but the header names {needed}. Complete or remove the row, and quote any "
-                    f"cell that holds {quoted(self._separator)}.",
-                )
-                continue
-            yield Row(number, dict(zip(names[:needed], cells, strict=False)), raw)
+        keys = self._keys()
+        for number, cells in self._rows():
+            yield Row(number, dict(zip(keys, map(str.strip, cells), strict=True)), self._separator.join(cells))
+
+    def batches(self) -> Iterator[tuple[Sequence[int], dict[str, Sequence[str]]]]:
+        """Yield the rows' lines and their cells by column, which is quicker than making a Row of each."""
+        keys, rows = self._keys(), self._rows()
+        while batch := list(itertools.islice(rows, BATCH)):
+            numbers, cells = zip(*batch, strict=True)
+            columns = zip(keys, zip(*cells, strict=True), strict=True)
+            yield numbers, {key: list(map(str.strip, column)) for key, column in columns}

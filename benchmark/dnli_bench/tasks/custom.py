@@ -9,17 +9,23 @@ import numpy as np
 
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.decoding import PathLike
-from dnli_bench.records.fields import Fields, parse_pairs
-from dnli_bench.records.labels import LabelIndex, split_labels
-from dnli_bench.records.problems import Problems, place
+from dnli_bench.records.fields import joined_names, parse_pairs
+from dnli_bench.records.labels import LabelIndex, label_columns, split_labels
+from dnli_bench.records.problems import Problems
 from dnli_bench.records.reading import read_records
+from dnli_bench.records.rows import KEY, VALUE, plain
+from dnli_bench.records.table import Table
 from dnli_bench.tasks.catalogue import CUSTOM
+from dnli_bench.tasks.custom_task import CustomTask
 from dnli_bench.tasks.inputs import Inputs
-from dnli_bench.tasks.labelled.evidence import ends_in_totals
+from dnli_bench.tasks.labelled.asking import Reader
+from dnli_bench.tasks.labelled.doubts import Doubt, Search
+from dnli_bench.tasks.labelled.guesses import guesses, own_id
 from dnli_bench.tasks.labelled.label_set import LabelSet, find_labels, weights_of
-from dnli_bench.tasks.labelled.layout import ROLES, Stated
+from dnli_bench.tasks.labelled.layout import ROLES, Layout, Stated
 from dnli_bench.tasks.labelled.recognising import expected_of, layout_of_votes
-from dnli_bench.tasks.labelled.votes import Votes, read_votes
+from dnli_bench.tasks.labelled.spare_rows import without_copies, without_totals
+from dnli_bench.tasks.labelled.votes import Votes
 from dnli_bench.tasks.task import DEV_PREFIX, DEV_SPLITS, Split, Task, joined
 from dnli_bench.text import counted, quoted, some
 
@@ -28,101 +34,147 @@ from dnli_bench.text import counted, quoted, some
 class _File:
     votes: Votes
     sha256: str
-    unused: list[str]
+    keys: list[str]
+
+    @property
+    def unused(self) -> list[str]:
+        used = {"", KEY, VALUE, *(field.key for _, fields in self.votes.layout.roles() for field in fields)}
+        return [key for key in self.keys if key not in used]
+
+
+def _layout(search: Search) -> Layout:
+    layout = layout_of_votes(search)
+    if not layout.item:
+        ways = {condition: roles for doubt in search.doubts for condition, roles in doubt.ways.items()}
+        if not ways and layout.texts:
+            ways = {"To number its items, or name them by an id": {}}
+            ways["To name them by their texts"] = {"item": joined_names(layout.text_fields)}
+        raise search.refusal('has no "uid", so predictions cannot be matched to it', ways or {"To name its items": {}})
+    if not (layout.label or "label" in search.stated.columns):
+        majority = search.table.usual(["majority_label"])
+        layout = replace(layout, label=None if majority in layout.answers[0].fields else majority)
+    search.table = without_copies(search.table, layout, search.problems)
+    return layout
+
+
+def _check_uids(search: Search, votes: Votes) -> None:
+    """Refuse a repeated uid, unless each item has texts that tell it from the others."""
+    first: dict[str, int] = {}
+    problems, items = Problems(), votes.items
+    for index, uid in enumerate(items.uids) if len(set(items.uids)) < len(votes) and not all(items.texts) else ():
+        if first.setdefault(uid, index) != index:
+            message = f"also on line {items.lines[first[uid]]}. Give each item its own uid."
+            problems.add("Repeated uid", votes.place(index), message)
+    try:
+        problems.raise_if_any()
+    except InputError as error:
+        ways = dict(guesses(search)) | {"If each row is an item of its own": {"item": own_id(search)}}
+        raise Doubt(str(error), ways) from None
+
+
+def _try(search: Search, votes: Votes) -> None:
+    labels = find_labels([votes], search.stated, False, search.problems)
+    votes = _with_usable_majority(votes, labels, search.stated, search.problems)
+    _test_items(_as_split(votes, labels, search.stated, search.problems), votes, search.problems)
 
 
 def _read(path: PathLike, flag: str, stated: Stated, problems: Problems) -> _File:
     records = read_records(path, expected_of(stated), problems)
-    rows = list(records.rows)
+    table = Table.of(records.name, records.rows)
     problems.raise_if_any()
-    if not rows:
+    if not (len(table) and table.keys):
         raise InputError(f"{records.name}: holds no gold items. Check the path given to {flag}.")
-    if records.form == "table" and ends_in_totals([row.fields for row in rows]):
-        problems.warn(f"{place(records.name, rows.pop().line)}: left out the last row, which sums up the others.")
-    fields = Fields(records.name, [row.fields for row in rows])
-    layout = layout_of_votes(fields, stated, problems)
-    if not layout.item:
-        example = "+".join(field.name for found in layout.texts.values() for field in found) or "FIELD"
-        raise InputError(
-            f'{records.name}: has no "uid" among {fields}, so predictions cannot be matched to it. Add one, or name '
-            f"the field that tells its items apart, as in {stated.flag_for(item=example)} (with vote=FIELD if each "
-            "row is a vote)"
-        )
-    return _File(read_votes(records.name, rows, layout, stated, problems), records.sha256, layout.unused(fields))
+    votes = Reader(_layout, _try, _check_uids).read(without_totals(table, stated, problems), stated, problems)
+    return _File(votes, records.sha256, table.keys)
 
 
-def _distinct_uids(votes: Votes, stated: Stated, problems: Problems) -> list[str]:
-    """Corpora such as LingNLI give one id to several pairs. None may keep it, lest a prediction meet the wrong one."""
-    uids, counts = list(votes.uids), Counter(votes.uids)
-    if len(counts) == len(uids):
+def _distinct_uids(votes: Votes, problems: Problems) -> list[str]:
+    """Return the uids, numbered where one names several pairs, as in LingNLI, lest a prediction meet the wrong one."""
+    uids, counts = list(votes.items.uids), Counter(votes.items.uids)
+    if not (repeated := [uid for uid, count in counts.items() if count > 1]):
         return uids
-    if all(votes.texts):
-        repeated = [uid for uid, count in counts.items() if count > 1]
-        problems.warn(
-            f"{votes.source}: {counted(len(repeated), 'id')} each name several items ({some(repeated, 3)}), which "
-            'become "<id>#1", "<id>#2" and so on, in file order. `tasks export --gold` lists the uids to predict under.'
-        )
-        seen: Counter[str] = Counter()
-        for index, uid in enumerate(votes.uids):
-            if counts[uid] > 1:
-                seen[uid] += 1
-                uids[index] = f"{uid}#{seen[uid]}"
-    first: dict[str, int] = {}
-    for index, uid in enumerate(uids):
-        if first.setdefault(uid, index) != index:
-            message = (
-                f"also on line {votes.lines[first[uid]]}. Give each item its own uid; if each row is one vote, pass "
-                f"{stated.flag} item=FIELD,vote=FIELD."
-            )
-            problems.add("Repeated uid", place(votes.source, votes.lines[index], uid), message)
+    problems.warn(
+        f"{votes.source}: {counted(len(repeated), 'id')} each name several items ({some(repeated, 3)}), which "
+        'become "<id>#1", "<id>#2" and so on, in file order. `tasks export --gold` lists the uids to predict under.'
+    )
+    seen: Counter[str] = Counter()
+    for index, uid in enumerate(votes.items.uids):
+        if counts[uid] > 1:
+            seen[uid] += 1
+            uids[index] = f"{uid}#{seen[uid]}"
+            if uids[index] in counts:
+                problems.add(
+                    "Repeated uid", votes.place(index), f"{quoted(uids[index])} is taken. Give it its own uid."
+                )
     return uids
 
 
+def _with_usable_majority(votes: Votes, labels: LabelSet, stated: Stated, problems: Problems) -> Votes:
+    """Return the votes without a majority field that holds no labels, if the user stated the votes but not it."""
+    field, index_of = votes.layout.label, LabelIndex(labels.names)
+    if not field or plain(field.name) != "majority_label" or not stated.answer_roles or "label" in stated.columns:
+        return votes
+    if all(index_of(name) is not None or stated.drops(name) for name in set(votes.items.majority) if name):
+        why = f"accuracy is judged by {quoted(field.name)}, which {stated.flag} does not name"
+        problems.warn(f"{votes.source}: {why}. To confirm that, pass {stated.with_roles({'label': field.name})}")
+        return votes
+    return replace(votes, layout=replace(votes.layout, label=None))
+
+
 def _as_split(votes: Votes, labels: LabelSet, stated: Stated, problems: Problems) -> Split:
-    """Every item, in file order. One that has no vote is all zero."""
-    uids, weights = _distinct_uids(votes, stated, problems), weights_of(votes, labels, problems)
+    """Return every item, in file order. One that has no vote is all zero."""
+    uids, weights = _distinct_uids(votes, problems), weights_of(votes, labels, problems)
     sums, majority, index_of = weights.sum(axis=1, keepdims=True), weights.argmax(axis=1), LabelIndex(labels.names)
-    for row, name in enumerate(votes.majority):
+    for row, name in enumerate(votes.items.majority if votes.layout.label else ()):
         if (index := None if name is None else index_of(name)) is not None:
             majority[row] = index
         elif name is not None and not stated.drops(name):
             message = f"its majority label is {quoted(name)}. Use one of {some(labels.names, 10)}, or leave it out."
-            problems.add("Wrong labels", place(votes.source, votes.lines[row], uids[row]), message)
-    texts, roles = [text for text in votes.texts if text is not None], tuple(votes.layout.texts)
+            problems.add("Wrong labels", votes.place(row), message)
+    if len(unvoted := np.flatnonzero(sums == 0)):
+        problems.warn(f"{votes.place(unvoted[0])}: has no vote. Left out {counted(len(unvoted), 'such item')}.")
+    texts, roles = [text for text in votes.items.texts if text is not None], tuple(votes.layout.texts)
     if len(texts) < len(votes):
-        where = place(votes.source, votes.lines[votes.texts.index(None)])
+        where = votes.place(votes.items.texts.index(None))
         problems.warn(f"{where}: the item lacks its {' or '.join(roles)}, so no texts were taken. Baselines need them.")
         texts, roles = [()] * len(votes), ()
-    totals = np.array(votes.totals)
     return Split(
         tuple(uids),
         Inputs(labels.names, roles, tuple(texts)),
         weights / np.where(sums > 0, sums, 1),
         majority,
-        vote_totals=None if np.isnan(totals).any() else totals,
+        vote_totals=None if np.isnan(votes.totals).any() else votes.totals,
         kind="ordinal" if labels.scale else "categorical",
         scale=labels.scale,
     )
 
 
 def _parts(votes: Votes, problems: Problems) -> list[str]:
-    """For each item "dev", "test", or "train", which is left out."""
-    marks = set(votes.splits)
-    if len(marks) < 2:  # a file that is all "dev" is simply the set to score
+    """Return "dev" or "test" for each item, or "train" for one that is left out."""
+    splits, source = votes.items.splits, votes.source
+    if len(marks := set(splits)) < 2:
         return ["test"] * len(votes)
     part = dict.fromkeys(DEV_SPLITS, "dev") | {"train": "train"} if "test" in marks else {"dev": "dev"}
     if len(scored := sorted(mark for mark in marks if mark not in part)) > 1 or "train" in scored:
-        problems.warn(f'{votes.source}: rows whose split is {some(scored)} are all scored as test. Only "dev" is not.')
+        problems.warn(f'{source}: rows whose split is {some(scored)} are all scored as test. Only "dev" is not.')
     if "train" in marks and "train" in part:
-        problems.warn(f'{votes.source}: left out {counted(votes.splits.count("train"), "item")} of the split "train".')
-    return [part.get(mark, "test") for mark in votes.splits]
+        problems.warn(f'{source}: left out {counted(splits.count("train"), "item")} of the split "train".')
+    if as_dev := sorted(mark for mark in marks - {"dev"} if part.get(mark) == "dev"):
+        problems.warn(f"{source}: rows whose split is {some(as_dev)} form the dev split. --split full scores them too.")
+    return [part.get(mark, "test") for mark in splits]
 
 
 def _chosen(split: Split, parts: Sequence[str], part: str) -> Split:
-    """Sorted, so that the order of the file's rows cannot move an interval."""
+    """Return a part's items that have votes, sorted so that the order of the file's rows cannot move an interval."""
     has_votes = (split.human.sum(axis=1) > 0).tolist()
     rows = [row for row, each in enumerate(parts) if each == part and has_votes[row]]
     return split.take(np.array(sorted(rows, key=split.uids.__getitem__), dtype=np.intp))
+
+
+def _test_items(split: Split, votes: Votes, problems: Problems) -> Split:
+    if not len(test := _chosen(split, _parts(votes, problems), "test")):
+        raise InputError(f"{votes.source}: no item to score has a vote. Check --gold-columns and --drop-vote.")
+    return test
 
 
 def _sentence(files: list[_File], splits: list[Split], full: Split, dev_size: int, labels: LabelSet) -> str:
@@ -130,20 +182,18 @@ def _sentence(files: list[_File], splits: list[Split], full: Split, dev_size: in
     items = counted(len(full), "item") + (f" ({dev_size:,} dev, {len(full) - dev_size:,} test)" if dev_size else "")
     cast = "shares, with no count of votes"
     if full.vote_totals is not None:
-        people = {name for file in files for name in file.votes.annotators}
-        cast = counted(round(full.vote_totals.sum()), "vote") + f" by {counted(len(people), 'annotator')}" * bool(
-            people
-        )
+        cast = counted(round(full.vote_totals.sum()), "vote")
+        if people := {file.votes.annotators[at] for file in files for at in np.unique(file.votes.annotator) if at >= 0}:
+            cast += f" by {counted(len(people), 'annotator')}"
     layouts = " and ".join(dict.fromkeys(str(file.votes.layout) for file in files))
-    unvoted = sum(int((~split.human.any(axis=1)).sum()) for split in splits)
-    others = sum(map(len, splits)) - len(full) - unvoted
-    unused = list(dict.fromkeys(key for file in files for key in file.unused))
-    left_out = [
-        *(f"{counted(n, 'vote')} {why}" for why, n in sum((file.votes.left_out for file in files), Counter()).items()),
-        *[f"{counted(unvoted, 'item')} with no vote"] * bool(unvoted),
-        *[f"{counted(others, 'item')} of other splits"] * bool(others),
-        *[f"the field{'s' * (len(unused) > 1)} {some(unused)}"] * bool(unused),
-    ]
+    votes_left = sum((file.votes.left_out for file in files), Counter())
+    left_out = [f"{counted(number, 'vote')} {why}" for why, number in votes_left.items()]
+    if unvoted := sum(int((~split.human.any(axis=1)).sum()) for split in splits):
+        left_out.append(f"{counted(unvoted, 'item')} with no vote")
+    if others := sum(map(len, splits)) - len(full) - unvoted:
+        left_out.append(f"{counted(others, 'item')} of other splits")
+    if unused := list(dict.fromkeys(key for file in files for key in file.unused)):
+        left_out.append(f"the {'fields' if len(unused) > 1 else 'field'} {some(unused)}")
     source = " and ".join([votes.source, *(f"{file.votes.source} (dev)" for file in files[1:])])
     return f"{source}: {items}, {cast}; {layouts}; {labels}; left out: {', '.join(left_out) or 'nothing'}."
 
@@ -169,9 +219,26 @@ def load_gold(
     drop_votes: str | Sequence[str] = (),
     ordinal: bool = False,
 ) -> Task:
-    """Your own soft labels as the task "custom". `Task.read` says how they were taken.
+    """Read your own soft labels as the task "custom".
 
-    The arguments are the flags --gold-labels, --gold-columns, --gold-dev, --drop-vote and --ordinal.
+    Args:
+        path: The gold file.
+        labels: The labels, in the order of the file's plain lists, as in --gold-labels.
+        columns: The field of each role, as in --gold-columns, or a mapping from role to field.
+        dev: A file that holds the dev split.
+        drop_votes: Spoilt votes, which are dropped and counted.
+        ordinal: Whether the labels are a scale.
+
+    Returns:
+        The task. Its `read` says how the file was taken, and its `warnings` what was in doubt.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "votes.csv")
+    ...     _ = file.write_text("word,kim,lee\\nodd,yes,no\\neven,no,no\\n")
+    ...     task = load_gold(file, columns="item=word,votes=kim+lee")
+    >>> task.labels, task.test.uids, task.test.human.tolist()
+    (('no', 'yes'), ('even', 'odd'), [[1.0, 0.0], [0.5, 0.5]])
     """
     if isinstance(columns, Mapping):
         columns = ",".join(f"{role}={name}" for role, name in columns.items())
@@ -189,22 +256,32 @@ def load_gold(
         if files[0].sha256 == files[1].sha256:
             raise UsageError("--gold-dev is the same file as --gold. Fitting on it would be fitting on test.")
     found = find_labels([file.votes for file in files], stated, ordinal, problems)
+    files = [replace(file, votes=_with_usable_majority(file.votes, found, stated, problems)) for file in files]
     splits = [_as_split(file.votes, found, stated, problems) for file in files]
     problems.raise_if_any()
-    parts, digest = _parts(files[0].votes, problems), files[0].sha256
-    test, dev_items = _chosen(splits[0], parts, "test"), _chosen(splits[0], parts, "dev")
+    votes, digest = files[0].votes, files[0].sha256
+    test, dev_items = _test_items(splits[0], votes, problems), _chosen(splits[0], _parts(votes, problems), "dev")
     if dev is not None:
         if len(dev_items):
-            raise UsageError(f'{files[0].votes.source} marks items as "dev" itself. Remove them, or drop --gold-dev.')
+            raise UsageError(f'{votes.source} marks items as "dev" itself. Remove them, or drop --gold-dev.')
         own = _parts(files[1].votes, Problems())
         dev_items = _chosen(splits[1], own, "dev" if "dev" in own else "test")
         test, dev_items = _with_dev(test, dev_items, [file.votes.source for file in files], problems)
         digest = hashlib.sha256((digest + files[1].sha256).encode()).hexdigest()
-    if not len(test):
-        raise InputError(f"{files[0].votes.source}: no item to score has a vote. Check --gold-columns and --drop-vote.")
     if stated.columns or stated.dropped:  # the same bytes, read another way, are other gold
         said = sorted(stated.columns.items()), sorted(stated.dropped)
         digest = hashlib.sha256(f"{digest}{said}".encode()).hexdigest()
     full = joined(dev_items, test)
     read = _sentence(files, splits, full, len(dev_items), found)
-    return Task(CUSTOM, full, len(dev_items), digest[:8], None, found.is_ordered, tuple(problems.warnings), read)
+    if is_all_dev := dev is None and set(votes.items.splits) <= set(DEV_SPLITS):
+        problems.warn(
+            f"{votes.source}: has only dev rows, so every --split holds them all, and nothing is fitted on them."
+        )
+    is_listed = votes.layout.kind == "votes" and len(votes.layout.answers[0].fields) == 1
+    order = label_columns(votes.common_order(), found.names) if is_listed and not stated.labels else None
+    return CustomTask(
+        *(CUSTOM, full, len(dev_items), digest[:8], None, found.is_ordered, tuple(problems.warnings), read),
+        layout=votes.layout,
+        is_all_dev=is_all_dev,
+        vote_order=tuple(order) if order and len(order) == len(found.names) else (),
+    )

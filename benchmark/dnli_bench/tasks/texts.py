@@ -11,10 +11,14 @@ from dnli_bench.records.decoding import PathLike, name_of
 from dnli_bench.records.distributions import read_uid
 from dnli_bench.records.fields import Field, Fields, check_targets, pairs_for
 from dnli_bench.records.problems import Problems, RowError, place
+from dnli_bench.records.rows import ROW
 from dnli_bench.records.streaming import stream_rows
+from dnli_bench.tasks.catalogue import known_name
 from dnli_bench.tasks.inputs import TEXT_NAMES
 from dnli_bench.tasks.labelled.layout import Stated, Texts, find_texts, texts_of
-from dnli_bench.tasks.labelled.recognising import expected_of, usual_item
+from dnli_bench.tasks.labelled.long import usual_item
+from dnli_bench.tasks.labelled.recognising import expected_of
+from dnli_bench.text import quoted
 
 _FLAG = "--columns"
 _SHAPES_KEPT = 256
@@ -31,27 +35,28 @@ class TextRow(NamedTuple):
     texts: tuple[str, ...]
 
 
-def _layout(fields: Fields, stated: Stated) -> tuple[tuple[Field, ...], Texts, list[Field | None]]:
+def _fields_of(fields: Fields, stated: Stated) -> tuple[tuple[Field, ...], Texts, list[Field | None]]:
     if not (texts := find_texts(fields, stated)):
         raise InputError(
-            f"{fields.source}: no premise and hypothesis, and no text, among {fields}. Name them: "
-            f"{_FLAG} premise=NAME,hypothesis=NAME or {_FLAG} text=NAME"
+            f"{fields.source}: no premise and hypothesis, and no text, among {fields}. Give {_FLAG} the fields of the "
+            "roles premise and hypothesis, or of the role text."
         )
     uid = stated.fields("item", fields) or tuple(filter(None, [usual_item(fields)]))
     return uid, texts, [fields.usual(["task"]), fields.usual(["split"])]
 
 
 def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRow]:
-    """`columns` are the values of --columns. The first faulty row raises InputError."""
+    """Yield a file's rows, given the values of --columns. The first faulty row or repeated uid raises InputError."""
     check_targets(_FLAG, columns, [path])
     name, stated = name_of(path), Stated(pairs_for(path, _FLAG, columns, ("uid", "item", *TEXT_NAMES)), flag=_FLAG)
-    layout_of = functools.lru_cache(_SHAPES_KEPT)(lambda _: _layout(Fields(place(name, line), [row]), stated))
-    problems, number = Problems(), 0
+    fields_of = functools.lru_cache(_SHAPES_KEPT)(lambda _: _fields_of(Fields(place(name, line), [row]), stated))
+    problems, number, line_of = Problems(), 0, dict[tuple[str | None, str], int]()
     for number, (line, row, _) in enumerate(stream_rows(path, expected_of(stated), problems), 1):
         problems.raise_if_any()
-        item, texts, marks = layout_of(tuple(row))
+        item, texts, marks = fields_of(tuple(row))
+        item = () if item == (Field(ROW),) else item
         try:
-            uid = "+".join(read_uid(row, field, f"{_FLAG} uid") for field in item) or str(number)
+            uid = "+".join(read_uid(row, field, _FLAG) for field in item) or str(number)
         except RowError as error:
             raise InputError(f"{place(name, line)}: {error}") from error
         if (found := texts_of(row, texts)) is None or not all(map(str.strip, found)):
@@ -59,6 +64,13 @@ def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRo
                 f"{place(name, line)}: its {' or '.join(texts)} holds no text. Complete or remove the row."
             )
         task, split = (as_id(field.of(row)) if field else None for field in marks)
+        if item and (key := (known_name(task or ""), uid)) in line_of:
+            raise InputError(
+                f"{place(name, line)}: the uid {quoted(uid)} is on line {line_of[key]} too. Give each row its own, or "
+                f"number the rows with {stated.with_roles({'item' if 'item' in stated.columns else 'uid': ROW})}"
+            )
+        if item:
+            line_of[key] = line
         yield TextRow(line, uid, task, split, tuple(texts), found)
     problems.raise_if_any()
     for warning in problems.warnings:

@@ -1,1 +1,1 @@
-"""The one reader of labelled data: a file -> its Layout -> Votes. Gold and training data are built from those."""
+"""The one reader of labelled data: a Table -> its Layout -> Votes, from which gold, training and the audit start."""

@@ -1,17 +1,20 @@
 """The single votes in one field's value, in the shapes that annotation tools give them."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dnli_bench.records.cells import as_collection, as_name
+from dnli_bench.records.cells import as_collection, as_name, as_vote
 from dnli_bench.records.fields import ANNOTATOR_NAMES
 from dnli_bench.records.problems import RowError
-from dnli_bench.tasks.labelled.long import VOTE_NAMES
-from dnli_bench.tasks.labelled.named import SEPARATORS
-from dnli_bench.tasks.labelled.wide import MULTI_LABEL
+from dnli_bench.records.rows import plain
 from dnli_bench.text import quoted, some
 
-_WITHDRAWN = {"rejected", "discarded", "draft", "cancelled", "returned", "timed-out"}
+VOTE_NAMES = ("label", "vote", "answer", "response", "rating", "annotation", "judgment", "judgement", "choice")
+SEPARATORS = re.compile(r"\s*[,;|\n]\s*")
+MULTI_LABEL = "multi-label gold cannot be scored, since a distribution needs each vote to be for one label"
+
+_WITHDRAWN = {"rejected", "discarded", "draft", "cancelled", "returned", "timed_out", "screened_out"}
 _CHOICE_KEYS = ("result", "value", "choices", *VOTE_NAMES, "labels")
 
 
@@ -24,7 +27,7 @@ class Ballot(NamedTuple):
 
 
 def withdrawal(status: Any) -> str | None:
-    return word if isinstance(status, str) and (word := status.strip().casefold()) in _WITHDRAWN else None
+    return status.strip().casefold() if isinstance(status, str) and plain(status) in _WITHDRAWN else None
 
 
 def _choices(value: Any, field: str) -> Iterator[str]:
@@ -33,24 +36,21 @@ def _choices(value: Any, field: str) -> Iterator[str]:
         for item in value:
             yield from _choices(item, field)
     elif not isinstance(value, dict):
-        if (name := as_name(value)) not in (None, "-"):
-            yield str(name)
+        if name := as_vote(value):
+            yield name
     elif key := next((key for key in _CHOICE_KEYS if key in value), None):
         yield from _choices(value[key], field)
     elif value and all(type(ticked) is bool for ticked in value.values()):  # MTurk's radio buttons
         yield from (label for label, ticked in value.items() if ticked)
     elif value and value.keys() != {"text"}:  # Label Studio's free comment
-        message = f"{quoted(field)} holds objects with the keys {some(list(value))}. Name the vote as {field}.KEY."
-        raise RowError("Wrong shape", message)
+        raise RowError(
+            "Not a vote", f"{quoted(field)} holds objects with the keys {some(list(value))}. Name the vote's."
+        )
 
 
 def one_vote(value: Any, field: str) -> str | None:
     if len(chosen := list(_choices(value, field))) > 1:
-        raise RowError(
-            "Multi-label",
-            f"one vote in {quoted(field)} is for {some(chosen)}, and {MULTI_LABEL}. If these are several "
-            "people's votes, name the field as votes=…; if they answer several questions, export one.",
-        )
+        raise RowError("Multi-label", f"one vote in {quoted(field)} is for {some(chosen)}, and {MULTI_LABEL}.")
     return chosen[0] if chosen else None
 
 
@@ -64,7 +64,7 @@ def _ballot(value: Any, field: str, annotator: str | None = None) -> Ballot:
 
 
 def ballots(value: Any, field: str) -> list[Ballot]:
-    """From a list, a map from annotator to vote, or votes joined as in "0,1,1"."""
+    """Return the votes in a list, in a map from annotator to vote, or joined as in "0,1,1"."""
     value = as_collection(value)
     if isinstance(value, dict):
         return [_ballot(vote, field, annotator) for annotator, vote in value.items()]

@@ -1,20 +1,22 @@
-"""Which field of a labelled file is what."""
+"""A layout says which field of a labelled file plays which role. The user may state some roles, or all."""
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dnli_bench.errors import InputError
 from dnli_bench.records.cells import as_name
-from dnli_bench.records.distributions import Answer
+from dnli_bench.records.distributions import LOGARITHMS, Answer
 from dnli_bench.records.fields import WRAPPERS, Field, Fields, joined_names
-from dnli_bench.records.rows import KEY, VALUE
 from dnli_bench.tasks.inputs import ABDUCTIVE, PAIR, SINGLE, TEXT_NAMES
 from dnli_bench.text import one_line
 
-ANSWER_ROLES = ("vote", "votes", "counts", "probs")
-ROLES = ("item", "uid", "annotator", *ANSWER_ROLES, "labels", "label", "split", *TEXT_NAMES)
+ANSWER_ROLES = ("vote", "counts", "votes", "probs", *LOGARITHMS)
+_OPTIONAL_ROLES = ("labels", "label", "split", "status", "tally")
+ROLES = ("item", "uid", "annotator", *ANSWER_ROLES, *_OPTIONAL_ROLES, *TEXT_NAMES)
+NONE = "@none"
+"""What the user gives for a role to say that no field plays it."""
 
 Texts = dict[str, tuple[Field, ...]]
 
@@ -28,25 +30,37 @@ class Stated:
     dropped: tuple[str, ...] = ()
     flag: str = "--gold-columns"
 
+    @property
+    def answer_roles(self) -> list[str]:
+        return [role for role in ANSWER_ROLES if self.columns.get(role, NONE) != NONE]
+
     def fields(self, role: str, fields: Fields) -> tuple[Field, ...]:
         name = self.columns.get(role) or (self.columns.get("uid") if role == "item" else None)
-        return fields.named(name, self.flag) if name else ()
+        return fields.named(name, self.flag) if name and name != NONE else ()
 
     def one(self, role: str, fields: Fields) -> Field | None:
-        return fields.one(self.columns[role], self.flag) if role in self.columns else None
+        return fields.one(self.columns[role], self.flag) if self.fields(role, fields) else None
 
     def drops(self, vote: str) -> bool:
         return any((as_name(vote) or vote).casefold() == (as_name(each) or each).casefold() for each in self.dropped)
 
-    def flag_for(self, **roles: str) -> str:
-        """The flag to paste: what was stated already, and these."""
-        pairs = ",".join(f"{role}={name}" for role, name in {**roles, **self.columns}.items())
-        return f"{self.flag} {shlex.quote(one_line(pairs))}"
+    def with_roles(self, roles: Mapping[str, str]) -> "Stated":
+        """Return this statement with `roles` added. Where they say where the votes are, they alone do."""
+        replaced = self.answer_roles if roles.keys() & set(ANSWER_ROLES) else []
+        kept = {role: name for role, name in self.columns.items() if role not in replaced}
+        return replace(self, columns={role: name for role in ROLES if (name := roles.get(role) or kept.get(role))})
+
+    @property
+    def pairs(self) -> str:
+        return one_line(",".join(f"{role}={name}" for role, name in self.columns.items()))
+
+    def __str__(self) -> str:
+        return f"{self.flag} {shlex.quote(self.pairs)}"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A row's answer is the first of `answers` that it has. Their kinds are:
+    """The roles of a file's fields. A row's answer is the first of `answers` that it has, and their kinds are:
 
     - "vote": the row is one vote, or `weight` of them, and the rows with one `item` belong together
     - "label": the row is an item with one label
@@ -56,7 +70,7 @@ class Layout:
     `label` is an item's majority label. `status` says whether a vote was accepted.
     """
 
-    answers: tuple[Answer, ...]
+    answers: tuple[Answer, ...] = ()
     item: tuple[Field, ...] = ()
     annotator: tuple[Field, ...] = ()
     texts: Texts = field(default_factory=dict)
@@ -70,49 +84,51 @@ class Layout:
     def kind(self) -> str:
         return self.answers[0].kind
 
-    def _roles(self) -> list[tuple[str, tuple[Field | None, ...]]]:
-        return [
-            ("item", self.item),
-            ("annotator", self.annotator),
-            *((answer.kind, answer.fields) for answer in self.answers),
-            *(("labels", (answer.names_in,)) for answer in self.answers),
-            ("counts", (self.weight,)),
-            ("label", (self.label,)),
-            ("split", (self.split,)),
-            *self.texts.items(),
-        ]
+    @property
+    def text_fields(self) -> tuple[Field, ...]:
+        return tuple(each for fields in self.texts.values() for each in fields)
 
-    def unused(self, fields: Fields) -> list[str]:
-        used = [self.tally, self.status, *(each for _, found in self._roles() for each in found)]
-        keys = {"", KEY, VALUE, *(each.key for each in used if each)}
-        return [key for key in fields.keys if key not in keys]
+    def roles(self) -> list[tuple[str, tuple[Field, ...]]]:
+        """Return each role that some field plays, with its fields."""
+        names_in = next((answer.names_in for answer in self.answers if answer.names_in), None)
+        single = {"labels": names_in, "counts": self.weight, "label": self.label, "split": self.split}
+        single |= {"status": self.status, "tally": self.tally}
+        found = [("item", self.item), ("annotator", self.annotator), *((a.kind, a.fields) for a in self.answers)]
+        found += [*((role, (each,)) for role, each in single.items() if each), *self.texts.items()]
+        return [(role, fields) for role, fields in found if fields]
+
+    def columns(self) -> dict[str, str]:
+        """Return the value of `load_gold`'s `columns` that states this whole layout, so that nothing is recognised."""
+        stated = {role: joined_names(fields) for role, fields in self.roles()}
+        unplayed = ("annotator", *_OPTIONAL_ROLES) if self.texts else ("annotator", *_OPTIONAL_ROLES, "text")
+        return stated | {role: NONE for role in unplayed if role not in stated}
 
     def __str__(self) -> str:
-        """As the user would state it."""
-        found = ((role, [each for each in fields if each]) for role, fields in self._roles())
-        return ", ".join(f"{role}={_shortened(fields)}" for role, fields in found if fields)
+        shown = ((role, f if len(f) <= 8 else (*f[:3], Field("…"), f[-1])) for role, f in self.roles())
+        return ", ".join(f"{role}={joined_names(fields)}" for role, fields in shown)
 
 
-def _shortened(fields: list[Field]) -> str:
-    shown = fields if len(fields) <= 8 else [*fields[:3], Field("…"), fields[-1]]
-    return joined_names(shown) or "<index>"
-
-
-def _parts_of(text: Field, row: Mapping[str, Any]) -> Texts:
-    """LeWiDi 2025's "text" is an object: a context and a response, or two questions."""
-    parts = [Field(text.key, (*text.inner, key)) for key, part in text.of(row).items() if isinstance(part, str)]
-    if len(parts) == len(PAIR):
-        return {role: (part,) for role, part in zip(PAIR, parts, strict=True)}
-    return {"text": tuple(parts)} if parts else {}
+def _usual_texts(fields: Fields) -> Texts:
+    found: Texts = {role: (usual,) for role, names in TEXT_NAMES.items() if (usual := fields.usual(names, WRAPPERS))}
+    if "text" not in found:
+        return found
+    (text,) = found.pop("text")
+    if isinstance(value := text.of({text.key: fields.held(text.key)[0]}), dict):  # LeWiDi 2025's texts in parts
+        parts = [Field(text.key, (*text.inner, key)) for key, part in value.items() if isinstance(part, str)]
+        if len(parts) == len(PAIR):
+            return {role: (part,) for role, part in zip(PAIR, parts, strict=True)} | found
+        return {"text": tuple(parts)} | found if parts else found
+    if "hypothesis" in found:  # RTE and its heirs call the premise the text
+        found.setdefault("premise", (text,))
+    return found | {"text": (text,)}
 
 
 def find_texts(fields: Fields, stated: Stated) -> Texts:
-    """The fields of αNLI's four texts, of a pair, or of one text. Empty if the file has none of these."""
-    found: Texts = {role: (usual,) for role, names in TEXT_NAMES.items() if (usual := fields.usual(names, WRAPPERS))}
-    if "text" in found and isinstance(found["text"][0].of(fields.rows[0]), dict):
-        found = _parts_of(found.pop("text")[0], fields.rows[0]) | found
+    """Return the fields of αNLI's four texts, of a pair, or of one text. It is empty if the file has none of these."""
     said = {role: stated.fields(role, fields) for role in TEXT_NAMES if role in stated.columns}
-    found |= said
+    if not all(said.values()):
+        return {}
+    found = _usual_texts(fields) | said
     for roles in (ABDUCTIVE, PAIR, SINGLE):
         if found.keys() >= set(roles) >= said.keys():
             return {role: found[role] for role in roles}
@@ -125,7 +141,7 @@ def find_texts(fields: Fields, stated: Stated) -> Texts:
 
 
 def texts_of(row: Mapping[str, Any], texts: Texts) -> tuple[str, ...] | None:
-    """None if one is missing. The fields of one text are joined by line ends."""
+    """Return a row's texts, or None if one is missing. The fields of one text are joined by line ends."""
     try:
         return tuple(["\n".join([each.of(row) for each in fields]) for fields in texts.values()])
     except TypeError:

@@ -1,103 +1,137 @@
 """Recognising files with a row for each vote, as crowd platforms export them."""
 
-from collections.abc import Hashable
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 
-from dnli_bench.records.fields import UID_NAMES, WRAPPERS, Field, Fields, joined_names
+from dnli_bench.records.distributions import Answer
+from dnli_bench.records.fields import ANNOTATOR_NAMES, UID_NAMES, WRAPPERS, Field, Fields
 from dnli_bench.records.rows import KEY, VALUE, plain
+from dnli_bench.records.table import Table
 from dnli_bench.tasks.labelled import evidence
-from dnli_bench.tasks.labelled.layout import Texts
+from dnli_bench.tasks.labelled.ballots import VOTE_NAMES
+from dnli_bench.tasks.labelled.doubts import Search
+from dnli_bench.tasks.labelled.evidence import is_fixed_by, repeats
+from dnli_bench.tasks.labelled.items import item_texts
+from dnli_bench.tasks.labelled.layout import Layout
+from dnli_bench.text import quoted
 
 ITEM_NAMES = (
-    "item",
-    "itemid",
-    "post_id",
-    "tweet_id",
-    "sentence_id",
-    "instance_id",
-    "sample_id",
-    "text_id",
-    "comment_id",
-    "question_id",
-    "unit_id",
-    "idx",
-    "row_labels",
+    *("item", "itemid", "post_id", "tweet_id", "sentence_id", "instance_id", "sample_id", "text_id", "comment_id"),
+    *("question_id", "unit_id", "idx", "row_labels"),
 )
-VOTE_NAMES = ("label", "vote", "answer", "response", "rating", "annotation", "judgment", "judgement", "choice")
+_WEIGHT_NAMES = ("count", "counts", "n", "votes", "n_votes", "num_votes", "freq", "frequency")
+ABOUT_A_VOTE = re.compile(r"time|date|status|conf|duration|seconds|(?:^|_)(?:ids?|at)$")
 
 
-def _repeats(keys: list[Hashable]) -> bool:
-    return len(set(keys)) < len(keys)
+def usual_item(fields: Fields) -> Field | None:
+    return fields.uid() or fields.usual((*ITEM_NAMES, "index", "unnamed_0"), WRAPPERS)
 
 
-def voted_item(fields: Fields, item: tuple[Field, ...], texts: Texts) -> tuple[Field, ...]:
-    """The field, stated as `item` or usual, that gathers rows with the same texts. Empty unless there is just one."""
-    usual = [(field,) for field in fields.all_usual((*UID_NAMES, *ITEM_NAMES, "task"), WRAPPERS)]
-    said = evidence.keys_of(fields, [field for found in texts.values() for field in found])
-    keys = {each: evidence.keys_of(fields, each) for each in ([item] if item else usual)}
-    found = [
-        each
-        for each, groups in keys.items()
-        if _repeats(groups) and (item or len(set(groups)) > 1 or len(keys) == 1) and evidence.is_fixed_by(said, groups)
-    ]
-    if found and all(evidence.is_fixed_by(keys[a], keys[b]) for a in found for b in found):
-        return found[0]
-    return ()
+def annotator_of(search: Search) -> tuple[Field, ...]:
+    if "annotator" in search.stated.columns:
+        return search.known.annotator
+    return tuple(search.table.all_usual(ANNOTATOR_NAMES)[:1])
 
 
-def is_gathered(fields: Fields, item: tuple[Field, ...]) -> bool:
-    """Whether so many rows share an item that this is the layout, and not a few duplicates."""
-    return bool(item) and len(set(evidence.keys_of(fields, item))) < 0.9 * len(fields.rows)
+def gathers_texts(search: Search, item: tuple[Field, ...]) -> bool:
+    """Return whether all the rows of each item have the same texts."""
+    return not search.known.texts or not len(item_texts(search.table, search.known, search.table.groups(*item))[1])
 
 
-def _scalars(fields: Fields) -> dict[Field, list[Hashable]]:
-    keys = [Field(key) for key in fields.keys if key not in (KEY, VALUE, "")]
-    inner = [Field(f.key, (key,)) for f in keys if isinstance(first := f.of(fields.rows[0]), dict) for key in first]
-    found = [field for field in (*keys, *inner[:50]) if not isinstance(field.of(fields.rows[0]), dict)]
-    return {field: evidence.keys_of(fields, [field]) for field in found}
+def voted_item(search: Search) -> tuple[Field, ...]:
+    """Return the stated or usual field that gathers several rows with the same texts, if there is just one."""
+    table, stated = search.table, search.known.item
+    usual = [stated] if stated else [(each,) for each in table.all_usual((*UID_NAMES, *ITEM_NAMES, "task"), WRAPPERS)]
+    found = [item for item in usual if repeats(table, *item) and (table.count(*item) > 1 or len(usual) == 1)]
+    found = [item for item in found if gathers_texts(search, item)]
+    are_alike = all(table.count(*found[0], *item) == table.count(*item) == table.count(*found[0]) for item in found[1:])
+    return found[0] if found and are_alike else ()
 
 
-def varying(fields: Fields, item: tuple[Field, ...], taken: tuple[Field, ...]) -> list[Field]:
-    """The fields that could be the vote, the likeliest first: they differ within an item, and have few values."""
-    groups = evidence.keys_of(fields, item)
-    sizes = {
-        field: len(set(values))
-        for field, values in _scalars(fields).items()
-        if field not in taken and _repeats(values) and not evidence.is_fixed_by(values, groups)
-    }
+def is_gathered(table: Table, item: tuple[Field, ...]) -> bool:
+    """Return whether so many rows share an item that they are its votes, and not a few duplicates."""
+    return bool(item) and table.count(*item) < 0.9 * len(table)
+
+
+def looks_long(search: Search) -> bool:
+    """Return whether rows seem to be votes: an annotator has several, or most share their id or their texts."""
+    table, annotator = search.table, annotator_of(search)
+    if usual := search.known.item or voted_item(search):
+        return is_gathered(table, usual)
+    has_own_id = (uid := usual_item(table)) is not None and not repeats(table, uid)
+    return bool(annotator and repeats(table, *annotator)) or (
+        not has_own_id and is_gathered(table, search.known.text_fields)
+    )
+
+
+def scalars(table: Table) -> list[Field]:
+    """Return the fields, nested ones included, that hold no objects."""
+    keys = [Field(key) for key in table.keys if key not in (KEY, VALUE, "")]
+    found = [field for key in keys for field in table.nested(key)[:50] or [key]]
+    return [field for field in found if not isinstance(table.values(field, slice(1))[0], dict)]
+
+
+def _is_free_text(table: Table, field: Field, item: tuple[Field, ...]) -> bool:
+    """Return whether a field holds sentences, most of which are said of one item only. Labels are said of many."""
+    words = [len(str(value).split()) for value in evidence.samples(table, field)]
+    return sum(words) > 2 * len(words) and table.count(*item, field) < 1.25 * table.count(field)
+
+
+def possible_votes(table: Table, item: tuple[Field, ...], annotator: tuple[Field, ...]) -> list[Field]:
+    """Return the fields that could be the vote, the likeliest first: they differ within an item, and have few values.
+
+    Free text, and facts about the annotator or the vote, are returned only if there is nothing else.
+    """
+    others = [field for field in scalars(table) if field not in (*item, *annotator) and repeats(table, field)]
+    found = [field for field in others if not is_fixed_by(table, field, item)]
+
+    def is_likely(field: Field) -> bool:
+        is_personal = bool(annotator) and repeats(table, *annotator) and is_fixed_by(table, field, annotator)
+        return not (is_personal or ABOUT_A_VOTE.search(plain(field.name)) or _is_free_text(table, field, item))
 
     def unlikeliness(field: Field) -> tuple[bool, bool, int]:
-        words = plain(field.name).split("_")
-        return "status" in words, not set(words) & {*VOTE_NAMES, "score"}, sizes[field]
+        is_named = not set(plain(field.name).split("_")).isdisjoint((*VOTE_NAMES, "score"))
+        return not is_named, not repeats(table, *item, field), table.count(field)
 
-    return sorted(sizes, key=unlikeliness)
+    return sorted(list(filter(is_likely, found)) or found, key=unlikeliness)
 
 
-def likely_weight(fields: Fields, item: tuple[Field, ...], vote: Field) -> Field | None:
-    """Where no item has a label twice, as after a group-by, a number column beside them says how many chose it."""
-    if _repeats(evidence.keys_of(fields, (*item, vote))) or not _repeats(evidence.keys_of(fields, item)):
+def likely_weight(table: Table, item: tuple[Field, ...], vote: Field) -> Field | None:
+    """Return a number column that may say how many chose a label, if no item has a label twice, as after a group-by."""
+    if repeats(table, *item, vote) or not repeats(table, *item):
         return None
-    others = [field for field in _scalars(fields) if field not in (*item, vote)]
-    return next((field for field in reversed(others) if evidence.holds_numbers(fields, field)), None)
+    others = [field for field in reversed(scalars(table)) if field not in (*item, vote) and table.count(field) > 1]
+    return next((field for field in others if evidence.holds_numbers(table, field)), None)
 
 
-def proposal(fields: Fields, item: tuple[Field, ...], annotator: tuple[Field, ...]) -> dict[str, str] | None:
-    """The likeliest roles if each row is a vote. They go into a message; nothing is read by them."""
-    if not item:
-        who = evidence.keys_of(fields, annotator)
-        taken = (*annotator, *fields.all_usual(VOTE_NAMES))
-        scalars = {f: v for f, v in _scalars(fields).items() if f not in taken and 1 < len(set(v)) < len(v)}
-
-        def likeliness(field: Field) -> tuple[object, ...]:
-            values, words = scalars[field], plain(field.name).split("_")
-            is_own = words[0] in WRAPPERS  # the requester's id, where the platform's means nothing to predictions
-            once_each = len(set(zip(values, who, strict=True))) / len(values)
-            return "time" not in plain(field.name), round(once_each, 1), is_own, len(set(values)), -len(str(values[0]))
-
-        item = (max(scalars, key=likeliness),) if scalars else ()
-    if not item or not _repeats(evidence.keys_of(fields, item)):
+def gathered_votes(search: Search, candidates: Sequence[Field]) -> Layout | None:
+    """Return the layout in which each row is a vote in the one field of `candidates`, if nothing is against it."""
+    table, annotator = search.table, annotator_of(search)
+    if len(candidates) != 1 or not (item := voted_item(search)):
         return None
-    vote = next(iter(varying(fields, item, (*item, *annotator))), fields.usual(VOTE_NAMES))
-    roles = {"item": joined_names(item), "annotator": joined_names(annotator), "vote": vote.name if vote else "FIELD"}
-    if vote and not annotator and (weight := likely_weight(fields, item, vote)):
-        roles["counts"] = weight.name
-    return {role: name for role, name in roles.items() if name}
+    (vote,) = candidates
+    weights = [] if annotator else [field for field in table.all_usual(_WEIGHT_NAMES) if field != vote]
+    weight = weights[0] if weights else None
+    possible = possible_votes(table, item, annotator)
+    rivals = [field for field in possible if field not in (vote, weight)]
+    if possible and (is_fixed_by(table, vote, item) or (rivals and _is_free_text(table, vote, item))):
+        return None  # the gold label copied onto each vote, or an explanation of the vote
+    has_label_twice = repeats(table, *item, vote)
+    if not (annotator or weight or has_label_twice):
+        return None  # each row may be one of the labels that apply
+    if weight and has_label_twice and (not repeats(table, *item, weight) or is_fixed_by(table, weight, item)):
+        return None  # it numbers an item's raters, or says how many the item had
+    if weight and (has_label_twice or len(weights) > 1):
+        ways = {f"If {each.name} counts them": {"vote": vote.name, "counts": each.name} for each in weights}
+        why = f"{quoted(weight.name)} was read as each row's number of votes"
+        search.doubt(why, ways | {"If each row is one vote": {"vote": vote.name}})
+    if rivals and plain(vote.name) not in ("label", "vote") and not ABOUT_A_VOTE.search(plain(rivals[0].name)):
+        search.choose("vote", [vote, rivals[0]])
+    return replace(search.found(Answer("vote", (vote,))), item=item, annotator=annotator, weight=weight)
+
+
+def row_a_vote(search: Search) -> Layout | None:
+    """Recognise rows such as `item,annotator,label` or `item,label,count`."""
+    table = search.table
+    return gathered_votes(search, table.all_usual(VOTE_NAMES) or table.all_usual(("labels", "votes", "annotations")))

@@ -1,18 +1,25 @@
 """Recognising votes, counts and shares that one field holds, as a list or a map."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
+
+from dnli_bench.arrays import Floats
 from dnli_bench.errors import InputError
 from dnli_bench.records.cells import number_in
 from dnli_bench.records.distributions import Answer
-from dnli_bench.records.fields import Field, Fields
+from dnli_bench.records.fields import Field
 from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index
-from dnli_bench.records.problems import Problems
 from dnli_bench.records.rows import VALUE, plain
-from dnli_bench.tasks.labelled import evidence
-from dnli_bench.tasks.labelled.layout import Stated
-from dnli_bench.tasks.labelled.wide import MULTI_LABEL
+from dnli_bench.records.table import Table
+from dnli_bench.tasks.labelled import evidence, long
+from dnli_bench.tasks.labelled.ballots import SEPARATORS
+from dnli_bench.tasks.labelled.doubts import Search
+from dnli_bench.tasks.labelled.layout import Layout
+from dnli_bench.tasks.labelled.votes import read_votes
 from dnli_bench.text import quoted
 
 KINDS = {
@@ -23,174 +30,158 @@ KINDS = {
     "labels": "votes",
 }
 """A row that has several of these is read by the first."""
-NAME_LISTS = ("labels", "label_names", "classes", "class_names")
-SEPARATORS = re.compile(r"\s*[,;|\n]\s*")
 
+_NAME_LISTS = ("labels", "label_names", "classes", "class_names")
 _ANNOTATOR = re.compile(
     r"(?i)(?:ann\w*|rater|worker|turker|coder|judge|user|labell?er|participant|w)[ _-]?[0-9]+|.+@.+\..+|"
     r"(?=.*[0-9])(?:a[0-9a-z]{9,}|[0-9a-f-]{16,})"
 )
-_MANY_ROWS = 10
 
 
-def _spell_labels(names: list[str], stated: Stated) -> bool:
-    return any(label_columns(names, labels) for labels in (stated.labels, NLI_LABELS))
-
-
-def kind_of_map(fields: Fields, field: Field, stated: Stated, problems: Problems | None) -> str:
-    """Whether maps run from annotator to vote, or from label to count. With no `problems`, the user said "votes"."""
-    maps = [value for value in evidence.samples(fields, field) if isinstance(value, dict)]
+def kind_of_maps(search: Search, field: Field) -> str:
+    """Return "votes" unless the field holds maps from label to number, and not from annotator to vote."""
+    labels, is_stated = search.stated.labels, bool(search.stated.answer_roles)
+    maps = [value for value in evidence.samples(search.table, field) if isinstance(value, dict)]
     keys = list(dict.fromkeys(key for each in maps for key in each))
     values = [value for each in maps for value in each.values() if value is not None]
     numbers = [number for value in values if (number := number_in(value)) is not None]
     if not maps or 2 * len(numbers) < len(values):
         return "votes"
-    if _spell_labels(keys, stated) and not (problems is None and all(key.isdecimal() for key in keys)):
+    spell_labels = label_columns(keys, labels) or label_columns(keys, NLI_LABELS)
+    if spell_labels and not (is_stated and all(key.isdecimal() for key in keys)):
         return "counts"
-    if problems is None or min(numbers, default=0) < 0 or all(_ANNOTATOR.fullmatch(key) for key in keys):
+    if is_stated or min(numbers, default=0) < 0 or all(_ANNOTATOR.fullmatch(key) for key in keys):
         return "votes"
-    if stated.labels and all(label_index(name, stated.labels) is not None for name in evidence.vocabulary(values)):
+    if labels and all(label_index(name, labels) is not None for name in evidence.vocabulary(values)):
         return "votes"
-    table = evidence.as_table([[each.get(key) for key in keys[:200]] for each in maps])
-    if not (evidence.have_one_total(table) or evidence.are_shares(table)):
-        as_votes, as_counts = (stated.flag_for(**{role: field.name}) for role in ("votes", "counts"))
+    rows = evidence.as_numbers([each.get(key) for key in keys[:200]] for each in maps)
+    if not evidence.are_even(rows):
+        ways = {"If they are annotators": {"votes": field.name}, "If they are labels": {"counts": field.name}}
         if len(keys) > max(20, 4 * len(set(numbers))) or all(isinstance(value, str) for value in values):
-            raise InputError(
-                f"{fields.source}: the keys of {quoted(field.name)} may be annotators or labels. If they are "
-                f"annotators, pass {as_votes} ; if labels, {as_counts}"
-            )
-        problems.warn(
-            f"{fields.source}: the keys of {quoted(field.name)} were read as labels, each with its number of votes. "
-            f"If they are annotators, pass {as_votes} ; to confirm this reading, {as_counts}"
-        )
-    return "counts" if evidence.are_whole(table) or not evidence.are_shares(table) else "probs"
+            raise search.refusal(f"the keys of {quoted(field.name)} may be annotators or labels", ways)
+        search.doubt(f"the keys of {quoted(field.name)} were read as labels, each with its number of votes", ways)
+    return "counts" if evidence.are_whole(rows) or not evidence.are_shares(rows) else "probs"
 
 
-def _never_repeat(lists: list[list[object]]) -> bool:
-    return bool(lists) and all(len(evidence.vocabulary(each)) == len(each) for each in lists)
+def _could_name(names: list[list[Any]], lists: list[list[Any]]) -> bool:
+    """Return whether each of `names` is as long as its list, and holds no name twice."""
+    is_distinct = all(len(set(map(str, each))) == len(each) for each in names)
+    return bool(names) and is_distinct and list(map(len, names)) == list(map(len, lists))
 
 
-def _as_long(first: list[list[object]], second: list[list[object]]) -> bool:
-    return list(map(len, first)) == list(map(len, second))
-
-
-def with_names(fields: Fields, answer: Answer, stated: Stated) -> Answer:
-    """Lists of numbers, with the field in which each row names their positions, if it has one."""
+def with_names(search: Search, answer: Answer) -> Answer:
+    """Return an answer of listed numbers with the field in which each row names their positions, if it has one."""
+    table = search.table
     if answer.kind not in ("counts", "probs") or answer.names:
         return answer
-    if said := stated.one("labels", fields):
-        return replace(answer, names_in=said)
-    for field in fields.all_usual(NAME_LISTS):
-        names = evidence.lists_in(fields, field)
-        is_indices = all(sorted(evidence.vocabulary(each)) == sorted(evidence.vocabulary(names[0])) for each in names)
-        fits = field not in answer.fields and _as_long(names, evidence.lists_in(fields, answer.fields[0]))
-        if fits and _never_repeat(names) and (is_indices or any(number_in(name) is None for name in names[0])):
-            return replace(answer, names_in=field)
+    if "labels" in search.stated.columns:
+        return replace(answer, names_in=search.stated.one("labels", table))
+    for field in table.all_usual(_NAME_LISTS):
+        names = evidence.lists_in(table, field)
+        if field not in answer.fields and _could_name(names, evidence.lists_in(table, answer.fields[0])):
+            are_indices = all(evidence.vocabulary(each) == evidence.vocabulary(names[0]) for each in names)
+            if are_indices or any(number_in(name) is None for name in names[0]):
+                return replace(answer, names_in=field)
     return answer
 
 
-def list_kind(lists: list[list[object]]) -> str:
-    """What lists most likely hold: "probs", "counts" or "votes"."""
-    if (
-        all(lists)
-        and len(set(map(len, lists))) == 1
-        and all(number_in(value) is not None for each in lists for value in each)
-    ):
-        table = evidence.as_table(lists)
-        if not evidence.are_whole(table):
-            return "probs"
-        if table.min() >= 0 and evidence.have_one_total(table):
-            return "counts"
-    return "votes"
+def list_kind(lists: list[list[Any]]) -> str:
+    """Return what lists most likely hold: "probs", "counts" or "votes"."""
+    if len(set(map(len, lists))) != 1 or not lists[0] or any(number_in(n) is None for each in lists for n in each):
+        return "votes"
+    if not evidence.are_whole(rows := evidence.as_numbers(lists)):
+        return "probs"
+    return "counts" if rows.min() >= 0 and evidence.have_one_total(rows) else "votes"
 
 
-def _checked_votes(fields: Fields, field: Field, stated: Stated, problems: Problems) -> Answer:
-    """A list under a name such as "labels" may also be names for another list, counts, or all labels that apply."""
-    lists, source, name = evidence.lists_in(fields, field), fields.source, quoted(field.name)
-    as_votes = stated.flag_for(votes=field.name)
-    others = {f: found for f in map(Field, fields.keys) if f != field and (found := evidence.lists_in(fields, f))}
-    if _never_repeat(lists) and max(map(len, lists)) > 1:
-        for other, beside in others.items():
-            is_numeric = all(number_in(value) is not None for each in beside for value in each)
-            if is_numeric and _as_long(lists, beside) and not re.search("_ids?$|annotator|worker|rater", other.name):
-                if all(evidence.are_shares(evidence.as_table([each])) for each in beside):
-                    return Answer("probs", (other,), names_in=field)
-                if plain(field.name) == "labels":
-                    as_names = stated.flag_for(counts=other.name, labels=field.name)
-                    raise InputError(
-                        f"{source}: {name} may be votes, or the names for {quoted(other.name)}. If it is names, pass "
-                        f"{as_names} ; if votes, {as_votes}"
-                    )
-        if plain(field.name) == "labels" and len(lists) > 2:
-            doubt = (
-                f"{source}: no list in {name} holds a label twice. If they are the labels that apply, {MULTI_LABEL}."
-            )
-            if len(lists) >= _MANY_ROWS or len(set(map(len, lists))) > 1:
-                raise InputError(f"{doubt} If they are votes, pass {as_votes}")
-            problems.warn(f"{doubt} To confirm that they are votes, pass {as_votes}")
-    if lists and list_kind(lists) == "counts":
-        problems.warn(
-            f"{source}: {name} was read as single votes, but every list has the same sum. If they are counts, pass "
-            f"{stated.flag_for(counts=field.name)} ; to confirm this reading, {as_votes}"
-        )
+def _listed_votes(search: Search, field: Field) -> Answer:
+    """Return the answer for lists under a name such as "labels", which may also name another list or hold counts."""
+    table, name, as_votes = search.table, quoted(field.name), {"If they are votes": {"votes": field.name}}
+    lists, is_vague = evidence.lists_in(table, field), plain(field.name) == "labels"
     words = evidence.vocabulary(vote for each in lists for vote in each)
-    names = with_names(fields, Answer("counts", (field,)), stated).names_in
-    if names and all(word.isdecimal() for word in words):
-        raise InputError(
-            f"{source}: {name} may be votes, or a count for each of {quoted(names.name)}. If it is counts, pass "
-            f"{stated.flag_for(counts=field.name)} ; if votes, {as_votes}"
+    for other in (Field(key) for key in table.keys if lists and key != field.key):
+        beside = evidence.lists_in(table, other)
+        are_numbers = all(number_in(value) is not None for each in beside for value in each)
+        are_people = re.search("_ids?$|annotator|worker|rater", other.name)
+        if are_numbers and not are_people and _could_name(lists, beside) and max(map(len, lists)) > 1:
+            if all(evidence.are_shares(evidence.as_numbers([each])) for each in beside):
+                return Answer("probs", (other,), names_in=field)
+            if is_vague:
+                ways = {"If they are names": {"counts": other.name, "labels": field.name}} | as_votes
+                raise search.refusal(f"{name} may hold votes, or the names for {quoted(other.name)}", ways)
+        if is_vague and words & evidence.vocabulary(vote for each in beside for vote in each):
+            search.choose("votes", [field, other])
+    ways = {"If they are counts": {"counts": field.name}} | as_votes
+    names_in = with_names(search, Answer("counts", (field,))).names_in
+    if names_in and all(word.isdecimal() for word in words):
+        raise search.refusal(f"{name} may hold votes, or a count for each of {quoted(names_in.name)}", ways)
+    if list_kind(lists) == "counts":
+        search.doubt(f"{name} was read as single votes, but every list has the same sum", ways)
+    elif is_vague and words == {"0", "1"} and len(lists) >= 10 and len(set(map(len, lists))) == 1 and len(lists[0]) > 2:
+        search.doubt(
+            f"{name} was read as votes for 0 and 1, not as multi-label marks of the labels that apply", as_votes
         )
-    is_marks = words == {"0", "1"} and len(lists) >= _MANY_ROWS and len(set(map(len, lists))) == 1 and len(lists[0]) > 2
-    if is_marks and plain(field.name) == "labels" and all("0" in evidence.vocabulary(each) for each in lists):
-        problems.warn(
-            f"{source}: {name} was read as votes for 0 and 1. If it marks the labels that apply, {MULTI_LABEL}. To "
-            f"confirm this reading, pass {as_votes}"
-        )
-    for other, beside in others.items():
-        if plain(field.name) == "labels" and words & evidence.vocabulary(vote for each in beside for vote in each):
-            problems.warn(
-                f"{source}: the votes were read from {name}, but {quoted(other.name)} holds such labels too. To use "
-                f"those, pass {stated.flag_for(votes=other.name)} ; to confirm this reading, {as_votes}"
-            )
     return Answer("votes", (field,))
 
 
-def holds_answers(fields: Fields, field: Field) -> bool:
-    """Lists, maps, or LeWiDi's "0,1,1". A lone number or word under such a name is something else."""
-    values = evidence.samples(fields, field)
-    is_joined = KINDS.get(plain(field.name)) == "votes" and any(SEPARATORS.search(str(value)) for value in values)
-    return is_joined or any(isinstance(value, list | dict) for value in values)
+def relied_on(table: Table, fields: Sequence[Field]) -> list[Field]:
+    """Return those of the fields that are the first with a value in some row."""
+    found, is_open = [], np.ones(len(table), dtype=bool)
+    for field in fields:
+        is_empty = np.array([value in (None, "") for value in table.values(field)])
+        if (is_open & ~is_empty).any():
+            found.append(field)
+        is_open &= is_empty
+    return found
 
 
-def is_lewidi(fields: Fields) -> bool:
-    """There the stored shares are the gold: in one of its sets, the annotations are on another scale."""
-    return {"soft_label", "annotations"} <= set(fields.keys) and not evidence.lists_in(fields, Field("annotations"))
+def _answer(search: Search, field: Field) -> Answer:
+    kind = KINDS[plain(field.name)]
+    kind = kind_of_maps(search, field) if kind == "votes" else kind
+    return _listed_votes(search, field) if kind == "votes" else with_names(search, Answer(kind, (field,)))
 
 
-def named_answers(fields: Fields, stated: Stated, problems: Problems) -> list[Answer]:
-    """Those that some row relies on, in the order of KINDS."""
-    found = [field for field in fields.all_usual(KINDS) if holds_answers(fields, field)]
-    if is_lewidi(fields):
-        found = [field for field in found if field.key != "annotations"]
-    argilla = [Field(key) for key in fields.keys if key.endswith(".responses")]
-    if isinstance(responses := fields.rows[0].get("responses"), dict):
-        argilla = [Field("responses", (key,)) for key in responses if isinstance(responses[key], list)]
-    if not found and len(argilla) == 1:
-        return [Answer("votes", (argilla[0],))]
-    if not found and VALUE in fields.keys and (lists := evidence.lists_in(fields, Field(VALUE))):
-        if any(number_in(value) is None for each in lists for value in each):
-            return [Answer("votes", (Field(VALUE),))]
-        tables = [evidence.as_table([each]) for each in lists]
-        are_counts = all(map(evidence.are_whole, tables)) and not all(map(evidence.are_shares, tables))
-        return [Answer("counts" if are_counts else "probs", (Field(VALUE),))]
-    answers, rows = [], list(fields.rows)
-    for field in found:
-        rest = [row for row in rows if field.of(row) in (None, "")]
-        if len(rest) == len(rows):
-            continue
-        rows, kind = rest, KINDS[plain(field.name)]
-        if kind == "votes":
-            kind = kind_of_map(fields, field, stated, problems)
-        answer = _checked_votes(fields, field, stated, problems) if kind == "votes" else Answer(kind, (field,))
-        answers.append(answer if answer.names_in else with_names(fields, answer, stated))
-    return answers
+def _top_shares(table: Table, search: Search, field: Field) -> Floats:
+    """Return the largest share of each row when it is read by this field alone, or NaN if it cannot be."""
+    trial = Search(table, search.stated)
+    try:
+        votes = read_votes(trial, trial.found(_answer(trial, field)))
+    except InputError:
+        return np.full(len(table), np.nan)
+    weights = votes.weights(range(len(votes.names)), len(votes.names) + 1)
+    sums = weights.sum(axis=1)
+    return np.asarray(weights.max(axis=1) / np.where(sums > 0, sums, np.nan))
+
+
+def named_field(search: Search) -> Layout | None:
+    """Recognise lists, maps or LeWiDi's "0,1,1" under a name in KINDS. A lone number or word there is not one."""
+    table, candidates = search.table, []
+    for field in table.all_usual(KINDS):
+        values = evidence.samples(table, field)
+        is_joined = KINDS[plain(field.name)] == "votes" and any(SEPARATORS.search(str(value)) for value in values)
+        if is_joined or any(isinstance(value, list | dict) for value in values):
+            candidates.append(field)
+    if not (answers := [_answer(search, field) for field in relied_on(table, candidates)]):
+        return None
+    if len(candidates) > 1:
+        head = table.take(np.arange(min(len(table), 200)))
+        first, *others = (_top_shares(head, search, field) for field in candidates)
+        for rival, shares in zip(candidates[1:], others, strict=True):
+            if rival != answers[0].names_in and (np.abs(first - shares) > 0.02).any():
+                why = f"the votes were read from {quoted(answers[0].title)}, but {quoted(rival.name)} has other shares"
+                confirm = {"To confirm this reading": {answer.kind: answer.title for answer in answers}}
+                search.doubt(why, {"To use those": {KINDS[plain(rival.name)]: rival.name}} | confirm)
+    annotator = long.annotator_of(search)
+    is_by_one = annotator and answers[0].kind == "votes" and not evidence.holds_collections(table, annotator[0])
+    return (long.gathered_votes(search, answers[0].fields) if is_by_one else None) or search.found(*answers)
+
+
+def keyed_lists(search: Search) -> Layout | None:
+    """Recognise an object whose keys are uids and whose values are lists."""
+    if VALUE not in search.table.keys or not (lists := evidence.lists_in(search.table, Field(VALUE))):
+        return None
+    if any(number_in(value) is None for each in lists for value in each):
+        return search.found(Answer("votes", (Field(VALUE),)))
+    rows = [evidence.as_numbers([each]) for each in lists]
+    are_counts = all(map(evidence.are_whole, rows)) and not all(map(evidence.are_shares, rows))
+    return search.found(Answer("counts" if are_counts else "probs", (Field(VALUE),)))

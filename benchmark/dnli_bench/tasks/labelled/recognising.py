@@ -1,222 +1,167 @@
-"""From a file's rows to its Layout: as stated, or recognised, or refused with the flag to paste."""
+"""From a Table to its Layout. What the user stated is taken first, and only the other roles are recognised."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NoReturn
 
-from dnli_bench.errors import InputError, UsageError
+from dnli_bench.errors import UsageError
 from dnli_bench.records.distributions import Answer, label_column, stated_answer
-from dnli_bench.records.fields import ANNOTATOR_NAMES, UID_NAMES, WRAPPERS, Field, Fields, joined_names
-from dnli_bench.records.problems import Problems
-from dnli_bench.records.rows import KEY, VALUE, Expected, plain
+from dnli_bench.records.fields import ANNOTATOR_NAMES, UID_NAMES, WRAPPERS, Field, joined_names
+from dnli_bench.records.rows import Expected, are_positions, plain
 from dnli_bench.tasks.inputs import TEXT_NAMES
-from dnli_bench.tasks.labelled import evidence, long, named, wide
-from dnli_bench.tasks.labelled.layout import ANSWER_ROLES, Layout, Stated, find_texts
+from dnli_bench.tasks.labelled import evidence, guesses, long, named, platforms, wide
+from dnli_bench.tasks.labelled.ballots import withdrawal
+from dnli_bench.tasks.labelled.doubts import Search
+from dnli_bench.tasks.labelled.layout import NONE, Layout, Stated, find_texts
+from dnli_bench.tasks.task import DEV_SPLITS
+from dnli_bench.text import quoted, some
 
-LABEL_NAMES = ("gold_label", "label", "labels", "answer", "hard_label", "majority_label")
+RECOGNISERS: tuple[Callable[[Search], Layout | None], ...] = (
+    platforms.lewidi,  # "soft_label" beside "annotations"
+    named.named_field,  # "counts", "votes" or "probs" holds a list or a map
+    platforms.argilla,  # "QUESTION.responses" or "responses.QUESTION"
+    named.keyed_lists,  # {"a": [7, 3], …}
+    wide.label_named_columns,  # uid,entailment,neutral,contradiction
+    wide.rater_columns,  # uid,rater1,rater2
+    long.row_a_vote,  # item,annotator,label
+    wide.number_columns,  # uid,cat,dog
+)
+"""Where the user does not say where the votes are, the first of these that finds them gives the layout."""
 
-_TEXT_FIELDS = {name for names in TEXT_NAMES.values() for name in names}
-_NO_LABELS = {
-    *UID_NAMES,
-    *_TEXT_FIELDS,
-    *(set(LABEL_NAMES) - {"answer"}),
-    "old_label",
-    "split",
-    "example",
-    "task",
-    "index",
-    "",
-}
-_KNOWN = {*_NO_LABELS, "answer", *named.KINDS, *ANNOTATOR_NAMES, *long.ITEM_NAMES, "vote", "hitid"}
+_KNOWN = {*wide.OTHER_ROLES, *named.KINDS, *ANNOTATOR_NAMES, *long.ITEM_NAMES, "answer", "vote", "hitid"}
 
 
 def expected_of(stated: Stated) -> Expected:
-    """A table has no header if an item's id or text is stated by position."""
+    """Return what tells a file's header. A table has none if its fields are stated by position, and not only votes."""
     said = [name.strip() for names in stated.columns.values() for name in (names, *names.split("+"))]
-    known = _KNOWN | {
-        plain(part) for name in said for part in (name, name.split(".")[0]) if plain(part) not in WRAPPERS
-    }
-    by_position = all(name.replace("+", "").isdecimal() for name in said)
+    parts = {plain(part) for name in said for part in (name, name.split(".")[0]) if not name.startswith("@")}
+    roles = [role for role, name in stated.columns.items() if name != NONE]
     return Expected(
-        known.__contains__,
-        f"Add one, or give positions, such as {stated.flag} label=1,premise=2,hypothesis=3.",
-        headerless=by_position and bool(stated.columns.keys() - {*ANSWER_ROLES} or len(stated.columns) > 1),
+        (_KNOWN | (parts - set(WRAPPERS))).__contains__,
+        f"Add one, or give the columns' numbers in place of their names in {stated.flag}.",
+        headerless=are_positions(said) and (len(roles) > 1 or not stated.answer_roles),
         is_label=lambda name: label_column(name, stated.labels) is not None,
         any_header=True,
     )
 
 
-def _stated(fields: Fields, stated: Stated, start: Layout) -> Layout | None:
-    roles = [role for role in ANSWER_ROLES if role in stated.columns]
-    if roles == ["vote", "counts"]:
-        start, roles = replace(start, weight=stated.one("counts", fields)), ["vote"]
-    if len(roles) > 1:
-        raise UsageError(f"{stated.flag}: {' and '.join(roles)} each say where the votes are. Give one of them.")
-    if not roles:
-        return None
-    found = stated.fields(roles[0], fields)
-    if roles[0] in ("counts", "probs"):
-        return replace(
-            start, answers=(named.with_names(fields, stated_answer(roles[0], found, stated.labels), stated),)
-        )
-    is_listed = len(found) > 1 or any(evidence.lists_in(fields, field) for field in start.annotator)
-    if roles == ["vote"] and not is_listed:
-        return replace(start, answers=(Answer("vote", found),))
-    kind = named.kind_of_map(fields, found[0], stated, None) if len(found) == 1 else "votes"
-    return replace(start, answers=(Answer(kind, found),))
-
-
-def _annotator(fields: Fields, layout: Layout) -> tuple[Field, ...]:
-    return layout.annotator or tuple(fields.all_usual(ANNOTATOR_NAMES)[:1])
-
-
-def _row_a_vote(fields: Fields, start: Layout, annotator: tuple[Field, ...], vote: list[Field]) -> Layout | None:
-    if len(vote) != 1 or not (item := long.voted_item(fields, start.item, start.texts)):
-        return None
-    groups, votes = evidence.keys_of(fields, item), evidence.keys_of(fields, vote)
-    weight = fields.usual(("count", "counts", "n", "votes", "n_votes", "num_votes", "freq", "frequency"))
-    weight = weight if weight and weight not in vote and not annotator else None
-    if evidence.is_fixed_by(votes, groups) and long.varying(fields, item, (*item, *annotator)):
-        return None  # the gold label, copied onto each vote
-    if not (annotator or weight) and len(set(zip(groups, votes, strict=True))) == len(groups):
-        return None  # as if each row were one of the labels that apply
-    return replace(start, answers=(Answer("vote", tuple(vote)),), item=item, annotator=annotator, weight=weight)
-
-
-def _recognised(fields: Fields, stated: Stated, start: Layout, problems: Problems) -> Layout | None:
-    annotator = _annotator(fields, start)
-    if answers := named.named_answers(fields, stated, problems):
-        by_one = annotator and answers[0].kind == "votes" and not evidence.holds_collections(fields, annotator[0])
-        found = _row_a_vote(fields, start, annotator, list(answers[0].fields)) if by_one else None
-        return found or replace(start, answers=tuple(answers))
-    spare = _spare(fields, start)
-    if answer := wide.label_named_columns(fields, stated, spare, problems):
-        return replace(start, answers=(answer,))
-    if raters := wide.rater_columns(fields, spare):
-        return replace(start, answers=(raters[0],), annotator=start.annotator or raters[1])
-    vote = fields.all_usual(long.VOTE_NAMES) or fields.all_usual(("labels", "votes", "annotations"))
-    if found := _row_a_vote(fields, start, annotator, vote):
-        return found
-    if not wide.is_even(fields, wide.number_columns(fields, spare)) and (
-        long.is_gathered(fields, long.voted_item(fields, start.item, start.texts))
-        or (annotator and long.proposal(fields, start.item, annotator))
-    ):
-        return None  # rows are votes, it seems, and their numbers no counts
-    answer = wide.bare_columns(fields, stated, spare, problems)
-    return replace(start, answers=(answer,)) if answer else None
-
-
-def _spare(fields: Fields, start: Layout) -> list[Field]:
-    """The columns that may be labels or raters."""
-    taken = {*start.item, *start.annotator, start.split, *(field for found in start.texts.values() for field in found)}
-    taken.add(usual_item(fields))
-    keys = [key for key in fields.keys if key not in (KEY, VALUE) and plain(key) not in _NO_LABELS]
-    return [Field(key) for key in keys if Field(key) not in taken and not key.startswith("Unnamed: ")]
-
-
-def _refuse(fields: Fields, stated: Stated, start: Layout) -> NoReturn:
-    annotator = _annotator(fields, start)
-    item, ways = start.item or long.voted_item(fields, (), start.texts), []
-    is_long = annotator or item or usual_item(fields) is None
-    if is_long and (roles := long.proposal(fields, item, annotator)):
-        each_row = "says how many chose a label" if "counts" in roles else "is one vote"
-        ways.append(f"If each row {each_row}, pass {stated.flag_for(**roles)}")
-        columns = wide.number_columns(fields, _spare(fields, start))
-        if sum(evidence.vocabulary(evidence.samples(fields, field)) == {"0", "1"} for field in columns) > 1:
-            ways.append(
-                f"If several columns of 0 and 1 mark the labels that apply, score one at a time: {wide.MULTI_LABEL}."
-            )
-    nested = [Field(k, (inner,)) for k, value in fields.rows[0].items() if isinstance(value, dict) for inner in value]
-    for field in (*map(Field, fields.keys), *nested[:50]):
-        maps = [list(value.values()) for value in evidence.samples(fields, field) if isinstance(value, dict)]
-        maps = [] if any(isinstance(value, list | dict) for each in maps for value in each) else maps
-        if (lists := evidence.lists_in(fields, field) or maps) and plain(field.name) not in (*WRAPPERS, "text"):
-            role = named.list_kind(lists)
-            ways.append(f"If {field.name} holds the {role}, pass {stated.flag_for(**{role: field.name})}")
-    if not ways and (alike := wide.alike_columns(fields, _spare(fields, start))):
-        ways.append(f"If each column is an annotator's vote, pass {stated.flag_for(votes=joined_names(alike))}")
-    if not ways and (label := fields.usual(LABEL_NAMES)):
-        ways.append(f"If each item has a single vote, pass {stated.flag_for(vote=label.name)}")
-    raise InputError(
-        f"{fields.source}: cannot tell where the votes are among {fields}. Say it with {stated.flag}: vote=FIELD for a "
-        "row a vote, votes=FIELD or votes=A+B+C, counts=… or probs=…." + "".join(f"\n  {way}" for way in ways[:4])
+def begin(search: Search) -> Layout:
+    """Return the roles that do not depend on where the votes are, and keep them as `search.known`."""
+    table, stated = search.table, search.stated
+    search.known = Layout(
+        item=stated.fields("item", table),
+        annotator=stated.fields("annotator", table),
+        texts=find_texts(table, stated),
+        label=stated.one("label", table),
+        split=stated.one("split", table),
+        tally=stated.one("tally", table),
+        status=stated.one("status", table),
     )
+    for role in search.known.texts.keys() - stated.columns.keys():
+        search.choose(role, table.all_usual(TEXT_NAMES[role], WRAPPERS))
+    return search.known
 
 
-def usual_item(fields: Fields) -> Field | None:
-    return fields.uid() or fields.usual((*long.ITEM_NAMES, "index", "unnamed_0"), WRAPPERS)
+def _stated_answer(search: Search, role: str) -> Answer:
+    table, fields = search.table, search.stated.fields(role, search.table)
+    if role not in ("vote", "votes"):
+        return named.with_names(search, stated_answer(role, fields, search.stated.labels))
+    if role == "vote" and len(fields) == 1 and not any(evidence.lists_in(table, f) for f in search.known.annotator):
+        return Answer("vote", fields)
+    return Answer(named.kind_of_maps(search, fields[0]) if len(fields) == 1 else "votes", fields)
 
 
-def _item(fields: Fields, stated: Stated, layout: Layout) -> tuple[Field, ...]:
+def _as_stated(search: Search) -> Layout:
+    table, stated, roles = search.table, search.stated, search.stated.answer_roles
+    if roles == ["vote", "counts"]:
+        return replace(search.found(_stated_answer(search, "vote")), weight=stated.one("counts", table))
+    answers = [_stated_answer(search, role) for role in roles]
+    if roles[1:] and ("vote" in roles or len(named.relied_on(table, [a.fields[0] for a in answers])) < len(roles)):
+        raise UsageError(f"{stated.flag}: {' and '.join(roles)} each say where the votes are. Give one of them.")
+    return search.found(*answers)
+
+
+def _item(search: Search, layout: Layout) -> tuple[Field, ...]:
+    table = search.table
     if layout.kind == "vote":
-        if found := long.voted_item(fields, (), layout.texts):
+        if found := long.voted_item(search):
             return found
-        annotator = _annotator(fields, layout)
-        if (annotator or usual_item(fields) is None) and (roles := long.proposal(fields, (), annotator)):
-            flag = stated.flag_for(item=roles["item"])
-            raise InputError(f"{fields.source}: cannot tell which of {fields} names the item. Say it, as in {flag}")
+        if (long.annotator_of(search) or not long.usual_item(table)) and (ways := guesses.items_of(search, layout)):
+            raise search.refusal("cannot tell which column names the item", ways)
     # Label Studio numbers its tasks anew, and keeps the user's own id among their data.
-    own = fields.usual(f"data_{name}" for name in UID_NAMES) if layout.kind == "votes" else None
-    usual = own or usual_item(fields)
+    own = table.usual(f"data_{name}" for name in UID_NAMES) if layout.kind == "votes" else None
+    if (usual := own or long.usual_item(table)) and not own and plain(usual.name) != "uid":
+        search.choose("item", [usual, *table.all_usual((*UID_NAMES, "item"))])
     return (usual,) if usual else ()
 
 
-def _completed(fields: Fields, stated: Stated, layout: Layout) -> Layout:
-    item, first = layout.item or _item(fields, stated, layout), layout.answers[0].fields[0]
-    is_lewidi = named.is_lewidi(fields)
-    label = layout.label or fields.usual(("majority_label", *["hard_label"] * is_lewidi))
-    return replace(
-        layout,
-        item=item,
-        label=None if label == first else label,
-        tally=Field("annotations") if is_lewidi and layout.kind == "probs" else None,
-        status=fields.usual(("assignmentstatus", "status"))
-        if layout.kind == "vote"
-        else fields.find(f"{first.name}.status"),
-    )
+def _usual_split(search: Search, layout: Layout) -> Field | None:
+    """Return the field "split". Where the votes are stated, its values must also show that it splits the items."""
+    table, field = search.table, search.table.usual(("split",), WRAPPERS)
+    if field is None or any(field in fields for role, fields in layout.roles() if role != "item"):
+        return None
+    if not search.stated.answer_roles:
+        return field
+    marks = evidence.vocabulary(table.values(field, table.groups(field).first))
+    if marks.isdisjoint((*DEV_SPLITS, "test", "train")):
+        return None
+    is_long = layout.kind == "vote" and layout.item
+    if is_long and not evidence.is_fixed_by(table, field, layout.item) and long.gathers_texts(search, layout.item):
+        apart = {"item": joined_names((field, *layout.item)), "split": field.name}
+        ways = {"If each split has ids of its own": apart, "To confirm this reading": {"split": NONE}}
+        search.doubt(f"{quoted(field.name)} was not taken as the split, as it differs within an item", ways)
+        return None
+    if len(marks) > 1:
+        ways = {"To confirm this reading": {"split": field.name}, "To ignore it": {"split": NONE}}
+        search.doubt(f"{quoted(field.name)} was taken as the split, as it holds {some(sorted(marks))}", ways)
+    return field
 
 
-def _start(fields: Fields, stated: Stated) -> Layout:
-    return Layout(
-        (),
-        stated.fields("item", fields),
-        stated.fields("annotator", fields),
-        find_texts(fields, stated),
-        stated.one("label", fields),
-        stated.one("split", fields) or fields.usual(("split",), WRAPPERS),
-    )
+def _usual_status(search: Search, layout: Layout) -> Field | None:
+    """Return a field that marks some of an item's votes as rejected, but only if the user did not state the votes."""
+    table, field = search.table, search.table.usual(("assignmentstatus", "status"))
+    if field is None or layout.kind != "vote" or any(field in fields for _, fields in layout.roles()):
+        return None
+    if not (marks := sorted({mark for value in table.held(field.key) if (mark := withdrawal(value))})):
+        return None
+    is_used = not search.stated.answer_roles and not evidence.is_fixed_by(table, field, layout.item)
+    ways = {"To leave them out": {"status": field.name}, "To count them": {"status": NONE}}
+    search.doubt(f"votes whose {quoted(field.name)} is {some(marks)} were {'left out' if is_used else 'counted'}", ways)
+    return field if is_used else None
 
 
-def layout_of_votes(fields: Fields, stated: Stated, problems: Problems) -> Layout:
-    """Where a reading is in doubt but was released, it stands, and `problems` gets a warning."""
-    start = _start(fields, stated)
-    layout = _stated(fields, stated, start) or _recognised(fields, stated, start, problems)
-    layout = _completed(fields, stated, layout or _refuse(fields, stated, start))
+def layout_of_votes(search: Search) -> Layout:
+    """Return the layout of a file of several votes an item. What is in doubt is raised, or noted in `search`."""
+    table, stated = search.table, search.stated
+    begin(search)
+    recognised = (layout for recognise in RECOGNISERS if (layout := recognise(search)))
+    if not (layout := _as_stated(search) if stated.answer_roles else next(recognised, None)):
+        raise search.refusal("cannot tell where the votes are")
+    layout = platforms.with_platform_roles(search, replace(layout, item=layout.item or _item(search, layout)))
     voted = layout.answers[0].fields
     if set(voted) <= set(layout.item):
         raise UsageError(f"{stated.flag}: {joined_names(voted)} cannot both name the item and hold its votes.")
-    is_bare = layout.kind == "vote" and not (layout.weight or _annotator(fields, layout))
-    if is_bare and (weight := long.likely_weight(fields, layout.item, voted[0])):
-        problems.warn(
-            f"{fields.source}: each row was read as one vote, yet no item has a label twice. If {weight.name} says how "
-            f"many chose it, pass {stated.flag_for(vote=voted[0].name, counts=weight.name)}"
-        )
+    if "split" not in stated.columns:
+        layout = replace(layout, split=_usual_split(search, layout))
+    if "status" not in stated.columns and not layout.status:
+        layout = replace(layout, status=_usual_status(search, layout))
+    is_bare = layout.kind == "vote" and not (
+        layout.weight or "annotator" in stated.columns or long.annotator_of(search)
+    )
+    if is_bare and (weight := long.likely_weight(table, layout.item, voted[0])):
+        ways = {f"If {weight.name} says how many chose it": {"vote": voted[0].name, "counts": weight.name}}
+        search.doubt("each row was read as one vote, yet no item has a label twice", ways)
     return layout
 
 
-def may_be_row_a_vote(fields: Fields, stated: Stated) -> bool:
-    """Judged by names alone. Only all of a file's rows can settle it."""
-    has_item = "item" in stated.columns or usual_item(fields) is not None
-    return "vote" in stated.columns or (has_item and bool(_annotator(fields, _start(fields, stated))))
-
-
-def layout_of_labels(fields: Fields, stated: Stated) -> Layout | None:
-    """One label an item, if the file has such a field, the user named no votes, and the rows are not votes."""
-    start = _start(fields, stated)
-    usual = (field for field in fields.all_usual(LABEL_NAMES) if not evidence.holds_collections(fields, field))
-    if stated.columns.keys() & ANSWER_ROLES or (label := start.label or next(usual, None)) is None:
+def layout_of_labels(search: Search) -> Layout | None:
+    """Return the layout of one label an item, if the file has such a field and its rows are not votes."""
+    table, known = search.table, begin(search)
+    usual = [field for field in table.all_usual(guesses.LABEL_NAMES) if not evidence.holds_collections(table, field)]
+    if search.stated.answer_roles or not (known.label or usual):
         return None
-    annotator = () if start.label else _annotator(fields, start)
-    voted = _row_a_vote(fields, start, annotator, [label]) if annotator else None
-    if voted and long.is_gathered(fields, voted.item):
-        return None
-    return Layout((Answer("label", (label,)),), texts=start.texts)
+    if not known.label and long.annotator_of(search):
+        voted = long.gathered_votes(Search(table, search.stated, known=known), usual[:1])
+        if voted and long.is_gathered(table, voted.item):
+            return None
+    label = known.label or search.choose("label", usual) or usual[0]
+    return Layout((Answer("label", (label,)),), texts=known.texts)

@@ -2,19 +2,27 @@
 
 import re
 from collections.abc import Sequence
-from typing import NoReturn
+from dataclasses import replace
 
 import numpy as np
 
-from dnli_bench.errors import InputError
-from dnli_bench.records.distributions import Answer, column_answers
-from dnli_bench.records.fields import Field, Fields, joined_names
+from dnli_bench.records.distributions import Answer, column_answers, stated_answer
+from dnli_bench.records.fields import UID_NAMES, Field, joined_names
 from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index, label_number, usual_label
-from dnli_bench.records.problems import Problems
-from dnli_bench.records.rows import plain
-from dnli_bench.tasks.labelled import evidence
-from dnli_bench.tasks.labelled.layout import Stated
+from dnli_bench.records.rows import KEY, VALUE, plain
+from dnli_bench.tasks.inputs import TEXT_NAMES
+from dnli_bench.tasks.labelled import evidence, long
+from dnli_bench.tasks.labelled.doubts import Search, Ways
+from dnli_bench.tasks.labelled.evidence import are_even, are_shares, are_whole, holds_numbers, numbers_in
+from dnli_bench.tasks.labelled.layout import Layout
 from dnli_bench.text import quoted, some
+
+OTHER_ROLES = {
+    *(*UID_NAMES, *(name for names in TEXT_NAMES.values() for name in names), "split", "example", "task", "index", ""),
+    *("gold_label", "label", "labels", "hard_label", "majority_label", "old_label"),
+}
+"""The usual names of fields that are neither a label's column nor an annotator's."""
+PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", "neg", "agree", "disagree"}
 
 _PEOPLE = "rater|annotator|ann|anno|worker|turker|coder|judge|labell?er|reviewer|expert|participant"
 _ANSWERS = "label|vote|answer|response|rating|annotation|judge?ment"
@@ -29,136 +37,126 @@ _A_FURTHER_LABEL = re.compile(
     r"neither|both|maybe|mixed|ambiguous|complicated|invalid|abstain\w*|skip\w*|refus\w+|irrelevant|nonsense|broken|"
     r"discard\w*|idk|dk|na|n_a|x|can_?(?:no)?t|do_?n_?o?t|not|no)(?:_|$)"
 )
-_PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", "neg", "agree", "disagree"}
-MULTI_LABEL = "multi-label gold cannot be scored, since a distribution needs each vote to be for one label"
 
 
-def _refuse(fields: Fields, stated: Stated, why: str, *readings: tuple[str, str, Sequence[Field]]) -> NoReturn:
-    """Each reading is (a condition, the role, its fields)."""
-    ways = [f"{when}, pass {stated.flag_for(**{role: joined_names(found)})}" for when, role, found in readings]
-    raise InputError(f"{fields.source}: {why}. " + " ; ".join(ways))
+def spare_columns(search: Search) -> list[Field]:
+    """Return the columns that may be labels or annotators."""
+    taken = {field for _, fields in search.known.roles() for field in fields} | {long.usual_item(search.table)}
+    keys = [key for key in search.table.keys if key not in (KEY, VALUE) and not key.startswith("Unnamed: ")]
+    is_declared = search.stated.labels.__contains__
+    return [
+        Field(key) for key in keys if Field(key) not in taken and (is_declared(key) or plain(key) not in OTHER_ROLES)
+    ]
 
 
-def _counted(fields: Fields, columns: Sequence[Field], names: Sequence[str], kind: str = "probs") -> Answer:
-    """Numbers under a label's bare name are shares if they sum so, and else counts."""
-    table = evidence.table_of(fields, columns)
-    is_counted = kind == "probs" and evidence.are_whole(table) and not evidence.are_shares(table)
+def _counted(search: Search, columns: Sequence[Field], names: Sequence[str] = (), kind: str = "probs") -> Answer:
+    """Return the answer for a column a label. Whole numbers under bare names are counts, unless they sum as shares."""
+    numbers = numbers_in(search.table, columns)
+    is_counted = kind == "probs" and are_whole(numbers) and not are_shares(numbers)
     return Answer("counts" if is_counted else kind, tuple(columns), tuple(names))
 
 
-def is_even(fields: Fields, columns: Sequence[Field]) -> bool:
-    """Whether these columns have the same sum in every row, which other numbers than votes would not."""
-    table = evidence.table_of(fields, columns)
-    return len(columns) > 1 and (evidence.have_one_total(table) or evidence.are_shares(table))
+def _as_labels(search: Search, columns: Sequence[Field]) -> dict[str, str]:
+    return {"counts" if are_whole(numbers_in(search.table, columns)) else "probs": joined_names(columns)}
 
 
-def _warn_of_raters(fields: Fields, stated: Stated, answer: Answer, problems: Problems) -> None:
-    problems.warn(
-        f"{fields.source}: the columns {some([field.name for field in answer.fields])} were read as labels, each with "
-        f"its number of votes. If each is an annotator's vote, pass {stated.flag_for(votes=answer.title)} ; to "
-        f"confirm this reading, {stated.flag_for(counts=answer.title)}"
-    )
+def either_way(search: Search, columns: Sequence[Field]) -> Ways:
+    as_votes = {"If each column is an annotator's vote": {"votes": joined_names(columns)}}
+    return {**as_votes, "If each column is a label": _as_labels(search, columns)}
 
 
-def _without_total(fields: Fields, stated: Stated, columns: dict[Field, str]) -> dict[Field, str]:
-    """A column that is the sum of the others in every row is no label."""
+def _doubt_labels(search: Search, columns: Sequence[Field]) -> None:
+    why = f"the columns {some([field.name for field in columns])} were read as labels, each with its number of votes"
+    search.doubt(why, either_way(search, columns))
+
+
+def _without_total(search: Search, columns: dict[Field, str]) -> dict[Field, str]:
+    """Return the columns and their labels, less one that is the sum of the others in every row."""
     if label_columns(list(columns.values()), NLI_LABELS):  # here "n" is neutral
         return columns
-    table = evidence.table_of(fields, list(columns))
-    for (column, name), values in zip(columns.items(), table.T, strict=True):
-        if len(columns) > 2 and values.all() and np.allclose(2 * values, table.sum(axis=1), rtol=1e-2, atol=0):
+    numbers = numbers_in(search.table, list(columns))
+    for (column, name), values in zip(columns.items(), numbers.T, strict=True):
+        if len(columns) > 2 and values.all() and np.allclose(2 * values, numbers.sum(axis=1), rtol=1e-2, atol=0):
             rest = {other: label for other, label in columns.items() if other != column}
             if _NOT_A_LABEL.search(plain(name)) or plain(name) == "all":
                 return rest
-            if len(np.unique(table, axis=0)) > 2:
-                role = _counted(fields, list(rest), ()).kind
-                why = f"{quoted(column.name)} is the sum of the other number columns"
-                _refuse(
-                    fields, stated, why, ("If it is a total", role, list(rest)), ("if a label", role, list(columns))
-                )
+            if len(np.unique(numbers, axis=0)) > 2:
+                ways = {"If it is a total": _as_labels(search, [*rest]), "If a label": _as_labels(search, [*columns])}
+                raise search.refusal(f"{quoted(column.name)} is the sum of the other number columns", ways)
     return columns
 
 
-def _check_further_labels(fields: Fields, stated: Stated, answer: Answer, spare: list[Field], said: Problems) -> None:
-    """Beside the counts of NLI's three labels, another number column may be a fourth."""
-    table = evidence.table_of(fields, answer.fields)
-    if evidence.are_shares(table) and not evidence.are_whole(table):
-        return
-    for column in spare:
-        if column in answer.fields or not evidence.holds_numbers(fields, column):
+def _check_further_labels(search: Search, columns: list[Field], spare: list[Field]) -> None:
+    """Ask whether another number column, beside the counts of NLI's three labels, is a fourth label."""
+    numbers = numbers_in(search.table, columns)
+    for column in spare if are_whole(numbers) or not are_shares(numbers) else ():
+        if column in columns or not holds_numbers(search.table, column):
             continue
-        wider, name = evidence.table_of(fields, (*answer.fields, column)), plain(column.name)
-        completes = any(test(wider) and not test(table) for test in (evidence.have_one_total, evidence.are_shares))
-        could_count = evidence.are_whole(wider) and wider.min() >= 0 and (wider[:, -1] != table.sum(axis=1)).any()
-        if not completes and (not could_count or _NOT_A_LABEL.search(name.replace("n_a", "na"))):
-            continue
-        role, with_it = "counts" if evidence.are_whole(wider) else "probs", (*answer.fields, column)
-        if completes or _A_FURTHER_LABEL.search(name):
-            why = f"the number column {quoted(column.name)} looks like a further label"
-            _refuse(fields, stated, why, ("If it is one", role, with_it), ("to leave it out", role, answer.fields))
-        said.warn(
-            f"{fields.source}: the number column {quoted(column.name)} was left out. If it is a label, pass "
-            f"{stated.flag_for(counts=joined_names(with_it))}"
-        )
+        wider, name = numbers_in(search.table, [*columns, column]), plain(column.name)
+        completes = any(test(wider) and not test(numbers) for test in (evidence.have_one_total, are_shares))
+        could_count = are_whole(wider) and wider.min() >= 0 and (wider[:, -1] != numbers.sum(axis=1)).any()
+        if completes or (could_count and not _NOT_A_LABEL.search(name.replace("n_a", "na"))):
+            ways = {"If it is one": _as_labels(search, [*columns, column]), "If not": _as_labels(search, columns)}
+            if completes or _A_FURTHER_LABEL.search(name):
+                raise search.refusal(f"the number column {quoted(column.name)} looks like a further label", ways)
+            search.doubt(f"the number column {quoted(column.name)} was left out, but may be a label", ways)
 
 
-def label_named_columns(fields: Fields, stated: Stated, spare: list[Field], problems: Problems) -> Answer | None:
-    """Columns whose names show that they are labels: those stated, NLI's three, or names such as `count_yes`."""
-    keys = [field.key for field in spare]
-    for labels in (stated.labels, NLI_LABELS):
+def label_named_columns(search: Search) -> Layout | None:
+    """Recognise columns whose names show that they are labels: those stated, NLI's three, or such as `count_yes`."""
+    table, stated, spare = search.table, search.stated.labels, spare_columns(search)
+    for labels, least in ((stated, 2), (NLI_LABELS, 3)):
         named = [field for field in spare if label_index(field.key, labels) is not None]
         names = [field.key for field in named]
-        if len(named) < (2 if labels == stated.labels else 3) or label_columns(names, labels) is None:
+        if len(named) >= least and label_columns(names, labels) and any(holds_numbers(table, each) for each in named):
+            if not stated:
+                _check_further_labels(search, named, spare)
+            return search.found(_counted(search, named, names))
+    for answer in sorted(column_answers([f.key for f in spare], stated), key=lambda answer: answer.kind != "counts"):
+        is_bare = answer.names == tuple(field.key for field in answer.fields)
+        if is_bare or not any(holds_numbers(table, field) for field in answer.fields):
             continue
-        if any(evidence.holds_numbers(fields, field) for field in named):
-            answer = _counted(fields, named, names)
-            if not stated.labels:
-                _check_further_labels(fields, stated, answer, spare, problems)
-            return answer
-    for answer in sorted(column_answers(keys, stated.labels), key=lambda answer: answer.kind != "counts"):
-        if answer.names == tuple(field.key for field in answer.fields):
-            continue
-        if not any(evidence.holds_numbers(fields, field) for field in answer.fields):
-            continue
-        kept = _without_total(fields, stated, dict(zip(answer.fields, answer.names or (), strict=True)))
-        found = _counted(fields, list(kept), list(kept.values()), answer.kind)
+        kept = _without_total(search, dict(zip(answer.fields, answer.names or (), strict=True)))
         odd = [name for name in kept.values() if _NOT_A_LABEL.search(name) and not usual_label(name)]
-        if odd and not is_even(fields, list(kept)):  # such as "word_count"
+        if odd and not are_even(numbers_in(table, list(kept))):  # such as "word_count"
             continue
+        found = _counted(search, list(kept), list(kept.values()), answer.kind)
         if found.kind != answer.kind and all(name.isdecimal() for name in kept.values()):  # such as "score1"
-            _warn_of_raters(fields, stated, found, problems)
-        return found
+            _doubt_labels(search, found.fields)
+        return search.found(found)
     return None
 
 
-def rater_columns(fields: Fields, spare: list[Field]) -> tuple[Answer, tuple[Field, ...]] | None:
-    """`rater1`, `rater2`, …, or `label1`, `label2`, … that cannot be counts; and the raters' IDs beside them."""
-    groups: dict[tuple[str, str], list[Field]] = {}
-    for field in spare:
+def rater_columns(search: Search) -> Layout | None:
+    """Recognise `rater1`, `rater2`, …, or `label1`, `label2`, … that cannot be counts, with any IDs beside them."""
+    groups: dict[str, list[Field]] = {}
+    for field in spare_columns(search):
         if found := _NUMBERED.fullmatch(plain(field.key)):
-            groups.setdefault((found["stem"], found["end"] or ""), []).append(field)
-    groups = {names: columns for names, columns in groups.items() if len(columns) > 1}
-    people = [g for (stem, end), g in groups.items() if re.fullmatch(rf"(?:{_PEOPLE})(?:_?id)?", stem + end)]
+            groups.setdefault(found["stem"] + (found["end"] or ""), []).append(field)
+    groups = {name: columns for name, columns in groups.items() if len(columns) > 1}
+    people = [columns for name, columns in groups.items() if re.fullmatch(rf"(?:{_PEOPLE})(?:_?id)?", name)]
     answers = [
         columns
-        for (stem, end), columns in groups.items()
-        if re.fullmatch(rf"(?:(?:{_PEOPLE})_?)?(?:{_ANSWERS})|(?:{_ANSWERS})_?(?:{_PEOPLE})", stem + end)
-        and (people or re.search(_PEOPLE, stem + end) or not any(evidence.holds_numbers(fields, c) for c in columns))
+        for name, columns in groups.items()
+        if re.fullmatch(rf"(?:(?:{_PEOPLE})_?)?(?:{_ANSWERS})|(?:{_ANSWERS})_?(?:{_PEOPLE})", name)
+        and (people or re.search(_PEOPLE, name) or not any(holds_numbers(search.table, each) for each in columns))
     ]
     if len(answers) == 1:
-        named = people[0] if len(people) == 1 and len(people[0]) == len(answers[0]) else []
-        return Answer("votes", tuple(answers[0])), tuple(named)
-    others = [names for names, columns in groups.items() if people and len(columns) == len(people[0])]
-    are_ids = sum(not re.search("conf|time|comment|note|reason|expl", "".join(names)) for names in others) > 1
+        layout = search.found(Answer("votes", tuple(answers[0])))
+        has_ids = len(people) == 1 and len(people[0]) == len(answers[0]) and "annotator" not in search.stated.columns
+        return replace(layout, annotator=tuple(people[0])) if has_ids else layout
+    others = [name for name, columns in groups.items() if people and len(columns) == len(people[0])]
+    are_ids = sum(not re.search("conf|time|comment|note|reason|expl", name) for name in others) > 1
     if not answers and len(people) == 1 and not (are_ids or re.search(r"id_?[0-9]|_id$", plain(people[0][0].key))):
-        return Answer("votes", tuple(people[0])), ()
+        return search.found(Answer("votes", tuple(people[0])))
     return None
 
 
-def alike_columns(fields: Fields, spare: list[Field]) -> list[Field]:
-    """The largest set of columns that draw on the same few words, as raters' columns do."""
+def alike_columns(search: Search) -> list[Field]:
+    """Return the largest set of columns that draw on the same few words, as annotators' columns do."""
+    table = search.table
     words = {
-        f: evidence.vocabulary(evidence.samples(fields, f)) for f in spare if not evidence.holds_numbers(fields, f)
+        f: evidence.vocabulary(evidence.samples(table, f)) for f in spare_columns(search) if not holds_numbers(table, f)
     }
     few = {field: found for field, found in words.items() if 0 < len(found) <= 20 and max(map(len, found)) < 30}
     pools = (set().union(*(other for other in few.values() if other & found)) for found in few.values())
@@ -168,48 +166,45 @@ def alike_columns(fields: Fields, spare: list[Field]) -> list[Field]:
     return alike if len(alike) > 1 else []
 
 
-def number_columns(fields: Fields, spare: list[Field]) -> list[Field]:
-    return [field for field in spare if evidence.holds_numbers(fields, field)]
+def _check_uneven(search: Search, columns: list[Field], names: Sequence[str]) -> None:
+    """Refuse number columns with no common sum if one of them is plainly no label."""
+    numbers = numbers_in(search.table, columns)
+    named = [at for at, name in enumerate(names) if _NOT_A_LABEL.search(plain(name))]
+    spoiling = [[at] for at in range(len(columns)) if len(columns) < 50 and are_even(np.delete(numbers, at, axis=1))]
+    if odd := next(iter(spoiling), named):
+        kept = [field for at, field in enumerate(columns) if at not in odd]
+        ways = {"If all are labels": _as_labels(search, columns)}
+        if len(kept) > 1:
+            as_votes = {"If the others are annotators' votes": {"votes": joined_names(kept)}}
+            ways = {"If the other columns are labels": _as_labels(search, kept), **as_votes, **ways}
+        why = f"{some([columns[at].key for at in odd])} does not look like a label"
+        if spoiling or not are_whole(numbers) or numbers[:, odd].all(axis=0).any():  # a label has 0 votes somewhere
+            raise search.refusal(why, ways)
+        search.doubt(f"{why}, but was read as one", ways)
 
 
-def _refuse_unlikely_counts(fields: Fields, stated: Stated, columns: list[Field]) -> None:
-    """Number columns whose sum varies from row to row."""
-    table = evidence.table_of(fields, columns)
-    suspects = [index for index, field in enumerate(columns) if _NOT_A_LABEL.search(plain(field.key))]
-    for odd in [[index] for index in range(len(columns)) if 2 < len(columns) < 50] + [suspects] * bool(suspects):
-        rest, kept = np.delete(table, odd, axis=1), [field for index, field in enumerate(columns) if index not in odd]
-        if odd is suspects or evidence.have_one_total(rest) or evidence.are_shares(rest):
-            role, why = _counted(fields, kept, ()).kind, some([columns[index].key for index in odd])
-            ways = [("If the other columns are labels", role, kept), ("if each is an annotator's vote", "votes", kept)]
-            as_labels = (f"{'if' if len(kept) > 1 else 'If'} all the number columns are labels", "counts", columns)
-            _refuse(fields, stated, f"{why} does not look like a label", *ways * (len(kept) > 1), as_labels)
-    as_raters = ("If each is an annotator's vote", "votes", columns)
-    if table.min() < 0:
-        _refuse(fields, stated, "its number columns are no counts, as some are negative", as_raters)
-    if evidence.are_whole(table) and table.max() == 1 and len(table) > 3:
-        why = f"its columns hold only 0 and 1. If they mark the labels that apply, {MULTI_LABEL}"
-        _refuse(fields, stated, why, as_raters)
-
-
-def bare_columns(fields: Fields, stated: Stated, spare: list[Field], problems: Problems) -> Answer | None:
-    """Number columns under any names. They are labels if nothing is against it, with a warning if little is for it."""
-    if len(numeric := number_columns(fields, spare)) < 2:
+def number_columns(search: Search) -> Layout | None:
+    """Recognise number columns under any names as labels if nothing is against it, with a doubt if little is for it."""
+    table, labels = search.table, search.stated.labels
+    if len(numeric := [field for field in spare_columns(search) if holds_numbers(table, field)]) < 2:
         return None
-    columns = list(_without_total(fields, stated, {field: field.key for field in numeric}))
-    answer, table = _counted(fields, columns, [field.key for field in columns]), evidence.table_of(fields, columns)
-    if evidence.are_shares(table) and (not evidence.are_whole(table) or table.max() == 1):
-        return answer
-    holds_labels = all(label_index(f"{value:g}", stated.labels) is not None for value in np.unique(table[table != 0]))
-    unnamed = all(label_index(each.key, stated.labels) is None and label_number(each.key) is None for each in columns)
-    if stated.labels and holds_labels and unnamed:
-        why = "its columns are not named for the labels, but hold them"
-        _refuse(fields, stated, why, ("If each is an annotator's vote", "votes", columns))
-    if not (is_sure := len(columns) < len(numeric) or is_even(fields, columns)):
-        if alike_columns(fields, spare):
+    if not are_even(numbers_in(table, numeric)) and long.looks_long(search):
+        return None
+    columns = list(_without_total(search, {field: field.key for field in numeric}))
+    names = stated_answer("counts", tuple(columns), labels).names or ()
+    layout, numbers = search.found(_counted(search, columns, names)), numbers_in(table, columns)
+    if are_shares(numbers) and (not are_whole(numbers) or numbers.max() == 1):
+        return layout
+    holds_labels = all(label_index(f"{value:g}", labels) is not None for value in np.unique(numbers[numbers != 0]))
+    unnamed = all(label_index(each.key, labels) is None and label_number(each.key) is None for each in columns)
+    if labels and holds_labels and unnamed:
+        raise search.refusal("its columns are not named for the labels, but hold them", either_way(search, columns))
+    if not (is_sure := len(columns) < len(numeric) or are_even(numbers)):
+        if alike_columns(search):
             return None
-        _refuse_unlikely_counts(fields, stated, columns)
-    names = [plain(field.key) for field in columns]
+        _check_uneven(search, columns, names)
+    names = tuple(map(plain, names))
     is_numbered = all(_NUMBERED.fullmatch(name) and label_number(name) is None for name in names)
-    if evidence.are_whole(table) and (is_numbered or not (is_sure or _PLAINLY_LABELS.intersection(names))):
-        _warn_of_raters(fields, stated, answer, problems)
-    return answer
+    if (are_whole(numbers) and is_numbered) or not (is_sure or PLAINLY_LABELS.intersection(names)):
+        _doubt_labels(search, columns)
+    return layout

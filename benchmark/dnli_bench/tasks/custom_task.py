@@ -1,0 +1,25 @@
+"""The task that a user's own gold becomes."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from dnli_bench.arrays import Indices
+from dnli_bench.tasks.task import Task
+
+if TYPE_CHECKING:
+    from dnli_bench.tasks.labelled.layout import Layout
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CustomTask(Task):
+    """`layout` is how the gold file was read. With `is_all_dev`, every split holds all items, and none is fitted on.
+
+    `vote_order` is the labels in the order in which every item's votes first name them, if there is such an order.
+    """
+
+    layout: "Layout" = field(repr=False)
+    is_all_dev: bool = False
+    vote_order: tuple[int, ...] = ()
+
+    def rows(self, split: str) -> Indices:
+        return super().rows("full" if self.is_all_dev and split == "dev" else split)

@@ -1,0 +1,120 @@
+"""Guesses at the layout of a file that was not recognised. They are only ever tried and offered, never read by."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from dnli_bench.records.fields import ANNOTATOR_NAMES, WRAPPERS, Field, joined_names
+from dnli_bench.records.rows import ROW, plain
+from dnli_bench.records.table import Table
+from dnli_bench.tasks.inputs import PAIR
+from dnli_bench.tasks.labelled import evidence, long, named, wide
+from dnli_bench.tasks.labelled.ballots import VOTE_NAMES
+from dnli_bench.tasks.labelled.doubts import Search, Ways
+from dnli_bench.tasks.labelled.layout import Layout
+
+LABEL_NAMES = ("gold_label", "label", "labels", "answer", "hard_label", "majority_label")
+
+_Guess = tuple[str, Mapping[str, str]]
+_LIKE_AN_ID = re.compile(r"(?:^|_)(?:key|name|item|word)|ids?$")
+
+
+def _annotator(search: Search) -> tuple[Field, ...]:
+    alike = [
+        field for field in long.scalars(search.table) if re.sub("_?ids?$", "", plain(field.name)) in ANNOTATOR_NAMES
+    ]
+    return long.annotator_of(search) or (() if "annotator" in search.stated.columns else tuple(alike[:1]))
+
+
+def _possible_items(search: Search, voted: tuple[Field, ...]) -> list[tuple[Field, ...]]:
+    """Return the fields that could gather rows of votes, the likeliest first."""
+    table, who = search.table, _annotator(search)
+    if item := search.known.item or long.voted_item(search):
+        return [item]
+    taken = (*who, *voted, *table.all_usual(VOTE_NAMES))
+    found = [search.known.text_fields] if len(search.known.text_fields) > 1 else []
+    found += [(field,) for field in long.scalars(table) if field not in taken]
+    found = [item for item in found if 1 < table.count(*item) < len(table)]
+
+    def likeliness(item: tuple[Field, ...]) -> tuple[object, ...]:
+        name = plain(item[0].name)
+        once_each = round(table.count(*item, *who) / len(table), 1) if who else 0
+        is_own = name.split("_")[0] in WRAPPERS  # the requester's id, where the platform's means nothing to predictions
+        is_id = bool(_LIKE_AN_ID.search(name))
+        shortness = -len(str(table.values(item[0], slice(1))[0]))
+        return "time" not in name, once_each, is_own, is_id, table.count(*item), -len(item), shortness
+
+    return sorted((item for item in found if long.gathers_texts(search, item)), key=likeliness, reverse=True)
+
+
+def items_of(search: Search, layout: Layout) -> Ways:
+    """Return ways to name the item of rows whose vote is known."""
+    names = map(joined_names, _possible_items(search, layout.answers[0].fields)[:2])
+    return {f"If {name} names the item": {"item": name} for name in names}
+
+
+def own_id(search: Search) -> str:
+    """Return what could name the items of a file that has a row for each, and no usual id."""
+    table = search.table
+    ids = [field for field in long.scalars(table) if _LIKE_AN_ID.search(plain(field.name))]
+    return next((field.name for field in ids if not evidence.repeats(table, field)), ROW)
+
+
+def texts_of(search: Search) -> Ways:
+    """Return ways to name the texts: the fields with the most words, in the file's order."""
+    samples = {field: evidence.samples(search.table, field) for field in long.scalars(search.table)}
+    words = {
+        f: sum(len(v.split()) for v in each if isinstance(v, str)) / len(each) for f, each in samples.items() if each
+    }
+    longest = [field for field in sorted(words, key=words.__getitem__, reverse=True)[:2] if words[field] > 1]
+    ways = {"For one text": {"text": longest[0].name}} if longest else {}
+    pair = [field.name for field in words if field in longest]
+    return {"For a pair": dict(zip(PAIR, pair, strict=True))} | ways if len(pair) == len(PAIR) else ways
+
+
+def _row_a_vote(search: Search) -> Iterator[_Guess]:
+    table, who = search.table, _annotator(search)
+    for item in _possible_items(search, ())[:2]:
+        votes = long.possible_votes(table, item, who) or table.all_usual(VOTE_NAMES)
+        for vote in [field for field in votes if not evidence.holds_collections(table, field)][:2]:
+            roles = {"item": joined_names(item), "annotator": joined_names(who), "vote": vote.name}
+            if not who and (weight := long.likely_weight(table, item, vote)):
+                yield f"If {weight.name} says how many chose each {vote.name}", roles | {"counts": weight.name}
+            yield f"If each row is one vote, in {vote.name}", roles
+            if who and evidence.repeats(table, *item, *who):
+                yield f"If each row is one vote, in {vote.name}, whoever cast it", roles | {"annotator": ""}
+        if votes:
+            return
+
+
+def _collections(table: Table, fields: list[Field], depth: int = 4) -> Iterator[_Guess]:
+    for field in fields[:50] if depth else ():
+        values = evidence.samples(table, field)
+        maps = [list(value.values()) for value in values if isinstance(value, dict)]
+        is_flat = not any(isinstance(value, list | dict) for each in maps for value in each)
+        if (lists := [value for value in values if isinstance(value, list)]) or (maps and is_flat):
+            if plain(field.name) not in (*WRAPPERS, "text", "metadata", "meta"):
+                yield f"If {field.name} holds the {(role := named.list_kind(lists or maps))}", {role: field.name}
+            keys = dict.fromkeys(key for each in lists for value in each if isinstance(value, dict) for key in value)
+            for key in list(keys)[:10]:
+                if plain(key) not in ANNOTATOR_NAMES and not long.ABOUT_A_VOTE.search(plain(key)):
+                    yield f"If each vote is under {key}", {"votes": f"{field.name}.{key}"}
+        else:
+            yield from _collections(table, table.nested(field), depth - 1)
+
+
+def guesses(search: Search) -> Iterator[_Guess]:
+    """Yield a condition in words and the roles to state if it holds, the likeliest first."""
+    table = search.table
+    if long.looks_long(search):
+        yield from _row_a_vote(search)
+        return
+    yield from _collections(table, [Field(key) for key in table.keys])
+    if alike := wide.alike_columns(search):
+        yield "If each column is an annotator's vote", {"votes": joined_names(alike)}
+    if not long.usual_item(table):
+        yield from _row_a_vote(search)
+    numbers = [field for field in wide.spare_columns(search) if evidence.holds_numbers(table, field)]
+    if len(numbers) > 1:
+        yield from wide.either_way(search, numbers).items()
+    for label in table.all_usual(LABEL_NAMES)[:1]:
+        yield "If each item has a single vote", {"vote": label.name}

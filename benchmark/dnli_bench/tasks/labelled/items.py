@@ -1,0 +1,75 @@
+"""The items of a labelled file, and which of them each row belongs to."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dnli_bench.arrays import Indices
+from dnli_bench.records.cells import as_compared, as_id, as_name
+from dnli_bench.records.distributions import read_uid
+from dnli_bench.records.fields import Field
+from dnli_bench.records.problems import RowError, place
+from dnli_bench.records.rows import KEY, plain
+from dnli_bench.records.table import Column, Groups, Table, grouped
+from dnli_bench.tasks.labelled.doubts import Search
+from dnli_bench.tasks.labelled.layout import Layout, texts_of
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """Each list has a value for each item, in file order. It is "" or None for a role that no field plays."""
+
+    lines: list[int]
+    uids: list[str]
+    texts: list[tuple[str, ...] | None]
+    splits: list[str]
+    majority: list[str | None]
+
+
+def item_texts(table: Table, layout: Layout, items: Groups) -> tuple[list[tuple[str, ...] | None], Indices]:
+    """Return each item's first texts that are not empty, and the rows whose texts differ from their item's."""
+    column = table.map(layout.text_fields, functools.partial(texts_of, texts=layout.texts))
+    filled = np.flatnonzero(np.array([bool(texts and any(texts)) for texts in column.values])[column.codes])
+    chosen = items.first.copy()
+    with_texts, first = np.unique(items.codes[filled], return_index=True)
+    chosen[with_texts] = filled[first]
+    others = filled[column.codes[filled] != column.codes[chosen][items.codes[filled]]]
+    compared = functools.cache(lambda texts: list(map(as_compared, texts)))
+    pairs = zip(column.at(others), column.at(chosen[items.codes[others]]), strict=True)
+    return column.at(chosen), others[[compared(own) != compared(usual) for own, usual in pairs]]
+
+
+def _uids(search: Search, fields: tuple[Field, ...]) -> Column:
+    faults = set()
+
+    def uid_of(row: Mapping[str, Any]) -> str | RowError:
+        try:
+            return "+".join([read_uid(row, each, search.stated.flag) for each in fields])
+        except RowError as error:
+            faults.add(error)
+            return error
+
+    table = search.table
+    is_keyed_too = KEY in table.keys and any(plain(each.name) == "uid" for each in fields)
+    column = table.map((*fields, Field(KEY)) if is_keyed_too else fields, uid_of)
+    for line, uid in zip(table.lines.tolist(), column.at(slice(None)), strict=True) if faults else ():
+        if isinstance(uid, RowError):
+            search.problems.add(uid.kind, place(table.source, line), uid)
+    search.problems.raise_if_any()
+    return column
+
+
+def read_items(search: Search, layout: Layout) -> tuple[Items, Indices, Indices]:
+    """Return the items, each row's item, and the rows whose texts differ from their item's."""
+    table, uids, split, label = search.table, _uids(search, layout.item), layout.split, layout.label
+    splits = table.map([split] if split else [], lambda row: (as_id(split and split.of(row)) or "").casefold())
+    majority = table.map([label] if label else [], lambda row: as_name(label and label.of(row)))
+    rows = np.arange(len(table))
+    is_gathered = layout.kind == "vote" and layout.item
+    groups = grouped(len(table), [uids.codes, splits.codes]) if is_gathered else Groups(rows, rows)
+    first, (texts, differing) = groups.first, item_texts(table, layout, groups)
+    items = Items(table.lines[first].tolist(), uids.at(first), texts, splits.at(first), majority.at(first))
+    return items, groups.codes, differing

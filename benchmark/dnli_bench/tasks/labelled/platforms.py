@@ -1,0 +1,65 @@
+"""The rules of annotation platforms and shared tasks. Each applies only to a file with that one's own fields."""
+
+from dataclasses import replace
+
+from dnli_bench.records.distributions import Answer
+from dnli_bench.records.fields import Field
+from dnli_bench.records.table import Table
+from dnli_bench.tasks.labelled import evidence
+from dnli_bench.tasks.labelled.doubts import Search
+from dnli_bench.tasks.labelled.layout import Layout
+from dnli_bench.text import quoted
+
+_STATUS_LAST = (
+    ("hitid", "workerid", "assignmentstatus"),  # MTurk
+    ("submission_id", "participant_id", "status"),  # Prolific
+    ("session_id", "participant_id", "status"),  # Prolific's older exports
+)
+
+
+def is_lewidi(table: Table) -> bool:
+    return {"soft_label", "annotations"} <= set(table.keys) and not evidence.lists_in(table, Field("annotations"))
+
+
+def lewidi(search: Search) -> Layout | None:
+    """Recognise LeWiDi. Its stored shares are the gold, since in one of its sets the votes are on another scale."""
+    is_one = is_lewidi(search.table) and evidence.holds_collections(search.table, Field("soft_label"))
+    return search.found(Answer("probs", (Field("soft_label"),))) if is_one else None
+
+
+def argilla(search: Search) -> Layout | None:
+    """Recognise Argilla's records, flat or nested, with one question."""
+    table = search.table
+    questions = [Field(key) for key in table.keys if key.endswith(".responses")]
+    if "responses" in table.keys:
+        questions += [field for field in table.nested(Field("responses")) if evidence.lists_in(table, field)]
+    return search.found(Answer("votes", (questions[0],))) if len(questions) == 1 else None
+
+
+def with_platform_roles(search: Search, layout: Layout) -> Layout:
+    """Return the layout with the roles that the file's platform gives its fields, where the user stated none."""
+    table, voted, roles = search.table, layout.answers[0].fields[0], dict[str, Field | None]()
+    for names in _STATUS_LAST if layout.kind == "vote" else ():
+        if len(found := table.all_usual(names)) == len(names):
+            roles["status"] = found[-1]
+    if layout.kind == "votes" and voted.key.endswith(".responses"):
+        roles = {"status": table.find(f"{voted.key}.status"), "annotator": table.find(f"{voted.key}.users")}
+    is_nested = voted.key == "responses" and voted.inner and {"fields", "_server_id"} <= set(table.keys)
+    if is_nested and not table.find(f"responses.{voted.inner[0]}.status"):
+        search.problems.warn(
+            f"{table.source}: Argilla's nested records do not say which responses were drafts or discarded, so all "
+            f"in {quoted(voted.name)} were counted. Its flat records do: export them with to_list(flatten=True)."
+        )
+    if is_lewidi(table):
+        roles = {
+            "label": table.usual(["hard_label"]),
+            "tally": Field("annotations") if layout.kind == "probs" else None,
+        }
+    roles = {role: field for role, field in roles.items() if field != voted and role not in search.stated.columns}
+    return replace(
+        layout,
+        annotator=(users,) if (users := roles.get("annotator")) else layout.annotator,
+        label=layout.label or roles.get("label"),
+        status=layout.status or roles.get("status"),
+        tally=layout.tally or roles.get("tally"),
+    )
