@@ -7,6 +7,7 @@ Exits with 1 if 2% or more of the sets with no bias get a finding.
 
 import argparse
 import json
+import math
 import random
 import statistics
 import sys
@@ -103,11 +104,13 @@ def has_finding(audit: Audit) -> bool:
 
 
 def _outcomes(audits: Sequence[Audit]) -> str:
-    return " / ".join(str(sum(audit.verdict.outcome == outcome for audit in audits)) for outcome in Outcome)
+    outcomes = (Outcome.found, Outcome.not_found, Outcome.too_little_data)
+    return " / ".join(str(sum(audit.verdict.outcome == outcome for audit in audits)) for outcome in outcomes)
 
 
 def _typical_limit(audits: Sequence[Audit], experiment: str) -> float:
-    return statistics.median(limit for audit in audits if (limit := audit.verdict.smallest_effects[experiment]))
+    tested = [audit for audit in audits if any(finding.experiment == experiment for finding in audit.findings)]
+    return statistics.median(audit.verdict.smallest_effects[experiment] or math.inf for audit in tested)
 
 
 def _limits_kept(audits: Sequence[Audit]) -> str:
@@ -117,7 +120,8 @@ def _limits_kept(audits: Sequence[Audit]) -> str:
         if found := audit.results["recognition"]:
             findings = [finding for finding in audit.findings if finding.experiment == "recognition"]
             for finding, f1, shuffled in zip(findings, found["f1"], found["shuffled_f1"], strict=True):
-                near += [finding.clear] * (0.8 <= (f1 - shuffled) / finding.smallest_effect <= 1.2)
+                if finding.smallest_effect and 0.8 <= (f1 - shuffled) / finding.smallest_effect <= 1.2:
+                    near.append(finding.clear)
     return f"Planted writers with an F1 within a fifth of the stated smallest effect: {sum(near)} of {len(near)} found."
 
 

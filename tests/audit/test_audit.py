@@ -1,4 +1,5 @@
 import random
+import re
 import runpy
 from collections import Counter
 
@@ -139,3 +140,41 @@ def test_made_up_data_with_no_bias_gets_no_finding_and_a_planted_one_is_found():
     clean = [script["audited"](size, None, seed) for size, sets in ((150, 10), (400, 6)) for seed in range(sets)]
     assert not any(map(script["has_finding"], clean))
     assert [script["audited"](1000, kind, 0).verdict.outcome for kind in script["PLANTED"]] == ["found", "found"]
+
+
+def test_one_experiment_gives_no_all_clear_and_the_others_are_named(cli):
+    path = write_jsonl("data.jsonl", planted(shuffle=True))
+    result = cli("audit", path, "--experiment", "recognition", "--format", "json").json
+    assert (result["outcome"], result["not_run"]) == ("incomplete", ["id_feature", "generalisation", "augmentation"])
+    assert all(name in result["verdict"] for name in result["not_run"])
+
+
+def coin_flips(size):
+    rng = random.Random(size)
+    return [
+        {"writer": n % 6, "text": " ".join(rng.choices(WORDS, k=6)), "label": rng.choice("ab")} for n in range(size)
+    ]
+
+
+@pytest.mark.parametrize("size", [60, 150])
+def test_too_little_data_says_how_much_is_needed_and_names_no_impossible_effect(cli, size):
+    result = cli("audit", write_jsonl("few.jsonl", coin_flips(size)), "--format", "json").json
+    needed = result["examples_needed"]
+    assert (result["outcome"], f"{needed:,} examples" in result["verdict"]) == ("too_little_data", True)
+    most = {"recognition": 0.85, "id_feature": 65, "generalisation": 65, "augmentation": 65}
+    assert all((finding["smallest_effect"] or 0) < most[finding["experiment"]] for finding in result["findings"])
+    outcomes = [
+        cli("audit", write_jsonl("more.jsonl", coin_flips(more)), "--format", "json").json["outcome"]
+        for more in (needed // 4, needed * 5 // 4)
+    ]
+    assert outcomes == ["too_little_data", "not_found"]
+
+
+def test_the_sentence_on_augmentation_has_a_row_that_lies_among_the_others(cli):
+    path = write_jsonl("data.jsonl", planted(writers=2, each=25))
+    found = cli("audit", path, "--experiment", "augmentation", "--format", "json").json
+    gains, mean = [row["gain"][-1] for row in found["augmentation"]["single"]], found["augmentation"]["means"]["single"]
+    assert min(gains) <= mean["gain"][-1] <= max(gains)
+    text = cli("audit", path, "--experiment", "augmentation").out
+    row = re.search(r"all single .* \+(\S+) \[(\S+), (\S+)\]", text)
+    assert "{} points (95% interval {} to {})".format(*row.groups()) in text

@@ -63,3 +63,19 @@ def test_the_page_leads_with_the_verdict_and_the_overlap_and_folds_what_is_uncle
     assert [page.index(mark) for mark in marks] == sorted(page.index(mark) for mark in marks)
     folded = html.unescape(page[page.index("<details>") : page.index("</details>")])
     assert [finding["text"] in folded for finding in result["findings"]] == [not f["clear"] for f in result["findings"]]
+
+
+def test_after_the_remedy_it_is_not_recommended_again(cli):
+    assert cli("audit-split", write_jsonl("data.jsonl", planted(writers=6)), "-o", "parts").code == 0
+    arguments = ["audit", *sorted(Path("parts").iterdir()), "--experiment", "recognition", "-o", "out"]
+    text, result = cli(*arguments).out, json.loads(Path("out/audit.json").read_text())
+    assert (result["outcome"], result["remedy"], "share no writer" in text) == ("found", [], True)
+    assert "audit-split" not in text + Path("out/audit.html").read_text() + result["verdict"]
+
+
+def test_the_page_explains_a_term_before_it_uses_it_and_fits_a_phone(cli, visit):
+    assert cli("audit", write_jsonl("data.jsonl", planted(shuffle=True, writers=7, each=10)), "-o", "out").code == 0
+    page = visit("out/audit.html", width=360)
+    before = page.inner_text("main").partition("Terms")[0]
+    assert [term for term in ("F1", "points", "rank", "held", "shuffled", "interval") if term in before] == []
+    assert page.eval_on_selector_all(".scroll", "tables => tables.every(t => t.scrollWidth <= t.clientWidth)")

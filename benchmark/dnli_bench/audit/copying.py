@@ -43,7 +43,8 @@ def _codec(file: InputFile) -> str:
 def _as_written(file: InputFile) -> tuple[str, list[str], str]:
     """What comes before the rows, each row with its line end, and the file's own line end."""
     text = file.content.decode(_codec(file))
-    mark, lines = _MARK * text.startswith(_MARK), _LINE.findall(text.lstrip(_MARK).rstrip("\x1a"))
+    mark = _MARK if text.startswith(_MARK) else ""
+    lines = _LINE.findall(text.lstrip(_MARK).rstrip("\x1a"))
     usual_end = lines[0][1] or "\n"
     whole = [line.lstrip(_MARK) + (end or usual_end) for line, end in lines]
     if file.form == "json":

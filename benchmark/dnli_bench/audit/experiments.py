@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dnli_bench.arrays import Floats
+from dnli_bench.arrays import Floats, Indices
 from dnli_bench.audit import splits
 from dnli_bench.audit.dataset import Dataset
 from dnli_bench.audit.effects import Effect, paired_effect, sampling_variances
@@ -90,9 +90,8 @@ def id_feature(study: Study) -> dict[str, Any] | None:
     effect, control = (paired_effect(with_id - each, data.grouping.group[tested]) for each in (without, with_shuffled))
     # Any ID gives the learner more weights to fit, which can help or hurt. So the test is against shuffled IDs, and
     # the true ones must also beat having none.
-    claim = claim_of_gain(
-        "id_feature", "Telling the model who wrote an example", effect, _ID_EXPLAINED.format(control.value)
-    )
+    subject, explanation = "Telling the model who wrote an example", _ID_EXPLAINED.format(control.value)
+    claim = claim_of_gain("id_feature", subject, effect, float(without.mean()), explanation)
     study.claims.append(replace(claim, p_value=control.p_value if min(control.value, effect.ci[0]) > 0 else 1.0))
     by_fold = [float(b.mean() - a.mean()) for a, b in zip(points[:folds], points[folds:], strict=False)]
     accuracies = {
@@ -119,7 +118,7 @@ def recognition(study: Study) -> dict[str, Any] | None:
         )
         who = f"The annotator of rank {rank}"
         yes, no = f"{who} can be recognised from the text: {figures}", f"{who} is not clearly recognised: {figures}"
-        study.claims.append(Claim("recognition", each.p_value, True, yes, no, each.smallest))
+        study.claims.append(Claim("recognition", each.p_value, True, yes, no, each.smallest, 1 - each.shuffled_f1))
     columns = {
         key: [getattr(each, key) for each in found] for key in ("f1", "ci", "shuffled_f1", "p_value", "shuffles")
     }
@@ -179,18 +178,22 @@ def _explained(row: dict[str, Any]) -> str:
 
 
 def generalisation(study: Study) -> dict[str, Any]:
-    result = {}
+    result: dict[str, Any] = {"means": {}}
     for kind, held in study.held_out.items():
         found = [_against_random(study, split, study.seeds(_REPEATS[kind])) for split in held]
         result[kind] = [row for row, _ in found]
         for split, (row, effect) in zip(held, found, strict=True):
             subject = f"Testing on unseen annotators ({split.title})"
-            study.claims.append(claim_of_change("generalisation", subject, effect, _explained(row)))
+            study.claims.append(
+                claim_of_change("generalisation", subject, effect, 100 * row["random_accuracy"], _explained(row))
+            )
         if len(found) > 1:
             error = math.hypot(*(effect.error for _, effect in found)) / len(found)
             mean = Effect(statistics.mean(effect.value for _, effect in found), error)
             subject = f"On average over the {kind}-annotator splits, testing on unseen annotators"
-            study.claims.append(claim_of_change("generalisation", subject, mean))
+            before = statistics.mean(100 * row["random_accuracy"] for row in result[kind])
+            study.claims.append(claim_of_change("generalisation", subject, mean, before))
+            result["means"][kind] = mean.to_dict()
     return result
 
 
@@ -203,33 +206,44 @@ def augmented_runs(data: Dataset, split: HeldOut, seed: int) -> list[Run]:
     return [Run(data.task, np.sort(np.concatenate([others[count:], theirs[:count]])), test, seed) for count in moved]
 
 
+def _augmented(study: Study, split: HeldOut) -> tuple[Indices, Floats, list[float | None]] | None:
+    """Return a split's tested examples, their points, and the standard deviation of each fraction's gain over repeats.
+
+    The points are (examples, 1 + fractions), with nothing moved first. Each is a mean over the repeats that tested it.
+    """
+    repeats = [augmented_runs(study.data, split, seed) for seed in study.seeds(_AUGMENTATION_REPEATS)]
+    if not (repeats := [runs for runs in repeats if len(runs[0].test)]):
+        study.notes.append(f"Augmentation leaves out {split.title}: too few of their examples differ in premise.")
+        return None
+    points = iter(study.points([run for runs in repeats for run in runs], f"Augmenting {split.title}"))
+    total, times, gains = np.zeros((len(study.data), 1 + len(FRACTIONS))), np.zeros(len(study.data)), []
+    for runs in repeats:
+        table = np.column_stack([next(points) for _ in runs])
+        total[runs[0].test] += table
+        times[runs[0].test] += 1
+        gains.append(_gains(table))
+    tested = np.flatnonzero(times)
+    return tested, total[tested] / times[tested, None], [_sd(list(column)) for column in zip(*gains, strict=True)]
+
+
+def _gains(points: Floats) -> list[float]:
+    return [float(gain) for gain in (points[:, 1:] - points[:, :1]).mean(axis=0)]
+
+
 def augmentation(study: Study) -> dict[str, Any]:
-    result: dict[str, Any] = {"fractions": list(FRACTIONS)}
+    """Every figure is a mean over tested examples, so that of a kind of split lies among those of its splits."""
+    result: dict[str, Any] = {"fractions": list(FRACTIONS), "means": {}}
     for kind, held in study.held_out.items():
-        result[kind] = []
-        total, times = np.zeros(len(study.data)), np.zeros(len(study.data))
-        for split in held:
-            repeats = [augmented_runs(study.data, split, seed) for seed in study.seeds(_AUGMENTATION_REPEATS)]
-            if not (repeats := [runs for runs in repeats if len(runs[0].test)]):
-                study.notes.append(
-                    f"Augmentation leaves out {split.title}: too few of their examples differ in premise."
-                )
-                continue
-            points = iter(study.points([run for runs in repeats for run in runs], f"Augmenting {split.title}"))
-            gains = []
-            for runs in repeats:
-                before, *after = (next(points) for _ in runs)
-                gains.append([float(each.mean() - before.mean()) for each in after])
-                total[runs[0].test] += after[-1] - before
-                times[runs[0].test] += 1
-            columns = [list(column) for column in zip(*gains, strict=True)]
-            result[kind].append(
-                _described(split, study.data) | {"gain": [*map(statistics.mean, columns)], "sd": [*map(_sd, columns)]}
-            )
-        if len(tested := np.flatnonzero(times)):
-            subject = f"In the {kind}-annotator splits, moving 30% of the held-out examples into training"
-            effect = paired_effect(total[tested] / times[tested], study.data.grouping.group[tested])
-            study.claims.append(claim_of_gain("augmentation", subject, effect))
+        found = [(split, *each) for split in held if (each := _augmented(study, split))]
+        result[kind] = [
+            _described(split, study.data) | {"gain": _gains(points), "sd": sd} for split, _, points, sd in found
+        ]
+        if found:
+            tested, points = np.concatenate([each[1] for each in found]), np.concatenate([each[2] for each in found])
+            effect = paired_effect(points[:, -1] - points[:, 0], study.data.grouping.group[tested])
+            subject = f"Over all {kind}-annotator splits, moving 30% of the held-out examples into training"
+            study.claims.append(claim_of_gain("augmentation", subject, effect, float(points[:, 0].mean())))
+            result["means"][kind] = {"gain": _gains(points), "ci": effect.ci}
     return result
 
 

@@ -1,17 +1,22 @@
 """From measured effects to sentences. Nothing is claimed unless it stands out among all the audit's tests."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dnli_bench.audit.effects import Effect
 from dnli_bench.metrics.resampling import holm
 
 LEVEL = 0.01
+LARGE_EFFECT = 10.0
+"""The change in accuracy points that an all-clear rules out. A test that could show it is of use at any accuracy."""
 
 
 @dataclass(frozen=True)
 class Claim:
-    """`smallest` gives the least effect that the test would find at a level. `explanation` holds if it is real."""
+    """One test, with its sentence for either result. The `explanation` holds if the effect is real.
+
+    `smallest` gives the least effect that the test would find at a level, and `room` is the largest there could be.
+    """
 
     experiment: str
     p_value: float
@@ -19,6 +24,7 @@ class Claim:
     if_real: str
     if_noise: str
     smallest: Callable[[float], float]
+    room: float
     explanation: str | None = None
 
 
@@ -26,8 +32,10 @@ def _interval(effect: Effect) -> str:
     return "(95% interval {:+.1f} to {:+.1f})".format(*effect.ci)
 
 
-def claim_of_change(experiment: str, subject: str, effect: Effect, explanation: str | None = None) -> Claim:
-    """That accuracy moves either way. A loss points to bias."""
+def claim_of_change(
+    experiment: str, subject: str, effect: Effect, before: float, explanation: str | None = None
+) -> Claim:
+    """Claim that accuracy moves either way from `before`, in points. A loss points to bias."""
     low, high = effect.ci
     doubt = ", which could be chance among this many tests" if low * high > 0 else ""
     return Claim(
@@ -38,17 +46,22 @@ def claim_of_change(experiment: str, subject: str, effect: Effect, explanation: 
         f"{_interval(effect)}.",
         f"{subject} has no clear effect: {effect.value:+.1f} points {_interval(effect)}{doubt}.",
         effect.smallest,
+        max(before, LARGE_EFFECT),
         explanation,
     )
 
 
-def claim_of_gain(experiment: str, subject: str, effect: Effect, explanation: str | None = None) -> Claim:
-    """That accuracy rises, which points to bias. A loss says only that the learner fitted noise."""
-    either = claim_of_change(experiment, subject, effect)
+def claim_of_gain(
+    experiment: str, subject: str, effect: Effect, before: float, explanation: str | None = None
+) -> Claim:
+    """Claim that accuracy rises from `before`, which points to bias. A loss says only that the learner fitted noise."""
+    claim = replace(
+        claim_of_change(experiment, subject, effect, before, explanation), room=max(100 - before, LARGE_EFFECT)
+    )
     if effect.value > 0:
-        return Claim(experiment, effect.p_value, True, either.if_real, either.if_noise, effect.smallest, explanation)
-    text = f"{subject} does not help: {effect.value:+.1f} points {_interval(effect)}."
-    return Claim(experiment, 1.0, False, text, text, effect.smallest)
+        return replace(claim, points_to_bias=True)
+    text = f"{subject} shows no gain: {effect.value:+.1f} points {_interval(effect)}."
+    return replace(claim, p_value=1.0, points_to_bias=False, if_real=text, if_noise=text)
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,7 @@ class Finding:
     """`clear` is outside the noise; `bias` is clear, and in the direction that annotator bias predicts.
 
     `smallest_effect` is the least that this test would find four times in five: in F1 above that of shuffled writers
-    for recognition, else in accuracy points.
+    for recognition, else in accuracy points. It is None if no effect that is possible would be found.
     """
 
     experiment: str
@@ -64,7 +77,7 @@ class Finding:
     p_holm: float
     clear: bool
     bias: bool
-    smallest_effect: float
+    smallest_effect: float | None
     explanation: str | None
 
 
@@ -74,7 +87,8 @@ def judge(claims: list[Claim]) -> list[Finding]:
         clear = p_holm < LEVEL
         text, explanation = (claim.if_real, claim.explanation) if clear else (claim.if_noise, None)
         smallest = claim.smallest(LEVEL / len(claims))
+        possible = smallest if smallest < claim.room else None
         findings.append(
-            Finding(claim.experiment, text, p_holm, clear, clear and claim.points_to_bias, smallest, explanation)
+            Finding(claim.experiment, text, p_holm, clear, clear and claim.points_to_bias, possible, explanation)
         )
     return findings

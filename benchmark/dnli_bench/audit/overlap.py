@@ -60,9 +60,14 @@ def splits_of(files: Sequence[InputFile]) -> list[Part]:
 
 
 def overlap_sentence(parts: Sequence[Part]) -> str:
-    """Of the last split with the first. Of data with no splits, what a random one would be expected to give."""
+    """Say how far the last split shares writers with the first or, if not at all, how far any two do.
+
+    For data with no splits, say what a random one would be expected to give.
+    """
     if len(parts) > 1:
         (found,) = overlaps([parts[0], parts[-1]])
+        if not found.shared_examples:
+            found = max([found, *overlaps(parts)], key=lambda overlap: overlap.share)
         return (
             f"{found.shared_examples:,} of the {found.examples:,} examples in {found.later} ({found.share:.1%}) are by "
             f"people who also wrote for {found.earlier}."

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dnli_bench.audit import glossary
 from dnli_bench.audit.findings import Finding
 from dnli_bench.audit.running import Audit, Context
 from dnli_bench.audit.tables import ranks_title, tables_of
@@ -14,7 +15,7 @@ _SIZE = (3.9, 2.9)  # inches: small enough that the labels can be read on a phon
 _TITLES = {
     ("id_feature", True): "Knowing the writer helps the model",
     ("recognition", True): "The text gives its writer away",
-    ("generalisation", True): "The model does worse on writers that it has not seen",
+    ("generalisation", True): "The model does worse on some writers that it has not seen",
     ("augmentation", True): "The model learns a writer from a few examples",
     ("generalisation", False): "Not bias: some writers' examples are easier",
 }
@@ -57,7 +58,7 @@ def _gains(kind: str, rows: list[dict[str, Any]], moved: list[float]) -> Chart:
         )
     axes.set(xlabel="Their examples moved into training (%)", ylabel="Gain (points)", xticks=moved)
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9, handlelength=1, columnspacing=1)
-    return Chart("augmentation", f"Gain in the {kind}-annotator splits; mean ± sd.", figure)
+    return Chart("augmentation", f"Gain in the {kind}-annotator splits; mean ± sd over repeats.", figure)
 
 
 def _augmentation(found: dict[str, Any]) -> list[Chart]:
@@ -67,10 +68,10 @@ def _augmentation(found: dict[str, Any]) -> list[Chart]:
 
 def _limit(finding: Finding) -> str:
     size = finding.smallest_effect
-    if size >= (1 if finding.experiment == "recognition" else 100):
+    if size is None:
         return "This test had too few examples to show any effect."
-    effect = f"an F1 {size:.2f} above that" if finding.experiment == "recognition" else f"{size:.1f} points"
-    return f"This test could have shown {effect}."
+    effect = f"an F1 {size:.2f} above shuffled" if finding.experiment == "recognition" else f"{size:.1f} points"
+    return f"The least that this test could have shown is {effect}."
 
 
 def _lines(audit: Audit, findings: list[Finding]) -> list[tuple[str, str | None]]:
@@ -96,4 +97,4 @@ def audit_page(audit: Audit, context: Context) -> str:
     ]
     unclear = [finding for finding in audit.findings if not finding.clear]
     values = {"clear": clear, "unclear": unclear, "limit_of": _limit, "tables": tables_of(audit), "charts": charts}
-    return render("audit.html", audit=audit, context=context, **values)
+    return render("audit.html", audit=audit, context=context, glossary=glossary, **values)

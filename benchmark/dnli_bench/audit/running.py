@@ -12,6 +12,7 @@ from dnli_bench.audit.findings import Finding, judge
 from dnli_bench.audit.learner import Run
 from dnli_bench.audit.overlap import Overlap
 from dnli_bench.audit.remedy import Remedy
+from dnli_bench.audit.splits import TOP
 from dnli_bench.audit.verdict import Verdict, reach_verdict
 
 
@@ -47,6 +48,8 @@ class Audit:
             "verdict": self.verdict.text,
             "outcome": self.verdict.outcome,
             "smallest_effects": self.verdict.smallest_effects,
+            "not_run": self.verdict.not_run,
+            "examples_needed": self.verdict.examples_needed,
             "notes": self.notes,
         }
         return about | self.results | said
@@ -57,7 +60,8 @@ def run_audit(study: Study, chosen: Sequence[str]) -> Audit:
     wanted = {"coverage", *(chosen or EXPERIMENTS)}
     results = {name: experiment(study) if name in wanted else None for name, experiment in EXPERIMENTS.items()}
     findings = judge(study.claims)
-    verdict = reach_verdict(findings, list(wanted))
+    top_share = float((study.data.writers < TOP).mean())
+    verdict = reach_verdict(findings, list(wanted), len(study.data), top_share)
     return Audit(study.data.name, study.learner.name, study.seed, results, findings, verdict, study.notes)
 
 

@@ -7,6 +7,8 @@ from dnli_bench.audit.running import Audit
 
 Rows = list[list[str]]
 
+_KINDS = ("single", "multi")
+
 
 @dataclass(frozen=True)
 class Table:
@@ -14,6 +16,11 @@ class Table:
     title: str
     header: list[str]
     rows: Rows
+
+    @property
+    def about(self) -> str:
+        """What the columns mean."""
+        return _ABOUT[self.key]
 
     @property
     def prose(self) -> int:
@@ -30,8 +37,12 @@ def _points(value: float, sd: float | None) -> str:
     return f"{value:+.1f}" + ("" if sd is None else f" ± {sd:.1f}")
 
 
+def _interval(row: dict[str, Any]) -> str:
+    return "[{:+.1f}, {:+.1f}]".format(*row["ci"])
+
+
 def _change(row: dict[str, Any]) -> list[str]:
-    return [_points(row["difference"], row["sd"]), f"[{row['ci'][0]:+.1f}, {row['ci'][1]:+.1f}]"]
+    return [_points(row["difference"], row.get("sd")), _interval(row)]
 
 
 def _coverage(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
@@ -55,26 +66,38 @@ def _recognition(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
 
 
 def _generalisation(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
-    rows = [
-        [
-            ranks_title(row),
-            f"{row['share']:.1%}",
-            f"{row['accuracy']:.1%}",
-            f"{row['random_accuracy']:.1%}",
-            *_change(row),
-        ]
-        for row in found["single"] + found["multi"]
-    ]
+    rows = []
+    for kind in _KINDS:
+        for row in found[kind]:
+            accuracies = [f"{row[key]:.1%}" for key in ("share", "accuracy", "random_accuracy")]
+            rows.append([ranks_title(row), *accuracies, *_change(row)])
+        if mean := found["means"].get(kind):
+            rows.append([f"mean of {kind}", "", "", "", *_change(mean)])
     header = ["Held out", "Share", "Accuracy", "Random", "Points ± sd", "95% interval"]
     return "Unseen annotators, against random splits of the same size", header, rows
 
 
 def _augmentation(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
-    rows = [[ranks_title(row), *map(_points, row["gain"], row["sd"])] for row in found["single"] + found["multi"]]
+    rows = []
+    for kind in _KINDS:
+        rows += [[ranks_title(row), *map(_points, row["gain"], row["sd"])] for row in found[kind]]
+        if mean := found["means"].get(kind):
+            *fewer, most = (_points(gain, None) for gain in mean["gain"])
+            rows.append([f"all {kind}", *fewer, f"{most} {_interval(mean)}"])
     header = ["Held out", *(f"{fraction:.0%} moved" for fraction in found["fractions"])]
     return "Points gained (± sd) when some held-out examples move into training", header, rows
 
 
+_ABOUT = {
+    "coverage": "Share is the part of all examples that a writer wrote.",
+    "id_feature": "The accuracy of a model without the writer's ID, with it, and with shuffled IDs. Points are With "
+    "minus Without.",
+    "recognition": "A model picks out each top writer's examples. Guessing is the F1 of picking at random.",
+    "generalisation": "Accuracy is on the held-out writers, and Random on as many examples drawn from everyone. Points "
+    "are the first minus the second.",
+    "augmentation": "The model is tested on the held-out examples that did not move. A row for all splits of a kind is "
+    "the mean over their examples, with its 95% interval.",
+}
 _TABLES = {
     "coverage": _coverage,
     "id_feature": _id_feature,

@@ -1,6 +1,7 @@
 """`dnli-bench audit`."""
 
 import json
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,19 +46,25 @@ def _quick_learner(model: str, device: str) -> "Learner":
 
 
 def _print(result: "Audit", context: "Context") -> None:
+    from dnli_bench.audit import glossary
     from dnli_bench.audit.tables import tables_of
 
+    for paragraph in (glossary.INTRO, *(f"{term}: {meaning}" for term, meaning in glossary.TERMS.items())):
+        say(textwrap.fill(paragraph, 100, subsequent_indent="  "))
+    say()
     for table in tables_of(result):
-        say(f"{table.title}\n")
+        say(f"{table.title}\n{textwrap.fill(table.about, 100)}\n")
         print_table(table.header, table.rows)
         say()
+    if result.findings:
+        say("Findings, with * for those that are clear")
     for finding in result.findings:
         say(f"{'*' if finding.clear else '-'} {finding.text}")
         if finding.explanation:
             say(f"  {finding.explanation}")
     say(f"\n{one_line(context.overlap)}\n{result.verdict.text}")
     if result.verdict.outcome == "found":
-        say("\n  ".join(["", *context.remedy.commands]) or one_line(context.remedy.obstacle or ""))
+        say("\n  ".join([one_line(context.remedy.advice), *context.remedy.commands]))
 
 
 def audit(
@@ -120,8 +127,10 @@ def audit(
     # The paper audits OpenBookQA's train and dev files. Its test file counts towards the overlap alone.
     dataset = build_dataset(files[:2] if is_openbookqa(data) else files, columns, problems, set(chosen) != {"coverage"})
     note(one_line(dataset.read))
-    parts, flags = splits_of(files), columns.annotator_flags + ["--data-dir", str(data_dir)] * bool(data_dir)
-    remedy = remedy_for(files, data, flags, output or Path())
+    parts, flags = splits_of(files), list(columns.annotator_flags)
+    if data_dir:
+        flags += ["--data-dir", str(data_dir)]
+    remedy = remedy_for(files, overlaps(parts), data, flags, output or Path())
     context = Context(dataset.read, overlap_sentence(parts), overlaps(parts), remedy)
     if model == "linear" or is_frozen:
         study = Study(dataset, _quick_learner(model, device), seed, repeats, problems.warnings)
