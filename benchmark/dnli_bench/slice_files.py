@@ -61,9 +61,9 @@ def _stated(source: str, column: str, cells: list[_Cell], tasks: Sequence[Task],
     problems.raise_if_any()
     spellings = defaultdict(list)
     for group in sorted(set(group_of.values())):
-        spellings["".join(group.casefold().split())].append(group)
+        spellings["".join(group.casefold().split()).rstrip(".")].append(group)
     if alike := [group for groups in spellings.values() if len(groups) > 1 for group in groups]:
-        problems.warn(f"{source}: {some(alike)} differ only in case or spacing, and are separate slices.")
+        problems.warn(f"{source}: {some(alike)} differ only in case, spacing or a full stop, and are separate slices.")
     groups = {task.name: [group_of.get(uid) for uid in task.full.uids] for task in tasks}
     return StatedGroups(source, column, groups, problems.warnings)
 

@@ -70,8 +70,8 @@ def _limit(finding: Finding) -> str:
     size = finding.smallest_effect
     if size is None:
         return "This test had too few examples to show any effect."
-    effect = f"an F1 {size:.2f} above shuffled" if finding.experiment == "recognition" else f"{size:.1f} points"
-    return f"The least that this test could have shown is {effect}."
+    effect = f"a rise in F1 of {size:.2f}" if finding.experiment == "recognition" else f"{size:.1f} points"
+    return f"This test finds {effect} or more reliably."
 
 
 def _lines(audit: Audit, findings: list[Finding]) -> list[tuple[str, str | None]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dnli_bench.arrays import Indices
 from dnli_bench.audit.dataset import Dataset
-from dnli_bench.text import counted
+from dnli_bench.text import counted, listed
 
 TOP = 5
 FOLDS = 5
@@ -60,17 +60,19 @@ def folds(groups: Indices, seed: int, most: int | None) -> list[tuple[Indices, I
 
 
 def _held_out(data: Dataset, candidates: list[range], notes: list[str]) -> list[HeldOut]:
-    splits = []
+    splits, too_small = [], []
     for ranks in candidates:
         inside = (data.writers >= ranks.start) & (data.writers < ranks.stop)
         split = HeldOut(ranks, np.flatnonzero(inside), np.flatnonzero(~inside))
         if min(len(split.test), len(split.train)) < MIN_HELD_OUT:
-            notes.append(f"The split of {split.title} is left out: one side has under {MIN_HELD_OUT} examples.")
+            too_small.append(split.title)
             continue
         for index, name in enumerate(data.class_names):
             if index not in data.task.answers[split.train]:
                 notes.append(f'Without {split.title}, the class "{name}" is missing from training: only they used it.')
         splits.append(split)
+    if too_small:
+        notes.append(f"Not held out, since one side would have under {MIN_HELD_OUT} examples: {listed(too_small)}.")
     return splits
 
 

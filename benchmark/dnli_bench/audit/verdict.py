@@ -118,7 +118,7 @@ def reach_verdict(findings: Sequence[Finding], experiments: Sequence[str], examp
         return verdict(Outcome.found, "Annotator bias found", "Accuracy depends on who wrote the examples.")
     if biased:
         of_accuracy = {name: size for name, size in smallest.items() if name != "recognition"}
-        summary = "Some writers can be told apart by their text."
+        summary = "At least one writer can be told from the others by their text."
         if of_accuracy:
             summary += " The other experiments did not show that accuracy depends on the writer."
         return verdict(Outcome.found, "Annotator bias found in the text", summary, _limits(of_accuracy))
