@@ -26,10 +26,11 @@ import torch
 import transformers
 
 from dnli_baselines.engine.batches import Segments, encode
-from dnli_baselines.engine.checkpoint import Checkpoint, find_checkpoint, load_weights
+from dnli_baselines.engine.checkpoint import Checkpoint, find_checkpoint
 from dnli_baselines.engine.linear import Linear
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.engine.weights import load_weights
 from dnli_baselines.recipes.recipe import load_recipe
 from dnli_baselines.training.examples import Dataset, Examples
 from dnli_bench import load_task

@@ -98,7 +98,7 @@ class Builder:
         data, earlier = self.data.of(task), history_of(start)
         targets = np.exp(teacher.log_probs(Items.of(data.inputs, "the training set"))) if teacher else data.targets
         track = widest([data.track, earlier.get("track", NO_SOFT_LABELS), teacher.track if teacher else NO_SOFT_LABELS])
-        soft = bool((targets.max(axis=1) < 1).any())
+        soft = not np.isin(targets, (0, 1)).all()
         guarded = [name for name in data.facts["guarded"] if name in earlier.get("guarded", [name])]
         facts = {"track": track, "start": start.name, "revision": start.revision, "soft_labels": soft}
         labels = None if is_alpha(task) else task.labels

@@ -1,6 +1,7 @@
 """The one place where votes are handed to a method. Test votes get out only under --oracle."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from dnli_bench.tasks.task import Task
 
 
 def items_of(task: Task, rows: Indices, what: str | None = None) -> Items:
-    return Items.of(task.full.take(rows).inputs, what or task.name, task.name, rows.tolist())
+    items = Items.of(task.full.take(rows).inputs, what or task.name, task.name, rows.tolist())
+    return replace(items, graded=task.is_graded)
 
 
 def predicted_rows(task: Task, options: Options) -> Indices:

@@ -14,8 +14,9 @@ from safetensors.torch import load_file
 
 import tiny
 from dnli_baselines.engine import checkpoint
-from dnli_baselines.engine.checkpoint import find_checkpoint, require_columns
+from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.history import history_of
+from dnli_baselines.engine.weights import require_columns
 from dnli_baselines.training.networks import starting_network
 from dnli_baselines.training.trainer import fine_tune
 from dnli_bench.errors import InputError, UnavailableError

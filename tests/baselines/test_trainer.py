@@ -10,9 +10,10 @@ from safetensors.torch import load_file, save_file
 
 import tiny
 from dnli_baselines.engine.batches import encode
-from dnli_baselines.engine.checkpoint import find_checkpoint, load_trained
+from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.history import history_of
 from dnli_baselines.engine.padded import Padding
+from dnli_baselines.engine.weights import load_trained
 from dnli_baselines.recipes.recipe import load_recipe
 from dnli_baselines.training import examples, trainer
 from dnli_baselines.training.networks import divide_logits, starting_network

@@ -1,24 +1,29 @@
-"""Finding a checkpoint, identifying it by content, and loading it without surprises."""
+"""Finding a checkpoint or an adapter, and identifying it by content."""
 
+import copy
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
+from safetensors import safe_open
 
+from dnli_baselines.engine import adapters
 from dnli_baselines.engine.cache import key_of
 from dnli_bench.errors import DnliError, InputError, UnavailableError
 from dnli_bench.files import sha256_of
-from dnli_bench.records.labels import NLI_LABELS, label_columns, usual_label
-from dnli_bench.text import counted, some
+from dnli_bench.records.decoding import read_json
+from dnli_bench.records.labels import label_columns
+
+HISTORY_KEY = "dnli_bench"
+"""Where config.json says what a model was trained on. It is all that `save_pretrained` and `push_to_hub` carry over."""
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _COUNT_FROM_PAD_ID = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text", "longformer", "mpnet"}
@@ -26,11 +31,31 @@ _COUNT_FROM_PAD_ID = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A network's files. For an `adapter`, `base` is the checkpoint that it is merged into."""
+
     name: str
     revision: str | None
     fingerprint: str
     config: Any
     tokenizer: Any
+    weight_files: tuple[Path, ...]
+    base: "Checkpoint | None" = None
+    adapter: adapters.Adapter | None = None
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[Path, tuple[int, ...]]]:
+        """For each weight that is stored as safetensors, its file and its shape."""
+        found = {}
+        for file in (file for file in self.weight_files if file.suffix == ".safetensors"):
+            with loading(self.name), safe_open(file, "pt") as stored:
+                found |= {key: (file, tuple(stored.get_slice(key).get_shape())) for key in stored.keys()}  # noqa: SIM118
+        return found
+
+    @property
+    def graded_head(self) -> tuple[Path, str] | None:
+        """The file that holds the head for graded labels and that head's name there, if it has one."""
+        name = f"{adapters.KEY_PREFIX}{adapters.GRADED_HEAD}" if self.adapter else adapters.GRADED_HEAD
+        return (self.shapes[f"{name}.weight"][0], name) if f"{name}.weight" in self.shapes else None
 
     @property
     def is_multiple_choice(self) -> bool:
@@ -64,29 +89,6 @@ def output_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int]
     """For each of `labels`, the checkpoint's output of that name."""
     found = label_columns(checkpoint.label_names, labels)
     return [found.index(label) for label in range(len(labels))] if found and len(found) == len(labels) else None
-
-
-def require_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int]:
-    """`output_columns`, or an error that says why there are none."""
-    if (columns := output_columns(checkpoint, labels)) is not None:
-        return columns
-    load_trained(checkpoint)  # an untrained head is the likelier cause, and has another remedy
-    names, wanted = checkpoint.label_names, some(labels, 10)
-    if len(names) != len(labels):
-        is_binary_nli = len(names) == 2 and labels == NLI_LABELS and "entailment" in map(usual_label, names)
-        fault = (
-            f"a two-label NLI model ({some(names)}) cannot tell neutral from contradiction"
-            if is_binary_nli
-            else f"it has {counted(len(names), 'output')} ({some(names)}) where the task has {wanted}"
-        )
-        raise InputError(
-            f"{checkpoint.name}: {fault}. Choose a checkpoint with {len(labels)} labels, or fine-tune this one with "
-            "--train."
-        )
-    raise InputError(
-        f"{checkpoint.name}: its outputs are named {some(names)}, which does not say which is {wanted}. Save a copy "
-        'with the right names under "id2label" in config.json, or choose another checkpoint.'
-    )
 
 
 def quiet() -> None:
@@ -129,7 +131,7 @@ def file_of(name: str, revision: str | None, file: str) -> Path | None:
     """One file of a folder or of a repository on the hub, if it has it."""
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
-    with loading(name):
+    with loading(f"{name}@{revision}" if revision else name):
         try:
             return Path(hf_hub_download(name, file, revision=revision))
         except EntryNotFoundError:
@@ -153,64 +155,65 @@ def _weight_files(name: str, revision: str | None, config: Any, safetensors_only
     raise FileNotFoundError("it has no model.safetensors or pytorch_model.bin")
 
 
-def find_checkpoint(name: str, *, safetensors_only: bool = False) -> Checkpoint:
-    """A folder, a hub name, or `name@revision`. Weights are fetched and hashed, but not yet read into memory."""
+def _is_adapter(name: str, revision: str | None) -> bool:
+    """Whole weights win over an adapter beside them, which they usually include."""
+    fetch = partial(file_of, name, revision)
+    return bool(fetch(adapters.CONFIG_FILE)) and not any(map(fetch, _WEIGHTS))
+
+
+def _digest(files: Iterable[Path], start: str = "") -> str:
+    return hashlib.sha256("".join([start, *map(sha256_of, files)]).encode()).hexdigest()
+
+
+def _whole_checkpoint(name: str, revision: str | None, safetensors_only: bool) -> Checkpoint:
+    if Path(name).is_dir():
+        config_file = Path(name, "config.json")
+    else:
+        config_file = Path(hf_hub_download(name, "config.json", revision=revision))
+        revision = config_file.parent.name
+    config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+    weights = tuple(_weight_files(name, revision, config, safetensors_only))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise FileNotFoundError("its tokenizer files are missing, so every word would be unknown")
+    return Checkpoint(name, revision, _digest([config_file, *weights]), config, tokenizer, weights)
+
+
+def _adapted_checkpoint(name: str, revision: str | None, base: Checkpoint | None) -> Checkpoint:
+    """A config.json beside the adapter may name its labels, which PEFT's own files do not."""
+    files = [file_of(name, revision, file) for file in (adapters.CONFIG_FILE, adapters.WEIGHTS_FILE, "config.json")]
+    if not files[0] or not files[1]:
+        raise InputError(f"{name}: has no {adapters.WEIGHTS_FILE}, and other formats are not read here. Save it again.")
+    adapter = adapters.read_adapter(name, files[0], files[1])
+    base = base or find_checkpoint(adapter.base_name, as_base_of=name)
+    is_copy = base.revision is None and base.name != adapter.base_name  # a predictor's, which it has checked itself
+    if not is_copy and adapter.notes.get("base_sha256", base.fingerprint) != base.fingerprint:
+        raise adapter.refused(f"it was trained on other weights than those of {base.name}")
+    notes, config = adapter.notes | (read_json(files[2]) if files[2] else {}), copy.deepcopy(base.config)
+    if "id2label" in notes:
+        config.id2label = {int(index): str(label) for index, label in notes["id2label"].items()}
+        config.label2id = {label: index for index, label in config.id2label.items()}
+    config.update({key: notes[key] for key in ("architectures", HISTORY_KEY) if key in notes})
+    revision = None if Path(name).is_dir() else files[0].parent.name
+    fingerprint = _digest(filter(None, files), base.fingerprint)
+    return Checkpoint(name, revision, fingerprint, config, base.tokenizer, (files[1],), base, adapter)
+
+
+def find_checkpoint(
+    name: str, *, safetensors_only: bool = False, base: Checkpoint | None = None, as_base_of: str | None = None
+) -> Checkpoint:
+    """Find a checkpoint or an adapter by its folder, its name on the hub, or `name@revision`.
+
+    The weights are fetched and hashed, but not yet read into memory. An adapter is put on `base`, if that is given,
+    and else on the checkpoint that it names.
+    """
     quiet()
-    revision: str | None = None
-    with loading(name):
-        if Path(name).is_dir():
-            config_file = Path(name, "config.json")
-        elif name.startswith((".", "/", "~")) or Path(name).exists():
-            raise FileNotFoundError("there is no such folder")
-        else:
-            name, _, wanted = name.partition("@")
-            config_file = Path(hf_hub_download(name, "config.json", revision=wanted or None))
-            revision = config_file.parent.name
-        config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-        hashes = [sha256_of(path) for path in [config_file, *_weight_files(name, revision, config, safetensors_only)]]
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise FileNotFoundError("its tokenizer files are missing, so every word would be unknown")
-    return Checkpoint(name, revision, hashlib.sha256("".join(hashes).encode()).hexdigest(), config, tokenizer)
-
-
-def load_weights(checkpoint: Checkpoint, *, multiple_choice: bool, **overrides: Any) -> tuple[Any, list[str]]:
-    """The network in float32, whatever was stored, and the names of the weights that had to be made up."""
-    family = checkpoint.config.model_type
-    if multiple_choice and type(checkpoint.config) not in transformers.MODEL_FOR_MULTIPLE_CHOICE_MAPPING:
-        raise InputError(
-            f"{checkpoint.name}: transformers has no multiple-choice class for the {family} family, and training on "
-            "αNLI or other choices needs one. Start from a BERT, RoBERTa or DeBERTa checkpoint. An NLI checkpoint of "
-            "any family predicts αNLI zero-shot, without training."
-        )
-    if not multiple_choice and type(checkpoint.config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
-        raise InputError(
-            f"{checkpoint.name}: transformers has no sequence-classification class for the {family} family. Choose "
-            "another checkpoint."
-        )
-    auto = (
-        transformers.AutoModelForMultipleChoice if multiple_choice else transformers.AutoModelForSequenceClassification
-    )
-    with loading(checkpoint.name):
-        network, report = auto.from_pretrained(
-            checkpoint.name,
-            revision=checkpoint.revision,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            output_loading_info=True,
-            **overrides,
-        )
-    return network, sorted(report["missing_keys"])
-
-
-def load_trained(checkpoint: Checkpoint) -> Any:
-    # Eager attention sends every dropout through one function, which `dropout.LiveDropout` takes over.
-    network, untrained = load_weights(
-        checkpoint, multiple_choice=checkpoint.is_multiple_choice, attn_implementation="eager"
-    )
-    if untrained:
-        raise InputError(
-            f"{checkpoint.name}: the classification head is untrained ({some(untrained, 3)} not in the checkpoint), so "
-            "its output would be random. Choose an NLI checkpoint, or fine-tune this one with --train."
-        )
-    return network.eval().requires_grad_(False)
+    with loading(f"{name}, the base of {as_base_of}" if as_base_of else name):
+        revision = ""
+        if not Path(name).is_dir():
+            if name.startswith((".", "/", "~")) or Path(name).exists():
+                raise FileNotFoundError("there is no such folder")
+            name, _, revision = name.partition("@")
+        if base or (not as_base_of and not safetensors_only and _is_adapter(name, revision or None)):
+            return _adapted_checkpoint(name, revision or None, base)
+        return _whole_checkpoint(name, revision or None, safetensors_only)

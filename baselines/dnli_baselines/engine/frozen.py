@@ -18,7 +18,7 @@ from torch import Tensor
 
 from dnli_baselines.engine.batches import Encoded
 from dnli_baselines.engine.cache import LogitsCache, key_of
-from dnli_baselines.engine.history import HISTORY_KEY
+from dnli_baselines.engine.checkpoint import HISTORY_KEY
 from dnli_bench.errors import UsageError
 
 _FORMAT = 1  # raise it with any change that alters the states

@@ -3,15 +3,12 @@
 import json
 from typing import Any
 
-from dnli_baselines.engine.checkpoint import Checkpoint, file_of
+from dnli_baselines.engine.checkpoint import HISTORY_KEY, Checkpoint, file_of
 from dnli_bench.board.tracks import TRACKS, widest
 from dnli_bench.errors import InputError
 
 HISTORY_FILE = "dnli-bench.json"
 """Beside the model, for people to read. Models saved by the first release have only this."""
-
-HISTORY_KEY = "dnli_bench"
-"""The same in config.json, which is all that `save_pretrained` and `push_to_hub` carry over."""
 
 
 def history_of(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -28,4 +25,6 @@ def history_of(checkpoint: Checkpoint) -> dict[str, Any]:
         raise InputError(
             f"{checkpoint.name}: {where} is damaged, so the model's track is unknown. Restore it or train again."
         ) from error
-    return dict(records[-1], track=widest(tracks)) if records else {}
+    if not records:
+        return history_of(checkpoint.base) if checkpoint.base else {}
+    return dict(records[-1], track=widest(tracks))

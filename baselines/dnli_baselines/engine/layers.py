@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dnli_baselines.engine.dropout import LiveDropout
-from dnli_baselines.engine.linear import Dense
+from dnli_baselines.engine.linear import Dense, weight_of
 
 Runs = list[tuple[int, int]]
 """(how many sequences, their length) for each run of equal length, in the order of the packed tokens."""
@@ -34,7 +34,7 @@ def dropped(values: Tensor, rate: float, dropout: LiveDropout | None) -> Tensor:
 class Attention:
     def __init__(self, projections: tuple[nn.Linear, ...], config: Any, dense: Dense) -> None:
         self.heads, self.rate = config.num_attention_heads, config.attention_probs_dropout_prob
-        self.qkv = dense(torch.cat([p.weight for p in projections]), torch.cat([p.bias for p in projections]))
+        self.qkv = dense(*projections)
 
     def __call__(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> tuple[Tensor, Tensor]:
         """The attention's output and the residual, each (tokens, hidden)."""
@@ -59,9 +59,9 @@ class FirstTokenAttention:
     def __init__(self, projections: tuple[nn.Linear, ...], config: Any, dense: Dense) -> None:
         query, key, value = projections
         self.heads, self.rate = config.num_attention_heads, config.attention_probs_dropout_prob
-        self.query = dense(query.weight, query.bias)
-        self.key = key.weight.unflatten(0, (self.heads, -1))
-        self.value = value.weight.unflatten(0, (self.heads, -1))
+        self.query = dense(query)
+        self.key = weight_of(key).unflatten(0, (self.heads, -1))
+        self.value = weight_of(value).unflatten(0, (self.heads, -1))
         self.value_bias = value.bias.unflatten(0, (self.heads, -1))
 
     def scores(self, q: Tensor, parts: list[Tensor], dropout: LiveDropout | None) -> list[Tensor]:
@@ -86,8 +86,8 @@ class Layer:
     def __init__(self, stock: Any, attend: Attend, config: Any, dense: Dense) -> None:
         mix, up, down = stock.attention.output.dense, stock.intermediate.dense, stock.output.dense
         self.attend, self.rate = attend, config.hidden_dropout_prob
-        self.mix, self.mix_norm = dense(mix.weight, mix.bias), stock.attention.output.LayerNorm
-        self.up, self.down = dense(up.weight, up.bias, gelu=True), dense(down.weight, down.bias)
+        self.mix, self.mix_norm = dense(mix), stock.attention.output.LayerNorm
+        self.up, self.down = dense(up, gelu=True), dense(down)
         self.out_norm = stock.output.LayerNorm
 
     def __call__(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> Tensor:

@@ -4,7 +4,7 @@ import functools
 import os
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -24,9 +24,9 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 class Dense(Protocol):
-    """Makes a dense layer: one for prediction, or one that gradients flow through."""
+    """Makes one dense layer of a network's own, side by side: for prediction, or for gradients to flow through."""
 
-    def __call__(self, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> Callable[[Tensor], Tensor]: ...
+    def __call__(self, *layers: nn.Linear, gelu: bool = False) -> Callable[[Tensor], Tensor]: ...
 
 
 class Linear(nn.Module):
@@ -58,12 +58,30 @@ def use_onednn(network: nn.Module, kept: nn.Module | None = None) -> None:
                 setattr(parent, name, Linear(child.weight, child.bias, onednn=True))
 
 
-def trainable(weight: Tensor, bias: Tensor, *, gelu: bool = False) -> Callable[[Tensor], Tensor]:
-    def layer(x: Tensor) -> Tensor:
-        y = nn.functional.linear(x, weight, bias)
+def fixed(*layers: nn.Linear, gelu: bool = False, onednn: bool) -> Linear:
+    """The `Dense` for prediction, which computes all the layers in one product."""
+    if len(layers) == 1:
+        return Linear(layers[0].weight, layers[0].bias, onednn=onednn, gelu=gelu)
+    weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
+    return Linear(weight, bias, onednn=onednn, gelu=gelu)
+
+
+def trainable(*layers: nn.Linear, gelu: bool = False) -> Callable[[Tensor], Tensor]:
+    """The `Dense` for training. It calls the layers themselves, so that an adapter on them counts."""
+
+    def together(x: Tensor) -> Tensor:
+        y: Tensor = layers[0](x) if len(layers) == 1 else torch.cat([layer(x) for layer in layers], -1)
         return nn.functional.gelu(y) if gelu else y
 
-    return layer
+    return together
+
+
+def weight_of(layer: Any) -> Tensor:
+    """Return a dense layer's weight, with the adapter that peft has put on it, if any."""
+    weight: Tensor = layer.weight
+    for name in getattr(layer, "active_adapters", ()):
+        weight = weight + layer.get_delta_weight(name)
+    return weight
 
 
 def _seconds(layer: Linear, x: Tensor) -> float:

@@ -14,7 +14,7 @@ from dnli_baselines.engine.batches import Batch, Encoded
 from dnli_baselines.engine.dropout import LiveDropout
 from dnli_baselines.engine.frozen import FrozenStates
 from dnli_baselines.engine.layers import Attend, Attention, FirstTokenAttention, Layer, Runs, by_run, runs_of
-from dnli_baselines.engine.linear import Dense, Linear
+from dnli_baselines.engine.linear import Dense, fixed
 
 Step = Callable[[Tensor, Runs, LiveDropout | None], Tensor]
 
@@ -107,7 +107,7 @@ class PackedNetwork:
         self._network, self._parts, self._frozen = network, Parts(network), frozen
         self._layers = []
         for index in range(self._parts.depth):
-            self._layers.append(self._parts.layer(index, partial(Linear, onednn=onednn)))
+            self._layers.append(self._parts.layer(index, partial(fixed, onednn=onednn)))
             network.base_model.encoder.layer[index] = torch.nn.Identity()
 
     def set_sampling(self, sampling: bool, probe: Batch) -> None:

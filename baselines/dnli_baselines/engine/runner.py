@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.batches import Batch, Segments, encode, make_batches
 from dnli_baselines.engine.cache import LogitsCache, key_of
-from dnli_baselines.engine.checkpoint import Checkpoint, load_trained
+from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.dropout import LiveDropout
 from dnli_baselines.engine.frozen import FrozenStates
 from dnli_baselines.engine.history import history_of
@@ -23,6 +23,7 @@ from dnli_baselines.engine.packed import PackedNetwork, can_pack
 from dnli_baselines.engine.padded import MISFITS, PaddedNetwork, agrees, choose_padding
 from dnli_baselines.engine.probe import one_at_a_time, probe_of
 from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.engine.weights import load_trained
 from dnli_bench.errors import InputError
 from dnli_bench.files import cache_root
 from dnli_bench.progress import note

@@ -8,9 +8,10 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from dnli_baselines.engine.checkpoint import Checkpoint, loading
+from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.linear import prefers_onednn, use_onednn
 from dnli_baselines.engine.padded import MISFITS
+from dnli_baselines.engine.weights import load_network
 from dnli_bench.errors import InputError
 from dnli_bench.text import some
 
@@ -30,15 +31,8 @@ def check_generates(checkpoint: Checkpoint) -> None:
 def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
     seq2seq = checkpoint.config.is_encoder_decoder
     auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-    with loading(checkpoint.name):
-        network, report = auto.from_pretrained(
-            checkpoint.name,
-            revision=checkpoint.revision,
-            dtype=dtype,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
-    if missing := sorted(report["missing_keys"]):
+    network, missing = load_network(checkpoint, auto, dtype=dtype)
+    if missing:
         raise InputError(f"{checkpoint.name}: is no language model: it lacks {some(missing, 3)}. {_REMEDY}")
     return network.eval().requires_grad_(False)
 

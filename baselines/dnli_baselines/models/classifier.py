@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from dnli_baselines.engine.batches import Segments
-from dnli_baselines.engine.checkpoint import Checkpoint, require_columns
+from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.history import history_of
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.engine.weights import require_columns
 from dnli_baselines.models.model import Items, Spec, log_softmax
 from dnli_bench.arrays import Floats
 from dnli_bench.board.tracks import NO_SOFT_LABELS
@@ -38,6 +39,10 @@ class Classifier:
         self._of_tasks: dict[tuple[Items, Sampling | None], Floats] = {}
         self._zero_shot = self._unguarded = False
 
+    @property
+    def has_graded_head(self) -> bool:
+        return self.checkpoint.graded_head is not None
+
     def _readout(self, inputs: Inputs) -> Floats:
         """The matrix that takes the network's outputs to the task's logits (for αNLI, to one hypothesis's logit)."""
         names, abductive = self.checkpoint.label_names, inputs.fields == ABDUCTIVE
@@ -46,7 +51,7 @@ class Classifier:
                 raise InputError(f"{self.name}: a multiple-choice checkpoint predicts only --task chaosnli-alpha.")
             return np.ones((1, 1))
         labels = NLI_LABELS if abductive else inputs.labels
-        readout = np.eye(len(names))[:, require_columns(self.checkpoint, labels)]
+        readout = np.eye(len(names) + self.has_graded_head)[:, require_columns(self.checkpoint, labels)]
         self._zero_shot |= abductive
         return readout[:, [0]] - readout[:, [2]] if abductive else readout
 
@@ -62,6 +67,9 @@ class Classifier:
             self._truncated[items.what] = earlier + self.engine.truncated
         self._unguarded |= items.task in BENCHMARK and items.task not in self._history.get("guarded", BENCHMARK)
         logits = (outputs @ readout).reshape(len(outputs), len(items), -1)
+        if items.graded and self.has_graded_head:
+            # The graded head gives the odds of entailment, and the other head shares out the rest.
+            logits = np.concatenate([outputs[..., -1:], log_softmax(logits[..., 1:])], axis=-1)
         if items.keys:  # a task is asked for twice: to fit, and to predict
             self._of_tasks[items, sampling] = logits
         return logits

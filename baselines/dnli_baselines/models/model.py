@@ -26,6 +26,8 @@ class Items(Inputs):
     what: str = field(default="the input", kw_only=True)
     task: str = field(default="", kw_only=True)
     keys: tuple[int, ...] = field(default=(), kw_only=True)
+    graded: bool = field(default=False, kw_only=True)
+    """Whether only the first label's probability counts, as a graded label does."""
 
     @staticmethod
     def of(inputs: Inputs, what: str, task: str = "", keys: Sequence[int] = ()) -> "Items":

@@ -42,6 +42,8 @@ def is_alpha(task: Task) -> bool:
 
 
 def _disputed(corpus: Corpus) -> Corpus:
+    if corpus.is_graded:
+        return corpus
     if not corpus.has_votes:
         raise UsageError(
             f"{corpus.name}: the recipe keeps only disputed items, and this file is read with one label an item. "
@@ -89,7 +91,7 @@ class TrainingData:
 
     def _guarded(self, corpus: Corpus) -> Corpus:
         tasks = [self._gold.task(name) for name in self._guarded_tasks(corpus.inputs.fields)]
-        if corpus.has_votes:
+        if corpus.has_soft_labels:
             corpus = drop_shared_premises(
                 corpus, [task for task in tasks if task.name in CHAOS_TASKS], self._options.allow_leak
             )
@@ -146,4 +148,8 @@ class TrainingData:
             "select": [corpus.record | {"held_out": held_out} for corpus in select],
             "guarded": sorted(BENCHMARK.keys() & self._guarded_tasks(task.full.inputs.fields)),
         }
-        return TrainingSet(*joined(train), *joined(select), facts, track_of([*train, *select]))
+        graded = any(corpus.is_graded for corpus in train)
+        if not graded and (file := next((corpus.name for corpus in select if corpus.is_graded), None)):
+            raise UsageError(f"{file}: its labels are graded, and no training file's are. Select on another file.")
+        sets = (*joined(train, graded=graded), *joined(select, graded=graded))
+        return TrainingSet(*sets, facts, track_of([*train, *select]))

@@ -26,11 +26,18 @@ _SCHEMA = pa.schema({"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Each item is one input and a distribution over `labels` or, where that is None, one input for each choice."""
+    """Each item is one input and a distribution over `labels` or, where that is None, one input for each choice.
+
+    `targets` has one more column where some labels are graded, as `losses` describes.
+    """
 
     items: Sequence[Sequence[Segments]]
     targets: Distributions
     labels: tuple[str, ...] | None
+
+    @property
+    def is_graded(self) -> bool:
+        return self.labels is not None and self.targets.shape[1] > len(self.labels)
 
     def chunks(self) -> Iterator[list[Segments]]:
         for start in range(0, len(self.items), _CHUNK):
@@ -79,7 +86,7 @@ class Dataset:
         self.lengths: list[int] = self._table["length"].to_numpy().reshape(-1, self._choices).max(axis=1).tolist()
         self._targets = examples.targets.astype(np.float32)
         if columns:
-            self._targets[:, columns] = examples.targets
+            self._targets[:, columns] = examples.targets[:, : len(columns)]
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -1,11 +1,13 @@
 """The network that a fine-tuning starts from: its head, and which weights may move."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from dnli_baselines.engine.checkpoint import Checkpoint, load_weights, output_columns
+from dnli_baselines.engine.adapters import GRADED_HEAD, add_output, last_dense
+from dnli_baselines.engine.checkpoint import Checkpoint, output_columns
+from dnli_baselines.engine.weights import load_weights
 from dnli_bench.errors import UsageError
 from dnli_bench.progress import note
 from dnli_bench.records.labels import NLI_LABELS
@@ -30,30 +32,61 @@ def _start_from_zero_shot(network: Any, checkpoint: Checkpoint, columns: list[in
     network.classifier.load_state_dict(difference)
 
 
-def starting_network(checkpoint: Checkpoint, labels: tuple[str, ...] | None) -> tuple[Any, list[int] | None]:
-    """`labels` is None for multiple choice. Also returns the output of each label, where a trained head is kept."""
+class Start(NamedTuple):
+    """`columns` is the output of each label, where a trained head is kept. `made_up` names the weights that are new."""
+
+    network: Any
+    columns: list[int] | None
+    made_up: list[str]
+
+
+def starting_network(checkpoint: Checkpoint, labels: tuple[str, ...] | None) -> Start:
+    """Load a checkpoint with a head for `labels`, which is None for multiple choice."""
     if labels is None:
-        network, _ = load_weights(checkpoint, multiple_choice=True, ignore_mismatched_sizes=True)
+        network, made_up = load_weights(checkpoint, multiple_choice=True, ignore_mismatched_sizes=True)
         if not checkpoint.is_multiple_choice and (nli_columns := output_columns(checkpoint, NLI_LABELS)):
             _start_from_zero_shot(network, checkpoint, nli_columns)
-        return network, None
+        return Start(network, None, made_up)
     if not checkpoint.is_multiple_choice and (columns := output_columns(checkpoint, labels)):
-        return load_weights(checkpoint, multiple_choice=False)[0], columns
+        network, made_up = load_weights(checkpoint, multiple_choice=False)
+        return Start(network, columns, made_up)
     names = {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
-    return load_weights(checkpoint, multiple_choice=False, ignore_mismatched_sizes=True, **names)[0], None
+    network, made_up = load_weights(checkpoint, multiple_choice=False, ignore_mismatched_sizes=True, **names)
+    return Start(network, None, made_up)
 
 
+def _last_layer(network: Any, needed_for: str) -> torch.nn.Linear:
+    if (last := last_dense(network)) is None:
+        raise UsageError(f"{type(network).__name__} does not end in a dense layer, so it cannot take {needed_for}.")
+    return last
+
+
+@torch.no_grad()
 def divide_logits(network: Any, divisor: float) -> None:
     """Scale the head's last dense layer."""
-    if divisor == 1:
-        return
-    body = set(network.base_model.modules())
-    dense = [module for module in network.modules() if isinstance(module, torch.nn.Linear) and module not in body]
-    if not dense or dense[-1].out_features not in (1, network.config.num_labels):
-        raise UsageError(f"logit_divisor: {type(network).__name__} does not end in a dense layer. Set it to 1.")
-    with torch.no_grad():
-        for weights in dense[-1].parameters():
+    if divisor != 1:
+        for weights in _last_layer(network, "a logit_divisor. Set it to 1").parameters():
             weights.div_(divisor)
+
+
+@torch.no_grad()
+def add_graded_output(network: Any, columns: list[int] | None) -> torch.nn.Linear:
+    """Give an NLI head one more output, which starts at entailment minus contradiction. Returns the layer."""
+    last = _last_layer(network, "graded labels. Choose another checkpoint")
+    entailment, _, contradiction = columns or range(3)
+    add_output(last, {name: (each[entailment] - each[contradiction])[None] for name, each in last.named_parameters()})
+    return last
+
+
+@torch.no_grad()
+def set_graded_output_apart(network: Any, last: torch.nn.Linear) -> None:
+    """Move the last output to a layer of its own, so that what is saved has a plain head."""
+    graded = torch.nn.Linear(last.in_features, 1, bias=last.bias is not None)
+    for name, whole in list(last.named_parameters()):
+        setattr(graded, name, torch.nn.Parameter(whole[-1:].clone()))
+        setattr(last, name, torch.nn.Parameter(whole[:-1].clone()))
+    last.out_features -= 1
+    network.add_module(GRADED_HEAD, graded)
 
 
 def _depths(network: Any) -> dict[str, int]:

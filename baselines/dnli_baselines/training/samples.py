@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from dnli_baselines.training.corpus import Corpus
+from dnli_baselines.training.graded import read_graded
 from dnli_baselines.training.sources import FileOptions, read_corpus
 from dnli_bench.errors import UsageError
 from dnli_bench.records.decoding import PathLike
@@ -15,6 +16,7 @@ _SNLI = "SNLI (Bowman et al. 2015), CC BY-SA 4.0."
 _MNLI = "MNLI (Williams et al. 2018), under the OANC's and Creative Commons licences."
 _ALPHA = "αNLI (Bhagavatula et al. 2020); no licence is stated."
 _LING = "LingNLI (Parrish et al. 2021); no licence is stated."
+_UNLI = "UNLI (Chen et al. 2020); no licence is stated, and the text is SNLI's, CC BY-SA 4.0."
 _WIKI = "Vania et al. (2020); the text is Wikipedia's, CC BY-SA 3.0."
 
 _SNLI_FOLDER = "uclnlp/inferbeddings/979314241def/data/snli"
@@ -155,6 +157,26 @@ _ALL = (
             "train.jsonl",
         )
     ),
+    Sample(
+        _file(
+            "mnli/dev_mismatched_sampled-1.jsonl",
+            "3fb3ff7fb6834d17b63c0acf24b98f7b5f1cd7016db1063f3ce07c843559528b",
+            3363950,
+            "Yubelo3/NLI-HallucinationDetection/88290f4fbe3c048c7f4de97465b63d4d1eff7e96/data",
+            _MNLI,
+        ),
+        votes="annotator_labels",
+    ),
+    Sample(
+        _file(
+            "unli/test.csv",
+            "9b6e0b011afa6ad41bf04be70de57754e1d45afcaefbdaf2759c5ef977e04e79",
+            420339,
+            "mariomeissner/AmbiNLI/23b96cba33f6ffbb6f01fda94c5228da94f923a3/data/unli",
+            _UNLI,
+        ),
+        columns="premise=pre,hypothesis=hyp,score=unli",
+    ),
 )
 SAMPLES = {sample.file.path: sample for sample in _ALL}
 
@@ -176,4 +198,6 @@ def read_sample(name: str, data_dir: PathLike | None, said: FileOptions | None =
     if sample.labels_file and obtain_path(sample.labels_file, data_dir).parent != path.parent:
         raise UsageError(f"{path}: its labels, {sample.labels_file.path}, must lie beside it. Copy them there.")
     said = said or FileOptions()
+    if "score" in columns:
+        return read_graded(str(path), columns | dict(said.columns))
     return read_corpus(str(path), replace(said, columns=columns | dict(said.columns), code=said.code or code))

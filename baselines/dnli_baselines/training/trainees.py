@@ -14,11 +14,12 @@ from dnli_baselines.engine.batches import Batch, Encoded
 from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.dropout import LiveDropout
 from dnli_baselines.engine.frozen import FrozenStates
-from dnli_baselines.engine.linear import Linear, prefers_onednn, trainable
+from dnli_baselines.engine.linear import fixed, prefers_onednn, trainable
 from dnli_baselines.engine.packed import Parts, Step, can_pack, through
 from dnli_baselines.engine.padded import MISFITS, Padding, agrees, choose_padding
 from dnli_baselines.engine.probe import one_at_a_time, probe_of
 from dnli_baselines.recipes.recipe import Schedule
+from dnli_baselines.training.losses import batch_loss
 from dnli_bench.progress import note
 
 
@@ -29,18 +30,18 @@ class Trainee(nn.Module):
     frozen_layers = 0
     """How many layers' output is computed once and kept."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, schedule: Schedule) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._schedule = network, schedule
 
     def logits(self, sequences: Sequence[Encoded]) -> Tensor:
         """(sequences, outputs)."""
         raise NotImplementedError
 
     def forward(self, batch: Batch, labels: Tensor) -> dict[str, Tensor]:
-        """Cross-entropy against a distribution; a hard label is the one-hot case."""
         logits = self.logits(batch.sequences).reshape(labels.shape)
-        return {"loss": nn.functional.cross_entropy(logits, labels), "logits": logits}
+        graded = bool(labels.isnan().any())  # every row then lacks one kind of target
+        return {"loss": batch_loss(logits, labels, self._schedule, graded=graded), "logits": logits}
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
         moving = {name: weights for name, weights in self.named_parameters() if weights.requires_grad}
@@ -58,9 +59,14 @@ class Trainee(nn.Module):
 class Whole(Trainee):
     """The network's own forward pass."""
 
-    def __init__(self, network: Any, padding: Padding) -> None:
-        super().__init__(network)
+    def __init__(self, network: Any, schedule: Schedule, padding: Padding) -> None:
+        super().__init__(network, schedule)
         self._padding = padding
+
+    def train(self, mode: bool = True) -> "Whole":
+        super().train(mode)
+        self.network.train(mode and self._schedule.dropout)
+        return self
 
     def logits(self, sequences: Sequence[Encoded]) -> Tensor:
         return self._padding.logits(self.network, sequences)
@@ -69,8 +75,8 @@ class Whole(Trainee):
 class TopLayers(Trainee):
     """The trained layers on packed tokens, from the kept output of the frozen ones."""
 
-    def __init__(self, network: Any, frozen: FrozenStates) -> None:
-        super().__init__(network)
+    def __init__(self, network: Any, schedule: Schedule, frozen: FrozenStates) -> None:
+        super().__init__(network, schedule)
         self._frozen, self.frozen_layers = frozen, frozen.depth
 
     def train(self, mode: bool = True) -> "TopLayers":
@@ -81,7 +87,7 @@ class TopLayers(Trainee):
     @cached_property
     def _lower(self) -> list[Step]:
         parts, onednn = Parts(self.network), prefers_onednn(self.network.device, torch.float32)
-        return [parts.layer(index, partial(Linear, onednn=onednn)) for index in range(self.frozen_layers)]
+        return [parts.layer(index, partial(fixed, onednn=onednn)) for index in range(self.frozen_layers)]
 
     def _compute_frozen(self, sequences: Sequence[Encoded]) -> Tensor:
         with torch.no_grad(), torch.autocast(self.network.device.type, enabled=False):
@@ -92,7 +98,8 @@ class TopLayers(Trainee):
         ordered, parts = [sequences[row] for row in order], Parts(self.network)
         # The seed comes from torch's generator, whose state a checkpoint keeps. Each process has masks of its own.
         seed = int(torch.randint(1 << 62, ())) + devices.rank() if self.training else None
-        dropout = None if seed is None else LiveDropout(seed, None, self.network.device)
+        rate = None if self._schedule.dropout else 0.0
+        dropout = None if seed is None else LiveDropout(seed, rate, self.network.device)
         layers = [parts.layer(index, trainable) for index in range(self.frozen_layers, parts.depth)]
         x = through(layers, self._frozen.of(ordered, self._compute_frozen), ordered, dropout)
         return parts.head(x, dropout)[torch.tensor(order).argsort()]
@@ -108,10 +115,10 @@ def trainee_for(network: Any, start: Checkpoint, schedule: Schedule, models: Pat
             depth = network.config.num_hidden_layers - schedule.trained_layers
             if schedule.trained_layers and depth > 0:
                 with suppress(*MISFITS), torch.no_grad():
-                    top = TopLayers(network, FrozenStates(models, network, depth)).eval()
+                    top = TopLayers(network, schedule, FrozenStates(models, network, depth)).eval()
                     if agrees(top.logits(probe.sequences), expected):
                         return top
             else:
                 cause = "trained_layers leaves no layer frozen"
         note(f"{start.name}: cache_frozen has no effect, as {cause}.")
-    return Whole(network, choose_padding(network, start.tokenizer, probe, expected))
+    return Whole(network, schedule, choose_padding(network, start.tokenizer, probe, expected))

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,19 @@ from safetensors import SafetensorError
 
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.cache import key_of
-from dnli_baselines.engine.checkpoint import Checkpoint
-from dnli_baselines.engine.history import HISTORY_FILE, HISTORY_KEY
+from dnli_baselines.engine.checkpoint import HISTORY_KEY, Checkpoint
+from dnli_baselines.engine.history import HISTORY_FILE
 from dnli_baselines.recipes.recipe import Schedule
+from dnli_baselines.training.adapting import add_adapter, save_adapter
 from dnli_baselines.training.examples import Dataset, Examples, collate
-from dnli_baselines.training.networks import divide_logits, freeze_below, starting_network
+from dnli_baselines.training.losses import selection_figures
+from dnli_baselines.training.networks import (
+    add_graded_output,
+    divide_logits,
+    freeze_below,
+    set_graded_output_apart,
+    starting_network,
+)
 from dnli_baselines.training.resuming import Sealer, Shuffler, last_whole_checkpoint
 from dnli_baselines.training.seals import is_sealed, seal
 from dnli_baselines.training.trainees import Trainee, trainee_for
@@ -37,7 +46,7 @@ _TRAINING_FORMAT = 2  # raise it with any change that alters the trained weights
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`select` picks the checkpoint by accuracy; without it the last is kept. `facts` are saved beside the model."""
+    """`select` picks the best checkpoint; without it the last is kept. `facts` are saved beside the model."""
 
     start: Checkpoint
     train: Examples
@@ -55,7 +64,7 @@ class Job:
             [self.facts.get(fact) for fact in ("track", "guarded")],
         )
         start = (self.start.fingerprint, self.start.tokenizer_digest)
-        machine = (torch.__version__, transformers.__version__, self.device.type, _processes(), _precision())
+        machine = (torch.__version__, transformers.__version__, self.device.type, _processes(), _precision(self))
         return key_of(_TRAINING_FORMAT, start, data, asdict(self.schedule), self.seed, machine)[:24]
 
 
@@ -63,11 +72,13 @@ def _processes() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
-def _precision() -> str:
-    """`accelerate launch --mixed_precision` sets this, and the Trainer obeys it."""
+def _precision(job: Job) -> str:
+    """Return the Trainer's mixed precision. `accelerate launch --mixed_precision` wins over the recipe."""
     chosen = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
     if chosen not in ("no", "bf16", "fp16", "fp8"):
         raise UsageError(f"ACCELERATE_MIXED_PRECISION is {chosen!r}. Make it no, bf16, fp16 or fp8, or unset it.")
+    if chosen == "no" and job.schedule.precision == "bfloat16" and devices.has_bfloat16(job.device):
+        return "bf16"
     return chosen
 
 
@@ -91,10 +102,6 @@ class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self._advance(1)
-
-
-def _accuracy(prediction: Any) -> dict[str, float]:
-    return {"accuracy": float((prediction.predictions.argmax(-1) == prediction.label_ids.argmax(-1)).mean())}
 
 
 def _arguments(job: Job, folder: Path, steps: int) -> Any:
@@ -121,10 +128,11 @@ def _arguments(job: Job, folder: Path, steps: int) -> Any:
         save_steps=every,
         save_total_limit=2,
         load_best_model_at_end=job.select is not None,
-        metric_for_best_model="accuracy" if job.select else None,
+        metric_for_best_model="merit" if job.select else None,
         logging_steps=math.ceil(steps / 8),
         label_names=["labels"],
         remove_unused_columns=False,
+        bf16=_precision(job) == "bf16",
         use_cpu=job.device.type == "cpu",
         dataloader_pin_memory=job.device.type == "cuda",
         ddp_find_unused_parameters=True,
@@ -136,35 +144,55 @@ def _arguments(job: Job, folder: Path, steps: int) -> Any:
     return arguments
 
 
-def _prepare(job: Job, models: Path) -> tuple[Trainee, Callable[[Examples], Dataset], int]:
-    """Also returns how many layers are really trained."""
+@dataclass(frozen=True)
+class _Prepared:
+    """`trained_layers` is how many layers really move. `graded_layer` is the one that was given a graded output."""
+
+    trainee: Trainee
+    dataset_of: Callable[[Examples], Dataset]
+    trained_layers: int
+    graded_layer: torch.nn.Linear | None
+
+
+def _prepare(job: Job, models: Path) -> _Prepared:
     transformers.set_seed(job.seed)  # a new head's weights depend on it
-    network, columns = starting_network(job.start, job.train.labels)
+    network, columns, made_up = starting_network(job.start, job.train.labels)
     divide_logits(network, job.schedule.logit_divisor)
+    graded_layer = add_graded_output(network, columns) if job.train.is_graded else None
     trained_layers = freeze_below(network, job.schedule.trained_layers)
+    if job.schedule.adapter_rank:
+        add_adapter(network, job.start, job.schedule.adapter_rank, made_up)
     trainee = trainee_for(network.to(job.device), job.start, job.schedule, models)
     limit = min(job.schedule.max_length, job.start.max_length)
-    return trainee, lambda examples: Dataset(examples, job.start, limit, columns, models), trained_layers
+    dataset_of = partial(Dataset, checkpoint=job.start, max_length=limit, columns=columns, models=models)
+    return _Prepared(trainee, dataset_of, trained_layers, graded_layer)
 
 
 def steps_for(examples: int, schedule: Schedule) -> int:
     return math.ceil(math.ceil(examples / schedule.batch_size) * schedule.epochs)
 
 
-def _save(network: Any, start: Checkpoint, history: dict[str, Any], model: Path) -> None:
-    # Batching may have lent the network a pad id.
-    network.config.get_text_config().pad_token_id = getattr(start.config.get_text_config(), "pad_token_id", None)
-    setattr(network.config, HISTORY_KEY, history)
+def _save(prepared: _Prepared, job: Job, history: dict[str, Any], model: Path) -> None:
+    network, start = prepared.trainee.network, job.start
+    if prepared.graded_layer:
+        set_graded_output_apart(network, prepared.graded_layer)
     shutil.rmtree(model, ignore_errors=True)
-    network.save_pretrained(model)
-    start.tokenizer.save_pretrained(model)
+    if job.schedule.adapter_rank:
+        save_adapter(network, start, history, model)
+    else:
+        # Batching may have lent the network a pad id.
+        network.config.get_text_config().pad_token_id = getattr(start.config.get_text_config(), "pad_token_id", None)
+        setattr(network.config, HISTORY_KEY, history)
+        network.save_pretrained(model)
+        start.tokenizer.save_pretrained(model)
     write_file(model / HISTORY_FILE, json.dumps(history, indent=2) + "\n")
     seal(model)
 
 
 def _train(job: Job, model: Path, what: str) -> None:
     work = model.with_suffix(".partial")
-    trainee, dataset_of, trained_layers = _prepare(job, model.parent)
+    prepared = _prepare(job, model.parent)
+    trainee, dataset_of = prepared.trainee, prepared.dataset_of
     train = dataset_of(job.train)
     steps = steps_for(len(train), job.schedule)
     [(resume, done)] = devices.gather([last_whole_checkpoint(work)] if is_main_process() else [], job.device)
@@ -179,7 +207,7 @@ def _train(job: Job, model: Path, what: str) -> None:
             data_collator=collate,
             train_dataset=train,
             eval_dataset=dataset_of(job.select) if job.select else None,
-            compute_metrics=_accuracy,
+            compute_metrics=lambda out: selection_figures(out.predictions, out.label_ids, graded=job.train.is_graded),
             callbacks=[_Progress(advance), Sealer(shuffler)],
         )
         trainer.remove_callback(transformers.PrinterCallback)
@@ -189,7 +217,8 @@ def _train(job: Job, model: Path, what: str) -> None:
         log = trainer.state.log_history
         history = job.facts | asdict(job.schedule)
         history |= {
-            "trained_layers": trained_layers,
+            "loss_function": job.schedule.loss,
+            "trained_layers": prepared.trained_layers,
             "frozen_layers": trainee.frozen_layers,
             "mixed_precision": trainer.accelerator.mixed_precision,
             "seed": job.seed,
@@ -198,7 +227,9 @@ def _train(job: Job, model: Path, what: str) -> None:
             "loss": [round(entry["loss"], 4) for entry in log if "loss" in entry],
             "selection_accuracy": [round(entry["eval_accuracy"], 4) for entry in log if "eval_accuracy" in entry],
         }
-        _save(trainee.network, job.start, history, model)
+        if pearson := [round(entry["eval_pearson"], 4) for entry in log if "eval_pearson" in entry]:
+            history["selection_pearson"] = pearson
+        _save(prepared, job, history, model)
         shutil.rmtree(work, ignore_errors=True)
 
 
@@ -229,7 +260,8 @@ def time_step(job: Job) -> tuple[float, float]:
     """
     size = job.schedule.batch_size
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        trainee, dataset_of, _ = _prepare(job, Path(folder))
+        prepared = _prepare(job, Path(folder))
+        trainee, dataset_of = prepared.trainee, prepared.dataset_of
         moving = [weights for weights in trainee.train().parameters() if weights.requires_grad]
         optimiser = torch.optim.AdamW(moving, fused=job.device.type != "mps")
         dataset = dataset_of(Examples(job.train.items[:size], job.train.targets[:size], job.train.labels))
