@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 from headline import fill
 
+from dnli_baselines import Fitting, Recalibration
+from dnli_baselines.dev_votes import items_of
 from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.settings import EngineSettings, Sampling
-from dnli_baselines.fitting import items_of
 from dnli_baselines.models.classifier import Classifier
 from dnli_baselines.models.model import log_mean, logarithm
-from dnli_baselines.options import Options
-from dnli_baselines.run import prepare
 from dnli_bench.arrays import Floats
 from dnli_bench.board.entry import read_entry
 from dnli_bench.board.published import PUBLISHED, papers_best
@@ -88,10 +87,9 @@ def entry(name: str, task: str) -> Measures:
 @cache
 def recalibrated(task: str, **options: Any) -> tuple[Measures, float]:
     """`baseline recalibration --from` on roberta-large-mnli's committed softmax run."""
-    asked = Options("recalibration", saved=(str(run_files("large-softmax")[0]),), **options)
-    run = prepare(asked, replace(GOLD, asked=[task]))
-    _, (model,) = next(run.fits())
-    return measure_task(run.predict(run.tasks[0], model), "test"), model.facts()["temperature"]
+    run = Recalibration(run_files("large-softmax")[0], fitting=Fitting(**options)).fit(GOLD.task(task)).run()
+    probs = open_submission(run, replace(GOLD, asked=[task]), "test", ReadOptions()).tasks[task].probs
+    return measured(task, probs), run.meta["tasks"][task]["fitted"]["temperature"]
 
 
 def figures(measures: Measures) -> str:

@@ -200,7 +200,7 @@ def versions(options: argparse.Namespace, folder: Path) -> None:
 
 def members(options: argparse.Namespace, folder: Path) -> None:
     """Each is timed whole: loading, training, choosing the checkpoint, saving, loading again and predicting."""
-    from dnli_baselines.training.trainer import Job, fine_tune
+    from dnli_baselines.training.fine_tuning import Job, fine_tune
 
     os.environ["DNLI_BENCH_CACHE"] = str(folder)
     start = find_checkpoint(options.model)

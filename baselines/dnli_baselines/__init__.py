@@ -1,26 +1,30 @@
-"""The reference methods, which `dnli-bench baseline` runs. `load` is the only public name."""
+"""The reference methods, for any model. What `__all__` lists is the public API, and importing it needs no torch.
 
-import os
-from typing import TYPE_CHECKING
+>>> import dnli_bench
+>>> from dnli_baselines import Recalibration, from_function
+>>> def my_model(pairs):
+...     return [[0.0, 0.0, 4.0] if "not" in hypothesis else [3.0, 2.0, 0.0] for _, hypothesis in pairs]
+>>> mine = from_function(my_model, labels=["entailment", "neutral", "contradiction"], returns="logits")
+>>> run = Recalibration(mine).fit("demo").run()
+>>> dnli_bench.score(run).tasks["demo"].n
+40
+"""
 
-if TYPE_CHECKING:
-    from dnli_baselines.models.predictor import Predictor
+from dnli_baselines.engine.settings import EngineSettings as EngineSettings
+from dnli_baselines.methods.chance import Chance as Chance
+from dnli_baselines.methods.deep_ensemble import DeepEnsemble as DeepEnsemble
+from dnli_baselines.methods.distillation import Distillation as Distillation
+from dnli_baselines.methods.llm import LanguageModel as LanguageModel
+from dnli_baselines.methods.mc_dropout import MCDropout as MCDropout
+from dnli_baselines.methods.recalibration import Recalibration as Recalibration
+from dnli_baselines.methods.softmax import Softmax as Softmax
+from dnli_baselines.methods.stacked import Stacked as Stacked
+from dnli_baselines.models.function import from_function as from_function
+from dnli_baselines.predictor import Predictor as Predictor
+from dnli_baselines.predictor import load as load
+from dnli_baselines.runs import Run as Run
+from dnli_baselines.settings import Fitting as Fitting
+from dnli_baselines.settings import Training as Training
 
-__all__ = ["load"]
-
-
-def load(
-    predictor: str | os.PathLike[str] = "small",
-    *,
-    task: str | None = None,
-    device: str = "auto",
-    endpoint: str | None = None,
-) -> "Predictor":
-    """Open a folder that `baseline --save` wrote, or a built-in predictor by name.
-
-    `.predict([(premise, hypothesis), …])` gives an array (n, labels), whose columns are `.labels`. Of several `.tasks`,
-    `task` chooses one. `endpoint` is where a predictor that asks a server may send its requests.
-    """
-    from dnli_baselines.models.predictor import Predictor, open_fits
-
-    return Predictor(open_fits(predictor, task=task, device=device, endpoint=endpoint))
+# The command line offers each method that is imported above.
+__all__ = sorted(name for name, value in globals().items() if callable(value))

@@ -1,143 +1,111 @@
-"""Making the models of a run, each once: checkpoints as they are, fine-tunings, and language models.
+"""Making the networks of a fit, each once: checkpoints as they are, fine-tunings, and language models.
 
-torch is imported only when a network is first needed.
+torch is imported only when a network is first needed. `planning` puts stand-ins in their place.
 """
 
+import atexit
 import shutil
 import tempfile
-from functools import cached_property
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
+from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.language.backend import Backend
-from dnli_baselines.language.prompt import Prompt, choose_prompt, load_prompt
+from dnli_baselines.language.prompt import Prompt
 from dnli_baselines.language.server import ServerBackend
-from dnli_baselines.language.settings import PREFIX
-from dnli_baselines.models.language import LanguageModel
-from dnli_baselines.models.model import Items, Model
-from dnli_baselines.options import Options
+from dnli_baselines.language.settings import Asking, Serving
+from dnli_baselines.models.language import Prompted
+from dnli_baselines.models.model import Model
 from dnli_baselines.training.data import TrainingData, is_alpha
-from dnli_bench.board.tracks import NO_SOFT_LABELS, widest
-from dnli_bench.errors import InputError
+from dnli_bench.extras import require_extra
 from dnli_bench.files import cache_root
-from dnli_bench.progress import is_main_process, note
+from dnli_bench.progress import is_main_process
 from dnli_bench.tasks.task import Task
 
 if TYPE_CHECKING:
     from dnli_baselines.engine.checkpoint import Checkpoint
-    from dnli_baselines.models.classifier import Classifier
 
-_LEAST_FOR_A_HEAD = 0.005  # steps × learning rate: about how far Adam can move a weight, which starts near 0.02
+T = TypeVar("T")
+
+
+def _scratch_folder(engine: EngineSettings) -> Path:
+    """Return a folder that all processes of a launch share, and that lasts as long as this program."""
+    from dnli_baselines.engine import devices
+
+    made = ""
+    if is_main_process():
+        made = tempfile.mkdtemp(prefix="dnli-bench-")
+        atexit.register(shutil.rmtree, made, ignore_errors=True)
+    return Path(devices.gather([made], devices.pick_device(engine.device))[0])
 
 
 class Builder:
-    def __init__(self, options: Options, data: TrainingData) -> None:
-        self.options, self.data = options, data
-        self._checkpoints: dict[str, Checkpoint] = {}
-        self._backends: dict[str, Backend] = {}
-        self._models: dict[tuple[str, ...], Model] = {}
-        self._trained: dict[str, Classifier] = {}
-        self._scratch: Path | None = None
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Any] = {}
+        self.trained: dict[str, Path] = {}
+        """The folder of each model that was fine-tuned, by its role, such as "nli-seed0"."""
 
-    @cached_property
-    def prompts(self) -> list[Prompt]:
-        return [load_prompt(name) for name in self.options.prompt]
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what `make` gave the first time that this key was asked for."""
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
 
     def checkpoint(self, name: str) -> "Checkpoint":
+        require_extra("baselines", f"The checkpoint {name}")
         from dnli_baselines.engine.checkpoint import find_checkpoint
 
-        if Path(name, "predictor.json").is_file():
-            raise InputError(f"{name}: is a saved predictor, not a checkpoint. Run it with `predict --predictor`.")
-        if name not in self._checkpoints:
-            self._checkpoints[name] = find_checkpoint(name)
-        return self._checkpoints[name]
+        return self.once(("checkpoint", name), lambda: find_checkpoint(name))
 
-    def as_it_is(self, checkpoint: "Checkpoint") -> Model:
+    def classifier(self, checkpoint: "Checkpoint", engine: EngineSettings) -> Model:
         from dnli_baselines.models.classifier import Classifier
 
-        if (key := (checkpoint.name, checkpoint.fingerprint)) not in self._models:
-            self._models[key] = Classifier(checkpoint, self.options.engine)
-        return self._models[key]
+        return self.once(("classifier", checkpoint.name, engine), lambda: Classifier(checkpoint, engine))
 
-    def backend(self, name: str) -> Backend:
-        options = self.options
-        if options.endpoint:
-            return ServerBackend(name, options.serving, options.seed, keep=options.engine.cache)
+    def backend(self, name: str, serving: Serving, engine: EngineSettings, seed: int) -> Backend:
+        if serving.endpoint:
+            require_extra("llm", "--endpoint")
+            return ServerBackend(name, serving, seed, keep=engine.cache)
+        checkpoint = self.checkpoint(name)
         from dnli_baselines.language.local import LocalBackend
 
-        return LocalBackend(self.checkpoint(name), options.engine, options.seed)
+        return LocalBackend(checkpoint, engine, seed)
 
-    def language_model(self, name: str, task: Task) -> Model:
-        prompt = choose_prompt(self.prompts, task.full.inputs)
-        if name not in self._backends:
-            self._backends[name] = self.backend(name.removeprefix(PREFIX))
-        model = LanguageModel(self._backends[name], prompt, self.options.asking)
-        return self._models.setdefault((name, repr(prompt)), model)
+    def language_model(
+        self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking
+    ) -> Model:
+        where = (name, serving, engine, asking.seed)
+        backend = self.once(where, lambda: self.backend(*where))
+        return self.once((where, repr(prompt), asking), lambda: Prompted(backend, prompt, asking))
 
-    def _models_folder(self) -> Path:
-        from dnli_baselines.engine import devices
-
-        if self.options.engine.cache:
-            return cache_root() / "models"
-        if self._scratch is None:
-            made = tempfile.mkdtemp(prefix="dnli-bench-") if is_main_process() else ""
-            self._scratch = Path(devices.gather([made], devices.pick_device(self.options.engine.device))[0])
-        return self._scratch
-
-    def fine_tuned(self, start: "Checkpoint", task: Task, seed: int, teacher: Model | None) -> Model:
-        """`start`, trained on the training set's own labels or on the teacher's."""
-        from dnli_baselines.engine.checkpoint import find_checkpoint, output_columns
+    def fine_tuned(
+        self,
+        start: "Checkpoint",
+        task: Task,
+        data: TrainingData,
+        engine: EngineSettings,
+        seed: int,
+        teacher: Model | None,
+    ) -> Model:
+        """Return `start`, trained on the training set's own labels or on the teacher's."""
+        from dnli_baselines.engine.checkpoint import find_checkpoint
         from dnli_baselines.engine.devices import pick_device
-        from dnli_baselines.engine.history import history_of
-        from dnli_baselines.models.classifier import Classifier, segments_of
-        from dnli_baselines.training.examples import Examples
-        from dnli_baselines.training.trainer import Job, fine_tune, steps_for
+        from dnli_baselines.models.classifier import Classifier
+        from dnli_baselines.training.fine_tuning import fine_tune
+        from dnli_baselines.training.jobs import job_for
 
-        data, earlier = self.data.of(task), history_of(start)
-        targets = np.exp(teacher.log_probs(Items.of(data.inputs, "the training set"))) if teacher else data.targets
-        track = widest([data.track, earlier.get("track", NO_SOFT_LABELS), teacher.track if teacher else NO_SOFT_LABELS])
-        soft = not np.isin(targets, (0, 1)).all()
-        guarded = [name for name in data.facts["guarded"] if name in earlier.get("guarded", [name])]
-        facts = {"track": track, "start": start.name, "revision": start.revision, "soft_labels": soft}
-        labels = None if is_alpha(task) else task.labels
-        job = Job(
-            start,
-            Examples(segments_of(data.inputs), targets, labels),
-            Examples(segments_of(data.select_inputs), data.select_targets, labels),
-            self.data.settings(task).schedule,
-            seed,
-            pick_device(self.options.engine.device),
-            facts | data.facts | {"guarded": guarded},
-        )
-        if (key := (job.key,)) not in self._models:
-            role = f"student-{task.name}" if teacher else f"{'alpha' if is_alpha(task) else 'nli'}-seed{seed}"
-            role += f"-{len(self._trained)}" * (role in self._trained)
-            steps = steps_for(len(targets), job.schedule)
-            if (
-                labels
-                and output_columns(start, labels) is None
-                and steps * job.schedule.learning_rate < _LEAST_FOR_A_HEAD
-            ):
-                note(f"warning: {role}: {steps} steps at this rate barely train a new head. Try --recipe encoder.")
-            folder = fine_tune(job, self._models_folder(), f"Training {role}")
-            model = Classifier(find_checkpoint(str(folder)), self.options.engine, f"{start.name} ({role})")
-            self._models[key] = self._trained[role] = model
-        return self._models[key]
+        job = job_for(start, task, data, pick_device(engine.device), seed, teacher)
 
-    def save_weights(self, folder: Path) -> None:
-        """One model fills the folder; several get a subfolder each."""
-        for role, model in self._trained.items():
-            target = folder if len(self._trained) == 1 else folder / role
-            try:
-                shutil.copytree(model.checkpoint.name, target, dirs_exist_ok=True)
-            except OSError as error:
-                raise InputError(
-                    f"{target}: the model cannot be saved here ({error}). Choose another folder."
-                ) from error
-            note(f"Saved bare weights for --model in {target}. They hold no calibration: --save keeps that too.")
+        def train() -> Model:
+            role = self._role(task, seed, is_student=teacher is not None)
+            models = cache_root() / "models" if engine.cache else self.once("scratch", lambda: _scratch_folder(engine))
+            self.trained[role] = fine_tune(job, models, f"Training {role}")
+            return Classifier(find_checkpoint(str(self.trained[role])), engine, f"{start.name} ({role})")
 
-    def close(self) -> None:
-        if self._scratch and is_main_process():
-            shutil.rmtree(self._scratch, ignore_errors=True)
+        return self.once((job.key, engine), train)
+
+    def _role(self, task: Task, seed: int, *, is_student: bool) -> str:
+        role = f"student-{task.name}" if is_student else f"{'alpha' if is_alpha(task) else 'nli'}-seed{seed}"
+        return f"{role}-{len(self.trained)}" if role in self.trained else role

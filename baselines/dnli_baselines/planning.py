@@ -1,23 +1,33 @@
 """`--dry-run`: the method runs on models that only count what they are asked."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dnli_baselines.building import Builder
-from dnli_baselines.engine.settings import Sampling
+from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.fitter import Fitter
 from dnli_baselines.language.backend import Backend
 from dnli_baselines.language.estimate import CountingBackend
-from dnli_baselines.models.model import Items, Model, Spec, log_softmax
-from dnli_baselines.options import Options
-from dnli_baselines.run import Run
+from dnli_baselines.language.prompt import Prompt
+from dnli_baselines.language.settings import Asking, Serving
+from dnli_baselines.methods.dev import Dev
+from dnli_baselines.methods.method import Method, with_seed_added
+from dnli_baselines.models.function import Function
+from dnli_baselines.models.language import Prompted
+from dnli_baselines.models.model import Items, Model, Spec, log_softmax, within
+from dnli_baselines.predictor import Predictor
+from dnli_baselines.recipes.recipe import Recipe, load_recipe
+from dnli_baselines.runs import predict_task
+from dnli_baselines.settings import Training
 from dnli_baselines.training.data import TrainingData, is_alpha
 from dnli_baselines.training.sources import HUB_ROWS
 from dnli_bench.arrays import Floats
 from dnli_bench.board.tracks import NO_SOFT_LABELS
+from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.progress import duration
 from dnli_bench.tasks.inputs import ABDUCTIVE
 from dnli_bench.tasks.task import Task
@@ -31,28 +41,25 @@ class _Work:
     """For one checkpoint and one kind of task. `trainings` holds each fine-tuning's rows and sources."""
 
     start: "Checkpoint"
+    device: str
     trainings: dict[object, tuple[int, str]] = field(default_factory=dict)
     asked: dict[object, tuple[int, int]] = field(default_factory=dict)
     """The passes and items of each distinct request."""
 
 
 @dataclass(eq=False)
-class _Counted:
-    """Its answers are noise, so that the method's own checks and fits still run."""
+class _Noise:
+    """A stand-in whose answers are noise, so that the method's own checks and fits still run."""
 
-    builder: "_CountingBuilder"
-    start: "Checkpoint"
     name: str
+    count: Callable[[Items, Sampling | None], None] = lambda items, sampling: None
 
     track, members = NO_SOFT_LABELS, ()
 
     def passes(self, items: Items, sampling: Sampling | None) -> Floats:
-        passes = sampling.passes if sampling else 1
-        self.builder.work(self.start, items.fields == ABDUCTIVE).asked[self.name, items.what, sampling] = (
-            passes,
-            len(items),
-        )
-        return np.random.default_rng(list(self.name.encode())).normal(size=(passes, len(items), len(items.labels)))
+        self.count(items, sampling)
+        size = (sampling.passes if sampling else 1, len(items), len(items.labels))
+        return np.random.default_rng(list(self.name.encode())).normal(size=size)
 
     def log_probs(self, items: Items) -> Floats:
         return log_softmax(self.passes(items, None)[0])
@@ -63,54 +70,97 @@ class _Counted:
     def facts(self) -> dict[str, Any]:
         return {}
 
+    def weights_used(self, items: Items) -> int | None:
+        return None
+
+
+def _training_items(task: Task, data: TrainingData, teacher: Model | None) -> tuple[Items, str]:
+    """The hub's large sets are not downloaded, unless a language model is to be paid for reading them."""
+    settings, inputs = data.settings(task), task.full.inputs
+    is_prompted = teacher and any(isinstance(part, Prompted) for part in within(teacher))
+    if data.training.train or is_prompted or not all(name in HUB_ROWS for name in settings.train):
+        rows = data.of(task)
+        return Items.of(rows.inputs, "the training set"), ", ".join(each["source"] for each in rows.facts["train"])
+    size = sum(HUB_ROWS[name] for name in settings.train)
+    stand_in = replace(inputs, texts=inputs.texts[:1] * min(size, settings.examples or size))
+    return Items.of(stand_in, "the training set"), ", ".join(settings.train)
+
 
 class _CountingBuilder(Builder):
-    def __init__(self, options: Options, data: TrainingData) -> None:
-        super().__init__(options, data)
+    def __init__(self) -> None:
+        super().__init__()
         self.works: dict[tuple[str, bool], _Work] = {}
         self.counters: list[CountingBackend] = []
 
-    def work(self, start: "Checkpoint", alpha: bool) -> _Work:
-        return self.works.setdefault((start.fingerprint, alpha), _Work(start))
+    def _work(self, start: "Checkpoint", engine: EngineSettings, alpha: bool) -> _Work:
+        return self.works.setdefault((start.fingerprint, alpha), _Work(start, engine.device))
 
-    def as_it_is(self, checkpoint: "Checkpoint") -> Model:
-        return _Counted(self, checkpoint, checkpoint.name)
+    def _counted(self, name: str, start: "Checkpoint", engine: EngineSettings) -> Model:
+        def count(items: Items, sampling: Sampling | None) -> None:
+            work = self._work(start, engine, items.fields == ABDUCTIVE)
+            work.asked[name, items.what, sampling] = sampling.passes if sampling else 1, len(items)
 
-    def backend(self, name: str) -> Backend:
-        self.counters.append(CountingBackend(super().backend(name)))
+        return _Noise(name, count)
+
+    def classifier(self, checkpoint: "Checkpoint", engine: EngineSettings) -> Model:
+        return self._counted(checkpoint.name, checkpoint, engine)
+
+    def backend(self, name: str, serving: Serving, engine: EngineSettings, seed: int) -> Backend:
+        self.counters.append(CountingBackend(super().backend(name, serving, engine, seed)))
         return self.counters[-1]
 
-    def _training_items(self, task: Task) -> tuple[Items, str]:
-        """The hub's large sets are not downloaded, unless a language model is to be paid for reading them."""
-        settings, inputs = self.data.settings(task), task.full.inputs
-        if self.options.train or self.options.language_models or not all(name in HUB_ROWS for name in settings.train):
-            data = self.data.of(task)
-            return Items.of(data.inputs, "the training set"), ", ".join(each["source"] for each in data.facts["train"])
-        rows = sum(HUB_ROWS[name] for name in settings.train)
-        stand_in = replace(inputs, texts=inputs.texts[:1] * min(rows, settings.examples or rows))
-        return Items.of(stand_in, "the training set"), ", ".join(settings.train)
+    def language_model(
+        self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking
+    ) -> Model:
+        return super().language_model(name, serving, engine, prompt, replace(asking, invalid="uniform"))  # none answers
 
-    def fine_tuned(self, start: "Checkpoint", task: Task, seed: int, teacher: Model | None) -> Model:
-        items, sources = self._training_items(task)
+    def fine_tuned(
+        self,
+        start: "Checkpoint",
+        task: Task,
+        data: TrainingData,
+        engine: EngineSettings,
+        seed: int,
+        teacher: Model | None,
+    ) -> Model:
+        items, sources = _training_items(task, data, teacher)
         taught = hash(teacher.log_probs(items).tobytes()) if teacher else None
-        self.work(start, is_alpha(task)).trainings[seed, taught] = len(items), sources
-        return _Counted(self, start, f"{start.name} {seed} {taught}")
+        work = self._work(start, engine, is_alpha(task))
+        work.trainings[seed, taught] = len(items), sources
+        return self._counted(f"{start.name} {seed} {taught}", start, engine)
 
 
-def _timed(work: _Work, tasks: Sequence[Task], builder: Builder) -> tuple[list[str], float]:
-    """The plan's lines for this work, and its seconds."""
+class _Planner(Fitter):
+    def __init__(self, method: Method, gold: TaskLoader, split: str, builder: Builder) -> None:
+        self.untimed: dict[str, None] = {}
+        super().__init__(method, gold, split, True, builder)
+
+    def votes_for(self, method: Method, data: TrainingData) -> list[Dev]:
+        return [replace(dev, corpora=()) for dev in super().votes_for(method, data)]  # or they are blamed for the noise
+
+    def model_of(self, member: Any, task: Task) -> Model:
+        if not isinstance(member, Predictor | Function):
+            return super().model_of(member, task)
+        self.untimed[member.name if isinstance(member, Function) else repr(member)] = None
+        return _Noise(str(id(member)))
+
+
+def _timed(work: _Work, tasks: Sequence[Task], recipe: Recipe) -> tuple[list[str], float]:
+    """Return the plan's lines for this work, and its seconds."""
     from dnli_baselines.engine.devices import pick_device
     from dnli_baselines.models.classifier import segments_of
     from dnli_baselines.training.examples import Examples
-    from dnli_baselines.training.trainer import Job, steps_for, time_step, typical_batch
+    from dnli_baselines.training.fine_tuning import Job, steps_for, time_step, typical_batch
 
-    schedule, labels = builder.data.settings(tasks[0]).schedule, tasks[0].labels
+    labels, schedule = tasks[0].labels, (recipe.alpha if is_alpha(tasks[0]) else recipe.nli).schedule
     items = [item for task in tasks for item in segments_of(task.full.inputs)]
     stand_in = Examples(
         items, np.full((len(items), len(labels)), 1 / len(labels)), None if is_alpha(tasks[0]) else labels
     )
-    device = pick_device(builder.options.engine.device)
-    step, forward = time_step(Job(work.start, typical_batch(stand_in, schedule.batch_size), None, schedule, 0, device))
+    device = pick_device(work.device)
+    step, forward = time_step(
+        Job(work.start.base or work.start, typical_batch(stand_in, schedule.batch_size), None, schedule, 0, device)
+    )
     lines, seconds = (
         ["", f"{', '.join(task.name for task in tasks)}:", f"  model     {work.start.name}, on {device}"],
         0.0,
@@ -134,18 +184,23 @@ def _timed(work: _Work, tasks: Sequence[Task], builder: Builder) -> tuple[list[s
     return lines, seconds
 
 
-def describe_plan(run: Run) -> str:
-    builder = _CountingBuilder(replace(run.options, invalid="uniform"), run.builder.data)  # nothing will answer
-    devs = [replace(dev, corpora=()) for dev in run.devs]  # or the rows of --fit-on are blamed for the noise
-    for _, models in replace(run, builder=builder, devs=devs).fits():
-        for task, model in zip(run.tasks, models, strict=True):
-            run.predict(task, model)
-    lines, total = [run.options.method + f" with the {run.recipe.name} recipe" * bool(builder.works)], 0.0
-    for (_, alpha), work in builder.works.items():
-        more, seconds = _timed(work, [task for task in run.tasks if is_alpha(task) == alpha], builder)
-        lines, total = lines + more, total + seconds
+def describe_plan(method: Method, gold: TaskLoader, split: str, runs: int) -> str:
+    """Return the trainings, passes and requests that the method would need, with a time from one real step."""
+    builder = _CountingBuilder()
+    for offset in range(max(runs, 1)):
+        planner = _Planner(with_seed_added(method, offset), gold, split, builder)
+        for task, model in planner.models().items():
+            predict_task(model, task, split)
+    lines, total = [method.name], 0.0
     if builder.works:
-        whose = " for the checkpoints" * bool(builder.counters)
+        recipe = load_recipe(str(getattr(method, "training", Training()).recipe))
+        lines = [f"{method.name} with the {recipe.name} recipe"]
+        for (_, alpha), work in builder.works.items():
+            more, seconds = _timed(work, [task for task in planner.tasks if is_alpha(task) == alpha], recipe)
+            lines, total = lines + more, total + seconds
+        whose = " for the checkpoints" if builder.counters or planner.untimed else ""
         basis = "from one batch of the tasks' texts, in one process, with an empty cache"
         lines += ["", f"Estimated time{whose}: {duration(total)}, {basis}."]
+    if planner.untimed:
+        lines += ["", f"Also run, and not timed: {', '.join(planner.untimed)}."]
     return "\n".join(lines + [line for counter in builder.counters for line in counter.plan()])

@@ -3,19 +3,18 @@
 import importlib.metadata
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dnli_baselines.dev_votes import items_of
 from dnli_baselines.models.model import Model, within
-from dnli_baselines.models.wrappers import Dropout
-from dnli_baselines.options import Options
-from dnli_baselines.recipes.recipe import Recipe
+from dnli_baselines.models.wrappers import Dropout, Nested
 from dnli_bench.board.tracks import NO_SOFT_LABELS, widest
 from dnli_bench.predictions.meta import UNKNOWN_TRACK
 from dnli_bench.tasks.task import Task
 from dnli_bench.version import __version__
 
-_LIBRARIES = ("numpy", "scipy", "torch", "transformers", "accelerate", "datasets", "openai")
+_LIBRARIES = ("numpy", "scipy", "torch", "transformers", "accelerate", "datasets", "peft", "openai")
 _LISTS = ("warnings", "unknown_tracks")
 
 
@@ -49,21 +48,30 @@ def described(models: Sequence[Model], track: str, inherited: Sequence[str] = ()
     }
 
 
-def record(
-    options: Options, recipe: Recipe, tasks: Sequence[Task], models: Sequence[Model], command: str
-) -> dict[str, Any]:
-    sources = _sources(models)
-    meta: dict[str, Any] = {"format": 1, "command": command, "method": options.method, "track": None}
-    if sources and not options.saved:
-        meta |= {"recipe": recipe.name, "seed": options.seed}
-    if sampled := [part for model in models for part in within(model) if isinstance(part, Dropout)]:
-        meta |= {"passes": sampled[0].sampling.passes, "dropout": options.dropout}
-    meta["tasks"] = {
-        task.name: {
-            "data": task.data,
-            "models": [sources.index(source) for source in _sources([model])],
-            "fitted": {key: value for part in within(model) if part.members for key, value in _own_facts(part).items()},
-        }
-        for task, model in zip(tasks, models, strict=True)
-    }
-    return meta | described(models, widest(model.track for model in models))
+def _fitted(model: Model) -> dict[str, Any]:
+    """Return what was fitted for a model. What a predictor among its members had fitted is listed under "members"."""
+    fitted = _own_facts(model) if model.members else {}
+    for member in model.members:
+        if not isinstance(member, Nested):
+            fitted |= _fitted(member)
+        elif inner := _fitted(member):
+            fitted["members"] = [*fitted.get("members", ()), inner]
+    return fitted
+
+
+def record(method: str, settings: Mapping[str, Any], models: Mapping[Task, Model]) -> dict[str, Any]:
+    """Return a run's meta. `settings` are the recipe and the seed, which matter only where a network ran."""
+    sources = _sources(list(models.values()))
+    meta: dict[str, Any] = {"format": 1, "method": method, "track": None}
+    if any("checkpoint" in source.facts() for source in sources):
+        meta |= settings
+    if sampled := [part for model in models.values() for part in within(model) if isinstance(part, Dropout)]:
+        is_tuned = bool(sampled[0].fitted)  # each task's rate is then among its fitted values
+        meta |= {"passes": sampled[0].sampling.passes, "dropout": None if is_tuned else sampled[0].sampling.rate}
+    meta["tasks"] = {}
+    for task, model in models.items():
+        numbers = [sources.index(source) for source in _sources([model])]
+        meta["tasks"][task.name] = {"data": task.data, "models": numbers, "fitted": _fitted(model)}
+        if (parameters := model.weights_used(items_of(task, task.rows("full")[:0]))) is not None:
+            meta["tasks"][task.name]["parameters"] = parameters
+    return meta | described(list(models.values()), widest(model.track for model in models.values()))

@@ -17,8 +17,8 @@ from dnli_baselines.engine import checkpoint
 from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.history import history_of
 from dnli_baselines.engine.weights import require_columns
+from dnli_baselines.training.fine_tuning import fine_tune
 from dnli_baselines.training.networks import starting_network
-from dnli_baselines.training.trainer import fine_tune
 from dnli_bench.errors import InputError, UnavailableError
 from dnli_bench.records.labels import NLI_LABELS
 

@@ -16,9 +16,9 @@ from dnli_baselines.engine.history import history_of
 from dnli_baselines.engine.padded import Padding
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.training.fine_tuning import fine_tune
 from dnli_baselines.training.networks import freeze_below, starting_network
 from dnli_baselines.training.trainees import TopLayers, trainee_for
-from dnli_baselines.training.trainer import fine_tune
 from dnli_bench.errors import UsageError
 from support import LABELS
 

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 import dnli_bench
-from dnli_bench.cli import output
+from dnli_bench import extras
 from dnli_bench.cli.app import COMMANDS
 from support import HOSTILE, noisy_rows, read_jsonl, write_jsonl
 
@@ -107,8 +107,8 @@ def test_exit_codes(cli, run, arguments, code):
 
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
-    monkeypatch.setitem(output._EXTRAS, "baselines", ("not_installed",))
-    result = cli("baseline", "softmax")
+    monkeypatch.setitem(extras._EXTRAS, "baselines", ("not_installed",))
+    result = cli("baseline", "softmax", "--task", "demo")
     assert (result.code, 'pip install ".[baselines]"' in result.err) == (3, True)
 
 

@@ -44,7 +44,7 @@ class Adapter:
     """An adapter's settings and the shapes of its weights, which are not yet in memory."""
 
     name: str
-    files: tuple[Path, Path]
+    files: tuple[Path, ...]
     settings: dict[str, Any]
     shapes: dict[str, tuple[int, ...]]
     notes: dict[str, Any]
@@ -62,17 +62,23 @@ class Adapter:
         )
 
 
-def read_adapter(name: str, config_file: Path, weights_file: Path) -> Adapter:
-    """Read an adapter's settings and its weights' header, and refuse anything but plain LoRA."""
+def read_adapter(name: str, files: tuple[Path, ...]) -> Adapter:
+    """Read an adapter's settings and its weights' header, and refuse anything but plain LoRA.
+
+    `files` are its settings, its weights, and perhaps a config.json, whose word on the labels then wins.
+    """
+    config_file, weights_file, *beside = files
     try:
         settings = dict(read_json(config_file))
         with safe_open(weights_file, "pt") as stored:
             shapes = {key: tuple(stored.get_slice(key).get_shape()) for key in stored.keys()}  # noqa: SIM118
             notes = dict(json.loads((stored.metadata() or {}).get(NOTES_KEY, "{}")))
+        for file in beside:
+            notes |= read_json(file)
     except (ValueError, TypeError, RecursionError, SafetensorError) as error:
         raise InputError(f"{name}: the adapter is damaged ({error}). Copy its two files again.") from error
     shapes = {key.removeprefix(KEY_PREFIX): shape for key, shape in shapes.items()}
-    adapter = Adapter(name, (config_file, weights_file), settings, shapes, notes)
+    adapter = Adapter(name, files, settings, shapes, notes)
     for key, value in ({"peft_type": None} | settings).items():
         is_plain = value in _PLAIN_LORA[key] if key in _PLAIN_LORA else key in _HARMLESS or not value
         if not is_plain:

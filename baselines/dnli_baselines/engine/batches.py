@@ -57,13 +57,13 @@ def _spelt_out(segments: Segments, names: Iterable[str]) -> Segments:
     )
 
 
-def encode(tokenizer: Any, inputs: Sequence[Segments], max_length: int) -> tuple[list[Encoded], int]:
-    """The inputs' token ids, and how many inputs were cut to `max_length`. No text yields a special token.
+def encode(tokenizer: Any, inputs: Sequence[Segments], max_length: int) -> tuple[list[Encoded], list[int]]:
+    """The inputs' token ids, and which inputs were cut to `max_length`. No text yields a special token.
 
     `split_special_tokens` is not enough for that: a SentencePiece vocabulary also holds "[SEP]" as an ordinary piece.
     """
     if not inputs:
-        return [], 0
+        return [], []
     names = [name for name in tokenizer.all_special_tokens if len(name) > 1]
     special = set(tokenizer.convert_tokens_to_ids(names)) - {tokenizer.unk_token_id}
     frame = sum(token in special for token in _tokenize(tokenizer, [("a",) * len(inputs[0])])["input_ids"][0])
@@ -71,7 +71,7 @@ def encode(tokenizer: Any, inputs: Sequence[Segments], max_length: int) -> tuple
     def forged(sequence: Encoded) -> bool:
         return sum(map(special.__contains__, sequence.ids)) > frame
 
-    sequences, truncated = _sequences(_tokenize(tokenizer, inputs)), 0
+    sequences, truncated = _sequences(_tokenize(tokenizer, inputs)), []
     for row, segments in enumerate(inputs):
         if forged(sequences[row]):
             segments = _spelt_out(segments, names)
@@ -81,7 +81,7 @@ def encode(tokenizer: Any, inputs: Sequence[Segments], max_length: int) -> tuple
             [sequences[row]] = _sequences(_tokenize(tokenizer, [segments]))
         if len(sequences[row].ids) > max_length:
             [sequences[row]] = _sequences(_tokenize(tokenizer, [segments], truncation=True, max_length=max_length))
-            truncated += 1
+            truncated.append(row)
     return sequences, truncated
 
 

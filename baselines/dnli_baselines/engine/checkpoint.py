@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +20,6 @@ from dnli_baselines.engine import adapters
 from dnli_baselines.engine.cache import key_of
 from dnli_bench.errors import DnliError, InputError, UnavailableError
 from dnli_bench.files import sha256_of
-from dnli_bench.records.decoding import read_json
 from dnli_bench.records.labels import label_columns
 
 HISTORY_KEY = "dnli_bench"
@@ -50,6 +50,27 @@ class Checkpoint:
             with loading(self.name), safe_open(file, "pt") as stored:
                 found |= {key: (file, tuple(stored.get_slice(key).get_shape())) for key in stored.keys()}  # noqa: SIM118
         return found
+
+    @property
+    def parameters(self) -> int | None:
+        """How many weights the network has, if its files are safetensors, whose header says. Merging adds none."""
+        shapes = (self.base or self).shapes
+        return sum(math.prod(shape) for key, (_, shape) in shapes.items() if not key.endswith("position_ids")) or None
+
+    def spec(self) -> dict[str, Any]:
+        """Name it as a predictor does. Until that is saved, "adapter" holds the paths of an adapter's files."""
+        if self.base and self.adapter:
+            return self.base.spec() | {"adapter": {"name": self.name, "paths": list(map(str, self.adapter.files))}}
+        return {"checkpoint": self.name, "revision": self.revision, "sha256": self.fingerprint}
+
+    def facts(self) -> dict[str, Any]:
+        """Name it as a meta file does."""
+        facts: dict[str, Any] = {"checkpoint": self.name, "revision": self.revision, "sha256": self.fingerprint}
+        if self.base:
+            facts["base"] = self.base.spec()
+        if self.parameters:
+            facts["parameters"] = self.parameters
+        return facts
 
     @property
     def graded_head(self) -> tuple[Path, str] | None:
@@ -184,18 +205,18 @@ def _adapted_checkpoint(name: str, revision: str | None, base: Checkpoint | None
     files = [file_of(name, revision, file) for file in (adapters.CONFIG_FILE, adapters.WEIGHTS_FILE, "config.json")]
     if not files[0] or not files[1]:
         raise InputError(f"{name}: has no {adapters.WEIGHTS_FILE}, and other formats are not read here. Save it again.")
-    adapter = adapters.read_adapter(name, files[0], files[1])
+    adapter = adapters.read_adapter(name, tuple(filter(None, files)))
     base = base or find_checkpoint(adapter.base_name, as_base_of=name)
     is_copy = base.revision is None and base.name != adapter.base_name  # a predictor's, which it has checked itself
     if not is_copy and adapter.notes.get("base_sha256", base.fingerprint) != base.fingerprint:
         raise adapter.refused(f"it was trained on other weights than those of {base.name}")
-    notes, config = adapter.notes | (read_json(files[2]) if files[2] else {}), copy.deepcopy(base.config)
+    notes, config = adapter.notes, copy.deepcopy(base.config)
     if "id2label" in notes:
         config.id2label = {int(index): str(label) for index, label in notes["id2label"].items()}
         config.label2id = {label: index for index, label in config.id2label.items()}
     config.update({key: notes[key] for key in ("architectures", HISTORY_KEY) if key in notes})
     revision = None if Path(name).is_dir() else files[0].parent.name
-    fingerprint = _digest(filter(None, files), base.fingerprint)
+    fingerprint = _digest(adapter.files, base.fingerprint)
     return Checkpoint(name, revision, fingerprint, config, base.tokenizer, (files[1],), base, adapter)
 
 

@@ -58,7 +58,8 @@ class Engine:
         self.device = devices.pick_device(settings.device)
         self.max_length = min(settings.max_length or checkpoint.max_length, checkpoint.max_length)
         self.batch_tokens = settings.batch_tokens or (1024 if self.device.type == "cpu" else 16384)
-        self.truncated = 0
+        self.truncated: list[int] = []
+        """Which inputs of the last call were cut."""
         self._cache = LogitsCache(cache_root() / "logits" / checkpoint.fingerprint[:16] if settings.cache else None)
 
     @cached_property

@@ -1,18 +1,38 @@
 """How the engine runs. Importing this needs no torch."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from dnli_baselines.flags import Flag, check_options
 
 
 @dataclass(frozen=True)
 class EngineSettings:
-    device: str = "auto"
-    dtype: str = "float32"
-    batch_tokens: int | None = None
-    max_length: int | None = None
-    fast: bool = True
-    cache: bool = True
+    """How a method runs its networks.
+
+    Args:
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        dtype: "float32", or "bfloat16" for a processor that has it. Training takes its precision from the recipe.
+        batch_tokens: The most tokens in one batch.
+        max_length: Inputs are cut to this many tokens. The default is the network's own limit.
+        fast: Whether to use a faster path than the network's own forward pass, where it gives the same logits.
+        cache: Whether to read and keep logits, trained models and replies on disk.
+        keep_loaded: Hold every network in memory between calls. By default only the last one used is held.
+
+    >>> EngineSettings(device="cpu", cache=False).dtype
+    'float32'
+    """
+
+    device: Annotated[str, Flag(str, "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    dtype: Annotated[str, Flag(str, "For prediction.", choices=("float32", "bfloat16"))] = "float32"
+    batch_tokens: Annotated[int | None, Flag(int, "Default: 1024, and on a GPU 16384.", minimum=1)] = None
+    max_length: Annotated[int | None, Flag(int, "Cut inputs to this many tokens.", minimum=8)] = None
+    fast: Annotated[bool, Flag(bool, "Use the network's own forward pass.")] = True
+    cache: Annotated[bool, Flag(bool, "Neither read nor keep logits, models and replies.")] = True
     keep_loaded: bool = False
-    """Hold the network between calls, even while other engines run. By default only one is in memory."""
+
+    def __post_init__(self) -> None:
+        check_options(self)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,10 @@ class Backend(Protocol):
         """Exact for a local model, and an estimate for a server."""
 
     def spec(self) -> dict[str, Any]:
-        """Which model this is."""
+        """Which model this is, for a predictor."""
+
+    def facts(self) -> dict[str, Any]:
+        """Which model this is, for a meta file."""
 
     def usage(self) -> dict[str, Any]:
         """The requests and tokens behind the answers so far, each counted once."""

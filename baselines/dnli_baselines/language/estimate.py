@@ -36,6 +36,9 @@ class CountingBackend:
     def spec(self) -> dict[str, Any]:
         return self.real.spec()
 
+    def facts(self) -> dict[str, Any]:
+        return self.real.facts()
+
     def usage(self) -> dict[str, Any]:
         asked = self._asked.items()
         return usage_of(

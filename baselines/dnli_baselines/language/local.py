@@ -173,9 +173,10 @@ class LocalBackend:
         return len(self.encode(chat))
 
     def spec(self) -> dict[str, Any]:
-        checkpoint = self.checkpoint
-        names = {"checkpoint": checkpoint.name, "revision": checkpoint.revision, "sha256": checkpoint.fingerprint}
-        return names | {"dtype": self.settings.dtype}
+        return self.checkpoint.spec() | {"dtype": self.settings.dtype}
+
+    def facts(self) -> dict[str, Any]:
+        return self.checkpoint.facts()
 
     def usage(self) -> dict[str, Any]:
         return usage_of(self._used.values())

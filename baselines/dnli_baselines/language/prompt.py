@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dnli_baselines.language.backend import Chat
+from dnli_baselines.schemas import fault_in
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.decoding import read_source
 from dnli_bench.records.labels import NLI_LABELS, label_columns
@@ -23,7 +24,7 @@ MOST_ORDERS = 6
 _TEXTS = {*PAIR, *ABDUCTIVE, *SINGLE}
 _CHOOSE = {"letters": "Answer with one letter only.", "words": "Answer with one of the options only."}
 _STATE = "If 100 people answered, how many would choose each option? Reply only in the form {form}."
-_KEYS = {"question": str, "system": str, "answers": str, "options": dict, "instructions": dict}
+_SCHEMA = Path(__file__).with_name("prompt.schema.json")
 
 Order = tuple[int, ...]
 """The label at each position."""
@@ -112,19 +113,9 @@ def checked_prompt(name: str, table: Mapping[str, Any], where: str) -> Prompt:
     def refuse(fault: str) -> InputError:
         return InputError(f"{where}: {fault} `dnli-bench prompt nli` prints a prompt to start from.")
 
-    for key, value in table.items():
-        if key not in _KEYS:
-            raise refuse(f"there is no key {quoted(key)}. The keys are {', '.join(_KEYS)}.")
-        texts = value.values() if isinstance(value, dict) else [value]
-        if type(value) is not _KEYS[key] or not all(isinstance(text, str) for text in texts):
-            raise refuse(f"{key} must be {'a text in quotes' if _KEYS[key] is str else 'a table of texts in quotes'}.")
+    if fault := fault_in(table, _SCHEMA):
+        raise refuse(fault)
     prompt = Prompt(name, **{"question": "", **table})
-    if prompt.answers not in _CHOOSE:
-        raise refuse('answers must be "letters" or "words".')
-    if empty := [label for label, option in prompt.options.items() if not option.strip()]:
-        raise refuse(f"the option for {some(empty)} is empty.")
-    if prompt.instructions.keys() - {"choose", "state"}:
-        raise refuse("[instructions] takes only choose and state.")
     allowed = [
         (prompt.question, {*_TEXTS, "options"}),
         (prompt.system, _TEXTS),

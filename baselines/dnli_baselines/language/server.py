@@ -185,5 +185,8 @@ class ServerBackend:
     def spec(self) -> dict[str, Any]:
         return {"checkpoint": self._model, "endpoint": self._serving.endpoint}
 
+    def facts(self) -> dict[str, Any]:
+        return self.spec()
+
     def usage(self) -> dict[str, Any]:
         return usage_of(self._used.values()) | {"sent": self._sent, "system_fingerprints": sorted(self._fingerprints)}

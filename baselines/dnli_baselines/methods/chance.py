@@ -1,14 +1,24 @@
 """Chance: q = 1 / labels."""
 
+from dataclasses import dataclass
+
 from dnli_baselines.methods.dev import Dev
-from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.methods.method import Method
 from dnli_baselines.models.model import Model
 from dnli_baselines.models.uniform import Uniform
-from dnli_baselines.options import Options
+from dnli_baselines.trainer import Trainer
 
 
-def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
-    return Uniform()
+@dataclass(frozen=True)
+class Chance(Method):
+    """Give every label the same share.
 
+    >>> Chance().fit("demo").predict([("A dog runs.", "An animal moves.")]).round(2)
+    array([[0.33, 0.33, 0.33]])
+    """
 
-METHOD = Method(fit, frozenset(), default_tasks="all")
+    name = "chance"
+    default_tasks = "all"
+
+    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+        return Uniform()

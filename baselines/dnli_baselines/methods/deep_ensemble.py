@@ -1,28 +1,49 @@
 """Deep ensemble: q = mean over k models of softmax(z_k). The models are fine-tunings that differ in seed."""
 
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from dnli_baselines.flags import Flag, as_tuple
 from dnli_baselines.methods.dev import Dev
-from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.methods.method import MODELS_OR_RUNS, Members, NetworkMethod
 from dnli_baselines.models.model import Model
 from dnli_baselines.models.wrappers import Ensemble
-from dnli_baselines.options import MODELS, Options
+from dnli_baselines.trainer import Trainer, is_checkpoint
 from dnli_bench.errors import UsageError
 
 
-def _trains_its_members(options: Options) -> bool:
-    return not options.saved and len(options.model) < 2 and not options.language_models
+@dataclass(frozen=True)
+class DeepEnsemble(NetworkMethod):
+    """Average the probabilities of several models.
 
+    Args:
+        models: The members. One checkpoint, or by default the recipe's, is fine-tuned several times to make them.
+        seeds: How many times to fine-tune each checkpoint. For a lone one, the default is the recipe's `members`.
 
-def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
-    if _trains_its_members(options):
-        size = options.seeds or trainer.recipe.members
-        members = [trainer.fine_tuned(options.seed + offset) for offset in range(size)] if size > 1 else []
-    else:
-        members = trainer.members(options.seed)
-    if len(members) < 2:
-        raise UsageError(
-            f"{dev.task}: an ensemble needs two members or more: repeat --from or --model, or raise --seeds."
-        )
-    return Ensemble(members, must_differ=True)
+    >>> from dnli_baselines import Chance, from_function
+    >>> sure = from_function(lambda pairs: [[1, 0, 0]] * len(pairs), labels=["e", "n", "c"])
+    >>> DeepEnsemble([sure, Chance()]).fit("demo").predict([("A dog runs.", "It moves.")]).round(2)
+    array([[0.67, 0.17, 0.17]])
+    """
 
+    name = "deep_ensemble"
 
-METHOD = Method(fit, MODELS | {"saved", "seeds"}, always_trains=_trains_its_members)
+    models: Annotated[Members, MODELS_OR_RUNS] = None
+    _: KW_ONLY
+    seeds: Annotated[int | None, Flag(int, "Fine-tunings of each checkpoint. Default: the recipe's.", minimum=1)] = None
+
+    def _always_trains(self) -> bool:
+        members = as_tuple(self.models)
+        return len(members) < 2 and all(map(is_checkpoint, members))
+
+    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+        if self._always_trains():
+            size = self.seeds or trainer.recipe.members
+            members = [trainer.train(self.models, self.seed + offset) for offset in range(size)] if size > 1 else []
+        else:
+            members = trainer.load_or_train(self.models, self.seed, self.seeds)
+        if len(members) < 2:
+            raise UsageError(
+                f"{dev.task}: an ensemble needs two members or more: repeat --from or --model, or raise --seeds."
+            )
+        return Ensemble(members, must_differ=True)

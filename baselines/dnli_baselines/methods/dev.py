@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from dnli_baselines.models.model import Items, Model
+from dnli_baselines.models.model import Items, Model, has_graded_head
+from dnli_baselines.models.wrappers import Ensemble
 from dnli_baselines.training.corpus import Corpus, track_of
 from dnli_bench.arrays import Distributions, Floats, PerItem
 from dnli_bench.board.tracks import DEV_SOFT_LABELS, OPEN
 from dnli_bench.errors import InputError
 from dnli_bench.metrics.per_item import FLOOR, floored, js_distance, kl_divergence
-from dnli_bench.text import counted
+from dnli_bench.progress import note
+from dnli_bench.text import counted, some
 
 OBJECTIVES = {"kl": kl_divergence, "jsd": js_distance}
 
@@ -30,16 +32,17 @@ class Labelled:
 
     def floor_warnings(self, task: str) -> list[str]:
         at_floor = ((self.logits <= np.log(FLOOR)) & (self.human > 0)).any(axis=(0, 2))
-        warning = (
+        if not at_floor.any():
+            return []
+        return [
             f"{task}: on {counted(int(at_floor.sum()), 'item')} of the {len(at_floor):,} fitted on, a label that "
             "people chose has probability 0. The fit then follows the floor under that zero, and can make scores "
             "worse. If these are sampled counts or stated percentages, add --smooth 1."
-        )
-        return [warning] * bool(at_floor.any())
+        ]
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Votes:
     """One task's items and their votes. `predicted` holds these and all else that the run predicts of that task."""
 
     items: Items
@@ -49,17 +52,19 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Dev:
-    """For the task named `task`. `sisters` are dev items of other tasks with the same labels.
+    """What a method may fit on for the task named `task`.
 
-    If the parts are rows of labelled files, `corpora` are those rows.
+    `related` holds the dev items of other tasks with the same labels. If `own` holds rows of labelled files,
+    `corpora` are those rows.
     """
 
     task: str
-    parts: Sequence[Part] = ()
-    sisters: Sequence[Part] = ()
+    own: Sequence[Votes] = ()
+    related: Sequence[Votes] = ()
     split: str = "dev"
     allow_partial: bool = False
     corpora: Sequence[Corpus] = ()
+    is_graded: bool = False
 
     @property
     def track(self) -> str:
@@ -70,9 +75,9 @@ class Dev:
     @property
     def sources(self) -> list[str]:
         files = [corpus.facts["source"] for corpus in self.corpora]
-        return files or [f"{part.items.task}:{self.split}" for part in self.parts]
+        return files or [f"{part.items.task}:{self.split}" for part in self.own]
 
-    def _answers(self, part: Part, members: Sequence[Model]) -> Labelled:
+    def _answers(self, part: Votes, members: Sequence[Model]) -> Labelled:
         items, wanted = part.predicted, len(part.items)
         place = {key: row for row, key in enumerate(items.keys)}
         logs = np.stack([member.log_probs(items)[[place[key] for key in part.items.keys]] for member in members])
@@ -86,16 +91,32 @@ class Dev:
                 )
         return Labelled(logs[:, kept], part.human[kept])
 
-    def alone(self) -> "Dev":
-        """For models that will not predict the tasks, and so need be asked about the dev items only."""
-        parts, sisters = ([replace(p, predicted=p.items) for p in each] for each in (self.parts, self.sisters))
-        return replace(self, parts=parts, sisters=sisters)
+    def without_test_items(self) -> "Dev":
+        """Return the same votes for models that will not predict the tasks, and so need answer the dev items only."""
+        own, related = ([replace(p, predicted=p.items) for p in each] for each in (self.own, self.related))
+        return replace(self, own=own, related=related)
 
-    def ask(self, members: Sequence[Model], *, sisters: bool = False) -> Labelled:
-        """Members predict the whole task, so that the fit sees the very values and dropout masks that the run does."""
-        each = [self._answers(part, members) for part in (self.sisters if sisters else self.parts)]
+    def answers_of(self, members: Sequence[Model], *, related: bool = False) -> Labelled:
+        """Return the members' answers beside the votes.
+
+        Members predict the whole task, so that the fit sees the very values and dropout masks that the run does.
+        """
+        each = [self._answers(part, members) for part in (self.related if related else self.own)]
         return Labelled(np.concatenate([e.logits for e in each], axis=1), np.concatenate([e.human for e in each]))
 
     def facts(self, labelled: Labelled, objective: str) -> dict[str, Any]:
         files = {"files": [corpus.record for corpus in self.corpora]} if self.corpora else {}
         return {"objective": objective, "fitted_on": self.sources, "items": len(labelled.human), **files}
+
+
+def graded_heads(members: Sequence[Model], dev: Dev) -> Model | None:
+    """For a graded task, return the mean of the members that have a graded head, if any has.
+
+    Such a head was trained on the task's own scale, and a fit on another head's answers would only move it off that.
+    """
+    if not dev.is_graded or not (graded := [member for member in members if has_graded_head(member)]):
+        return None
+    note(
+        f"{dev.task}: predicted by the graded head of {some([member.name for member in graded])}, with nothing fitted."
+    )
+    return graded[0] if len(graded) == 1 else Ensemble(graded)

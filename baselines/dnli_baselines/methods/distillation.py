@@ -3,27 +3,62 @@
 The student minimises -Σ teacher · ln student. It never sees the training set's own labels.
 """
 
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from dnli_baselines.flags import Flag, as_tuple
 from dnli_baselines.methods.dev import Dev
-from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.methods.method import NETWORK, Members, NetworkMethod, objective_flag
 from dnli_baselines.methods.recalibration import recalibrated
 from dnli_baselines.methods.stacked import stacked
 from dnli_baselines.models.model import Model
 from dnli_baselines.models.wrappers import Distilled
-from dnli_baselines.options import FITTING, MODELS, Options
+from dnli_baselines.settings import Fitting
+from dnli_baselines.trainer import Trainer, is_checkpoint
+
+_TEACHER = "Any member, also `llm:NAME`. Several are stacked. Default: --model."
 
 
-def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
-    """A language model can only teach, so it is a teacher also where --model names it."""
-    if named := list(dict.fromkeys([*options.teacher, *options.language_models])):
-        teachers = trainer.as_they_are(named)
-    elif trainer.has_head():
-        teachers = trainer.as_they_are(options.model or [trainer.recipe.model])
-    else:
-        teachers = [trainer.fine_tuned(options.seed)]
-    teacher = (stacked if len(teachers) > 1 else recalibrated)(teachers, dev.alone(), options.objective)
-    return Distilled([trainer.fine_tuned(options.seed + 1, teacher), teacher])
+@dataclass(frozen=True)
+class Distillation(NetworkMethod):
+    """Train a student on the labels that a re-calibrated teacher gives to the training set.
 
+    Args:
+        model: The checkpoint that the student starts from. The default is the recipe's.
+        teacher: The teacher, or several to stack. The default is `model`, fine-tuned first if it has no fitting head.
+        objective: What the teacher's fit minimises. The default is "kl" for one teacher, and "jsd" for a stack.
+        fitting: The votes that the teacher is fitted on.
 
-METHOD = Method(
-    fit, MODELS | FITTING | {"teacher"}, uses_votes=lambda options: True, always_trains=lambda options: True
-)
+    >>> from dnli_baselines import Training
+    >>> Distillation(teacher="large", training=Training(train="pairs.csv")).fit("chaosnli-m")  # doctest: +SKIP
+    """
+
+    name = "distillation"
+
+    model: Annotated[Members, NETWORK] = None
+    _: KW_ONLY
+    teacher: Annotated[Members, Flag(list, _TEACHER, metavar="MEMBER")] = None
+    objective: Annotated[str | None, objective_flag("kl, and for several teachers jsd")] = None
+    fitting: Fitting = Fitting()
+
+    def _always_trains(self) -> bool:
+        return True
+
+    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+        start, named = [], list(as_tuple(self.teacher))
+        for member in as_tuple(self.model):
+            if is_checkpoint(member):
+                start.append(member)
+            else:  # what cannot be trained can only teach
+                named.append(member)
+        if named:
+            teachers = list(dict.fromkeys(trainer.load(named)))
+        elif trainer.can_predict(start):
+            teachers = trainer.load(start)
+        else:
+            teachers = [trainer.train(start, self.seed)]
+        if len(teachers) > 1:
+            teacher: Model = stacked(teachers, dev.without_test_items(), self.objective or "jsd")
+        else:
+            teacher = recalibrated(teachers, dev.without_test_items(), self.objective or "kl")
+        return Distilled([trainer.train(start, self.seed + 1, teacher), teacher])

@@ -1,26 +1,98 @@
 """A language model, prompted: q = mean over orders of the options of its renormalised answers."""
 
-from dataclasses import replace
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Annotated
 
-from dnli_baselines.language.settings import PREFIX
+from dnli_baselines.engine.settings import EngineSettings
+from dnli_baselines.flags import Flag, given, refuse
+from dnli_baselines.language.prompt import Prompt, choose_prompt, load_prompt
+from dnli_baselines.language.settings import Asking, Serving, check_endpoint
 from dnli_baselines.methods.dev import Dev
-from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.methods.method import Method, Seed
 from dnli_baselines.models.model import Model
-from dnli_baselines.options import PROMPTING, Options
+from dnli_baselines.settings import Files, paths_of
+from dnli_baselines.trainer import Trainer
 from dnli_bench.errors import UsageError
+from dnli_bench.tasks.inputs import Inputs
+from dnli_bench.text import some
+
+_READOUT = "First-token probabilities, counted samples, or stated percentages."
 
 
-def _completed(options: Options) -> Options:
-    if len(options.model) != 1:
-        raise UsageError(
-            "llm takes one --model: a checkpoint such as google/flan-t5-base or, with --endpoint, the server's name "
-            f"for it. To combine several, give each as --model {PREFIX}NAME to deep_ensemble or stacked."
+@dataclass(frozen=True)
+class LanguageModel(Method):
+    """Prompt a language model, here or on a server.
+
+    It is a method by itself, and a member of any other.
+
+    Args:
+        model: A transformers checkpoint or, with `endpoint`, the server's name for the model.
+        endpoint: The address of an OpenAI-compatible server. Its key comes from OPENAI_API_KEY.
+        readout: "logprobs" takes the first token's probabilities, "sample" counts replies, and "stated" asks for
+            percentages.
+        orders: In how many orders the options are shown. The default is all of them, and at most 6.
+        prompt: A built-in prompt's name or a file, or one for each kind of task.
+        samples: How many replies "sample" draws for each order. The default is 10.
+        max_tokens: The longest reply. Raise it for a model that thinks.
+        concurrency: How many requests a server gets at once. The default is 4.
+        invalid: With "uniform", an item with no usable answer gets the uniform distribution, and is no error.
+        smooth: How many votes to add to each label's count.
+
+    >>> LanguageModel("google/flan-t5-base", prompt="nli-words").fit("chaosnli-m").run()  # doctest: +SKIP
+    """
+
+    name = "llm"
+
+    model: Annotated[str | os.PathLike[str], Flag(str, "A checkpoint or, with --endpoint, the server's name for it.")]
+    _: KW_ONLY
+    endpoint: Annotated[str | None, Flag(str, "An OpenAI-compatible server. Key: OPENAI_API_KEY.", metavar="URL")] = (
+        None
+    )
+    readout: Annotated[str, Flag(str, _READOUT, choices=("logprobs", "sample", "stated"))] = "logprobs"
+    orders: Annotated[int | None, Flag(int, "Orders of the options. Default: all, at most 6.", minimum=1)] = None
+    prompt: Annotated[Files, Flag(list, "A file, or a name that `dnli-bench prompt` takes.")] = ()
+    samples: Annotated[int | None, Flag(int, "Replies for each order. Default: 10.", minimum=1)] = None
+    max_tokens: Annotated[int | None, Flag(int, "For each reply; raise it for a model that thinks.", minimum=1)] = None
+    concurrency: Annotated[int | None, Flag(int, "Requests at once. Default: 4.", minimum=1)] = None
+    invalid: Annotated[str | None, Flag(str, "What an item with no usable answer gets.", choices=("uniform",))] = None
+    smooth: Annotated[float | None, Flag(float, "Add A to each label's count.", metavar="A")] = None
+    seed: Seed = 0
+    engine: EngineSettings = EngineSettings()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.model, str | os.PathLike):
+            raise UsageError(f"LanguageModel takes one model's name or folder, not {self.model!r}.")
+        if self.endpoint is None:
+            refuse(given(self, "concurrency"), "without --endpoint")
+        else:
+            check_endpoint(self.endpoint)
+        if self.readout != "sample":
+            refuse(given(self, "samples"), "without --readout sample")
+        if self.readout == "logprobs":
+            refuse(given(self, "smooth"), "with --readout logprobs, which has no counts")
+        if self.readout == "logprobs" and self.endpoint is None:
+            refuse(given(self, "max_tokens"), "with a local model's log-probabilities")
+
+    @cached_property
+    def _prompts(self) -> list[Prompt]:
+        return [load_prompt(name) for name in paths_of(self.prompt)]
+
+    def _check_tasks(self, tasks: Sequence[Inputs]) -> None:
+        if idle := [prompt.name for prompt in self._prompts if not any(map(prompt.suits, tasks))]:
+            raise UsageError(
+                f"--prompt {some(idle)} suits no task of this run. Its placeholders must be among "
+                f"{', '.join(tasks[0].fields)}, and its [options] must be {some(tasks[0].labels, 10)}."
+            )
+
+    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+        samples, smooth = self.samples or Asking.samples, self.smooth or 0.0
+        return trainer.prompt(
+            os.fspath(self.model),
+            Serving(self.endpoint, self.concurrency or Serving.concurrency),
+            choose_prompt(self._prompts, trainer.shape),
+            Asking(self.readout, self.orders, samples, self.max_tokens, self.invalid, smooth, self.seed),
         )
-    return replace(options, model=(PREFIX + options.model[0].removeprefix(PREFIX),))
-
-
-def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
-    return trainer.as_they_are(options.model)[0]
-
-
-METHOD = Method(fit, PROMPTING | {"model", "seed", "dry_run"}, completed=_completed)

@@ -1,42 +1,73 @@
 """MC dropout: q = mean over k passes of softmax(z_k), with dropout left on. The tuned rate has the least dev loss."""
 
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
 import numpy as np
 
 from dnli_baselines.engine.settings import Sampling
+from dnli_baselines.flags import Flag, given, refuse
 from dnli_baselines.methods.dev import Dev, loss
-from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.methods.method import NETWORK, DropoutRate, Members, NetworkMethod, check_rate, objective_flag
 from dnli_baselines.models.model import HasDropout, Model
 from dnli_baselines.models.wrappers import Dropout
-from dnli_baselines.options import FITTING, MODELS, Options, Refusals
+from dnli_baselines.settings import Fitting
+from dnli_baselines.trainer import Trainer
 from dnli_bench.errors import UsageError
 
 
-def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
-    if not isinstance(model := trainer.plain(options.seed), HasDropout):
-        raise UsageError(
-            f"{model.name}: MC dropout needs a classifier. For a language model, use llm --readout sample."
-        )
-    passes, objective = options.passes or trainer.recipe.passes, options.objective or "kl"
-    if not options.tune_rate:
-        return Dropout([model], Sampling(passes, options.seed, options.dropout))
-    rates, losses = trainer.recipe.dropout_rates, {}
-    for rate in rates:
-        found = dev.alone().ask([Dropout([model], Sampling(passes, options.seed, rate))])
-        losses[rate] = float(loss(objective, found.human, np.exp(found.logits[0])).mean())
-    best = min(losses, key=losses.__getitem__)
-    at_end = len(rates) > 1 and best in (min(rates), max(rates))
-    warnings = [f"{dev.task}: the best rate, {best}, is at an end of the recipe's dropout_rates."] * at_end
-    fitted = {"dropout": best, **dev.facts(found, objective), "losses": losses, "warnings": warnings}
-    return Dropout([model], Sampling(passes, options.seed, best), fitted=fitted, fitted_track=dev.track)
+@dataclass(frozen=True)
+class MCDropout(NetworkMethod):
+    """Average the probabilities of several passes through one network, with its dropout left on.
 
+    Args:
+        model: A checkpoint or an adapter. The default is the recipe's.
+        passes: How many passes to average. The default is the recipe's, which is 10.
+        dropout: One rate for all dropout, in place of the checkpoint's own rates.
+        tune_rate: Choose the rate on dev, among the recipe's `dropout_rates`.
+        objective: What the tuned rate minimises: "kl", which is the default, or "jsd".
+        fitting: The votes that the rate is tuned on.
 
-def _refusals(options: Options) -> Refusals:
-    return {"with --tune-rate": {"dropout", "shared_fit"}} if options.tune_rate else {"without --tune-rate": FITTING}
+    >>> MCDropout("FacebookAI/roberta-large-mnli", passes=5).fit("chaosnli-m").run()  # doctest: +SKIP
+    """
 
+    name = "mc_dropout"
 
-METHOD = Method(
-    fit,
-    MODELS | FITTING | {"passes", "dropout", "tune_rate"},
-    _refusals,
-    uses_votes=lambda options: options.tune_rate,
-)
+    model: Annotated[Members, NETWORK] = None
+    _: KW_ONLY
+    passes: Annotated[int | None, Flag(int, "How many passes to average. Default: the recipe's, 10.", minimum=1)] = None
+    dropout: DropoutRate = None
+    tune_rate: Annotated[bool, Flag(bool, "Choose the dropout rate on dev.")] = False
+    objective: Annotated[str | None, objective_flag("kl")] = None
+    fitting: Fitting = Fitting()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_rate(self.dropout)
+        if self.tune_rate:
+            refuse(given(self, "dropout") + given(self.fitting, "shared_fit"), "with --tune-rate")
+        else:
+            refuse(given(self, "objective") + given(self.fitting), "without --tune-rate")
+
+    def _fits_on(self) -> Fitting | None:
+        return self.fitting if self.tune_rate else None
+
+    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+        [model] = trainer.load_or_train(trainer.only_one(self.model), self.seed)
+        if not isinstance(model, HasDropout):
+            raise UsageError(
+                f"{model.name}: MC dropout needs a classifier's checkpoint, in which it can turn dropout on. For a "
+                "language model, use llm --readout sample."
+            )
+        passes, objective = self.passes or trainer.recipe.passes, self.objective or "kl"
+        if not self.tune_rate:
+            return Dropout([model], Sampling(passes, self.seed, self.dropout))
+        rates, losses = trainer.recipe.dropout_rates, {}
+        for rate in rates:
+            found = dev.without_test_items().answers_of([Dropout([model], Sampling(passes, self.seed, rate))])
+            losses[rate] = float(loss(objective, found.human, np.exp(found.logits[0])).mean())
+        best, warnings = min(losses, key=losses.__getitem__), []
+        if len(rates) > 1 and best in (min(rates), max(rates)):
+            warnings.append(f"{dev.task}: the best rate, {best}, is at an end of the recipe's dropout_rates.")
+        fitted = {"dropout": best, **dev.facts(found, objective), "losses": losses, "warnings": warnings}
+        return Dropout([model], Sampling(passes, self.seed, best), fitted=fitted, fitted_track=dev.track)

@@ -1,47 +1,147 @@
-"""What a method is, and where it gets its models."""
+"""What every method has, and the options that several share."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import dataclasses
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, Union
 
-from dnli_baselines.methods.dev import Dev
+from dnli_baselines.engine.settings import EngineSettings
+from dnli_baselines.flags import Flag, as_tuple, check_options, options_of
+from dnli_baselines.methods.dev import OBJECTIVES, Dev
 from dnli_baselines.models.model import Model
-from dnli_baselines.options import Options, Refusals
-from dnli_baselines.recipes.recipe import Recipe
+from dnli_baselines.predictor import Predictor
+from dnli_baselines.settings import Fitting, Training
+from dnli_bench.errors import UsageError
+from dnli_bench.predictions.reading import Predictions
+from dnli_bench.predictions.submission import TaskChoice, TaskLoader
+from dnli_bench.tasks.inputs import Inputs
+
+if TYPE_CHECKING:
+    from dnli_baselines.trainer import Trainer
+
+Member = Union[str, os.PathLike[str], "Method", Predictor, Predictions, Model]
+"""What a method builds on. `members.resolved` says what each kind of text stands for."""
+Members = Member | Sequence[Member] | None
+AnyMethod = TypeVar("AnyMethod", bound="Method")
+
+_MODEL = "A checkpoint, an adapter or a predictor, by name or folder. Default: the recipe's."
+_LLM = " `llm:NAME` is prompted, with the flags of `baseline llm`."
+NETWORK = Flag(list, _MODEL, "--model", metavar="MEMBER")
+ANY_MODEL = Flag(list, _MODEL + _LLM, "--model", metavar="MEMBER")
+MODELS_OR_RUNS = Flag(list, f"{_MODEL}{_LLM} Repeat it for several.", "--model", metavar="MEMBER")
+"""A method with this flag also takes saved predictions, with --from."""
+
+Seed = Annotated[int, Flag(int, "For dropout, training and sampling. Default: 0.")]
+Seeds = Annotated[int | None, Flag(int, "Fine-tune each checkpoint so many times, and average.", minimum=1)]
+DropoutRate = Annotated[float | None, Flag(float, "One rate for all dropout. Default: the checkpoint's own.")]
 
 
-class Trainer(Protocol):
-    """The models for one task."""
+def objective_flag(default: str) -> Flag:
+    return Flag(str, f"What the fit minimises. Default: {default}.", choices=tuple(OBJECTIVES))
 
-    @property
-    def recipe(self) -> Recipe: ...
 
-    def as_they_are(self, names: Sequence[str]) -> list[Model]:
-        """Those of the named models that suit the task."""
-
-    def plain(self, seed: int) -> Model:
-        """The one --model or the recipe's, fine-tuned first if the run has training data."""
-
-    def members(self, seed: int) -> list[Model]:
-        """The runs of --from, or each --model as `plain` gives it; with --seeds, the mean of so many fine-tunings."""
-
-    def fine_tuned(self, seed: int, teacher: Model | None = None) -> Model:
-        """The starting checkpoint, trained on the training set's own labels or on the teacher's."""
-
-    def has_head(self) -> bool:
-        """Whether the starting checkpoint can predict the task as it is."""
+def check_rate(rate: float | None) -> None:
+    if rate is not None and not 0 < rate < 1:
+        raise UsageError("--dropout must lie between 0 and 1, such as 0.1.")
 
 
 @dataclass(frozen=True)
-class Method:
-    """`options` are the flags that it takes. The other fields tell a run what to check and record beforehand."""
+class Method(ABC):
+    """A way to predict the spread of votes. Its fields are its options, and those with a `Flag` are flags too."""
 
-    fit: Callable[[Options, Dev, Trainer], Model]
-    options: frozenset[str]
-    refusals: Callable[[Options], Refusals] = lambda options: {}
-    uses_votes: Callable[[Options], bool] = lambda options: False
-    always_trains: Callable[[Options], bool] = lambda options: False
-    completed: Callable[[Options], Options] = lambda options: options
-    """The options with the method's own defaults filled in."""
-    one_run_a_seed: bool = False
-    default_tasks: str = "chaosnli-s,chaosnli-m"
+    name: ClassVar[str]
+    """What `dnli-bench baseline` and meta files call it."""
+    default_tasks: ClassVar[str] = "chaosnli-s,chaosnli-m"
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if dataclasses.is_dataclass(field.default) and type(value) is not type(field.default):
+                raise UsageError(f"{field.name} takes a dnli_baselines.{type(field.default).__name__}, not {value!r}.")
+
+    def fit(
+        self,
+        task: TaskChoice = None,
+        *,
+        split: str = "test",
+        allow_partial: bool = False,
+        data_dir: str | os.PathLike[str] | None = None,
+    ) -> Predictor:
+        """Train and fit whatever the method needs, and return a predictor with one fit for each task.
+
+        Args:
+            task: A `Task`, a task's name, or a list of them. The default is the tasks of any saved predictions among
+                the members, and else ChaosNLI-S and ChaosNLI-M.
+            split: A method that fits on dev runs its members on the whole task once, and `run` reuses their answers.
+                With "dev", they run on the dev items alone, which is far quicker if you will not score on test.
+            allow_partial: Accept saved predictions that lack some items.
+            data_dir: Where the gold is read, in place of DNLI_BENCH_DATA or a download.
+
+        >>> from dnli_baselines import Chance
+        >>> Chance().fit("demo").tasks
+        ('demo',)
+        """
+        from dnli_baselines.fitter import Fitter
+
+        return Fitter(self, TaskLoader.of(task, data_dir), split, allow_partial).predictor()
+
+    def plan(
+        self,
+        task: TaskChoice = None,
+        *,
+        split: str = "test",
+        runs: int = 1,
+        data_dir: str | os.PathLike[str] | None = None,
+    ) -> str:
+        """Return what `fit` and `run` would do, with its time or its tokens, and do none of it.
+
+        The arguments are those of `fit`. With `runs`, the plan covers so many runs, whose seeds count up.
+
+        >>> from dnli_baselines import Chance
+        >>> print(Chance().plan("demo"))
+        chance
+        """
+        from dnli_baselines.planning import describe_plan
+
+        return describe_plan(self, TaskLoader.of(task, data_dir), split, runs)
+
+    @abstractmethod
+    def _build(self, dev: Dev, trainer: "Trainer") -> Model:
+        """Return the model for one task. `dev` holds the votes that it may see, and `trainer` supplies its members."""
+
+    def _fits_on(self) -> Fitting | None:
+        """Return which votes `_build` needs, or None if it needs none."""
+        return getattr(self, "fitting", None)
+
+    def _always_trains(self) -> bool:
+        """Say whether `_build` trains even where nothing in `training` asks for it."""
+        return False
+
+    def _check_tasks(self, tasks: Sequence[Inputs]) -> None:  # noqa: B027
+        """Refuse, before any model runs, options that suit none of the tasks."""
+
+
+@dataclass(frozen=True)
+class NetworkMethod(Method):
+    """A method that may run and train networks. `seed` sets its dropout masks and its training."""
+
+    _: KW_ONLY
+    seed: Seed = 0
+    training: Training = Training()
+    engine: EngineSettings = EngineSettings()
+
+
+def members_of(method: Method) -> dict[str, tuple[Any, ...]]:
+    """Return the members in each of the method's options that takes members."""
+    fields = [option.field for option in options_of(method) if option.flag.metavar == "MEMBER"]
+    return {field: as_tuple(getattr(method, field)) for field in fields}
+
+
+def with_seed_added(method: AnyMethod, offset: int) -> AnyMethod:
+    """Return the method with a seed that is higher by `offset`, if it has a seed."""
+    if not hasattr(method, "seed"):
+        return method
+    return dataclasses.replace(method, **{"seed": method.seed + offset})

@@ -4,23 +4,31 @@ With --fit-on, other labelled rows take their place. On single labels, the least
 """
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 import numpy as np
 
-from dnli_baselines.methods.dev import Dev, loss
-from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.flags import Flag, given, refuse
+from dnli_baselines.methods.dev import Dev, graded_heads, loss
+from dnli_baselines.methods.method import MODELS_OR_RUNS, Members, NetworkMethod, Seeds, objective_flag
 from dnli_baselines.models.model import Model, log_softmax
 from dnli_baselines.models.wrappers import Tempered, merged
-from dnli_baselines.options import FITTING, MODELS, Options
+from dnli_baselines.settings import Files, Fitting
+from dnli_baselines.trainer import Trainer
 from dnli_bench.arrays import Distributions, Floats
 from dnli_bench.errors import InputError
+from dnli_bench.progress import note
 from dnli_bench.text import counted
 
 _LOW, _HIGH = 0.01, 100.0
 
 
 def fit_temperature(logits: Floats, human: Distributions, objective: str = "kl") -> float:
-    """A grid finds the right valley, since JSD may have several, and Brent's method finds its floor."""
+    """Return the temperature T that minimises the loss of softmax(logits / T) against `human`.
+
+    JSD can have several minima, so a grid search comes before Brent's method.
+    """
     from scipy.optimize import minimize_scalar
 
     def dev_loss(temperature: float) -> float:
@@ -42,12 +50,11 @@ def _unfit(dev: Dev, rows: int, *, is_low: bool) -> InputError:
     return InputError(f"{', '.join(dev.sources)}: no temperature fits these {counted(rows, 'row')}, as {cause}.")
 
 
-def recalibrated(members: Sequence[Model], dev: Dev, objective: str | None) -> Tempered:
-    objective, found = objective or "kl", dev.ask(members)
-    temperature, warnings = (
-        fit_temperature(merged(found.logits), found.human, objective),
-        found.floor_warnings(dev.task),
-    )
+def recalibrated(members: Sequence[Model], dev: Dev, objective: str) -> Tempered:
+    """Return the mean of the members, at the temperature that fits it to the votes."""
+    found = dev.answers_of(members)
+    temperature = fit_temperature(merged(found.logits), found.human, objective)
+    warnings = found.floor_warnings(dev.task)
     if not _LOW * 1.001 < temperature < _HIGH / 1.001:
         if dev.corpora:
             raise _unfit(dev, len(found.human), is_low=temperature < 1)
@@ -59,8 +66,44 @@ def recalibrated(members: Sequence[Model], dev: Dev, objective: str | None) -> T
     return Tempered(members, temperature, fitted=fitted, fitted_track=dev.track)
 
 
-def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
-    return recalibrated(trainer.members(options.seed), dev, options.objective)
+@dataclass(frozen=True)
+class Recalibration(NetworkMethod):
+    """Divide a model's logits by the one temperature that brings its dev predictions closest to the votes.
 
+    Args:
+        model: The member, or several, which are averaged first. The default is the recipe's checkpoint.
+        objective: What the temperature minimises: "kl", which is the paper's and the default, or "jsd".
+        fitting: The votes that the temperature is fitted on.
+        fit_on: Labelled files to fit on in place of any dev votes. `fitting.dev_size` then draws so many rows.
+        seeds: Fine-tune each checkpoint so many times, and average.
 
-METHOD = Method(fit, MODELS | FITTING | {"saved", "seeds", "fit_on"}, uses_votes=lambda options: True)
+    >>> from dnli_baselines import from_function
+    >>> mine = from_function(lambda pairs: [[0, 0, 9] if "not" in h else [9, 6, 0] for _, h in pairs], "e,n,c",
+    ...                      returns="logits")
+    >>> Recalibration(mine).fit("demo").run().meta["tasks"]["demo"]["fitted"]["temperature"] > 1
+    True
+    """
+
+    name = "recalibration"
+
+    model: Annotated[Members, MODELS_OR_RUNS] = None
+    _: KW_ONLY
+    objective: Annotated[str | None, objective_flag("kl")] = None
+    fitting: Fitting = Fitting()
+    fit_on: Annotated[Files, Flag(list, "A labelled file to fit on, in place of dev votes.", metavar="FILE")] = ()
+    seeds: Seeds = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fit_on:
+            of_votes = given(self.fitting, "hard_labels", "calibrate_on", "shared_fit", "oracle")
+            refuse(given(self, "objective") + of_votes, "with --fit-on")
+
+    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+        members = trainer.load_or_train(self.model, self.seed, self.seeds)
+        if len(members) > 1:
+            note(
+                f"{dev.task}: the {len(members)} members are averaged, and one temperature is fitted to their mean. "
+                "For one fit and one output for each member, add --each."
+            )
+        return graded_heads(members, dev) or recalibrated(members, dev, self.objective or "kl")

@@ -7,19 +7,31 @@ hard to pull the weights together, is chosen by repeated cross-validation on the
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
+from typing import Annotated
 
 import numpy as np
 
 from dnli_baselines.engine.settings import Sampling
-from dnli_baselines.methods.dev import Dev, Labelled, loss
-from dnli_baselines.methods.method import Method, Trainer
+from dnli_baselines.flags import Flag, given, refuse
+from dnli_baselines.methods.dev import Dev, Labelled, graded_heads, loss
+from dnli_baselines.methods.method import (
+    MODELS_OR_RUNS,
+    DropoutRate,
+    Members,
+    NetworkMethod,
+    Seeds,
+    check_rate,
+    objective_flag,
+)
 from dnli_baselines.models.model import HasDropout, Model, log_softmax
-from dnli_baselines.models.wrappers import Dropout, Stack, Stacked, evidence_of
-from dnli_baselines.options import FITTING, MODELS, Options
+from dnli_baselines.models.wrappers import Dropout, Stack, Weighted, evidence_of
+from dnli_baselines.settings import Fitting
+from dnli_baselines.trainer import Trainer
 from dnli_bench.arrays import Distributions, Floats
 from dnli_bench.errors import UsageError
 from dnli_bench.metrics.per_item import floored
+from dnli_bench.progress import note
 
 _FOLDS, _REPEATS = 5, 4
 _RIDGE = 1e-3  # on b and u, which 100 items could otherwise push anywhere
@@ -94,9 +106,10 @@ def cross_validate(dev: Labelled, sister: Labelled | None, objective: str) -> di
     return {variant: held_out_loss(variant) for variant in itertools.starmap(Variant, grid)}
 
 
-def stacked(members: Sequence[Model], dev: Dev, objective: str | None) -> Stacked:
-    objective, own = objective or "jsd", dev.ask(members)
-    sister = dev.ask(members, sisters=True) if dev.sisters else None
+def stacked(members: Sequence[Model], dev: Dev, objective: str) -> Weighted:
+    """Return the stack of the members, in the variant that cross-validation prefers."""
+    own = dev.answers_of(members)
+    sister = dev.answers_of(members, related=True) if dev.related else None
     if len(own.human) < 2:
         raise UsageError("stacked needs at least two dev items to cross-validate. Raise --dev-size.")
     losses = cross_validate(own, sister, objective)
@@ -107,24 +120,55 @@ def stacked(members: Sequence[Model], dev: Dev, objective: str | None) -> Stacke
         "variant": asdict(variant),
         "cross_validated": losses[variant],
         **dev.facts(own, objective),
-        "sisters": [part.items.task for part in dev.sisters],
+        "sisters": [part.items.task for part in dev.related],
         "variants": [asdict(each) | {"loss": round(value, 5)} for each, value in losses.items()],
         "warnings": own.floor_warnings(dev.task),
     }
-    return Stacked(members, stack, fitted=fitted, fitted_track=dev.track)
+    return Weighted(members, stack, fitted=fitted, fitted_track=dev.track)
 
 
-def fit(options: Options, dev: Dev, trainer: Trainer) -> Model:
-    members = trainer.members(options.seed)
-    if options.passes:
-        sampling = Sampling(options.passes, options.seed, options.dropout)
-        members = [Dropout([member], sampling) if isinstance(member, HasDropout) else member for member in members]
-    return stacked(members, dev, options.objective)
+@dataclass(frozen=True)
+class Stacked(NetworkMethod):
+    """Weigh several models' log-probabilities, with weights, a bias and a temperature that are fitted on dev.
 
+    Args:
+        models: The members. The default is the recipe's checkpoint alone.
+        objective: What the fit minimises: "jsd", which is the default, or "kl".
+        fitting: The votes that the stack is fitted on.
+        seeds: Fine-tune each checkpoint so many times, and average those first.
+        passes: Average so many passes of MC dropout through each checkpoint first.
+        dropout: One rate for all dropout in those passes.
 
-METHOD = Method(
-    fit,
-    MODELS | FITTING | {"saved", "seeds", "passes", "dropout"},
-    lambda options: {"with --passes": {"seeds"}} if options.passes else {"without --passes": {"dropout"}},
-    uses_votes=lambda options: True,
-)
+    >>> from dnli_baselines import from_function
+    >>> negation = from_function(lambda pairs: [[0, 0, "not" in h] for _, h in pairs], "e,n,c", returns="logits")
+    >>> length = from_function(lambda pairs: [[0, len(h) / 20, 0] for _, h in pairs], "e,n,c", returns="logits")
+    >>> len(Stacked([negation, length]).fit("demo").run().meta["tasks"]["demo"]["fitted"]["weights"])
+    2
+    """
+
+    name = "stacked"
+
+    models: Annotated[Members, MODELS_OR_RUNS] = None
+    _: KW_ONLY
+    objective: Annotated[str | None, objective_flag("jsd")] = None
+    fitting: Fitting = Fitting()
+    seeds: Seeds = None
+    passes: Annotated[int | None, Flag(int, "Average so many passes of MC dropout first.", minimum=1)] = None
+    dropout: DropoutRate = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_rate(self.dropout)
+        if self.passes:
+            refuse(given(self, "seeds"), "with --passes")
+        else:
+            refuse(given(self, "dropout"), "without --passes")
+
+    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+        members = trainer.load_or_train(self.models, self.seed, self.seeds)
+        if self.passes:
+            if not any(isinstance(member, HasDropout) for member in members):
+                note(f"warning: {dev.task}: --passes has no effect, since no member is a classifier's checkpoint.")
+            sampling = Sampling(self.passes, self.seed, self.dropout)
+            members = [Dropout([each], sampling) if isinstance(each, HasDropout) else each for each in members]
+        return graded_heads(members, dev) or stacked(members, dev, self.objective or "jsd")

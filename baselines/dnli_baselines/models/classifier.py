@@ -36,6 +36,7 @@ class Classifier:
         self._history = history_of(checkpoint)
         self.track: str = self._history.get("track", NO_SOFT_LABELS)
         self._truncated: dict[str, int] = {}
+        self._first_cut: dict[str, str] = {}
         self._of_tasks: dict[tuple[Items, Sampling | None], Floats] = {}
         self._zero_shot = self._unguarded = False
 
@@ -64,7 +65,9 @@ class Classifier:
         outputs = self.engine.logits(flat, sampling, f"{self.name} on {items.what}")
         if self.engine.truncated:
             earlier = 0 if items.keys else self._truncated.get(items.what, 0)  # new texts add up
-            self._truncated[items.what] = earlier + self.engine.truncated
+            self._truncated[items.what] = earlier + len(self.engine.truncated)
+            if items.places:
+                self._first_cut.setdefault(items.what, items.places[self.engine.truncated[0] * len(items) // len(flat)])
         self._unguarded |= items.task in BENCHMARK and items.task not in self._history.get("guarded", BENCHMARK)
         logits = (outputs @ readout).reshape(len(outputs), len(items), -1)
         if items.graded and self.has_graded_head:
@@ -77,31 +80,40 @@ class Classifier:
     def log_probs(self, items: Items) -> Floats:
         return log_softmax(self.passes(items, None)[0])
 
-    def spec(self) -> Spec:
-        return {
-            "kind": "classifier",
-            "checkpoint": self.checkpoint.name,
-            "revision": self.checkpoint.revision,
-            "sha256": self.checkpoint.fingerprint,
-            "dtype": self.engine.settings.dtype,
-            "max_length": self.engine.max_length,
-            "batch_tokens": self.engine.batch_tokens,
+    def _settings(self) -> dict[str, Any]:
+        engine = self.engine
+        settings = {
+            "dtype": engine.settings.dtype,
+            "max_length": engine.max_length,
+            "batch_tokens": engine.batch_tokens,
         }
+        return settings | {"graded_head": True} if self.has_graded_head else settings
+
+    def spec(self) -> Spec:
+        return {"kind": "classifier", **self.checkpoint.spec(), **self._settings()}
+
+    def _cut_warning(self, what: str) -> str:
+        warning = f"{what}: {counted(self._truncated[what], 'input')} cut to {self.engine.max_length} tokens"
+        if what in self._first_cut:
+            return f"{warning} for {self.name}. The first is {self._first_cut[what]}."
+        return f"{warning} for {self.name}."
 
     def facts(self) -> dict[str, Any]:
-        config, limit = self.checkpoint.config.to_dict(), self.engine.max_length
+        config, unknown = self.checkpoint.config.to_dict(), list(self._history.get("unknown_tracks", ()))
+        if self._unguarded:  # it was trained for other gold, so nobody looked for this task's items in its data
+            unknown.append(self.name)
         return {
-            **{key: value for key, value in self.spec().items() if key != "kind"},
+            **self.checkpoint.facts(),
+            **self._settings(),
             "checkpoint": self.name,
             "own_dropout": {key: rate for key, rate in config.items() if "drop" in key and isinstance(rate, float)},
             "device": self.engine.device.type,
-            "truncated": self._truncated,
+            "truncated": dict(self._truncated),
             "zero_shot_on_alpha": self._zero_shot,
             **({"training": self._history} if self._history else {}),
-            # It was trained for other gold, so nobody looked for this task's items in its training data.
-            "unknown_tracks": [self.name] * self._unguarded,
-            "warnings": [
-                f"{what}: {counted(cut, 'input')} cut to {limit} tokens for {self.name}."
-                for what, cut in self._truncated.items()
-            ],
+            "unknown_tracks": unknown,
+            "warnings": list(map(self._cut_warning, self._truncated)),
         }
+
+    def weights_used(self, items: Items) -> int | None:
+        return self.checkpoint.parameters

@@ -21,7 +21,7 @@ _MUCH_UNUSABLE, _MUCH_OUTSIDE = 0.05, 0.25
 
 
 @dataclass(eq=False)
-class LanguageModel:
+class Prompted:
     backend: Backend
     prompt: Prompt
     asking: Asking
@@ -33,7 +33,7 @@ class LanguageModel:
 
     @property
     def name(self) -> str:
-        return f"{PREFIX}{self.backend.spec()['checkpoint']}"
+        return f"{PREFIX}{self.backend.facts()['checkpoint']}"
 
     def _weights(self, chats: Sequence[Chat], answers: Sequence[str], what: str) -> tuple[Floats, list[list[str]]]:
         """For each chat and answer: its probability, its count, or its stated percentage. Also the replies' texts."""
@@ -121,5 +121,9 @@ class LanguageModel:
             if what in self._outside:
                 accounts[what]["outside"] = self._outside[what] / tally["answers"]
         warnings = [warning for what, account in accounts.items() for warning in self._warnings(what, account)]
-        spec = {key: value for key, value in self.spec().items() if key != "kind"}
-        return spec | {"answers": accounts, "usage": self.backend.usage(), "warnings": warnings}
+        spec = {key: value for key, value in self.spec().items() if key not in ("kind", "adapter")}
+        return spec | self.backend.facts() | {"answers": accounts, "usage": self.backend.usage(), "warnings": warnings}
+
+    def weights_used(self, items: Items) -> int | None:
+        count: int | None = self.backend.facts().get("parameters")
+        return count and count * len(self.prompt.orders(len(items.labels), self.asking.orders))

@@ -15,12 +15,13 @@ from dnli_baselines.language.backend import Backend
 from dnli_baselines.language.prompt import checked_prompt
 from dnli_baselines.language.server import ServerBackend
 from dnli_baselines.language.settings import Asking, Serving, check_endpoint
-from dnli_baselines.models.language import LanguageModel
+from dnli_baselines.models.language import Prompted
 from dnli_baselines.models.model import HasDropout, Model, Spec
-from dnli_baselines.models.stored import FILE, Stored
+from dnli_baselines.models.stored import FILE, damaged
 from dnli_baselines.models.uniform import Uniform
-from dnli_baselines.models.wrappers import Dropout, Ensemble, Stack, Stacked, Tempered
+from dnli_baselines.models.wrappers import Dropout, Ensemble, Stack, Tempered, Weighted
 from dnli_bench.errors import InputError, UsageError
+from dnli_bench.extras import require_extra
 from dnli_bench.files import sha256_of
 from dnli_bench.text import quoted
 
@@ -43,7 +44,7 @@ def _is_on_this_machine(endpoint: str) -> bool:
 class Loader:
     """Equal specs give one model, so that tasks share their networks."""
 
-    stored: Stored
+    folder: Path
     device: str = "auto"
     endpoint: str | None = None
     safetensors_only: bool = False
@@ -57,15 +58,27 @@ class Loader:
     def _check_files(self, folder: Path, files: dict[str, str]) -> None:
         for name, digest in files.items():
             if not (folder / name).is_file():
-                raise self.stored.damaged(f"{folder / name} is missing")
+                raise damaged(self.folder, f"{folder / name} is missing")
             if sha256_of(folder / name) != digest:
-                raise self.stored.damaged(f"{folder / name} is not the file that was saved")
+                raise damaged(self.folder, f"{folder / name} is not the file that was saved")
 
     def _checkpoint(self, spec: Spec) -> "Checkpoint":
+        require_extra("baselines", "This predictor")
+        from dnli_baselines.engine.checkpoint import find_checkpoint
+
+        if "adapter" not in spec:
+            return self._whole_checkpoint(spec)
+        folder, files = self.folder / spec["adapter"]["folder"], spec["adapter"]["files"]
+        self._check_files(folder, files)
+        if "config.json" not in files and (folder / "config.json").exists():
+            raise damaged(self.folder, f"{folder / 'config.json'} was not saved with it")
+        return find_checkpoint(str(folder.resolve()), base=self._whole_checkpoint(spec))
+
+    def _whole_checkpoint(self, spec: Spec) -> "Checkpoint":
         from dnli_baselines.engine.checkpoint import find_checkpoint
 
         if "folder" in spec:
-            self._check_files(folder := self.stored.folder / spec["folder"], spec["files"])
+            self._check_files(folder := self.folder / spec["folder"], spec["files"])
             return find_checkpoint(str(folder.resolve()), safetensors_only=True)
         if (
             not _HUB_NAME.fullmatch(name := spec["checkpoint"])
@@ -73,13 +86,13 @@ class Loader:
             or Path(f"{name}@{spec['revision']}").exists()
         ):
             raise InputError(
-                f"{self.stored.folder / FILE}: {quoted(name)} should be a name on the hub, but is a path from here. "
+                f"{self.folder / FILE}: {quoted(name)} should be a name on the hub, but is a path from here. "
                 "Run this in another folder."
             )
         found = find_checkpoint(f"{spec['checkpoint']}@{spec['revision']}", safetensors_only=self.safetensors_only)
         if found.fingerprint != spec["sha256"]:
             raise InputError(
-                f"{spec['checkpoint']}: its weights are not those that {self.stored.folder / FILE} was fitted with. "
+                f"{spec['checkpoint']}: its weights are not those that {self.folder / FILE} was fitted with. "
                 "Delete its copy in the Hugging Face cache, or fit the predictor again."
             )
         return found
@@ -92,7 +105,7 @@ class Loader:
         check_endpoint(endpoint := self.endpoint or spec["endpoint"])
         if self.endpoint is None and not _is_on_this_machine(endpoint):
             raise UsageError(
-                f"{self.stored.folder}: this predictor would send your texts and OPENAI_API_KEY to another machine. "
+                f"{self.folder}: this predictor would send your texts and OPENAI_API_KEY to another machine. "
                 f"If that is what you want, pass --endpoint {endpoint} (in Python, endpoint=)."
             )
         return ServerBackend(spec["checkpoint"], Serving(endpoint), seed, keep=True)
@@ -101,17 +114,20 @@ class Loader:
         asking, prompt = Asking(**spec["asking"]), dict(spec["prompt"])
         if (key := json.dumps({**spec, "prompt": None}, sort_keys=True)) not in self._backends:
             self._backends[key] = self._backend(spec, asking.seed)
-        return LanguageModel(
-            self._backends[key], checked_prompt(prompt.pop("name"), prompt, str(self.stored.folder / FILE)), asking
+        return Prompted(
+            self._backends[key], checked_prompt(prompt.pop("name"), prompt, str(self.folder / FILE)), asking
         )
 
     def _built(self, spec: Spec) -> Model:
         members = [self.model(member) for member in spec.get("members", ())]
         match spec["kind"]:
             case "classifier":
+                checkpoint, name = self._checkpoint(spec), spec["checkpoint"]
                 from dnli_baselines.models.classifier import Classifier
 
-                return Classifier(self._checkpoint(spec), self._settings(spec), spec["checkpoint"])
+                if "adapter" in spec:
+                    name = f"{name} with {spec['adapter']['folder']}"
+                return Classifier(checkpoint, self._settings(spec), name)
             case "language":
                 return self._language_model(spec)
             case "dropout":
@@ -121,7 +137,7 @@ class Loader:
             case "tempered":
                 return Tempered(members, spec["temperature"])
             case "stacked":
-                return Stacked(members, Stack(*(np.array(spec[key], float) for key in ("weights", "bias", "slopes"))))
+                return Weighted(members, Stack(*(np.array(spec[key], float) for key in ("weights", "bias", "slopes"))))
         return Uniform()
 
     def model(self, spec: Spec) -> Model:

@@ -28,6 +28,8 @@ class Items(Inputs):
     keys: tuple[int, ...] = field(default=(), kw_only=True)
     graded: bool = field(default=False, kw_only=True)
     """Whether only the first label's probability counts, as a graded label does."""
+    places: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    """Where each item came from, such as "pairs.csv:12", if it is a user's own."""
 
     @staticmethod
     def of(inputs: Inputs, what: str, task: str = "", keys: Sequence[int] = ()) -> "Items":
@@ -54,6 +56,9 @@ class Model(Protocol):
     def facts(self) -> dict[str, Any]:
         """For the meta file: what it is or, if it has members, what was fitted. "warnings" are shown to the user."""
 
+    def weights_used(self, items: Items) -> int | None:
+        """How many weights one such item passes through, with every member and pass counted, if that is known."""
+
 
 @runtime_checkable
 class HasDropout(Model, Protocol):
@@ -66,6 +71,22 @@ def within(model: Model) -> Iterator[Model]:
     yield model
     for member in model.members:
         yield from within(member)
+
+
+def unknown_tracks_of(model: Model) -> list[str]:
+    """Name whatever the model was built from that has an unknown track."""
+    return list(dict.fromkeys(name for part in within(model) for name in part.facts().get("unknown_tracks", ())))
+
+
+def specs_within(spec: Spec) -> Iterator[Spec]:
+    yield spec
+    for member in spec.get("members", ()):
+        yield from specs_within(member)
+
+
+def has_graded_head(model: Model) -> bool:
+    """Say whether every network behind the model's predictions has a head for graded labels."""
+    return all(spec.get("graded_head") or "members" in spec for spec in specs_within(model.spec()))
 
 
 def log_softmax(logits: Floats) -> Floats:

@@ -1,6 +1,5 @@
 """Someone's saved predictions as a Model."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,39 +22,49 @@ from dnli_bench.records.problems import Problems
 class SavedPredictions:
     members = ()
 
-    def __init__(
-        self, paths: Sequence[str], predictions: Predictions, gold: TaskLoader, reading: ReadOptions, split: str
-    ) -> None:
-        submission = check_submission(predictions, gold, split, reading, Problems())
+    def __init__(self, predictions: Predictions, gold: TaskLoader, split: str, allow_partial: bool) -> None:
+        self._predictions, self._gold, self._reading = predictions, gold, ReadOptions(allow_partial=allow_partial)
+        submission = check_submission(predictions, gold, split, self._reading, Problems())
         self.name, self.tasks = submission.name, submission.tasks
         self._warnings = attributed(self.name, warnings_about(submission))
-        self._predictions, self._gold, self._reading = predictions, gold, reading
-        self._metas = {Path(path): read_meta(Path(path)) or {} for path in paths}
-        self.track = widest(meta["track"] for meta in self._metas.values() if meta.get("track") in TRACKS)
+        self._metas = [(Path(path), read_meta(Path(path)) or {}) for path in predictions._files]
+        self._sources = [
+            {"file": path.name, "sha256": sha256_of(path) if path.is_file() else None, "command": meta.get("command")}
+            for path, meta in self._metas
+        ]
+        if not self._metas:  # they were made in memory
+            self._metas = [(Path(self.name), dict(predictions.meta))]
+            self._sources = [{"run": self.name, **predictions.meta}]
+        self.track = widest(meta["track"] for _, meta in self._metas if meta.get("track") in TRACKS)
 
     def log_probs(self, items: Items) -> Floats:
+        if not items.keys:
+            raise UsageError(f"{self.name}: saved predictions cannot answer for new texts. Give the model itself.")
         if items.task not in self.tasks:  # one that only lends its dev items
             lender = replace(self._gold, asked=[items.task])
             lent = check_submission(self._predictions, lender, "dev", self._reading, Problems())
             self.tasks = self.tasks | lent.tasks
         aligned, rows = self.tasks[items.task], list(items.keys)
-        if aligned.probs.shape[1] == 1:
+        if max(rows) >= len(aligned.task.full) or aligned.task.full.take(np.array(rows)).texts != items.texts:
+            raise UsageError(f"{self.name}: holds predictions for other gold than this. Fit again, on this task.")
+        if aligned.is_one_score:
             raise InputError(
                 f"{self.name}: has one score an item for {items.task}. This method needs all three probabilities."
             )
         return np.where(aligned.present[rows, None], logarithm(aligned.probs[rows]), np.nan)
 
     def spec(self) -> Spec:
-        raise UsageError(f"{self.name}: saved predictions cannot answer for new texts. Use --model in place of --from.")
+        return {"kind": "predictions", "name": self.name}
 
     def facts(self) -> dict[str, Any]:
-        files = [
-            {"file": path.name, "sha256": sha256_of(path) if path.is_file() else None, "command": meta.get("command")}
-            for path, meta in self._metas.items()
-        ]
         unknown = [
-            path.name
-            for path, meta in self._metas.items()
-            if meta.get("track") not in TRACKS or meta.get("unknown_tracks")
+            path.name for path, meta in self._metas if meta.get("track") not in TRACKS or meta.get("unknown_tracks")
         ]
-        return {"predictions": files, "unknown_tracks": unknown, "warnings": list(self._warnings)}
+        return {"predictions": self._sources, "unknown_tracks": unknown, "warnings": list(self._warnings)}
+
+    def weights_used(self, items: Items) -> int | None:
+        for _, meta in self._metas:
+            match meta.get("tasks", {}):
+                case {items.task: {"parameters": int(count)}}:
+                    return count
+        return None

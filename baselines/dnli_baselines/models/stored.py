@@ -1,14 +1,12 @@
 """predictor.json, format 1: reading and checking it, without loading any model."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jsonschema
-
-from dnli_baselines.models.model import Spec
+from dnli_baselines.models.model import specs_within as specs_within
 from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import PathLike, read_json
 from dnli_bench.text import one_line
@@ -23,9 +21,13 @@ _AGAIN = "Copy the whole folder again, or write it anew with `baseline --save`."
 
 @dataclass(frozen=True)
 class Stored:
-    """`obstacle` says why predictor.json alone does not let a stranger repeat the predictions, if it does not."""
+    """`obstacle` says why predictor.json alone does not let a stranger repeat the predictions, if it does not.
 
-    folder: Path
+    `folder` is None for a predictor that was fitted in this program, and `name` is then its method's.
+    """
+
+    name: str
+    folder: Path | None
     track: str
     tasks: Mapping[str, Mapping[str, Any]]
     obstacle: str | None
@@ -36,15 +38,6 @@ class Stored:
         """What must be installed to run it."""
         specs = [spec for task in self.tasks.values() for spec in specs_within(task["model"]) if "checkpoint" in spec]
         return {"llm" if "endpoint" in spec else "baselines" for spec in specs}
-
-    def damaged(self, fault: str) -> InputError:
-        return InputError(f"{self.folder}: the predictor is damaged or incomplete: {fault}. {_AGAIN}")
-
-
-def specs_within(spec: Spec) -> Iterator[Spec]:
-    yield spec
-    for member in spec.get("members", ()):
-        yield from specs_within(member)
 
 
 def obstacle_in(tasks: Mapping[str, Mapping[str, Any]]) -> str | None:
@@ -59,6 +52,8 @@ def obstacle_in(tasks: Mapping[str, Mapping[str, Any]]) -> str | None:
 
 
 def _fault(table: Any) -> str | None:
+    import jsonschema
+
     validator = jsonschema.Draft202012Validator(json.loads(_SCHEMA.read_bytes()))
     if error := jsonschema.exceptions.best_match(validator.iter_errors(table)):
         return f"at {error.json_path}, {one_line(error.message)[-200:]}"
@@ -70,6 +65,11 @@ def _fault(table: Any) -> str | None:
     return None if table["obstacle"] == obstacle_in(table["tasks"]) else '"obstacle" does not agree with its models'
 
 
+def is_predictor(name: str) -> bool:
+    """Say whether a name is a predictor's folder, or a built-in predictor's name and no file's."""
+    return Path(name, FILE).is_file() or (name in BUILT_IN and not Path(name).exists())
+
+
 def read_predictor(where: PathLike) -> Stored:
     """`where` is a predictor's folder, its predictor.json, or the name of a built-in one."""
     folder = Path(where).expanduser()
@@ -77,7 +77,8 @@ def read_predictor(where: PathLike) -> Stored:
         folder = BUILT_IN[str(where)]
     path = folder if folder.name == FILE and folder.is_file() else folder / FILE
     if not path.is_file():
-        bare = "It holds bare weights, with no calibration. " * (folder / "config.json").is_file()
+        has_weights = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
+        bare = "It holds bare weights, with no calibration. " if has_weights else ""
         raise InputError(
             f"{where}: has no {FILE}. {bare}Name a folder that `baseline --save` wrote, or {' or '.join(BUILT_IN)}."
         )
@@ -93,4 +94,9 @@ def read_predictor(where: PathLike) -> Stored:
         fault = str(error)
     if fault:
         raise InputError(f"{path}: is damaged ({fault}). {_AGAIN}")
-    return Stored(path.parent, table["track"], table["tasks"], table["obstacle"], table.get("unknown_tracks", []))
+    unknown = table.get("unknown_tracks", [])
+    return Stored(path.parent.resolve().name, path.parent, table["track"], table["tasks"], table["obstacle"], unknown)
+
+
+def damaged(folder: Path, fault: str) -> InputError:
+    return InputError(f"{folder}: the predictor is damaged or incomplete: {fault}. {_AGAIN}")

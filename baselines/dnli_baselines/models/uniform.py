@@ -20,3 +20,6 @@ class Uniform:
 
     def facts(self) -> dict[str, Any]:
         return {}
+
+    def weights_used(self, items: Items) -> int | None:
+        return 0

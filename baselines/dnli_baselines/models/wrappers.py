@@ -33,6 +33,10 @@ class _Wrapper:
     def facts(self) -> dict[str, Any]:
         return self.fitted
 
+    def weights_used(self, items: Items) -> int | None:
+        counts = [member.weights_used(items) for member in self.members]
+        return None if None in counts else sum(filter(None, counts))
+
     def _of_members(self, items: Items) -> Floats:
         return np.stack([member.log_probs(items) for member in self.members])
 
@@ -52,6 +56,10 @@ class Dropout(_Wrapper):
 
     def spec(self) -> Spec:
         return self._spec("dropout", **asdict(self.sampling))
+
+    def weights_used(self, items: Items) -> int | None:
+        count = self.members[0].weights_used(items)
+        return count and count * self.sampling.passes
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +125,9 @@ class Stack:
 
 
 @dataclass(frozen=True, eq=False)
-class Stacked(_Wrapper):
+class Weighted(_Wrapper):
+    """The members, weighed by a stack."""
+
     stack: Stack
 
     def log_probs(self, items: Items) -> Floats:
@@ -128,11 +138,24 @@ class Stacked(_Wrapper):
 
 
 @dataclass(frozen=True, eq=False)
-class Distilled(_Wrapper):
-    """A student, then its teacher. Only the student predicts, or is saved; the teacher stays on record."""
+class _First(_Wrapper):
+    """Only the first member predicts, or is saved."""
 
     def log_probs(self, items: Items) -> Floats:
         return self.members[0].log_probs(items)
 
     def spec(self) -> Spec:
         return self.members[0].spec()
+
+    def weights_used(self, items: Items) -> int | None:
+        return self.members[0].weights_used(items)
+
+
+@dataclass(frozen=True, eq=False)
+class Distilled(_First):
+    """A student, then its teacher, which stays on record."""
+
+
+@dataclass(frozen=True, eq=False)
+class Nested(_First):
+    """A whole predictor's model within another. What was fitted for it is recorded apart."""

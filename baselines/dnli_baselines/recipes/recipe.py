@@ -36,7 +36,9 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Training:
+class Course:
+    """What a recipe says for one kind of task: the data, how much of it, and the schedule."""
+
     train: tuple[str, ...]
     select: tuple[str, ...]
     examples: int
@@ -53,8 +55,8 @@ class Recipe:
     members: int
     passes: int
     dropout_rates: tuple[float, ...]
-    nli: Training
-    alpha: Training
+    nli: Course
+    alpha: Course
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -64,10 +66,10 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not valid TOML: {error}. Start from `dnli-bench recipe cpu`.") from error
 
 
-def _training(table: dict[str, Any]) -> Training:
+def _course(table: dict[str, Any]) -> Course:
     data = tuple(table.pop("train")), tuple(table.pop("select")), table.pop("examples"), table.pop("select_examples")
     disputed_only = table.pop("disputed_only")
-    return Training(*data, Schedule(**table), disputed_only)
+    return Course(*data, Schedule(**table), disputed_only)
 
 
 def load_recipe(name: str) -> Recipe:
@@ -77,5 +79,5 @@ def load_recipe(name: str) -> Recipe:
     defaults, given = _read(BUILT_IN["cpu"]), _read(BUILT_IN.get(name, Path(name)))
     if name not in BUILT_IN and (fault := fault_in(given, _SCHEMA)):
         raise InputError(f"{name}: {fault}")
-    table = defaults | given | {kind: _training(defaults[kind] | given.get(kind, {})) for kind in ("nli", "alpha")}
+    table = defaults | given | {kind: _course(defaults[kind] | given.get(kind, {})) for kind in ("nli", "alpha")}
     return Recipe(name, **table | {"dropout_rates": tuple(table["dropout_rates"])})

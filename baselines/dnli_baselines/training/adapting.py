@@ -12,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 from dnli_baselines.engine.adapters import GRADED_HEAD, KEY_PREFIX, NOTES_KEY, WEIGHTS_FILE
 from dnli_baselines.engine.checkpoint import HISTORY_KEY, Checkpoint
 from dnli_bench.errors import UsageError
+from dnli_bench.extras import require_extra
 
 _SCALE = 2  # of B A, whatever the rank
 
@@ -21,6 +22,7 @@ def add_adapter(network: Any, start: Checkpoint, rank: int, made_up: Collection[
 
     The head is trained whole, and so is a pooler whose weights are among `made_up`, since `start` lacks them.
     """
+    require_extra("baselines", "Training an adapter", "peft")
     import peft
 
     if start.adapter:

@@ -14,7 +14,7 @@ from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.recipes.recipe import Schedule
 from dnli_baselines.training.examples import Examples
-from dnli_baselines.training.trainer import Job, fine_tune, steps_for, time_step, typical_batch
+from dnli_baselines.training.fine_tuning import Job, fine_tune, steps_for, time_step, typical_batch
 from dnli_bench.arrays import Indices
 from dnli_bench.audit.learner import LearningTask, Run
 from dnli_bench.errors import InputError

@@ -1,5 +1,6 @@
 """The rows that a run trains, selects and fits on: read once, guarded against leaks, and drawn as the recipe says."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dnli_baselines.options import Options
-from dnli_baselines.recipes.recipe import Recipe, Training
+from dnli_baselines.flags import as_tuple
+from dnli_baselines.recipes.recipe import Course, load_recipe
+from dnli_baselines.settings import Training, paths_of
 from dnli_baselines.training.corpus import Corpus, draw, joined, track_of
 from dnli_baselines.training.leaks import drop_shared_premises, guard
 from dnli_baselines.training.samples import is_sample, read_sample
@@ -35,6 +37,7 @@ class TrainingSet:
     select_targets: Distributions
     facts: dict[str, Any]
     track: str
+    is_graded: bool
 
 
 def is_alpha(task: Task) -> bool:
@@ -55,18 +58,21 @@ def _disputed(corpus: Corpus) -> Corpus:
 
 
 class TrainingData:
-    def __init__(self, options: Options, recipe: Recipe, gold: TaskLoader, tasks: Sequence[Task]) -> None:
-        self._options, self._recipe, self._gold, self._tasks = options, recipe, gold, tasks
+    """The recipe and the labelled files of one method. No file is read until it is needed."""
+
+    def __init__(self, training: Training, fit_on: Sequence[str], gold: TaskLoader, tasks: Sequence[Task]) -> None:
+        self.training, self.fit_on, self.recipe = training, fit_on, load_recipe(os.fspath(training.recipe))
+        self._train, self._select = paths_of(training.train), paths_of(training.select)
+        self._gold, self._tasks = gold, tasks
         self._sets: dict[tuple[str, ...], TrainingSet] = {}
 
-    def settings(self, task: Task) -> Training:
-        return self._recipe.alpha if is_alpha(task) else self._recipe.nli
+    def settings(self, task: Task) -> Course:
+        return self.recipe.alpha if is_alpha(task) else self.recipe.nli
 
     @cached_property
     def _files(self) -> dict[str, Corpus]:
-        options, corpora = self._options, {}
-        files = [*options.train, *options.select, *options.fit_on]
-        said = layouts(files, options.columns, options.label_code, options.drop_vote)
+        files, training, corpora = [*self._train, *self._select, *self.fit_on], self.training, {}
+        said = layouts(files, as_tuple(training.columns), as_tuple(training.label_code), as_tuple(training.drop_vote))
         labels = next((task.labels for task in self._tasks if not is_alpha(task)), NLI_LABELS)
         for file in files:
             pinned = is_sample(file) and not Path(file).exists()
@@ -74,7 +80,7 @@ class TrainingData:
                 read_sample(file, self._gold.data_dir, said[file]) if pinned else read_corpus(file, said[file], labels)
             )
             if all(corpus.inputs.fields != task.full.inputs.fields for task in self._tasks):
-                hint = " Add --task chaosnli-alpha." * (corpus.inputs.fields == ABDUCTIVE)
+                hint = " Add --task chaosnli-alpha." if corpus.inputs.fields == ABDUCTIVE else ""
                 raise UsageError(
                     f"{file}: its texts ({', '.join(corpus.inputs.fields)}) fit no task of this run.{hint}"
                 )
@@ -93,18 +99,20 @@ class TrainingData:
         tasks = [self._gold.task(name) for name in self._guarded_tasks(corpus.inputs.fields)]
         if corpus.has_soft_labels:
             corpus = drop_shared_premises(
-                corpus, [task for task in tasks if task.name in CHAOS_TASKS], self._options.allow_leak
+                corpus, [task for task in tasks if task.name in CHAOS_TASKS], self.training.allow_leak
             )
-        return guard(corpus, tasks, self._options.allow_leak)
+        return guard(corpus, tasks, self.training.allow_leak)
 
     def _local(self, task: Task, files: Sequence[str]) -> list[Corpus]:
         return [self._files[file] for file in files if self._files[file].inputs.fields == task.full.inputs.fields]
 
     def has_files_for(self, task: Task) -> bool:
-        return bool(self._local(task, self._options.train))
+        return bool(self._local(task, self._train))
 
-    def to_fit_on(self, task: Task) -> list[Corpus]:
-        corpora, size = self._local(task, self._options.fit_on), self._options.dev_size or 0
+    def to_fit_on(self, task: Task, size: int) -> list[Corpus]:
+        corpora = self._local(task, self.fit_on)
+        if graded := [corpus.name for corpus in corpora if corpus.is_graded]:
+            raise UsageError(f"{graded[0]}: its labels are graded. Give --fit-on a file with labels or votes.")
         if not corpora or any(corpus.inputs.labels != task.labels for corpus in corpora):
             raise UsageError(f"There is nothing to fit on for {task.name}. Give a file of its kind to --fit-on.")
         if (rows := sum(map(len, corpora))) < max(size, 1):
@@ -126,9 +134,9 @@ class TrainingData:
         return self._sets[kind]
 
     def _gather(self, task: Task) -> TrainingSet:
-        options, settings = self._options, self.settings(task)
-        train, select = self._local(task, options.train), self._local(task, options.select)
-        if not options.train:
+        settings = self.settings(task)
+        train, select = self._local(task, self._train), self._local(task, self._select)
+        if not self._train:
             train, select = self._named_by_recipe(settings.train), select or self._named_by_recipe(settings.select)
         if not train or any(corpus.inputs.labels != task.labels for corpus in train):
             raise UsageError(f"There is no training data for {task.name}. Give a file of its kind to --train.")
@@ -152,4 +160,4 @@ class TrainingData:
         if not graded and (file := next((corpus.name for corpus in select if corpus.is_graded), None)):
             raise UsageError(f"{file}: its labels are graded, and no training file's are. Select on another file.")
         sets = (*joined(train, graded=graded), *joined(select, graded=graded))
-        return TrainingSet(*sets, facts, track_of([*train, *select]))
+        return TrainingSet(*sets, facts, track_of([*train, *select]), graded)

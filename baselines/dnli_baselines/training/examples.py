@@ -61,7 +61,7 @@ def _write_tokens(examples: Examples, tokenizer: Any, max_length: int, folder: P
             sequences, cut = encode(tokenizer, chunk, max_length)
             columns = [[s.ids for s in sequences], [s.types for s in sequences], [len(s.ids) for s in sequences]]
             writer.write(pa.record_batch(columns, schema=_SCHEMA))
-            truncated += cut
+            truncated += len(cut)
     (folder / "truncated.json").write_text(json.dumps(truncated))
 
 

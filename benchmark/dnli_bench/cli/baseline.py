@@ -1,23 +1,31 @@
 """`dnli-bench baseline`, and the commands that print its recipes and prompts."""
 
-from dataclasses import fields, replace
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from dnli_baselines.flags import refuse
+from dnli_baselines.members import run_files, saved_runs
+from dnli_baselines.methods.method import Method, members_of, with_seed_added
+from dnli_baselines.models.saving import check_predictor_folder
+from dnli_baselines.predictor import RunWarning
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.output import print_json, require_extra, say
-from dnli_bench.cli.run_notes import report_run, summarise_seeds
+from dnli_bench.cli.method_flags import METHODS, method_from, method_named, takes_saved_runs, with_method_flags
+from dnli_bench.cli.output import print_json, say
+from dnli_bench.cli.run_notes import report_run, summarise_runs, warn_of_dependent_runs
 from dnli_bench.cli.score import print_score
 from dnli_bench.errors import UsageError
 from dnli_bench.predictions.options import ReadOptions
-from dnli_bench.predictions.submission import open_submission, parts_of
+from dnli_bench.predictions.reading import Predictions
+from dnli_bench.predictions.submission import TaskLoader, open_submission, parts_of
+from dnli_bench.predictions.writing import check_output
+from dnli_bench.progress import is_main_process, note
 from dnli_bench.scoring import score_submission
-
-if TYPE_CHECKING:
-    from dnli_baselines.options import Options
 
 EXAMPLES = {
     "baseline": [
@@ -32,170 +40,136 @@ EXAMPLES = {
 }
 
 
-class Objective(StrEnum):
-    kl = "kl"
-    jsd = "jsd"
-
-
-class Precision(StrEnum):
-    float32 = "float32"
-    bfloat16 = "bfloat16"
-
-
-class Readout(StrEnum):
-    logprobs = "logprobs"
-    sample = "sample"
-    stated = "stated"
-
-
 class Split(StrEnum):
     test = "test"
     dev = "dev"
 
 
-def _option(panel: str, flag: str, help: str, **more: Any) -> Any:
-    return typer.Option(flag, help=help, rich_help_panel=panel, **more)
+def _saved_runs(
+    method: type[Method], arguments: Sequence[str], gold: TaskLoader, reading: opt.PredictionOptions
+) -> list[Predictions]:
+    if not arguments:
+        if reading.label_order or reading.system or reading.allow_partial:
+            raise UsageError("--label-order, --system and --allow-partial describe the files of --from.")
+        return []
+    if not takes_saved_runs(method):
+        refuse(["--from"], f"with {method.name}")
+    return saved_runs(arguments, gold, reading.parsed(part for run in arguments for part in parts_of(run)))
 
 
-_MODELS, _FIT, _TRAIN, _LLM, _ENGINE = "Models", "Fitting on dev", "Training", "Language models", "Engine"
+def _by_seed(method: Method, runs: int) -> dict[str, Method]:
+    if (first := getattr(method, "seed", None)) is None:
+        raise UsageError(f"--runs cannot be used with {method.name}, which has no seed.")
+    return {f"seed{first + offset}": with_seed_added(method, offset) for offset in range(runs)}
 
 
-def _require_extras(options: "Options") -> None:
-    from dnli_baselines.methods import METHODS
+def _by_member(method: Method) -> dict[str, Method]:
+    """Each output is named for its input's file or, where those names would collide, by its place."""
+    if not takes_saved_runs(type(method)) or method.name == "deep_ensemble":
+        refuse(["--each"], f"with {method.name}")
+    [(field, members)] = members_of(method).items()
+    if not members:
+        refuse(["--each"], "without --from or --model")
+    names = [Path(str(getattr(member, "_files", [""])[0]).removesuffix(".gz")).stem for member in members]
+    if len(set(names) - {""}) < len(names):
+        names = [str(number) for number in range(1, len(names) + 1)]
+    return {name: replace(method, **{field: member}) for name, member in zip(names, members, strict=True)}
 
-    method, what = METHODS[options.method], f"baseline {options.method}"
-    only_servers = options.endpoint and set(options.model) == set(options.language_models) and options.model
-    if options.endpoint:
-        require_extra("llm", f"{what} --endpoint")
-    if "model" in method.options and not options.saved and (method.always_trains(options) or not only_servers):
-        require_extra("baselines", what)
-    elif method.uses_votes(options):
-        require_extra("analysis", what)
+
+def _tagged(output: Path, tag: str) -> Path:
+    """Return X.TAG.jsonl for X.jsonl, or the output itself if there is no tag."""
+    if not tag:
+        return output
+    plain = Path(output.name.removesuffix(".gz"))
+    return output.with_name(f"{plain.stem}.{tag}{output.name.removeprefix(plain.stem)}")
 
 
 @opt.with_groups
+@with_method_flags
 def baseline(
     context: typer.Context,
-    method: Annotated[
-        str,
-        typer.Argument(help="chance, softmax, mc_dropout, deep_ensemble, recalibration, distillation, stacked or llm."),
-    ],
+    method: Annotated[str, typer.Argument(help=f"One of {', '.join(METHODS)}.")],
     *,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: METHOD.jsonl.")] = None,
     format: opt.Format = opt.FormatName.table,
-    task: opt.Tasks = None,
-    split: Annotated[Split, _option("Gold", "--split", "dev predicts and scores the dev items alone.")] = Split.test,
-    gold: opt.GoldOptions,
-    save: Annotated[
-        str | None, typer.Option("--save", metavar="DIR", help="Keep the fitted model, for `predict`.")
+    runs: Annotated[
+        int | None, typer.Option("--runs", min=1, help="Repeat it with seeds that count up: X.seed0.jsonl and so on.")
     ] = None,
-    model: Annotated[
-        list[str] | None, _option(_MODELS, "--model", "A hub name, NAME@REVISION or a folder; `llm:NAME` is prompted.")
-    ] = None,
-    saved: Annotated[
-        list[str] | None, _option(_MODELS, "--from", "Saved predictions or an entry, in place of a model.")
-    ] = None,
-    teacher: Annotated[
-        list[str] | None, _option(_MODELS, "--teacher", "For distillation; several are stacked.")
-    ] = None,
-    recipe: Annotated[str, _option(_MODELS, "--recipe", "A name that `recipe` takes, or a TOML file.")] = "cpu",
-    seed: Annotated[int, _option(_MODELS, "--seed", "For dropout and training.", min=0, max=2**31)] = 0,
-    passes: Annotated[int | None, _option(_MODELS, "--passes", "MC dropout's k. Default: 10.", min=1)] = None,
-    dropout: Annotated[
-        float | None, _option(_MODELS, "--dropout", "One rate for all. Default: the checkpoint's.")
-    ] = None,
-    tune_rate: Annotated[bool, _option(_FIT, "--tune-rate", "Choose the dropout rate on dev.")] = False,
-    objective: Annotated[Objective | None, _option(_FIT, "--objective", "Default: kl; for a stack, jsd.")] = None,
-    dev_size: Annotated[
-        int | None, _option(_FIT, "--dev-size", "Use the first N dev items, or N rows of --fit-on.", min=1)
-    ] = None,
-    hard_labels: Annotated[bool, _option(_FIT, "--hard-labels", "Use majority labels, not votes.")] = False,
-    calibrate_on: Annotated[
-        str | None, _option(_FIT, "--calibrate-on", "Lends its dev items to tasks with none.")
-    ] = None,
-    fit_on: Annotated[
-        list[str] | None, _option(_FIT, "--fit-on", "A labelled file to re-calibrate on, in place of dev votes.")
-    ] = None,
-    shared_fit: Annotated[bool, _option(_FIT, "--shared-fit", "One fit for tasks with the same labels.")] = False,
-    oracle: Annotated[bool, _option(_FIT, "--oracle", "Fit on the test votes. Open track only.")] = False,
-    train: Annotated[list[str] | None, _option(_TRAIN, "--train", "A local file, in place of the hub's data.")] = None,
-    select: Annotated[
-        list[str] | None, _option(_TRAIN, "--select", "A file on which to choose the checkpoint.")
-    ] = None,
-    label_code: Annotated[list[str] | None, _option(_TRAIN, "--label-code", "`[FILE:]0=e,1=n,2=c`")] = None,
-    seeds: Annotated[int | None, _option(_TRAIN, "--seeds", "Fine-tunings: softmax runs, or members.", min=1)] = None,
-    allow_leak: Annotated[bool, _option(_TRAIN, "--allow-leak", "Train on test items. Open track only.")] = False,
+    save: Annotated[Path | None, typer.Option("--save", metavar="DIR", help="Keep it as a predictor.")] = None,
     save_model: Annotated[
-        str | None, _option(_TRAIN, "--save-model", "Copy the bare trained weights to this folder.")
+        Path | None, typer.Option("--save-model", metavar="DIR", help="Keep the bare weights that it trains.")
     ] = None,
-    dry_run: Annotated[bool, _option(_TRAIN, "--dry-run", "Print the plan, with its time or its tokens.")] = False,
-    endpoint: Annotated[
-        str | None, _option(_LLM, "--endpoint", "An OpenAI-compatible server. Key: OPENAI_API_KEY.", metavar="URL")
-    ] = None,
-    readout: Annotated[
-        Readout, _option(_LLM, "--readout", "First-token probabilities, counted samples, or stated percentages.")
-    ] = Readout.logprobs,
-    orders: Annotated[
-        int | None, _option(_LLM, "--orders", "Orders of the options. Default: all, at most 6.", min=1)
-    ] = None,
-    prompt: Annotated[
-        list[str] | None, _option(_LLM, "--prompt", "A file, or a name from `dnli-bench prompt`.")
-    ] = None,
-    samples: Annotated[int | None, _option(_LLM, "--samples", "Replies for each order. Default: 10.", min=1)] = None,
-    max_tokens: Annotated[
-        int | None, _option(_LLM, "--max-tokens", "For each reply; raise it for a model that thinks.", min=1)
-    ] = None,
-    concurrency: Annotated[int | None, _option(_LLM, "--concurrency", "Requests at once. Default: 4.", min=1)] = None,
-    device: Annotated[str, _option(_ENGINE, "--device", "auto, cpu, cuda, cuda:N or mps.")] = "auto",
-    dtype: Annotated[Precision, _option(_ENGINE, "--dtype", "For prediction.")] = Precision.float32,
-    batch_tokens: Annotated[int | None, _option(_ENGINE, "--batch-tokens", "Default: 1024; GPU 16384.", min=1)] = None,
-    max_length: Annotated[
-        int | None, _option(_ENGINE, "--max-length", "Cut inputs to this many tokens.", min=8)
-    ] = None,
-    no_fast: Annotated[bool, _option(_ENGINE, "--no-fast", "Use the network's own forward pass.")] = False,
-    no_cache: Annotated[
-        bool, _option(_ENGINE, "--no-cache", "Neither read nor keep logits, models and replies.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, with its time or its tokens.")] = False,
+    saved: Annotated[list[str] | None, typer.Option("--from", help="A run's file, or an entry's folder.")] = None,
+    each: Annotated[bool, typer.Option("--each", help="Fit and write each input by itself.")] = False,
+    task: opt.Tasks = None,
+    split: Annotated[
+        Split, typer.Option("--split", help="dev predicts and scores the dev items alone.", rich_help_panel="Gold")
+    ] = Split.test,
+    gold: opt.GoldOptions,
     reading: opt.PredictionOptions,
+    **flags: Any,
 ) -> None:
     """Run a reference method, write its predictions and their meta file, and score them."""
-    from dnli_baselines.engine.settings import EngineSettings
-    from dnli_baselines.options import Options
-    from dnli_baselines.run import checked, execute, prepare
-
-    # Most flags are the field of their name. --columns is about the files of --from, or else those of --train.
-    names = {field.name for field in fields(Options)}
-    flags = {name: value for name, value in context.params.items() if name in names and value is not None}
-    flags = {name: tuple(value) if isinstance(value, list) else value for name, value in flags.items()}
-    flags["method"] = method.casefold().replace("-", "_").replace("re_cal", "recal")
-    flags["engine"] = EngineSettings(device, dtype.value, batch_tokens, max_length, not no_fast, not no_cache)
-    if saved:
-        flags |= {"reading": reading.parsed(part for run in saved for part in parts_of(run)), "columns": ()}
-    else:
-        flags["reading"] = replace(reading, columns=None, invalid=None, smooth=None).parsed()
-    options = checked(Options(**flags))
-    _require_extras(options)
-    output = output or Path(f"{options.method}.jsonl")
+    kind, output = method_named(method), output or Path(f"{method_named(method).name}.jsonl")
     if str(output) == "-":
         raise UsageError("-o needs a file name: a meta file is written beside it.")
-    chosen = gold.load(task, trains=bool(train or fit_on))
-    run = prepare(options, chosen)
+    if saved and save:
+        refuse(["--save"], "with --from, whose predictions cannot answer for new texts")
+    if each and runs:
+        refuse(["--runs"], "with --each")
+    by_role = kind.name == "softmax" and flags["seeds"] is not None
+    if by_role:  # `softmax --seeds N` is `--fine-tune --runs N`, but with the trained weights side by side
+        refuse(["--seeds"] if runs else [], "with softmax --runs")
+        runs = flags["seeds"] if flags["seeds"] != 1 else None
+        flags |= {"seeds": None, "fine_tune": True}
+    chosen = gold.load(task, trains=bool(flags["train"] or flags["fit_on"]))
+    flags |= {"drop_vote": gold.drop_vote, "invalid": reading.invalid, "smooth": reading.smooth}
+    flags["columns"] = None if saved else reading.columns  # it is about the files of --from, or else those of --train
+    asked = method_from(kind, flags, _saved_runs(kind, saved or [], chosen, reading))
+    methods = _by_seed(asked, runs) if runs else _by_member(asked) if each else {"": asked}
+    tasks = [chosen.task(name) for name in chosen.asked]
     if dry_run:
-        from dnli_baselines.planning import describe_plan
-
-        say(describe_plan(run))
+        say(asked.plan(tasks, split=split.value, runs=runs or 1, data_dir=gold.data_dir))
         return
-    scores, scored_on = [], replace(chosen, asked=[each.name for each in run.tasks])
-    partial = ReadOptions(allow_partial=reading.allow_partial)
-    for written in execute(run, output, context.obj, gold.files):
-        report_run(written.meta, written.path, options.split)
-        scores.append(score_submission(open_submission(written.path, scored_on, options.split, partial)))
-        if format != "json" or len(run.seeds) == 1:
+
+    inputs = [*gold.files, *(part for run in saved or () for file in run_files(run) for part in parts_of(file))]
+    inputs += [name for value in flags.values() if isinstance(value, list) for name in value] + [flags["recipe"] or ""]
+    for tag in methods:
+        check_output(_tagged(output, tag), inputs)
+        if save:
+            check_predictor_folder(save / tag)
+
+    scores, metas = [], []
+    for tag, each_method in methods.items():
+        predictor = each_method.fit(
+            tasks, split=split.value, allow_partial=reading.allow_partial, data_dir=gold.data_dir
+        )
+        if save_model:
+            predictor.save_weights(save_model / ("" if by_role else tag), subfolders=by_role and bool(tag))
+        with warnings.catch_warnings(action="ignore", category=RunWarning):  # `report_run` prints them
+            run = predictor.run(split=split.value)
+        run.save(path := _tagged(output, tag), command=context.obj)
+        if save:
+            predictor.save(save / tag, command=context.obj)
+            note(f"Saved the predictor. Try it: dnli-bench predict --predictor {save / tag} …")
+        if not is_main_process():
+            continue
+        metas.append(dict(run.meta))
+        report_run(metas[-1], path, split.value)
+        scored_on, partial = (
+            replace(chosen, asked=list(run.meta["tasks"])),
+            ReadOptions(allow_partial=reading.allow_partial),
+        )
+        scores.append(score_submission(open_submission(path, scored_on, split.value, partial)))
+        if format != "json" or not tag:
             print_score(scores[-1], format)
-    if len(scores) > 1:
+    if scores and "" not in methods:
         if format == "json":
             print_json({"format": 1, "runs": [score.to_dict() for score in scores]})
-        summarise_seeds(scores)
+        summarise_runs(scores, "input" if each else "seed")
+        if runs:
+            warn_of_dependent_runs(metas, scores)
 
 
 def _print_built_in(files: dict[str, Path], name: str, what: str) -> None:
@@ -204,7 +178,7 @@ def _print_built_in(files: dict[str, Path], name: str, what: str) -> None:
     say(files[name].read_text(encoding="utf-8").rstrip())
 
 
-def recipe(name: Annotated[str, typer.Argument(help="cpu, encoder, large, large-alpha or paper.")]) -> None:
+def recipe(name: Annotated[str, typer.Argument(help="cpu, encoder, base, large, large-alpha or paper.")]) -> None:
     """Print a built-in recipe, to copy and edit."""
     from dnli_baselines.recipes.recipe import BUILT_IN
 

@@ -1,31 +1,14 @@
 """Results to stdout in the chosen format, warnings to stderr."""
 
-import importlib.util
 import json
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dnli_bench.errors import UnavailableError
+from dnli_bench.extras import has_extra as has_extra
+from dnli_bench.extras import require_extra as require_extra
 from dnli_bench.progress import note
 from dnli_bench.text import markdown_table, markdown_text, one_line, printable
-
-_EXTRAS = {
-    "analysis": ("scipy", "matplotlib", "sklearn"),
-    "llm": ("openai",),
-    "baselines": ("scipy", "torch", "transformers", "accelerate", "datasets"),
-}
-
-
-def has_extra(extra: str) -> bool:
-    return all(importlib.util.find_spec(module) for module in _EXTRAS[extra])
-
-
-def require_extra(extra: str, what: str) -> None:
-    if not has_extra(extra):
-        raise UnavailableError(
-            f'{what} needs the {extra} extra. In the dnli-bench folder, run: pip install ".[{extra}]"'
-        )
 
 
 def say(text: str = "") -> None:

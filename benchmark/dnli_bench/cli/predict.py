@@ -10,13 +10,12 @@ import typer
 from dnli_bench.cli.output import print_json, require_extra, say, warn
 from dnli_bench.cli.run_notes import report_answers, report_run
 from dnli_bench.errors import UsageError
-from dnli_bench.files import check_writable
-from dnli_bench.predictions.meta import check_meta_is_free, meta_path
+from dnli_bench.predictions.writing import check_output, json_lines
 from dnli_bench.progress import note
 from dnli_bench.text import one_line
 
 if TYPE_CHECKING:
-    from dnli_baselines.models.predictor import Fits
+    from dnli_baselines.fits import Fits
 
 EXAMPLES = {
     "predict": [
@@ -57,18 +56,17 @@ def _one_item(fits: "Fits", texts: list[str], format: Format) -> None:
 
 
 def _whole_file(fits: "Fits", file: str, columns: list[str], output: Path | None, command: str) -> None:
-    from dnli_baselines.predicting import predict_file, write_stream
+    from dnli_baselines.predicting import meta_of, predict_file, predict_rows
     from dnli_bench.tasks.texts import stream_texts
 
     rows = stream_texts(file, columns)
     if output is None or str(output) == "-":
-        meta = write_stream(fits, rows, file, sys.stdout.buffer)
+        sys.stdout.writelines(json_lines(predict_rows(fits, rows, file)))
+        meta = meta_of(fits)
         report_answers(meta)
         warn(meta["warnings"])
         return
-    for path in (output, meta_path(output)):
-        check_writable(path, [file, fits.stored.folder / "predictor.json"])
-    check_meta_is_free(output)
+    check_output(output, [file, Path(fits.stored.folder or "", "predictor.json")])
     report_run(predict_file(fits, rows, file, output, command), output)
 
 
@@ -96,14 +94,14 @@ def predict(
     ] = None,
 ) -> None:
     """Say how people would split on new texts. Needs no gold."""
-    from dnli_baselines.models.predictor import open_fits
+    from dnli_baselines.fits import open_fits
 
     if bool(texts) == bool(file):
         raise UsageError('Give either the texts, as in: predict "A dog runs." "An animal moves.", or --input FILE.')
     if texts and (output or columns):
         raise UsageError("-o and --columns go with --input. For one item, use --format json.")
     fits = open_fits(predictor, task=task, device=device, endpoint=endpoint)
-    for extra in fits.stored.extras:
+    for extra in sorted(fits.stored.extras):
         require_extra(extra, "This predictor")
     if file:
         _whole_file(fits, file, columns or [], output, context.obj)

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from dnli_bench.cli.output import warn
+from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.predictions.meta import UNKNOWN_TRACK
 from dnli_bench.progress import note
 from dnli_bench.scoring import Score
-from dnli_bench.text import some
+from dnli_bench.text import counted, some
 
 
 def _track_line(meta: dict[str, Any]) -> str:
@@ -49,9 +50,32 @@ def report_run(meta: dict[str, Any], path: Path, split: str = "test") -> None:
     warn(meta["warnings"])
 
 
-def summarise_seeds(scores: list[Score]) -> None:
+def summarise_runs(scores: list[Score], noun: str) -> None:
+    """Give each task's mean and standard deviation over the runs, each of which has its own `noun`."""
     for name in scores[0].tasks:
-        if "jsd" in scores[0].tasks[name].metrics:
-            values = [score.tasks[name].metrics["jsd"].value or 0.0 for score in scores]
-            mean, sd = statistics.mean(values), statistics.stdev(values)
-            note(f"{name}: JSD {mean:.4f} ± {sd:.4f} over {len(values)} seeds; best {min(values):.4f}")
+        key = "jsd" if "jsd" in scores[0].tasks[name].metrics else "pearson"
+        values = [score.tasks[name].metrics[key].value for score in scores if name in score.tasks]
+        if len(defined := [value for value in values if value is not None]) > 1:
+            mean, sd = statistics.mean(defined), statistics.stdev(defined)
+            best, title = min(defined) if key == "jsd" else max(defined), METRICS[key].title
+            note(f"{name}: {title} {mean:.4f} ± {sd:.4f} over {counted(len(defined), noun)}; best {best:.4f}")
+
+
+def warn_of_dependent_runs(metas: list[dict[str, Any]], scores: list[Score]) -> None:
+    """Say when the runs of --runs are not independent draws, since their spread is then too small."""
+    if len(scores) < 2:
+        return
+    if all(score.tasks == scores[0].tasks for score in scores):
+        warn(["All runs have the same scores: nothing here depends on the seed. To train anew, add --fine-tune."])
+    for name in metas[0]["tasks"]:
+        first, second = ([meta["models"][at] for at in meta["tasks"][name]["models"]] for meta in metas[:2])
+        trained = [[model["sha256"] for model in models if "training" in model] for models in (first, second)]
+        # A model that has the same place in both runs was named by the user, and is no draw.
+        if shared := {model for at, model in enumerate(trained[1]) if model in trained[0][at + 1 :]}:
+            size = len(trained[0])
+            warning = (
+                f"Neighbouring runs share {len(shared)} of their {size} trained models, since members' seeds count up "
+                f"too. So the ± is too small. For independent runs, give each its own --seed: 0, {size}, {2 * size}, …"
+            )
+            warn([warning])
+            return

@@ -38,7 +38,7 @@ def verify(
     runs, checks = dict(zip(files, opened, strict=True)), list[Check]()
     for path, predictor in stored_predictors(folder).items():
         require_extra("analysis", "verify")
-        from dnli_baselines.models.predictor import open_fits
+        from dnli_baselines.fits import open_fits
         from dnli_baselines.models.stored import read_predictor
 
         if not (stored := read_predictor(predictor)).obstacle:

@@ -46,6 +46,11 @@ class Aligned:
     has_zero_counts: bool = False
     written_at: Indices | None = None
 
+    @property
+    def is_one_score(self) -> bool:
+        """Whether each item has one number, as a graded task allows, and not one for each label."""
+        return self.task.is_graded and self.probs.shape[1] < len(self.task.labels)
+
     def covered(self, split: str) -> Indices:
         rows = self.task.rows(split)
         return rows[self.present[rows]]

@@ -61,7 +61,7 @@ class Job:
         data = (
             self.train.digest,
             self.select and self.select.digest,
-            [self.facts.get(fact) for fact in ("track", "guarded")],
+            [self.facts.get("track"), self.facts.get("guarded"), *self.facts.get("unknown_tracks", ())],
         )
         start = (self.start.fingerprint, self.start.tokenizer_digest)
         machine = (torch.__version__, transformers.__version__, self.device.type, _processes(), _precision(self))

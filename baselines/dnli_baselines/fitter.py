@@ -1,0 +1,119 @@
+"""One call of `Method.fit`: choosing the tasks, checking all that can be checked first, and building each model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dnli_baselines.building import Builder
+from dnli_baselines.dev_votes import dev_votes, labelled_rows, tasks_in_split
+from dnli_baselines.engine.settings import EngineSettings
+from dnli_baselines.flags import given, refuse
+from dnli_baselines.members import resolved
+from dnli_baselines.methods.dev import Dev
+from dnli_baselines.methods.method import Method, members_of
+from dnli_baselines.models.model import Model
+from dnli_baselines.models.predictions import SavedPredictions
+from dnli_baselines.models.wrappers import Nested
+from dnli_baselines.predictor import Origin, Predictor, fitted_predictor
+from dnli_baselines.settings import Training, paths_of
+from dnli_baselines.trainer import Trainer
+from dnli_baselines.training.data import TrainingData
+from dnli_bench.errors import UsageError
+from dnli_bench.extras import require_extra
+from dnli_bench.predictions.reading import Predictions
+from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.tasks.catalogue import task_names
+from dnli_bench.tasks.task import Task
+
+
+def _members(method: Method) -> list[Any]:
+    return [member for members in members_of(method).values() for member in members]
+
+
+def _members_within(method: Method) -> Iterator[Any]:
+    for member in _members(method):
+        yield member
+        if isinstance(member, Method):
+            yield from _members_within(member)
+
+
+def _check_training_is_used(method: Method, data: TrainingData, trainers: list[Trainer]) -> None:
+    members, seeds = _members(method), getattr(method, "seeds", None)
+    if method._always_trains() or any(trainer.will_train(members, seeds) for trainer in trainers):
+        return
+    unused = given(method, "seeds") + given(data.training, "train", "select", "fine_tune")
+    if not data.fit_on:
+        unused += given(data.training, "columns", "label_code", "allow_leak")
+    if unused:
+        raise UsageError(f"{', '.join(unused)} need training: give a checkpoint as --model, and add --train.")
+
+
+class Fitter:
+    """Fits one method, and any methods among its members, on the same tasks."""
+
+    def __init__(
+        self, method: Method, gold: TaskLoader, split: str, allow_partial: bool, builder: Builder | None = None
+    ) -> None:
+        self.gold, self.split, self._allow_partial = gold, split, allow_partial
+        self.builder, self.method = builder or Builder(), resolved(method, gold)
+        self._saved = {
+            member: SavedPredictions(member, gold, split, allow_partial)
+            for member in _members_within(self.method)
+            if isinstance(member, Predictions)
+        }
+        self._asked = [gold.task(name) for name in gold.asked or self._default_tasks()]
+        self.tasks = tasks_in_split(self._asked, split)
+        self._builds: dict[tuple[int, Task], Callable[[], Model]] = {}
+        for each in (self.method, *_members_within(self.method)):
+            if isinstance(each, Method):
+                self._prepare(each)
+
+    def _default_tasks(self) -> list[str]:
+        runs = self._saved.values()
+        names = list(dict.fromkeys(name for run in runs for name in run.tasks))
+        if uneven := [name for name in names if any(name not in run.tasks for run in runs)]:
+            raise UsageError(f"Only some of the runs cover {', '.join(uneven)}. Name the tasks to use with --task.")
+        return names or task_names([self.method.default_tasks])
+
+    def votes_for(self, method: Method, data: TrainingData) -> list[Dev]:
+        """Return, for each task, what the method may fit on."""
+        if (fitting := method._fits_on()) is None:
+            return [Dev(task.name) for task in self._asked]
+        require_extra("analysis", method.name)
+        if not data.fit_on:
+            return dev_votes(self._asked, fitting, self.gold, self.split, self._allow_partial)
+        if any(isinstance(member, Predictions) for member in _members(method)):
+            refuse(["--fit-on"], "with --from, whose predictions cannot answer for new texts")
+        return [labelled_rows(task, data, fitting.dev_size) for task in self._asked]
+
+    def _prepare(self, method: Method) -> None:
+        training, engine = getattr(method, "training", Training()), getattr(method, "engine", EngineSettings())
+        data = TrainingData(training, paths_of(getattr(method, "fit_on", ())), self.gold, self._asked)
+        trainers = [Trainer(task, data, engine, self.builder, self.model_of) for task in self._asked]
+        for task, dev, trainer in zip(self._asked, self.votes_for(method, data), trainers, strict=True):
+            self._builds[id(method), task] = partial(method._build, dev, trainer)
+        method._check_tasks([task.full.inputs for task in self._asked])
+        _check_training_is_used(method, data, trainers)
+
+    def model_of(self, member: Any, task: Task) -> Model:
+        """Return the model that a member gives for a task. Checkpoints are the trainer's to load."""
+        if isinstance(member, Predictions):
+            return self._saved[member]
+        if isinstance(member, Predictor):
+            return member._as_member(task)
+        if isinstance(member, Method):
+            model = self._builds[id(member), task]()
+            return Nested([model]) if model.members else model
+        member.check_labels(task.labels, task.name)
+        # A copy remembers no answers of an earlier fit, since which the user's model may have been trained further.
+        function: Model = self.builder.once(member, lambda: replace(member))
+        return function
+
+    def models(self) -> dict[Task, Model]:
+        return {task: self._builds[id(self.method), task]() for task in self.tasks}
+
+    def predictor(self) -> Predictor:
+        models, training = self.models(), getattr(self.method, "training", Training())
+        settings = {"recipe": str(training.recipe), "seed": getattr(self.method, "seed", 0)}
+        return fitted_predictor(models, Origin(self.method.name, settings, self.gold, self.builder.trained))

@@ -1,0 +1,153 @@
+"""A user's Python function as a Model. Its output is checked as a file's would be."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dnli_baselines.models.model import LOG_OF_ZERO, Items, Spec, log_softmax, logarithm
+from dnli_bench.arrays import Floats
+from dnli_bench.board.tracks import NO_SOFT_LABELS, TRACKS
+from dnli_bench.errors import InputError, UsageError
+from dnli_bench.progress import progress
+from dnli_bench.records.labels import label_columns, split_labels
+from dnli_bench.text import counted, quoted, some
+
+_ROUNDING = 0.02  # how far from 1 a row of probabilities may sum
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """What `from_function` returns."""
+
+    function: Callable[[list[Any]], Any] = field(repr=False)
+    labels: tuple[str, ...]
+    returns: str
+    stated_track: str | None
+    name: str
+    batch_size: int
+    _of_tasks: dict[Items, Floats] = field(default_factory=dict, init=False, repr=False)
+
+    members = ()
+
+    @property
+    def track(self) -> str:
+        return self.stated_track or NO_SOFT_LABELS
+
+    def check_labels(self, labels: Sequence[str], what: str) -> list[int]:
+        """Return the function's column for each of a task's labels, or refuse labels that are not the task's."""
+        found = label_columns(self.labels, labels)
+        if not found or len(found) != len(labels):
+            raise InputError(
+                f"{self.name}: its labels are {some(self.labels, 10)}, but {what} has {some(labels, 10)}. Give "
+                "from_function the task's labels, in the order of your function's columns."
+            )
+        return [found.index(label) for label in range(len(labels))]
+
+    def _refused(self, items: Items, row: int, fault: str) -> InputError:
+        return InputError(f"{self.name}: for item {row} of {items.what}, {some(items.texts[row])}, {fault}.")
+
+    def _answers(self, items: Items, start: int) -> Floats:
+        """Ask for one batch, and return its values as (items, labels), in the function's own order of labels."""
+        texts = list(items.texts[start : start + self.batch_size])
+        output, wanted = self.function(list(texts)), (len(texts), len(self.labels))
+        remedy = f"Return one row an item and one column a label, which is {wanted} here"
+        if hasattr(output, "detach"):  # a torch tensor
+            output = output.detach().cpu().double()
+        names = [str(name) for name in getattr(output, "columns", ()) if isinstance(name, str)]
+        if label_columns(names, self.labels) not in (None, [], list(range(len(self.labels)))):
+            remedy = f"Give from_function the labels in that order, not {some(self.labels, 10)}"
+            raise self._refused(items, start, f"it returns the columns {some(names, 10)}. {remedy}")
+        try:
+            values = np.asarray(output, dtype=float)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise self._refused(items, start, f"it returns {quoted(output)}, no array of numbers. {remedy}") from error
+        if values.shape != wanted:
+            fault = f"the first of {counted(len(texts), 'item')} in one call, it returns the shape {values.shape}"
+            raise self._refused(items, start, f"{fault}. {remedy}")
+        return values
+
+    def _as_log_probs(self, values: Floats, items: Items) -> Floats:
+        is_broken = ~(values < np.inf).all(axis=1) | ~(values > -np.inf).any(axis=1)
+        if is_broken.any():
+            row = int(is_broken.argmax())
+            raise self._refused(items, row, f"it returns {values[row].tolist()}. Mend what gives NaN or infinity")
+        is_distribution = (values >= 0).all(axis=1) & (np.abs(values.sum(axis=1) - 1) <= _ROUNDING)
+        if self.returns == "logits":
+            if is_distribution.all() and (len(values) >= 10 or np.allclose(values.sum(axis=1), 1)):
+                raise self._refused(items, 0, 'as for all others, its "logits" sum to 1. Pass returns="probs"')
+            return np.where(np.isneginf(values), LOG_OF_ZERO, log_softmax(values))
+        if not is_distribution.all():
+            row = int(is_distribution.argmin())
+            fault = f"it returns {values[row].round(4).tolist()}, which are no probabilities that sum to 1"
+            raise self._refused(items, row, f'{fault}. If these are logits or logarithms, pass returns="logits"')
+        return logarithm(values / values.sum(axis=1, keepdims=True))
+
+    def log_probs(self, items: Items) -> Floats:
+        if items in self._of_tasks:
+            return self._of_tasks[items]
+        columns, batches = self.check_labels(items.labels, items.what), []
+        with progress(f"{self.name} on {items.what}", len(items)) as advance:
+            for start in range(0, len(items), self.batch_size):
+                batches.append(self._answers(items, start))
+                advance(len(batches[-1]))
+        logs = self._as_log_probs(np.concatenate(batches), items)[:, columns]
+        if items.keys:  # a task is asked for twice: to fit, and to predict
+            self._of_tasks[items] = logs
+        return logs
+
+    def spec(self) -> Spec:
+        return {"kind": "function", "name": self.name}
+
+    def facts(self) -> dict[str, Any]:
+        unknown = [] if self.stated_track else [self.name]
+        return {"function": self.name, "labels": list(self.labels), "returns": self.returns, "unknown_tracks": unknown}
+
+    def weights_used(self, items: Items) -> int | None:
+        return None
+
+
+def from_function(
+    function: Callable[[list[Any]], Any],
+    labels: str | Sequence[str],
+    *,
+    returns: str = "probs",
+    track: str | None = None,
+    name: str | None = None,
+    batch_size: int = 64,
+) -> Function:
+    """Make any model a member of a method.
+
+    Args:
+        function: It gets a list of items, each a tuple of texts such as (premise, hypothesis), and never a uid. It
+            returns an array or a tensor (items, labels).
+        labels: The label of each column that it returns, in order.
+        returns: "probs" for rows that sum to 1, or "logits", which also covers log-probabilities.
+        track: What the model has seen, such as "no-soft-labels". Unless you state it, the track is unknown.
+        name: What messages and meta files call it. The default is the function's own name.
+        batch_size: The most items in one call.
+
+    Returns:
+        A member for any method but `MCDropout`, which must reach inside a network.
+
+    >>> from dnli_baselines import Softmax
+    >>> mine = from_function(lambda pairs: [[0, 0, 9]] * len(pairs), ["c", "n", "e"], returns="logits", name="sure")
+    >>> Softmax(mine).fit("demo").predict([("A dog runs.", "It moves.")]).round(2)
+    array([[1., 0., 0.]])
+    """
+    if not callable(function):
+        raise UsageError(
+            f"from_function takes a function, not {quoted(function)}. A checkpoint's name needs no wrapping."
+        )
+    if returns not in ("probs", "logits"):
+        raise UsageError(f'returns is {quoted(returns)}. Make it "probs" or "logits".')
+    if track is not None and track not in TRACKS:
+        raise UsageError(f"track is {quoted(track)}. Make it one of {', '.join(TRACKS)}, or leave it out.")
+    if not isinstance(batch_size, int) or batch_size < 1:
+        raise UsageError(f"batch_size is {quoted(batch_size)}. Make it a whole number, 1 or more.")
+    if not isinstance(labels, str | list | tuple | np.ndarray):  # a set has no order, and a dict gives its keys
+        raise UsageError(f"labels is {quoted(labels)}. Make it a list, in the order of your function's columns.")
+    names = split_labels(labels if isinstance(labels, str) else [str(label) for label in labels])
+    name = name or str(getattr(function, "__name__", type(function).__name__))
+    return Function(function, names, returns, track, name, batch_size)

@@ -1,0 +1,71 @@
+"""A predictor's predictions for whole tasks."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dnli_baselines.dev_votes import items_of, predicted_rows
+from dnli_baselines.models.model import Model
+from dnli_bench.predictions.alignment import Aligned
+from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.predictions.reading import Predictions, from_fields
+from dnli_bench.predictions.writing import check_output, rows_of, whole_task, write_predictions
+from dnli_bench.progress import is_main_process
+from dnli_bench.tasks.task import Task
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(Predictions):
+    """`Predictions` that a predictor made. `dnli_bench.score`, `compare` and `table` take them, and so does any method.
+
+    `meta` is what their meta file says: the models, the fitted values, the track and any warnings.
+
+    >>> from dnli_baselines import Chance
+    >>> run = Chance().fit("demo").run()
+    >>> len(run), run.track
+    (60, 'no-soft-labels')
+    """
+
+    _lines: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name}: {len(self):,} items of {', '.join(self.meta['tasks'])}; track {self.track}>"
+
+    @property
+    def track(self) -> str:
+        """The narrowest track that the run may enter, or "unknown". `meta["unknown_tracks"]` may widen it."""
+        return str(self.meta["track"])
+
+    def save(self, path: str | os.PathLike[str], *, command: str | None = None) -> None:
+        """Write the predictions, and their meta file beside them as NAME.meta.json.
+
+        Args:
+            path: A .csv or .tsv file gets a table, and any other gets JSON Lines. A further .gz compresses it.
+            command: The command that repeats the run, which the meta file then records.
+
+        >>> from dnli_baselines import Chance
+        >>> Chance().fit("demo").run().save("chance.jsonl")
+        """
+        if is_main_process():
+            check_output(Path(path))
+            meta = {"format": 1, "command": command} if command else {}
+            write_predictions(Path(path), self._lines, lambda: meta | dict(self.meta))
+
+
+def predict_task(model: Model, task: Task, split: str) -> Aligned:
+    """Predict the dev items and, unless `split` is "dev", the test items too."""
+    rows, probs = predicted_rows(task, split), np.full((len(task.full), len(task.labels)), np.nan)
+    probs[rows] = np.exp(model.log_probs(items_of(task, rows)))
+    present = ~np.isnan(probs[:, 0])
+    return replace(whole_task(task, np.where(present[:, None], probs, 1 / len(task.labels))), present=present)
+
+
+def run_of(name: str, predicted: list[Aligned], meta: Mapping[str, Any]) -> Run:
+    """The rows pass the same checks as a file's, so that scoring a run and scoring its file are one thing."""
+    lines = tuple(rows_of(predicted))
+    read = from_fields(lines, (), ReadOptions(), name)
+    return Run(name, read._rows, read._options, read.warnings, meta=meta, _lines=lines)

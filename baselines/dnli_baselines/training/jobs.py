@@ -1,0 +1,48 @@
+"""From a task's training data to one fine-tuning: its examples, and what the trained model will record of them."""
+
+import numpy as np
+import torch
+
+from dnli_baselines.engine.checkpoint import Checkpoint, output_columns
+from dnli_baselines.engine.history import history_of
+from dnli_baselines.models.classifier import segments_of
+from dnli_baselines.models.model import Items, Model, unknown_tracks_of
+from dnli_baselines.training.data import TrainingData, is_alpha
+from dnli_baselines.training.examples import Examples
+from dnli_baselines.training.fine_tuning import Job, steps_for
+from dnli_bench.board.tracks import NO_SOFT_LABELS, widest
+from dnli_bench.errors import UsageError
+from dnli_bench.progress import note
+from dnli_bench.tasks.task import Task
+
+_LEAST_FOR_A_HEAD = 0.005  # steps × learning rate: about how far Adam can move a weight, which starts near 0.02
+
+
+def job_for(
+    start: Checkpoint, task: Task, data: TrainingData, device: torch.device, seed: int, teacher: Model | None
+) -> Job:
+    """Describe the training of `start` on the training set's own labels, or on those that a teacher gives it."""
+    rows, schedule, earlier = data.of(task), data.settings(task).schedule, history_of(start)
+    targets, tracks = rows.targets, [rows.track, earlier.get("track", NO_SOFT_LABELS)]
+    unknown = earlier.get("unknown_tracks", [])
+    if teacher:
+        if rows.is_graded:
+            raise UsageError("A student learns its teacher's labels alone. Leave out the files with graded labels.")
+        targets = np.exp(teacher.log_probs(Items.of(rows.inputs, "the training set")))
+        tracks, unknown = [*tracks, teacher.track], [*unknown, *unknown_tracks_of(teacher)]
+    facts = {
+        "track": widest(tracks),
+        "start": start.name,
+        "revision": start.revision,
+        "soft_labels": not np.isin(targets, (0, 1)).all(),
+        **rows.facts,
+        "guarded": [name for name in rows.facts["guarded"] if name in earlier.get("guarded", [name])],
+    }
+    if unknown:
+        facts["unknown_tracks"] = unknown
+    labels, steps = None if is_alpha(task) else task.labels, steps_for(len(targets), schedule)
+    if labels and output_columns(start, labels) is None and steps * schedule.learning_rate < _LEAST_FOR_A_HEAD:
+        note(f"warning: {start.name}: {steps} steps at this rate barely train a new head. Try --recipe encoder.")
+    train = Examples(segments_of(rows.inputs), targets, labels)
+    select = Examples(segments_of(rows.select_inputs), rows.select_targets, labels)
+    return Job(start, train, select, schedule, seed, device, facts)
