@@ -1,7 +1,6 @@
 """A predictor's model for each of its tasks, and choosing the one that suits some texts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -111,5 +110,5 @@ def open_fits(
         raise InputError(f"{stored.folder}: its predictor cannot be rerun here, since {stored.obstacle}.")
     if endpoint and "llm" not in stored.extras:
         raise UsageError("--endpoint is for a predictor that asks a server, and this one does not.")
-    loader = Loader(stored.folder or Path(), device, endpoint, safetensors_only=not trusted)
+    loader = Loader(stored.folder, device, endpoint, safetensors_only=not trusted)
     return Fits(stored, lambda name: loader.model(stored.tasks[name]["model"]), task)

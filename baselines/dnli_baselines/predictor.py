@@ -141,7 +141,7 @@ class Predictor:
         if task is None:
             gold = replace(self._origin.gold, asked=[self._fits.chosen] if self._fits.chosen else list(self.tasks))
             gold.data_dir = data_dir or gold.data_dir
-            if self._fits.stored.folder and (own := [name for name in gold.asked if name not in SPECS]):
+            if self._fits.stored.is_saved and (own := [name for name in gold.asked if name not in SPECS]):
                 raise UsageError(f"This predictor was fitted on your own gold ({own[0]}). Pass that task to run().")
         else:
             gold = TaskLoader.of(task, data_dir or self._origin.gold.data_dir)
@@ -192,7 +192,7 @@ class Predictor:
         """A saved model does not know the votes that it was fitted on, so the predictor's track is put around it."""
         name, stored = self._fits.fit_for(task), self._fits.stored
         is_unguarded = task.name in BENCHMARK and name not in BENCHMARK and stored.track != NO_SOFT_LABELS
-        if not stored.folder and not is_unguarded:
+        if not stored.is_saved and not is_unguarded:
             return self._fits.model(name)
         unknown = [*stored.unknown_tracks, stored.name] if is_unguarded else stored.unknown_tracks
         track = stored.track if stored.track in TRACKS else NO_SOFT_LABELS
@@ -211,7 +211,7 @@ def fitted_predictor(models: Mapping[Task, Model], origin: Origin) -> Predictor:
     tasks, by_name = describe_fits(models), {task.name: model for task, model in models.items()}
     unknown = list(dict.fromkeys(name for model in models.values() for name in unknown_tracks_of(model)))
     track = widest(model.track for model in models.values())
-    stored = Stored(origin.method, None, track, tasks, obstacle_in(tasks), unknown)
+    stored = Stored(Path(origin.method), track, tasks, obstacle_in(tasks), unknown, is_saved=False)
     return Predictor(Fits(stored, by_name.__getitem__), origin)
 
 

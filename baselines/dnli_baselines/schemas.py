@@ -23,7 +23,7 @@ def fault_in(table: Mapping[str, Any], schema: Path) -> str | None:
             "number": lambda _, value: type(value) is int or (type(value) is float and math.isfinite(value)),
         }
     )
-    validator = jsonschema.validators.extend(jsonschema.Draft202012Validator, type_checker=types)
+    validator = jsonschema.validators.extend(jsonschema.Draft202012Validator, type_checker=types)  # type: ignore[no-untyped-call]
     error = next(validator(json.loads(schema.read_bytes())).iter_errors(table), None)
     if error is None:
         return None
@@ -34,4 +34,5 @@ def fault_in(table: Mapping[str, Any], schema: Path) -> str | None:
         where = f" in [{path[-1]}]" if path else ""
         return f"there is no key {quoted(unknown)}{where}. The keys are {some(known, 30)}."
     key = f"{path[-1]} in [{path[0]}]" if len(path) > 1 else path[0]
-    return f"{key} has the value {quoted(error.instance)}. Make it {error.schema['description']}."
+    value = quoted(error.instance) if str(error.instance).strip() else "empty"
+    return f"{key} is {value}. Make it {error.schema['description']}."

@@ -127,5 +127,5 @@ def test_every_training_sample_is_pinned_and_read(shared, monkeypatch, mirrored)
         monkeypatch.setenv("DNLI_BENCH_MIRROR", shared.as_uri())
     sizes = [len(read_sample(name, None)) for name in (SAMPLES if mirrored else ["corpora/alphanli/test.jsonl"])]
     assert sizes[:6] == ([5498, 9824, 10000, 1000, 11875, 3059] if mirrored else [3059])
-    assert sizes[-1] == (2740 if mirrored else 3059)
+    assert sizes[9:] == ([2740, 2464, 3040] if mirrored else [])
     assert Path("cache/data/corpora").exists() == mirrored

@@ -36,7 +36,11 @@ _HARMLESS = {
     *("qalora_group_size", "r", "rank_pattern", "revision", "target_modules", "task_type", "use_rslora"),
 }
 # The other ways to start an adapter, such as PiSSA, also change the base's weights.
-_PLAIN_LORA = {"peft_type": ["LORA"], "bias": ["none"], "init_lora_weights": [True, False, "gaussian", "orthogonal"]}
+_PLAIN_LORA: dict[str, list[object]] = {
+    "peft_type": ["LORA"],
+    "bias": ["none"],
+    "init_lora_weights": [True, False, "gaussian", "orthogonal"],
+}
 
 
 @dataclass(frozen=True, eq=False)

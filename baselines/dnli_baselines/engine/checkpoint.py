@@ -45,7 +45,7 @@ class Checkpoint:
     @cached_property
     def shapes(self) -> dict[str, tuple[Path, tuple[int, ...]]]:
         """For each weight that is stored as safetensors, its file and its shape."""
-        found = {}
+        found: dict[str, tuple[Path, tuple[int, ...]]] = {}
         for file in (file for file in self.weight_files if file.suffix == ".safetensors"):
             with loading(self.name), safe_open(file, "pt") as stored:
                 found |= {key: (file, tuple(stored.get_slice(key).get_shape())) for key in stored.keys()}  # noqa: SIM118

@@ -35,6 +35,11 @@ from dnli_bench.progress import note
 
 _FOLDS, _REPEATS = 5, 4
 _RIDGE = 1e-3  # on b and u, which 100 items could otherwise push anywhere
+# JSD comes to a point where an item is fitted exactly. Each such point is a pit, and rounding would decide which one the
+# search falls into. So the search minimises √(JSD² + this²), which is smooth; variants are still judged by JSD itself.
+_SMOOTHING = 0.02
+_SEARCH = {"ftol": 1e-14, "gtol": 1e-8, "maxcor": 30}
+_TIE = 1e-5  # variants this close count as equal, and the first is taken
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,14 @@ class Variant:
     sister_weight: float
 
 
-def _gradient(objective: str, human: Distributions, model: Distributions, losses: Floats) -> Floats:
-    """Of each item's loss with respect to its logits, (n, labels)."""
+def _losses_and_gradient(objective: str, human: Distributions, model: Distributions) -> tuple[Floats, Floats]:
+    """Return each item's loss, (n,), and its gradient with respect to the item's logits, (n, labels)."""
+    losses = loss(objective, human, model)
     if objective == "kl":
-        return model - human
-    by_probability = np.log(2 * model / (human + model)) / (4 * losses[:, None] + 1e-9)
-    by_logit: Floats = model * (by_probability - np.sum(model * by_probability, axis=1, keepdims=True))
-    return by_logit
+        return losses, model - human
+    losses = np.hypot(losses, _SMOOTHING)
+    by_probability = np.log(2 * model / (human + model)) / (4 * losses[:, None])
+    return losses, model * (by_probability - np.sum(model * by_probability, axis=1, keepdims=True))
 
 
 def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objective: str) -> Stack:
@@ -72,8 +78,8 @@ def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objectiv
         scale = np.exp(features @ u)[:, None]
         scaled = scale * np.tensordot(w, evidence, 1)
         model = floored(np.exp(log_softmax(scaled + group @ b.reshape(2, labels))))
-        losses = loss(objective, human, model)
-        g = share[:, None] * _gradient(objective, human, model, losses)
+        losses, by_logit = _losses_and_gradient(objective, human, model)
+        g = share[:, None] * by_logit
         uneven = w - w.mean()
         value = share @ losses + variant.penalty * uneven @ uneven + _RIDGE * (b @ b + u @ u)
         by_w = np.tensordot(evidence, g * scale, 2) + 2 * variant.penalty * uneven
@@ -83,7 +89,7 @@ def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objectiv
 
     start = np.concatenate([np.full(members, 0.4 / members), np.zeros(2 * labels + 3)])
     bounds = [(-20.0, 20.0)] * ends[1] + [(-3.0, 3.0)] * 3
-    best = minimize(value_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-12).x
+    best = minimize(value_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=_SEARCH).x
     w, b, u = np.split(best, ends)
     return Stack(w, b[:labels], u[:2])
 
@@ -113,7 +119,7 @@ def stacked(members: Sequence[Model], dev: Dev, objective: str) -> Weighted:
     if len(own.human) < 2:
         raise UsageError("stacked needs at least two dev items to cross-validate. Raise --dev-size.")
     losses = cross_validate(own, sister, objective)
-    variant = min(losses, key=lambda variant: round(losses[variant], 6))
+    variant = next(variant for variant, value in losses.items() if value <= min(losses.values()) + _TIE)
     stack = fit_stack(own, sister, variant, objective)
     fitted = {
         **stack.as_lists(),

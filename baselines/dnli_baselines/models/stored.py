@@ -23,15 +23,19 @@ _AGAIN = "Copy the whole folder again, or write it anew with `baseline --save`."
 class Stored:
     """`obstacle` says why predictor.json alone does not let a stranger repeat the predictions, if it does not.
 
-    `folder` is None for a predictor that was fitted in this program, and `name` is then its method's.
+    For a predictor that was fitted in this program and `is_saved` nowhere, `folder` holds its method's name alone.
     """
 
-    name: str
-    folder: Path | None
+    folder: Path
     track: str
     tasks: Mapping[str, Mapping[str, Any]]
     obstacle: str | None
     unknown_tracks: list[str]
+    is_saved: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.folder.absolute().name
 
     @property
     def extras(self) -> set[str]:
@@ -71,7 +75,7 @@ def is_predictor(name: str) -> bool:
 
 
 def read_predictor(where: PathLike) -> Stored:
-    """`where` is a predictor's folder, its predictor.json, or the name of a built-in one."""
+    """Read and check a predictor that is given by its folder, its predictor.json, or a built-in name."""
     folder = Path(where).expanduser()
     if str(where) in BUILT_IN and not (folder / FILE).exists():
         folder = BUILT_IN[str(where)]
@@ -94,8 +98,7 @@ def read_predictor(where: PathLike) -> Stored:
         fault = str(error)
     if fault:
         raise InputError(f"{path}: is damaged ({fault}). {_AGAIN}")
-    unknown = table.get("unknown_tracks", [])
-    return Stored(path.parent.resolve().name, path.parent, table["track"], table["tasks"], table["obstacle"], unknown)
+    return Stored(path.parent, table["track"], table["tasks"], table["obstacle"], table.get("unknown_tracks", []))
 
 
 def damaged(folder: Path, fault: str) -> InputError:

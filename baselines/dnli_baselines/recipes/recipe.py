@@ -79,5 +79,7 @@ def load_recipe(name: str) -> Recipe:
     defaults, given = _read(BUILT_IN["cpu"]), _read(BUILT_IN.get(name, Path(name)))
     if name not in BUILT_IN and (fault := fault_in(given, _SCHEMA)):
         raise InputError(f"{name}: {fault}")
-    table = defaults | given | {kind: _course(defaults[kind] | given.get(kind, {})) for kind in ("nli", "alpha")}
-    return Recipe(name, **table | {"dropout_rates": tuple(table["dropout_rates"])})
+    table = defaults | given
+    table |= {kind: _course(defaults[kind] | given.get(kind, {})) for kind in ("nli", "alpha")}
+    table["dropout_rates"] = tuple(table["dropout_rates"])
+    return Recipe(name, **table)

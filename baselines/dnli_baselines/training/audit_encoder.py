@@ -55,7 +55,7 @@ class SentenceEncoder:
         limit = min(_MAX_LENGTH, self._checkpoint.max_length)
         sequences, cut = encode(self._checkpoint.tokenizer, [(text,) for text in texts], limit)
         if cut:
-            note(f"warning: the encoder reads only the first {limit} tokens of {counted(cut, 'text')}.")
+            note(f"warning: the encoder reads only the first {limit} tokens of {counted(len(cut), 'text')}.")
         batches, found = make_batches(sequences, _BATCH_TOKENS), []
         with progress("Embedding", sum(batch.tokens for batch in batches)) as advance:
             for batch in batches:

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperCommand
@@ -64,7 +64,7 @@ def _parameter(key: str, option: Option) -> inspect.Parameter:
     flag = option.flag
     kind: Any = list[str] if flag.kind is list else flag.kind
     if flag.choices:
-        kind = StrEnum(key, {choice: choice for choice in flag.choices})
+        kind = cast(Any, StrEnum)(key, {choice: choice for choice in flag.choices})
     annotation = Annotated[kind | None, typer.Option(option.name, metavar=flag.metavar)]
     return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
@@ -109,9 +109,7 @@ class _OneMethodsHelp(TyperCommand):
         if method:
             panels = ["Saved predictions", *_PANELS.values(), "Gold"]  # these follow the method's own options
             ranks = {panel: rank for rank, panel in enumerate(panels, 1)}
-            self.params.sort(
-                key=lambda each: (ranks.get(getattr(each, "rich_help_panel", ""), 0), each.name != "model")
-            )
+            self.params.sort(key=lambda flag: (ranks.get(vars(flag)["rich_help_panel"], 0), flag.name != "model"))
             self.help = f"{summaries[method.name]}\n\nIn Python, this is `dnli_baselines.{method.__name__}`."
             self.epilog = None
         else:

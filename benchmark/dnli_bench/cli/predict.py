@@ -66,7 +66,7 @@ def _whole_file(fits: "Fits", file: str, columns: list[str], output: Path | None
         report_answers(meta)
         warn(meta["warnings"])
         return
-    check_output(output, [file, Path(fits.stored.folder or "", "predictor.json")])
+    check_output(output, [file, fits.stored.folder / "predictor.json"])
     report_run(predict_file(fits, rows, file, output, command), output)
 
 
