@@ -149,3 +149,21 @@ def job(folder, rows=48, multiple_choice=False, **settings):
     schedule = replace(Schedule(1, 4e-3, 0.1, 16, 62, trained_layers=0, checkpoints=2), **settings)
     start, facts = find_checkpoint(str(folder)), {"track": "no-soft-labels"}
     return Job(start, examples(rows, 5), examples(16, 6), schedule, 0, torch.device("cpu"), facts)
+
+
+def load_classifier(folder):
+    return transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+
+
+def save_language_model(folder):
+    """A one-layer causal model whose vocabulary has the letters of three options."""
+    words = [*_VOCABULARY, *"ABC"]
+    core = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "<unk>"))
+    core.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="<pad>").save_pretrained(folder)
+    sizes = _SIZES | {"num_hidden_layers": 1, "vocab_size": len(words), "initializer_range": 0.2}
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model("llama", **sizes)).save_pretrained(
+        folder
+    )
+    return str(folder)

@@ -35,8 +35,8 @@ from dnli_bench.progress import note
 
 _FOLDS, _REPEATS = 5, 4
 _RIDGE = 1e-3  # on b and u, which 100 items could otherwise push anywhere
-# JSD comes to a point where an item is fitted exactly. Each such point is a pit, and rounding would decide which one the
-# search falls into. So the search minimises √(JSD² + this²), which is smooth; variants are still judged by JSD itself.
+# JSD comes to a point where an item is fitted exactly. Each such point is a pit, and rounding would decide which one
+# the search falls into. So it minimises √(JSD² + this²), which is smooth; variants are still judged by JSD itself.
 _SMOOTHING = 0.02
 _SEARCH = {"ftol": 1e-14, "gtol": 1e-8, "maxcor": 30}
 _TIE = 1e-5  # variants this close count as equal, and the first is taken

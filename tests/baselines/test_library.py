@@ -1,0 +1,124 @@
+"""The methods from Python, on small networks."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dnli_bench
+import tiny
+from dnli_baselines import (
+    Chance,
+    DeepEnsemble,
+    Distillation,
+    EngineSettings,
+    Fitting,
+    LanguageModel,
+    MCDropout,
+    Recalibration,
+    Softmax,
+    Stacked,
+    Training,
+    from_function,
+    load,
+)
+from support import read_meta, read_probs, write_jsonl
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+RECIPE, TRAINING = Training(recipe="tiny.toml"), Training(recipe="tiny.toml", train="train.jsonl")
+
+
+@pytest.fixture
+def task(gold):
+    tiny.save_language_model("lm")
+    tiny.save_model("other", seed=1)
+    Path("tiny.toml").write_text(
+        f'model = "{tiny.save_model("m")}"\n{tiny.RECIPE.replace("epochs = 10", "epochs = 1")}'
+    )
+    write_jsonl("train.jsonl", tiny.pairs(40, seed=5))
+    return dnli_bench.load_gold(gold)
+
+
+def test_the_designs_example(task):
+    def my_model(pairs):
+        return np.array([[4.0 * hypothesis.startswith(cue) for cue in tiny.CUES[::-1]] for _, hypothesis in pairs])
+
+    mine = from_function(my_model, labels=["contradiction", "neutral", "entailment"], returns="logits")
+    fitted = Recalibration(mine, objective="kl").fit(task)
+    np.testing.assert_allclose(fitted.predict([("w1", "surely w2")]), [[0.6, 0.2, 0.2]], atol=1e-5)
+    run = fitted.run(task)
+    run.save("mine.jsonl")
+    assert read_meta("mine.jsonl")["tasks"]["custom"]["fitted"]["temperature"] == pytest.approx(4 / np.log(3), abs=1e-4)
+    stack = Stacked([fitted, "m", LanguageModel("lm", orders=1)]).fit(task)
+    table = dnli_bench.table({"Mine": [run], "Stack": [stack.run(task)]}, task)
+    assert ["Mine" in text and "Stack" in text for text in (table.to_latex(), table.to_markdown())] == [True, True]
+    assert dnli_bench.score(stack.run(task), task).tasks["custom"].metrics["jsd"].value < 0.1
+
+
+@pytest.mark.parametrize(
+    ("flags", "method"),
+    [
+        ("", Chance()),
+        ("--model m --max-length 12", Softmax("m", engine=EngineSettings(max_length=12))),
+        ("--model m --passes 2 --seed 3", MCDropout("m", passes=2, seed=3)),
+        ("--recipe tiny.toml --tune-rate", MCDropout(tune_rate=True, training=RECIPE)),
+        ("--recipe tiny.toml --train train.jsonl", DeepEnsemble(training=TRAINING)),
+        ("--model m --dev-size 9", Recalibration("m", fitting=Fitting(dev_size=9))),
+        ("--recipe tiny.toml --train train.jsonl --teacher other", Distillation(teacher="other", training=TRAINING)),
+        ("--model m --model llm:lm --objective kl", Stacked(["m", "llm:lm"], objective="kl")),
+        ("--model lm --orders 2", LanguageModel("lm", orders=2)),
+    ],
+)
+def test_python_and_the_command_line_give_the_same_run(cli, gold, task, flags, method):
+    method.fit(task).run().save("python.jsonl")
+    result = cli("baseline", method.name, *flags.split(), "--gold", gold, "-o", "cli.jsonl")
+    assert result.code == 0, result.err
+    assert Path("python.jsonl").read_bytes() == Path("cli.jsonl").read_bytes()
+    assert read_meta("python.jsonl") == {
+        key: value for key, value in read_meta("cli.jsonl").items() if key != "command"
+    }
+
+
+def test_nested_predictors_are_saved_whole(cli, gold, task):
+    Recalibration("m").fit(task).save("inner")
+    outer = DeepEnsemble(["inner", MCDropout("other", passes=3)]).fit(task)
+    outer.save("outer")
+    for folder in ("m", "other", "inner"):
+        Path(folder).rename(f"{folder}-gone")
+    np.testing.assert_allclose(load("outer").predict(task.full.texts), outer.predict(task.full.texts), atol=1e-6)
+    assert cli("baseline", "softmax", "--model", "outer", "--gold", gold).code == 0
+    meta = read_meta("softmax.jsonl")
+    size = sum(weights.numel() for weights in tiny.load_classifier("m-gone").parameters())
+    assert (meta["track"], meta["tasks"]["custom"]["parameters"]) == ("dev-soft-labels", 4 * size)
+
+
+def test_runs_repeats_a_method_with_seeds_that_count_up(cli, gold, task):
+    command = ["baseline", "mc_dropout", "--model", "m", "--gold", gold, "--passes", 2, "--format", "json"]
+    result = cli(*command, "--seed", 4, "--runs", 2, "--save", "kept")
+    assert result.json["runs"][1] == cli(*command, "--seed", 5, "-o", "five.jsonl").json
+    assert not np.array_equal(read_probs("mc_dropout.seed4.jsonl"), read_probs("mc_dropout.seed5.jsonl"))
+    assert ("over 2 seeds" in result.err, "warning" in result.err, load("kept/seed5").tasks) == (
+        True,
+        False,
+        ("custom",),
+    )
+
+
+def test_runs_that_are_not_independent_are_said_to_be_so(cli, gold, task):
+    assert (
+        "nothing here depends on the seed"
+        in cli("baseline", "softmax", "--model", "m", "--gold", gold, "--runs", 2).err
+    )
+    training = ["--recipe", "tiny.toml", "--train", "train.jsonl", "--gold", gold]
+    assert "share 1 of their 2 trained models" in cli("baseline", "deep_ensemble", *training, "--runs", 2).err
+    assert "warning" not in cli("baseline", "softmax", *training, "--seeds", 2, "--save-model", "bare").err
+    assert sorted(path.name for path in Path("bare").iterdir()) == ["nli-seed0", "nli-seed1"]
+
+
+def test_a_cut_text_is_named_by_its_row(cli, task):
+    Softmax("m").fit(task).save("kept")
+    write_jsonl("pairs.jsonl", [{"premise": "w1 " * size, "hypothesis": "w2"} for size in (3, 90, 99)])
+    result = cli("predict", "--predictor", "kept", "--input", "pairs.jsonl", "-o", "out.tsv")
+    assert ("2 inputs cut" in result.err, "The first is pairs.jsonl:2." in result.err) == (True, True)
+    assert Path("out.tsv").read_text().startswith("uid\tprob_entailment\t")

@@ -1,0 +1,231 @@
+"""The methods from Python, on functions and saved predictions, which need no torch."""
+
+import gzip
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import minimize_scalar
+from scipy.special import softmax
+
+import dnli_bench
+from dnli_baselines import (
+    Chance,
+    DeepEnsemble,
+    Fitting,
+    MCDropout,
+    Recalibration,
+    Softmax,
+    Stacked,
+    Training,
+    from_function,
+    load,
+)
+from dnli_bench import DnliError, InputError, UsageError
+from support import LABELS, noisy_rows, read_meta, read_probs, write_jsonl
+
+DEMO = dnli_bench.load_task("demo")
+PAIRS = list(DEMO.full.texts)
+
+
+def logits_for(seed, scale=3.0):
+    return scale * (np.log(DEMO.full.human + 0.05) + np.random.default_rng(seed).normal(0, 0.7, (60, 3)))
+
+
+def model_of(values, labels=LABELS, returns="logits", **options):
+    rows = dict(zip(PAIRS, values, strict=True))
+    return from_function(lambda pairs: [rows[pair] for pair in pairs], labels, returns=returns, **options)
+
+
+def test_a_function_is_recalibrated_in_the_tasks_order_of_labels():
+    logits, human = logits_for(0), DEMO.dev.human
+    best = minimize_scalar(lambda t: -(human * np.log(softmax(logits[:20] / t, axis=1))).sum(), bounds=(0.1, 50)).x
+    fitted = Recalibration(model_of(logits[:, ::-1], LABELS[::-1], batch_size=7), objective="kl").fit(DEMO)
+    np.testing.assert_allclose(fitted.predict(PAIRS), softmax(logits / best, axis=1), atol=1e-5)
+    fitted.run().save("mine.jsonl")
+    np.testing.assert_allclose(read_probs("mine.jsonl"), softmax(logits / best, axis=1), atol=1e-5)
+    assert dnli_bench.score(fitted.run()).to_dict() == dnli_bench.score("mine.jsonl").to_dict()
+    assert read_meta("mine.jsonl")["tasks"]["demo"]["fitted"]["temperature"] == pytest.approx(best, abs=1e-4)
+
+
+def test_a_function_sees_each_items_texts_once_a_fit_and_nothing_else():
+    seen = []
+    mine = from_function(lambda pairs: seen.extend(pairs) or logits_for(0)[: len(pairs)], LABELS, returns="logits")
+    Recalibration(mine).fit(DEMO).run()
+    assert seen == PAIRS
+    Recalibration(mine).fit(DEMO, split="dev")
+    assert seen == PAIRS + PAIRS[:20]
+    assert "not timed: <lambda>" in Recalibration(mine).plan(DEMO)
+    assert len(seen) == 80
+
+
+def test_a_functions_track_is_unknown_unless_it_is_stated():
+    assert Softmax(model_of(logits_for(0))).fit(DEMO).run().track == "unknown"
+    run = Recalibration(model_of(logits_for(0), name="mine")).fit(DEMO).run()
+    assert (run.track, run.meta["unknown_tracks"]) == ("dev-soft-labels", ["mine"])
+    stated = Recalibration(model_of(logits_for(0), track="extra-soft-labels")).fit(DEMO).run()
+    assert (stated.track, "unknown_tracks" in stated.meta) == ("extra-soft-labels", False)
+
+
+def with_row(values, row, value):
+    values[row] = value
+    return values
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [
+        (model_of(logits_for(0)[:, :2]), r"item 0 .* shape \(60, 2\).* \(60, 3\)"),
+        (model_of(with_row(logits_for(0), 41, np.nan)), f"item 41 .*{PAIRS[41][1][:20]}.*NaN"),
+        (model_of(with_row(logits_for(0), 3, -np.inf)), "item 3 "),
+        (model_of(logits_for(0), returns="probs"), 'item 0 .* returns="logits"'),
+        (model_of(with_row(softmax(logits_for(0), axis=1), 7, 0.5), returns="probs"), "item 7 .* sum to 1"),
+        (model_of(softmax(logits_for(0), axis=1)), 'returns="probs"'),
+        (model_of(logits_for(0), ["yes", "maybe", "no"]), "the task's labels"),
+        (model_of(logits_for(0)[:, :2], ["entailment", "contradiction"]), "the task's labels"),
+        (model_of([{"label": "entailment"}] * 60), "no array of numbers"),
+        (lambda pairs: pairs, "from_function"),
+    ],
+)
+def test_a_faulty_function_is_refused_with_the_item_and_the_remedy(model, said):
+    with pytest.raises(DnliError, match=said):
+        Recalibration(model).fit(DEMO)
+
+
+def test_a_data_frames_columns_must_be_in_the_stated_order():
+    import pandas
+
+    mine = from_function(lambda pairs: pandas.DataFrame([[0.7, 0.2, 0.1]] * len(pairs), columns=LABELS), "c,n,e")
+    with pytest.raises(InputError, match="in that order"):
+        Softmax(mine).fit(DEMO).run()
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda: Recalibration(objective="mse"), "kl or jsd"),
+        (lambda: MCDropout(passes=0), "whole number from 1"),
+        (lambda: MCDropout(fitting=Fitting(dev_size=10)), "--dev-size cannot be used without --tune-rate"),
+        (lambda: Stacked(fitting={"dev_size": 10}), "takes a dnli_baselines.Fitting"),
+        (lambda: Fitting(oracle=True, dev_size=10), "with --oracle"),
+        (lambda: MCDropout(model_of(logits_for(0))).fit(DEMO), "needs a classifier"),
+        (lambda: Softmax(model_of(logits_for(0)), training=Training(train="a.csv")).fit(DEMO), "--train need training"),
+        (lambda: Recalibration(model_of(logits_for(0))).fit(replace(DEMO, name="custom", dev_size=0)), "dev=FILE"),
+        (lambda: Softmax(model_of(logits_for(0))).fit(DEMO).save("kept"), "is a Python function"),
+        (lambda: Softmax(Chance().fit(DEMO).run()).fit(DEMO).predict(PAIRS), "cannot answer for new texts"),
+    ],
+)
+def test_what_cannot_work_says_what_to_do(make, said):
+    with pytest.raises(UsageError, match=said):
+        make()
+    assert not Path("kept").exists()
+
+
+def test_predictors_methods_runs_and_files_are_all_members():
+    first, second = model_of(logits_for(0), track="no-soft-labels"), model_of(logits_for(1), track="no-soft-labels")
+    warm = Recalibration(first, fitting=Fitting(oracle=True)).fit(DEMO)
+    warm.run().save("warm.jsonl")
+    expected = (warm.predict(PAIRS) + softmax(logits_for(1), axis=1)) / 2
+    unfitted = Recalibration(first, fitting=Fitting(oracle=True))
+    for member in (warm, unfitted, warm.run(), "warm.jsonl", dnli_bench.read_predictions("warm.jsonl")):
+        run = DeepEnsemble([member, second]).fit(DEMO).run()
+        run.save("mean.jsonl")
+        np.testing.assert_allclose(read_probs("mean.jsonl"), expected, atol=1e-8)
+        assert (run.track, "unknown_tracks" in run.meta) == ("open", False)
+
+
+def test_a_nested_fit_is_recorded_apart_from_the_outer_one():
+    inner = Recalibration(model_of(logits_for(0))).fit(DEMO)
+    fitted = Recalibration(inner).fit(DEMO).run().meta["tasks"]["demo"]["fitted"]
+    assert fitted["temperature"] == pytest.approx(1, abs=1e-4)
+    assert fitted["members"] == [inner.run().meta["tasks"]["demo"]["fitted"]]
+
+
+def test_a_saved_predictor_passes_on_its_track():
+    Stacked(Chance(), fitting=Fitting(oracle=True)).fit(DEMO).save("kept")
+    assert [each.run().track for each in (load("kept"), Softmax("kept").fit(DEMO))] == ["open"] * 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_another_task_gets_the_only_fit_that_suits_it_and_none_is_guessed(made_up_gold):
+    mine = from_function(lambda pairs: [[len(h) % 3, 1, len(p) % 5] for p, h in pairs], LABELS, returns="logits")
+    assert list(Recalibration(mine).fit("m").run("pk2019").meta["tasks"]) == ["pk2019"]
+    with pytest.raises(UsageError, match="differ"):
+        Stacked(mine, fitting=Fitting(dev_size=2)).fit(["s", "m"]).run("pk2019")
+    with pytest.raises(UsageError, match="has the labels"):
+        Recalibration(mine).fit("m").run("alpha")
+    assert Stacked(Chance(), fitting=Fitting(dev_size=2)).fit(DEMO).run("m").meta["unknown_tracks"] == ["stacked"]
+
+
+@settings(max_examples=3)
+@given(st.integers(0, 1000), st.sampled_from([6, 20]))
+def test_rounding_in_the_logits_does_not_move_a_stack(seed, dev_size):
+    """With two labels a stack can fit items exactly, which is where JSD has its pits."""
+    rng = np.random.default_rng(seed)
+    human = softmax(rng.normal(0, 2, (60, 2)), axis=1).round(2)
+    inputs = replace(DEMO.full.inputs, labels=("no", "yes"))
+    task = replace(
+        DEMO, full=replace(DEMO.full, inputs=inputs, human=human, majority=human.argmax(1)), dev_size=dev_size
+    )
+    logits = 2 * np.log(human + 0.01) + rng.normal(0, 1, (3, 60, 2))
+    first, second = (
+        Stacked([model_of(each, ("no", "yes")) for each in members]).fit(task).predict(PAIRS)
+        for members in (logits, logits + rng.normal(0, 1e-6, logits.shape))
+    )
+    np.testing.assert_allclose(first, second, atol=2e-5)
+
+
+@pytest.mark.parametrize(("name", "method"), [("recalibration", Recalibration), ("deep_ensemble", DeepEnsemble)])
+def test_saved_runs_give_the_same_from_python_and_the_command_line(cli, name, method):
+    runs = [write_jsonl(f"{seed}.jsonl", noisy_rows("demo", seed)) for seed in range(2)]
+    result = cli("baseline", name, "--from", runs[0], "--from", runs[1], "-o", "cli.jsonl")
+    method(runs).fit().run().save("python.jsonl")
+    assert Path("python.jsonl").read_bytes() == Path("cli.jsonl").read_bytes()
+    assert ("are averaged" in result.err) == (name == "recalibration")
+
+
+def test_each_fits_and_writes_every_input_by_itself(cli):
+    runs = [write_jsonl(f"{name}.jsonl", noisy_rows("demo", seed)) for seed, name in enumerate("ab")]
+    result = cli("baseline", "recalibration", "--from", runs[0], "--from", runs[1], "--each", "--format", "json")
+    alone = [cli("baseline", "recalibration", "--from", run, "-o", f"alone-{run}", "--format", "json") for run in runs]
+    assert result.json["runs"] == [each.json for each in alone]
+    assert Path("recalibration.b.jsonl").read_bytes() == Path("alone-b.jsonl").read_bytes()
+    values = [each.value() for each in alone]
+    assert f"JSD {np.mean(values):.4f} ± {np.std(values, ddof=1):.4f} over 2 inputs" in result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("x.tsv", "uid\ttask\t"), ("x.CSV", "uid,task,"), ("x.jsonl.gz", '{"uid"')]
+)
+def test_the_output_is_what_its_name_says(cli, name, start):
+    command = ["baseline", "recalibration", "--from", write_jsonl("a.jsonl", noisy_rows("demo")), "--format", "json"]
+    assert cli(*command, "-o", name).json == cli(*command, "-o", "plain.jsonl").json
+    assert (gzip.open if name.endswith(".gz") else open)(name, "rt").read().startswith(start)
+    assert "describes other" not in cli("baseline", "recalibration", "--from", name).err
+
+
+def test_an_output_that_cannot_be_what_its_name_says_is_refused(cli, made_up_gold):
+    for name, said in (("x.xlsx", "not written as .xlsx"), ("x.csv", "labels differ")):
+        result = cli("baseline", "chance", "-o", name)
+        assert (result.code, said in result.err, list(Path().glob("*x*"))) == (2, True, [])
+
+
+def test_the_help_has_one_methods_flags(cli):
+    dropout, chance = (cli("baseline", name, "--help").out for name in ("mc-dropout", "chance"))
+    assert [flag in dropout for flag in ("--passes", "--runs", "--endpoint", "--from", "--teacher")] == [1, 1, 0, 0, 0]
+    assert [flag in chance for flag in ("--task", "--model", "--device")] == [1, 0, 0]
+    assert "--runs 3" in cli("baseline", "mc_dropout", "--seeds", 3).err
+    assert "--passes cannot be used with softmax" in cli("baseline", "softmax", "--passes", 3).err
+
+
+def test_importing_the_library_needs_no_torch():
+    code = "import dnli_baselines, json, sys; print(json.dumps([list(sys.modules), dnli_baselines.__all__]))"
+    modules, public = json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+    assert {"torch", "transformers", "scipy"}.isdisjoint(modules)
+    assert {"Softmax", "LanguageModel", "from_function", "load", "Predictor"} <= set(public)
