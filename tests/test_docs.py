@@ -1,5 +1,6 @@
 import re
 import shlex
+from pathlib import Path
 
 from support import ROOT, check_headline
 
@@ -20,3 +21,8 @@ def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_librarys_example_runs_as_printed(capsys):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(encoding="utf-8"), re.DOTALL)[1], {})
+    assert ("| Mine" in capsys.readouterr().out, Path("mine.meta.json").is_file()) == (True, True)

@@ -15,12 +15,13 @@ import typer
 import dnli_baselines
 from dnli_baselines import LanguageModel
 from dnli_baselines.methods.method import Method
-from dnli_bench.cli import app, baseline
+from dnli_bench.cli import app, baseline, options
 from dnli_bench.predictions.reading import Predictions
+from dnli_bench.predictions.submission import TaskLoader
 
 HERE = Path(__file__).parent
 COMMANDS = json.loads((HERE / "commands.json").read_text(encoding="utf-8"))
-OF_THE_COMMAND = {"method", "output", "save", "save_model", "task", "dry_run", "split"}
+OF_THE_COMMAND = {"method", "output", "save", "save_model", "task", "dry_run", "split", "gold", "gold_dev"}
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +61,9 @@ def as_flags(holder):
 
 
 @pytest.mark.parametrize("line", [line for line in COMMANDS if line.startswith("baseline")])
-def test_each_released_baseline_asks_for_the_same_method(cli, monkeypatch, made_up_gold, line):
+def test_each_released_baseline_asks_for_the_same_method(cli, monkeypatch, line):
     planned = []
+    monkeypatch.setattr(options.GoldOptions, "load", lambda *_, **__: TaskLoader([]))
     monkeypatch.setattr(baseline, "saved_runs", lambda names, *_: [Predictions(name, []) for name in names])
     monkeypatch.setattr(Method, "plan", lambda method, tasks, runs, **_: planned.append((method, runs)) or "")
     result = cli(*shlex.split(line), "--dry-run")

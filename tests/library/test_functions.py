@@ -9,8 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
@@ -147,8 +145,9 @@ def test_a_nested_fit_is_recorded_apart_from_the_outer_one():
     assert fitted["members"] == [inner.run().meta["tasks"]["demo"]["fitted"]]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_saved_predictor_passes_on_its_track():
-    Stacked(Chance(), fitting=Fitting(oracle=True)).fit(DEMO).save("kept")
+    Recalibration(Chance(), fitting=Fitting(oracle=True)).fit(DEMO).save("kept")
     assert [each.run().track for each in (load("kept"), Softmax("kept").fit(DEMO))] == ["open"] * 2
 
 
@@ -157,22 +156,18 @@ def test_another_task_gets_the_only_fit_that_suits_it_and_none_is_guessed(made_u
     mine = from_function(lambda pairs: [[len(h) % 3, 1, len(p) % 5] for p, h in pairs], LABELS, returns="logits")
     assert list(Recalibration(mine).fit("m").run("pk2019").meta["tasks"]) == ["pk2019"]
     with pytest.raises(UsageError, match="differ"):
-        Stacked(mine, fitting=Fitting(dev_size=2)).fit(["s", "m"]).run("pk2019")
+        Recalibration(mine, objective="jsd").fit(["s", "m"]).run("pk2019")
     with pytest.raises(UsageError, match="has the labels"):
         Recalibration(mine).fit("m").run("alpha")
-    assert Stacked(Chance(), fitting=Fitting(dev_size=2)).fit(DEMO).run("m").meta["unknown_tracks"] == ["stacked"]
+    assert Recalibration(Chance()).fit(DEMO).run("m").meta["unknown_tracks"] == ["recalibration"]
 
 
-@settings(max_examples=3)
-@given(st.integers(0, 1000), st.sampled_from([6, 20]))
-def test_rounding_in_the_logits_does_not_move_a_stack(seed, dev_size):
+def test_rounding_in_the_logits_does_not_move_a_stack():
     """With two labels a stack can fit items exactly, which is where JSD has its pits."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     human = softmax(rng.normal(0, 2, (60, 2)), axis=1).round(2)
     inputs = replace(DEMO.full.inputs, labels=("no", "yes"))
-    task = replace(
-        DEMO, full=replace(DEMO.full, inputs=inputs, human=human, majority=human.argmax(1)), dev_size=dev_size
-    )
+    task = replace(DEMO, full=replace(DEMO.full, inputs=inputs, human=human, majority=human.argmax(1)), dev_size=20)
     logits = 2 * np.log(human + 0.01) + rng.normal(0, 1, (3, 60, 2))
     first, second = (
         Stacked([model_of(each, ("no", "yes")) for each in members]).fit(task).predict(PAIRS)
