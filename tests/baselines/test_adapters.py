@@ -57,10 +57,11 @@ def predict(model):
         ({"family": "gpt2"}, {"fan_in_fan_out": True}),
     ],
 )
-def test_someones_adapter_gives_what_peft_gives_unmerged(family, settings):
+def test_someones_adapter_gives_what_peft_gives_unmerged(family, settings, capsys):
     base = tiny.save_model("base", **family)
     found = predict(someones_adapter(base, **settings))
     np.testing.assert_allclose(np.log(found), np.log(unmerged_probs(base, "theirs")), atol=1e-4)
+    assert "taken to keep those of its base" in capsys.readouterr().err
     assert np.abs(found - predict(base)).max() > 0.01
 
 

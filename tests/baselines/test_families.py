@@ -106,7 +106,7 @@ def test_a_model_with_no_pad_id_trains_and_is_saved_without_one():
 def test_long_inputs_are_cut_to_what_the_positions_hold(settings, limit):
     runner = engine(tiny.save_model("m", **settings))
     assert runner.logits([("w5 " * 99, "w6")]).shape == (1, 1, 3)
-    assert (runner.max_length, runner.truncated) == (limit, 1)
+    assert (runner.max_length, runner.truncated) == (limit, [0])
 
 
 def test_bart_reads_an_end_token_in_a_text_as_text():

@@ -84,9 +84,10 @@ def test_nested_predictors_are_saved_whole(cli, gold, task):
     Recalibration("m").fit(task).save("inner")
     outer = DeepEnsemble(["inner", MCDropout("other", passes=3)]).fit(task)
     outer.save("outer")
+    expected = outer.predict(task.full.texts)
     for folder in ("m", "other", "inner"):
         Path(folder).rename(f"{folder}-gone")
-    np.testing.assert_allclose(load("outer").predict(task.full.texts), outer.predict(task.full.texts), atol=1e-6)
+    np.testing.assert_allclose(load("outer").predict(task.full.texts), expected, atol=1e-6)
     assert cli("baseline", "softmax", "--model", "outer", "--gold", gold).code == 0
     meta = read_meta("softmax.jsonl")
     size = sum(weights.numel() for weights in tiny.load_classifier("m-gone").parameters())

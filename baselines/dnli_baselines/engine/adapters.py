@@ -59,6 +59,12 @@ class Adapter:
         name, revision = self.settings["base_model_name_or_path"], self.settings.get("revision")
         return f"{name}@{revision}" if revision else str(name)
 
+    @property
+    def outputs(self) -> int | None:
+        """How many outputs its own head has, if it has one. The head's last layer is its narrowest."""
+        whole = [shape for key, shape in self.shapes.items() if not _HALF.fullmatch(key) and GRADED_HEAD not in key]
+        return min((shape[0] for shape in whole if len(shape) == 2), default=None)
+
     def refused(self, fault: str) -> InputError:
         return InputError(
             f"{self.name}: {fault}. Only a plain LoRA adapter on dense layers and a head is loaded, on the checkpoint "

@@ -20,7 +20,9 @@ from dnli_baselines.engine import adapters
 from dnli_baselines.engine.cache import key_of
 from dnli_bench.errors import DnliError, InputError, UnavailableError
 from dnli_bench.files import sha256_of
+from dnli_bench.progress import note
 from dnli_bench.records.labels import label_columns
+from dnli_bench.text import some
 
 HISTORY_KEY = "dnli_bench"
 """Where config.json says what a model was trained on. It is all that `save_pretrained` and `push_to_hub` carry over."""
@@ -214,6 +216,13 @@ def _adapted_checkpoint(name: str, revision: str | None, base: Checkpoint | None
     if "id2label" in notes:
         config.id2label = {int(index): str(label) for index, label in notes["id2label"].items()}
         config.label2id = {label: index for index, label in config.id2label.items()}
+    elif adapter.outputs not in (None, config.num_labels):
+        config.num_labels = adapter.outputs  # the base's names are then not this head's
+    elif adapter.outputs:
+        note(
+            f"warning: {name} has a head of its own and names no labels, so it is taken to keep those of its base: "
+            f'{some(list(config.id2label.values()), 10)}. State them under "id2label" in a config.json beside it.'
+        )
     config.update({key: notes[key] for key in ("architectures", HISTORY_KEY) if key in notes})
     revision = None if Path(name).is_dir() else files[0].parent.name
     fingerprint = _digest(adapter.files, base.fingerprint)

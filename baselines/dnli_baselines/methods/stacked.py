@@ -38,7 +38,6 @@ _RIDGE = 1e-3  # on b and u, which 100 items could otherwise push anywhere
 # JSD comes to a point where an item is fitted exactly. Each such point is a pit, and rounding would decide which one
 # the search falls into. So it minimises √(JSD² + this²), which is smooth; variants are still judged by JSD itself.
 _SMOOTHING = 0.02
-_SEARCH = {"ftol": 1e-14, "gtol": 1e-8, "maxcor": 30}
 _TIE = 1e-5  # variants this close count as equal, and the first is taken
 
 
@@ -89,7 +88,14 @@ def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objectiv
 
     start = np.concatenate([np.full(members, 0.4 / members), np.zeros(2 * labels + 3)])
     bounds = [(-20.0, 20.0)] * ends[1] + [(-3.0, 3.0)] * 3
-    best = minimize(value_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=_SEARCH).x
+    best = minimize(
+        value_and_gradient,
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=bounds,
+        options={"ftol": 1e-14, "gtol": 1e-8, "maxcor": 30},
+    ).x
     w, b, u = np.split(best, ends)
     return Stack(w, b[:labels], u[:2])
 
