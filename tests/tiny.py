@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import tomli_w
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
@@ -167,3 +168,10 @@ def save_language_model(folder):
         folder
     )
     return str(folder)
+
+
+def write_recipe(start, **keys):
+    """A recipe that starts from the checkpoint `start`, with the same keys for NLI and αNLI."""
+    keys = {"select_examples": 20, "learning_rate": 1e-2, "trained_layers": 0, "checkpoints": 1} | keys
+    Path("tiny.toml").write_text(tomli_w.dumps({"model": start, "nli": keys, "alpha": keys}))
+    return "tiny.toml"

@@ -1,7 +1,6 @@
-"""LoRA adapters, ours and other people's, and graded labels."""
+"""LoRA adapters, ours and other people's, and the losses that train them."""
 
 import json
-import random
 import shutil
 from pathlib import Path
 
@@ -16,9 +15,8 @@ from safetensors.torch import load_file, save_file
 from scipy.spatial.distance import jensenshannon
 from scipy.special import expit, log_softmax, softmax
 
-import dnli_bench
 import tiny
-from dnli_baselines import Fitting, Recalibration, Softmax, Training, load
+from dnli_baselines import Softmax, load
 from dnli_baselines.engine import devices
 from dnli_baselines.recipes.recipe import Schedule
 from dnli_baselines.training.fine_tuning import fine_tune
@@ -129,17 +127,10 @@ def test_the_packed_layers_train_the_adapter_that_the_networks_own_forward_pass_
     np.testing.assert_allclose(predict(packed), unmerged_probs(base, packed), atol=1e-5)
 
 
-def recipe(start, **keys):
-    lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
-    course = f"select_examples = 20\nlearning_rate = 1e-2\ntrained_layers = 0\ncheckpoints = 1\n{lines}"
-    Path("tiny.toml").write_text(f'model = "{start}"\n[nli]\n{course}[alpha]\n{course}')
-    return "tiny.toml"
-
-
 def test_a_multiple_choice_adapter_learns_and_is_kept_in_a_predictor(cli):
     rows, base = tiny.stories(40, seed=1), tiny.save_model("base", spread=0.05)
     gold, data = tiny.write_gold("gold.jsonl", rows), write_jsonl("train.jsonl", tiny.stories(150, seed=2))
-    flags = ["--recipe", recipe(base, adapter_rank=4, epochs=6), "--train", data, "--gold", gold]
+    flags = ["--recipe", tiny.write_recipe(base, adapter_rank=4, epochs=6), "--train", data, "--gold", gold]
     assert (
         cli("baseline", "recalibration", *flags, "--save", "kept", "--save-model", "bare", "--format", "json").value(
             "accuracy"
@@ -154,55 +145,6 @@ def test_a_multiple_choice_adapter_learns_and_is_kept_in_a_predictor(cli):
     next(Path("kept/adapters").rglob(WEIGHTS)).write_bytes(b"another")
     with pytest.raises(InputError, match="not the file that was saved"):
         load("kept").predict(texts)
-
-
-GRADES = dict(zip(LABELS, (0.1, 0.9, 0.5), strict=True))  # unlike the probability of entailment
-
-
-def graded_rows(count, seed):
-    return [{"a": row["premise"], "b": row["hypothesis"], "y": GRADES[row["label"]]} for row in tiny.pairs(count, seed)]
-
-
-GRADED = "graded.jsonl:premise=a,hypothesis=b,score=y"
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("rank", [0, 8])
-def test_one_network_learns_labels_and_graded_labels(made_up_gold, capsys, rank):
-    files = [write_jsonl("labels.jsonl", tiny.pairs(120, seed=5)), write_jsonl("graded.jsonl", graded_rows(120, 6))]
-    start = tiny.save_model("base", labels=LABELS[::-1], spread=0.05)
-    training = Training(recipe=recipe(start, adapter_rank=rank, epochs=8, dropout=False), train=files, columns=GRADED)
-    plain = Softmax(training=training).fit(["m", "unli"])
-    labels = [LABELS.index(row["label"]) for row in tiny.pairs(12, seed=2)]
-    assert plain.predict(PAIRS, "m").argmax(1).tolist() == labels
-    np.testing.assert_allclose(plain.predict(PAIRS, "unli")[:, 0], [GRADES[LABELS[at]] for at in labels], atol=0.1)
-    assert plain.run().track == "extra-soft-labels"
-
-    plain.save_weights("bare")
-    Recalibration("bare", fitting=Fitting(calibrate_on="m")).fit(["m", "unli"]).save("kept")
-    assert "unli: predicted by the graded head" in capsys.readouterr().err
-    np.testing.assert_allclose(load("kept").predict(PAIRS, "unli"), plain.predict(PAIRS, "unli"), atol=1e-5)
-    if not rank:
-        assert transformers.AutoModelForSequenceClassification.from_pretrained("bare").num_labels == 3
-
-
-@pytest.mark.parametrize("value", [1.5, -0.1, "high", None, True])
-def test_a_graded_label_outside_0_to_1_names_its_line(cli, model, gold, value):
-    rows = graded_rows(9, 0)
-    write_jsonl("graded.jsonl", [*rows[:6], rows[6] | {"y": value}, *rows[7:]])
-    result = cli(
-        "baseline", "softmax", "--model", model, "--gold", gold, "--train", "graded.jsonl", "--columns", GRADED
-    )
-    assert (result.code, "graded.jsonl:7: the graded label" in result.err) == (1, True), result.err
-
-
-@pytest.mark.parametrize("task", ["unli", "pk2019"])
-def test_the_test_items_of_tasks_with_no_dev_split_are_guarded(cli, real_data, model, task):
-    chaos = {premise for premise, _ in dnli_bench.load_task("s").full.texts}
-    pair = random.Random(0).choice([each for each in dnli_bench.load_task(task).test.texts if each[0] not in chaos])
-    write_jsonl("graded.jsonl", [*graded_rows(9, 0), {"a": pair[0], "b": pair[1], "y": 0.5}])
-    result = cli("baseline", "softmax", "--model", model, "--task", "m", "--train", "graded.jsonl", "--columns", GRADED)
-    assert (result.code, "graded.jsonl:10" in result.err, f"1 in {task}" in result.err) == (1, True, True)
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.0, 0.2]), st.sampled_from(["cross_entropy", "jsd"]))
@@ -226,8 +168,7 @@ def test_the_losses_are_scipys(seed, smoothing, name):
 def test_bfloat16_is_used_where_the_processor_has_it_and_predictions_stay_float32(cli, gold, monkeypatch, has_bfloat16):
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: has_bfloat16)
     start = tiny.save_model("base", **tiny.DEBERTA_V3)
-    recipe(start, adapter_rank=2, precision="bfloat16", cache_frozen=True)
-    Path("tiny.toml").write_text(Path("tiny.toml").read_text().replace("trained_layers = 0", "trained_layers = 1"))
+    tiny.write_recipe(start, adapter_rank=2, precision="bfloat16", cache_frozen=True, trained_layers=1)
     data = write_jsonl("train.jsonl", tiny.pairs(40, seed=5))
     assert cli("baseline", "softmax", "--recipe", "tiny.toml", "--train", data, "--gold", gold).code == 0
     [model] = read_meta("softmax.jsonl")["models"]

@@ -95,7 +95,7 @@ def test_the_best_checkpoint_is_restored_whole(old_bert, monkeypatch, steps, dam
     def first_is_best(self, *_, **__):
         if self.state.global_step == 2:
             best.update({name: values.clone() for name, values in self.model.network.state_dict().items()})
-        return {"eval_accuracy": 1 / self.state.global_step}
+        return {"eval_merit": 1 / self.state.global_step}
 
     monkeypatch.setattr(fine_tuning._Trainer, "evaluate", first_is_best)
     if damage_it:
