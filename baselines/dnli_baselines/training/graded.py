@@ -39,7 +39,7 @@ def read_graded(file: str, columns: Mapping[str, str]) -> Corpus:
         candidates = [fields.one(columns[role], _FLAG)] if role in columns else fields.all_usual(TEXT_NAMES[role])
         if len(candidates) != 1:
             raise InputError(f"{records.name}: which of {fields} is the {role}? Add {role}=NAME to {_FLAG}.")
-        found.append(fields.values(candidates[0]))
+        found.append([candidates[0].of(row.fields) for row in rows])
     *texts, labels = found
     pairs, scores = tuple(zip(*texts, strict=True)), [number_in(label) for label in labels]
     for row, pair, label, score in zip(rows, pairs, labels, scores, strict=True):
