@@ -1,15 +1,22 @@
 """An entry's saved predictors, as far as the board can judge them without loading a model."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from dnli_bench.board.entry import Entry, run_files
 from dnli_bench.board.tracks import TRACKS, widest
 from dnli_bench.errors import InputError
+from dnli_bench.files import sha256_of
 from dnli_bench.records.decoding import read_json
+from dnli_bench.text import quoted
 
 PREDICTOR_FILE = "predictor.json"
+MOST_ADAPTER_BYTES = 10_000_000
+"""For all the adapters of one entry together."""
+
+_ADAPTER_FILE = re.compile(r"adapters/[0-9a-f]{16}/(?:adapter_config\.json|adapter_model\.safetensors|config\.json)")
 
 
 def predictor_path(run: str, is_first: bool) -> Path:
@@ -34,6 +41,37 @@ def read_stored_predictor(path: Path) -> dict[str, Any]:
     return stored
 
 
+def _adapters_named(value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the path and the hash of each adapter's file that any part of a predictor names."""
+    match value:
+        case {"adapter": {"folder": folder, "files": dict(files)}}:
+            yield from ((f"{folder}/{name}", digest) for name, digest in files.items())
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _adapters_named(part)
+
+
+def adapter_files(predictors: Sequence[Path]) -> dict[Path, list[str]]:
+    """Return, for each of an entry's predictor.json files, its adapters' files as paths from its folder.
+
+    Adapters that are missing, altered, or too large together are refused. None is loaded.
+    """
+    named = {path: dict(_adapters_named(read_stored_predictor(path)["tasks"])) for path in predictors}
+    size = 0
+    for path, files in named.items():
+        for name, digest in files.items():
+            if not _ADAPTER_FILE.fullmatch(name) or not (file := path.parent / name).is_file():
+                raise InputError(f"{path}: its adapter's file {quoted(name, 99)} is missing. Save the predictor again.")
+            if (size := size + file.stat().st_size) > MOST_ADAPTER_BYTES:
+                raise InputError(
+                    f"{file}: an entry may carry {MOST_ADAPTER_BYTES / 1e6:g} MB of adapters, and this is past that. "
+                    "Train with a lower adapter_rank, or submit without --predictor."
+                )
+            if sha256_of(file) != digest:
+                raise InputError(f"{file}: is not the file that {path.name} names by its hash. Save the predictor again.")
+    return {path: list(files) for path, files in named.items()}
+
+
 def check_predictor_fits(stored: dict[str, Any], entry: Entry, where: Path) -> None:
     if (track := stored.get("track")) in TRACKS and widest([track, entry.track]) != entry.track:
         raise InputError(f"{where}: the track cannot be {entry.track}: the predictor's is {track}. Use that track.")
@@ -55,4 +93,8 @@ def obstacle_to_checking(folder: Path, tasks: Sequence[str]) -> str | None:
             return f"Others cannot rerun its predictor: {str(stored['obstacle'])[:300].rstrip('.')}."
         if lacking := [task for task in tasks if task not in stored["tasks"]]:
             return f"Its predictor does not cover {', '.join(lacking)}."
+    try:
+        adapter_files(list(paths.values()))
+    except InputError:
+        return "Its adapters are missing, altered or too large."
     return None

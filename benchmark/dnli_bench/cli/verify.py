@@ -25,7 +25,7 @@ def verify(
 ) -> None:
     """Rerun an entry's saved predictor on freshly drawn test items, and fail if its predictions differ."""
     from dnli_bench.board.entry import check_no_links, read_entry, run_files
-    from dnli_bench.board.stored_predictor import obstacle_to_checking, stored_predictors
+    from dnli_bench.board.stored_predictor import adapter_files, obstacle_to_checking, stored_predictors
     from dnli_bench.board.submitting import open_runs
     from dnli_bench.board.verifying import TOLERANCE, Check, check_run
 
@@ -36,6 +36,7 @@ def verify(
     name, files = read_entry(folder.resolve()).name, run_files(folder)
     opened = open_runs([[str(path)] for path in files], TaskLoader([], data_dir), ReadOptions())
     runs, checks = dict(zip(files, opened, strict=True)), list[Check]()
+    adapter_files(list(stored_predictors(folder).values()))
     for path, predictor in stored_predictors(folder).items():
         require_extra("analysis", "verify")
         from dnli_baselines.fits import open_fits
