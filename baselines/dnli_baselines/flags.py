@@ -26,6 +26,9 @@ class Flag:
     choices: tuple[str, ...] = ()
     metavar: str | None = None
 
+    def __repr__(self) -> str:
+        return "Flag"  # it stands in every signature that `help` prints
+
 
 @dataclass(frozen=True)
 class Option:

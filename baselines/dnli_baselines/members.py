@@ -15,11 +15,14 @@ from dnli_baselines.predictor import Predictor, load
 from dnli_bench.errors import UsageError
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.reading import Predictions
-from dnli_bench.predictions.submission import TaskLoader, read_runs
+from dnli_bench.predictions.submission import TaskLoader, parts_of, read_runs
+from dnli_bench.predictions.systems import find_systems
 
 
 def run_files(argument: str) -> list[str]:
-    """Return the runs in an entry's folder, or else the argument itself."""
+    """Return the runs in an entry's folder or of NAME=GLOB, or else the argument itself."""
+    if "=" in argument and not all(map(os.path.lexists, parts_of(argument))):
+        return [",".join(run) for system in find_systems([argument]) for run in system.runs]
     return [str(path) for path in sorted(Path(argument, "runs").glob("*.jsonl"))] or [argument]
 
 
@@ -52,7 +55,7 @@ def _resolved(member: object, outer: Method, gold: TaskLoader) -> list[Member]:
     name = os.fspath(member)
     if is_predictor(name):
         return [load(name, device=engine.device if engine else "auto")]
-    if Path(name).is_file() or Path(name, "entry.toml").is_file():
+    if Path(name).is_file() or Path(name, "entry.toml").is_file() or name.endswith((".jsonl", ".csv", ".tsv", ".gz")):
         return list(saved_runs([name], gold, ReadOptions()))
     return [name]
 

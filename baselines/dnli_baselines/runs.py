@@ -10,7 +10,9 @@ import numpy as np
 
 from dnli_baselines.dev_votes import items_of, predicted_rows
 from dnli_baselines.models.model import Model
+from dnli_bench.board.tracks import OPEN
 from dnli_bench.predictions.alignment import Aligned
+from dnli_bench.predictions.meta import UNKNOWN_TRACK
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.reading import Predictions, from_fields
 from dnli_bench.predictions.writing import check_output, rows_of, whole_task, write_predictions
@@ -37,7 +39,9 @@ class Run(Predictions):
 
     @property
     def track(self) -> str:
-        """The narrowest track that the run may enter, or "unknown". `meta["unknown_tracks"]` may widen it."""
+        """The run's track, or "unknown" if it rests on anything in `meta["unknown_tracks"]` and is not open already."""
+        if self.meta.get("unknown_tracks") and self.meta["track"] != OPEN:
+            return UNKNOWN_TRACK
         return str(self.meta["track"])
 
     def save(self, path: str | os.PathLike[str], *, command: str | None = None) -> None:

@@ -66,7 +66,7 @@ def test_a_function_sees_each_items_texts_once_a_fit_and_nothing_else():
 def test_a_functions_track_is_unknown_unless_it_is_stated():
     assert Softmax(model_of(logits_for(0))).fit(DEMO).run().track == "unknown"
     run = Recalibration(model_of(logits_for(0), name="mine")).fit(DEMO).run()
-    assert (run.track, run.meta["unknown_tracks"]) == ("dev-soft-labels", ["mine"])
+    assert (run.track, run.meta["track"], run.meta["unknown_tracks"]) == ("unknown", "dev-soft-labels", ["mine"])
     stated = Recalibration(model_of(logits_for(0), track="extra-soft-labels")).fit(DEMO).run()
     assert (stated.track, "unknown_tracks" in stated.meta) == ("extra-soft-labels", False)
 
@@ -96,12 +96,24 @@ def test_a_faulty_function_is_refused_with_the_item_and_the_remedy(model, said):
         Recalibration(model).fit(DEMO)
 
 
-def test_a_data_frames_columns_must_be_in_the_stated_order():
+@pytest.mark.parametrize("columns", [LABELS, [f"P({label})" for label in LABELS], [2, 1, 0]])
+def test_a_data_frames_columns_must_be_the_stated_labels_in_order(columns):
     import pandas
 
-    mine = from_function(lambda pairs: pandas.DataFrame([[0.7, 0.2, 0.1]] * len(pairs), columns=LABELS), "c,n,e")
+    mine = from_function(lambda pairs: pandas.DataFrame([[0.7, 0.2, 0.1]] * len(pairs), columns=columns), "c,n,e")
     with pytest.raises(InputError, match="in that order"):
         Softmax(mine).fit(DEMO).run()
+
+
+def test_a_function_may_reuse_its_output_array():
+    rows, buffer = dict(zip(PAIRS, logits_for(0), strict=True)), np.zeros((10, 3))
+
+    def reusing(pairs):
+        buffer[:] = [rows[pair] for pair in pairs]
+        return buffer
+
+    found = Softmax(from_function(reusing, LABELS, returns="logits", batch_size=10)).fit(DEMO).predict(PAIRS)
+    np.testing.assert_allclose(found, softmax(logits_for(0), axis=1))
 
 
 @pytest.mark.parametrize(
@@ -187,7 +199,7 @@ def test_saved_runs_give_the_same_from_python_and_the_command_line(cli, name, me
 
 def test_each_fits_and_writes_every_input_by_itself(cli):
     runs = [write_jsonl(f"{name}.jsonl", noisy_rows("demo", seed)) for seed, name in enumerate("ab")]
-    result = cli("baseline", "recalibration", "--from", runs[0], "--from", runs[1], "--each", "--format", "json")
+    result = cli("baseline", "recalibration", "--from", "Mine=?.jsonl", "--each", "--format", "json")
     alone = [cli("baseline", "recalibration", "--from", run, "-o", f"alone-{run}", "--format", "json") for run in runs]
     assert result.json["runs"] == [each.json for each in alone]
     assert Path("recalibration.b.jsonl").read_bytes() == Path("alone-b.jsonl").read_bytes()

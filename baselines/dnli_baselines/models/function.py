@@ -55,12 +55,13 @@ class Function:
         remedy = f"Return one row an item and one column a label, which is {wanted} here"
         if hasattr(output, "detach"):  # a torch tensor
             output = output.detach().cpu().double()
-        names = [str(name) for name in getattr(output, "columns", ()) if isinstance(name, str)]
-        if label_columns(names, self.labels) not in (None, [], list(range(len(self.labels)))):
-            remedy = f"Give from_function the labels in that order, not {some(self.labels, 10)}"
-            raise self._refused(items, start, f"it returns the columns {some(names, 10)}. {remedy}")
+        if (columns := list(getattr(output, "columns", ()))) != list(range(len(columns))):  # a data frame names them
+            names, order = [str(name).removeprefix("prob_") for name in columns], list(range(len(self.labels)))
+            if label_columns(names, self.labels) != order:
+                fault = f"it returns the columns {some(columns, 10)}, and its labels are {some(self.labels, 10)}"
+                raise self._refused(items, start, f"{fault}. Name them alike and in that order, or return an array")
         try:
-            values = np.asarray(output, dtype=float)
+            values = np.asarray(output, dtype=float).copy()  # the function may write its next batch over this one
         except (TypeError, ValueError, RuntimeError) as error:
             raise self._refused(items, start, f"it returns {quoted(output)}, no array of numbers. {remedy}") from error
         if values.shape != wanted:

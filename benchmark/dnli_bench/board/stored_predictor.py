@@ -68,7 +68,9 @@ def adapter_files(predictors: Sequence[Path]) -> dict[Path, list[str]]:
                     "Train with a lower adapter_rank, or submit without --predictor."
                 )
             if sha256_of(file) != digest:
-                raise InputError(f"{file}: is not the file that {path.name} names by its hash. Save the predictor again.")
+                raise InputError(
+                    f"{file}: is not the file that {path.name} names by its hash. Save the predictor again."
+                )
     return {path: list(files) for path, files in named.items()}
 
 

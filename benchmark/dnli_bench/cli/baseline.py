@@ -45,6 +45,10 @@ class Split(StrEnum):
     dev = "dev"
 
 
+def _files_of(arguments: Sequence[str]) -> list[str]:
+    return [part for argument in arguments for run in run_files(argument) for part in parts_of(run)]
+
+
 def _saved_runs(
     method: type[Method], arguments: Sequence[str], gold: TaskLoader, reading: opt.PredictionOptions
 ) -> list[Predictions]:
@@ -54,7 +58,7 @@ def _saved_runs(
         return []
     if not takes_saved_runs(method):
         refuse(["--from"], f"with {method.name}")
-    return saved_runs(arguments, gold, reading.parsed(part for run in arguments for part in parts_of(run)))
+    return saved_runs(arguments, gold, reading.parsed(_files_of(arguments)))
 
 
 def _by_seed(method: Method, runs: int) -> dict[str, Method]:
@@ -100,7 +104,9 @@ def baseline(
         Path | None, typer.Option("--save-model", metavar="DIR", help="Keep the bare weights that it trains.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, with its time or its tokens.")] = False,
-    saved: Annotated[list[str] | None, typer.Option("--from", help="A run's file, or an entry's folder.")] = None,
+    saved: Annotated[
+        list[str] | None, typer.Option("--from", help="A run's file, an entry's folder, or `NAME=GLOB`.")
+    ] = None,
     each: Annotated[bool, typer.Option("--each", help="Fit and write each input by itself.")] = False,
     task: opt.Tasks = None,
     split: Annotated[
@@ -133,7 +139,7 @@ def baseline(
         say(asked.plan(tasks, split=split.value, runs=runs or 1, data_dir=gold.data_dir))
         return
 
-    inputs = [*gold.files, *(part for run in saved or () for file in run_files(run) for part in parts_of(file))]
+    inputs = [*gold.files, *_files_of(saved or ())]
     inputs += [name for value in flags.values() if isinstance(value, list) for name in value] + [flags["recipe"] or ""]
     for tag in methods:
         check_output(_tagged(output, tag), inputs)
