@@ -1,10 +1,10 @@
 """The groups that users state for their items: in a field of their gold, in a table of their own, or in a mapping."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from dnli_bench.errors import InputError, UsageError
@@ -12,15 +12,16 @@ from dnli_bench.records.cells import as_collection, as_id, as_name
 from dnli_bench.records.fields import UID_NAMES, Field, Fields
 from dnli_bench.records.problems import Problems, place
 from dnli_bench.records.reading import read_records
-from dnli_bench.records.rows import Expected, plain
+from dnli_bench.records.rows import ROW, Expected, are_positions, plain
+from dnli_bench.tasks.custom_task import CustomTask
+from dnli_bench.tasks.labelled.layout import texts_of
 from dnli_bench.tasks.task import DEV_PREFIX, Task
 from dnli_bench.text import quoted, some
 
 _FLAG = "--by"
 _MAPPING = "<mapping>"
-_HOW_GOLD_WAS_READ = re.compile(
-    r"(?P<file>.+?)(?: and (?P<dev>.+) \(dev\))?: [\d,]+ items?\b[^;]*; (?P<roles>item=[^;]+);", re.DOTALL
-)
+_FILES_OF_GOLD = re.compile(r"(?P<file>.+?)(?: and (?P<dev>.+) \(dev\))?: [\d,]+ items?\b")
+"""The start of `Task.read`, which alone names a task's files."""
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,12 @@ def _stated(source: str, column: str, cells: list[_Cell], tasks: Sequence[Task],
     return StatedGroups(source, column, groups, problems.warnings)
 
 
-def _read(path: str, names: Iterable[str], problems: Problems) -> tuple[Fields, list[str]]:
+def _read(path: str, names: Sequence[str], problems: Problems) -> tuple[Fields, list[str]]:
     """Return a file's rows, and where each of them is. `names` tell its header from any title above it."""
     known = {*UID_NAMES, *map(plain, names)}
-    records = read_records(path, Expected(known.__contains__, "uid,group", any_header=True), problems)
+    is_headerless = len(names) > 1 and are_positions(names)
+    expected = Expected(known.__contains__, "uid,group", headerless=is_headerless, any_header=True)
+    records = read_records(path, expected, problems)
     rows = list(records.rows)
     problems.raise_if_any()
     if not rows:
@@ -102,37 +105,41 @@ def _from_table(path: str, column: str, tasks: Sequence[Task]) -> StatedGroups:
     return _stated(fields.source, group.name, cells, tasks, problems)
 
 
-def _cells_of_gold(path: str, column: str, roles: dict[str, str], uids: Collection[str], prefix: str) -> list[_Cell]:
-    """Read a field of one gold file, with each row under the uid that `load_gold` gave its item."""
-    fields, places = _read(path, [column, *roles["item"].split("+")], Problems())  # its warnings have been given
-    group, item = fields.one(column, _FLAG), fields.named(roles["item"], _FLAG)
-    split = fields.find(roles["split"]) if "split" in roles else None
-    cells, items_with_id = [], defaultdict[str, dict[object, int]](dict)
+def _cells_of_gold(path: str, column: str, task: CustomTask, prefix: str) -> list[_Cell]:
+    """Read a field of one gold file, with each row under the uid that `load_gold` gave its item.
+
+    An id that several items share has become "id#1", "id#2" and so on. The texts tell which of them a row is.
+    """
+    if not Path(path).is_file():
+        raise InputError(f"{path}: cannot be read a second time, as {_FLAG} needs. Save the gold to a file.")
+    layout, uids, numbered = task.layout, set(task.full.uids), defaultdict(list)
+    for uid, texts in zip(task.full.uids, task.full.texts, strict=True):
+        if match := re.fullmatch(r"(.*)#\d+", uid, re.DOTALL):
+            numbered[match[1], texts].append(uid)
+    names = [column, *(field.name for _, fields in layout.roles() for field in fields)]
+    fields, places = _read(path, names, Problems())  # `load_gold` has given the file's warnings
+    group, cells = fields.one(column, _FLAG), []
     for number, (at, row) in enumerate(zip(places, fields.rows, strict=True), 1):
-        uid = prefix + "+".join(as_id(field.of({**row, "@row": number})) or "" for field in item)
-        if uid not in uids:  # an id of several items has become "id#1", "id#2" and so on
-            same_item = str(split and split.of(row)) if "vote" in roles else number
-            uid += f"#{items_with_id[uid].setdefault(same_item, len(items_with_id[uid]) + 1)}"
-        cells.append(_Cell(at, uid, group.of(row)))
+        uid = prefix + "+".join(as_id(field.of({**row, ROW: number})) or "" for field in layout.item)
+        meant = [uid] if uid in uids else numbered[uid, texts_of(row, layout.texts) or ()]
+        cells += [_Cell(at, each, group.of(row)) for each in meant]
     return cells
 
 
 def _from_gold(column: str, tasks: Sequence[Task]) -> StatedGroups:
-    own = [(task, read) for task in tasks if (read := _HOW_GOLD_WAS_READ.match(task.read or ""))]
+    own = [task for task in tasks if isinstance(task, CustomTask)]
     if not own:
         raise UsageError(
             f"{_FLAG} {column}: choose label, agreement, or FILE:COLUMN of a table with uids that exists. "
             "Any other name is a field of your own --gold."
         )
     cells = []
-    for task, read in own:
-        roles, uids = dict(re.findall(r"(\w+)=(.*?)(?=, \w+=|$)", read["roles"])), set(task.full.uids)
-        if not os.path.isfile(read["file"]):  # noqa: PTH113
-            raise InputError(f"{read['file']}: cannot be read a second time, as {_FLAG} needs. Save it to a file.")
-        cells += _cells_of_gold(read["file"], column, roles, uids, "")
-        if read["dev"]:
-            prefix = DEV_PREFIX if task.full.uids[0].startswith(DEV_PREFIX) else ""
-            cells += _cells_of_gold(read["dev"], column, roles, uids, prefix)
+    for task in own:
+        if files := _FILES_OF_GOLD.match(task.read or ""):
+            cells += _cells_of_gold(files["file"], column, task, "")
+            if files["dev"]:
+                prefix = DEV_PREFIX if task.full.uids[0].startswith(DEV_PREFIX) else ""
+                cells += _cells_of_gold(files["dev"], column, task, prefix)
     return _stated(f"the field {quoted(column)}", column, cells, tasks, Problems())
 
 
@@ -146,6 +153,6 @@ def stated_groups(by: Any, tasks: Sequence[Task]) -> StatedGroups:
         return _stated(_MAPPING, "group", cells, tasks, Problems())
     # Both a path and a column's name may hold a colon.
     for at in (index for index, character in enumerate(by) if character == ":"):
-        if os.path.exists(by[:at]):  # noqa: PTH110 (Path("") would be the current folder)
+        if at and Path(by[:at]).exists():
             return _from_table(by[:at], by[at + 1 :], tasks)
     return _from_gold(by, tasks)
