@@ -2,22 +2,16 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
-from dnli_bench.errors import InputError
 from dnli_bench.metrics import alarms, relation
 from dnli_bench.metrics.per_item import FLOOR
 from dnli_bench.predictions.alignment import Aligned
-from dnli_bench.predictions.meta import read_meta
 from dnli_bench.predictions.submission import Submission
 from dnli_bench.predictions.systems import System, on_shared_items
 from dnli_bench.records.labels import NLI_LABELS
-from dnli_bench.tasks.task import SPLITS
 from dnli_bench.text import counted
 
 _DEV_ITEMS_FOR_ALARM = 50
-_SPLITS_WITH_SEEN_VOTES = {"dev-soft-labels": ("dev", "full"), "extra-soft-labels": ("dev", "full"), "open": SPLITS}
 
 
 def _wrong_order(aligned: Aligned, split: str) -> str | None:
@@ -110,24 +104,6 @@ def warnings_about_runs(system: System) -> list[str]:
         if len({run.probs[rows].tobytes() for run in runs}) < len(runs):
             found.append(f"{system.name}: has identical runs on {task}. If a file is a copy, the sd is too small.")
     return list(dict.fromkeys(found))
-
-
-def track_that_saw_the_votes(system: System) -> str | None:
-    """Return a track of the system's runs that allows fitting on votes of the scored split, if they have one."""
-    metas = [run.meta for run in system.runs]
-    for path in (path for run in system.runs for path in run.files):
-        with suppress(InputError):  # predictions can be scored without their meta file
-            metas.append(read_meta(Path(path)) or {})
-    tracks = (str(meta.get("track")) for meta in metas)
-    return next((track for track in tracks if system.split in _SPLITS_WITH_SEEN_VOTES.get(track, ())), None)
-
-
-def seen_votes_warning(system: System, track: str) -> str:
-    remedy = "" if track == "open" else " Compare systems on the test split."
-    return (
-        f"{system.name}: its track is {track}, so it may have been fitted or chosen on votes of the {system.split} "
-        f"split, which would flatter it.{remedy}"
-    )
 
 
 def warnings_about_systems(systems: Sequence[System]) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from dnli_bench.arrays import Indices
-from dnli_bench.cautions import seen_votes_warning, track_that_saw_the_votes, warnings_about_systems
+from dnli_bench.cautions import warnings_about_systems
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.metrics import seeds
 from dnli_bench.metrics.catalogue import HEADLINE, check_measured, metric_keys
@@ -18,6 +18,7 @@ from dnli_bench.predictions.submission import Run, TaskChoice, TaskLoader
 from dnli_bench.predictions.systems import System, on_shared_items, open_given, scored_rows
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.scoring import measure_runs, signature, treatment_of
+from dnli_bench.seen_votes import seen_votes_warning, track_that_saw_the_votes
 from dnli_bench.slices import TOO_SMALL_NOTE, By, Slicing, slicing_for
 
 _ABOUT_FILES = (

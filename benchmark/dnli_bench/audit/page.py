@@ -1,5 +1,6 @@
 """The audit's HTML report: the verdict, the remedy, the findings, and the three figures of the paper."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from dnli_bench.audit.running import Audit, Context
 from dnli_bench.audit.tables import ranks_title, tables_of
 from dnli_bench.charts import Chart, colour, panels
 from dnli_bench.pages import render
+from dnli_bench.short_paths import shortener
 
 _SIZE = (3.9, 2.9)  # inches: small enough that the labels can be read on a phone
 _TITLES = {
@@ -71,7 +73,7 @@ def _limit(finding: Finding) -> str:
     if size is None:
         return "This test had too few examples to show any effect."
     effect = f"a rise in F1 of {size:.2f}" if finding.experiment == "recognition" else f"{size:.1f} points"
-    return f"This test finds {effect} or more reliably."
+    return f"This test reliably finds {effect} or more."
 
 
 def _lines(audit: Audit, findings: list[Finding]) -> list[tuple[str, str | None]]:
@@ -87,7 +89,8 @@ def _lines(audit: Audit, findings: list[Finding]) -> list[tuple[str, str | None]
     return [(text, f"With the writers shuffled, it is {shuffled.max():.2f} at most.")]
 
 
-def audit_page(audit: Audit, context: Context) -> str:
+def audit_page(audit: Audit, context: Context, files: Sequence[str]) -> str:
+    """Return the page. Only the commands to run hold the whole paths of the audited `files`."""
     plots = {"coverage": _coverage, "recognition": _recognition, "augmentation": _augmentation}
     charts = [chart for key, plot in plots.items() if audit.results[key] for chart in plot(audit.results[key])]
     clear = [
@@ -97,4 +100,4 @@ def audit_page(audit: Audit, context: Context) -> str:
     ]
     unclear = [finding for finding in audit.findings if not finding.clear]
     values = {"clear": clear, "unclear": unclear, "limit_of": _limit, "tables": tables_of(audit), "charts": charts}
-    return render("audit.html", audit=audit, context=context, glossary=glossary, **values)
+    return render("audit.html", audit=audit, context=context, glossary=glossary, shorten=shortener(files), **values)

@@ -34,7 +34,7 @@ def ranks_title(split: dict[str, Any]) -> str:
 
 
 def _points(value: float, sd: float | None) -> str:
-    return f"{value:+.1f}" + ("" if sd is None else f" ± {sd:.1f}")
+    return f"{value:+z.1f}" + ("" if sd is None else f" ± {sd:.1f}")
 
 
 def _interval(row: dict[str, Any]) -> str:

@@ -157,7 +157,7 @@ def audit(
         write_files(
             {
                 output / "audit.json": json.dumps(figures, indent=2) + "\n",
-                output / "audit.html": audit_page(result, context),
+                output / "audit.html": audit_page(result, context, data),
             }
         )
         note(f"Wrote {output / 'audit.html'} and {output / 'audit.json'}")

@@ -13,6 +13,7 @@ from dnli_bench.cli.table import Systems
 from dnli_bench.files import check_writable, write_files
 from dnli_bench.predictions.systems import files_of, find_systems, name_of, open_joining_parts
 from dnli_bench.progress import note
+from dnli_bench.short_paths import shortener
 
 EXAMPLES = {
     "report": [
@@ -47,7 +48,6 @@ def report(
     """Write one HTML page of findings, scores, plots and the worst items. It quotes gold sentences."""
     require_extra("analysis", "report")
     from dnli_bench.report.page import build_report
-    from dnli_bench.report.short_paths import shortener
 
     named = find_systems(systems)
     tasks, options = gold.load(task), reading.parsed(files_of(named))

@@ -1,6 +1,5 @@
 """Systems, which have a name and one or more runs: finding their files, and opening them."""
 
-import glob
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -81,6 +80,8 @@ def _is_folder(argument: str) -> bool:
 def _matches(pattern: str) -> list[str]:
     if pattern == "-" or os.path.lexists(pattern):
         return [pattern]
+    import glob  # a plain `score` is spared the import
+
     found = glob.glob(os.path.expanduser(pattern), recursive=True)  # noqa: PTH111, PTH207 (pathlib takes no absolute pattern)
     return sorted(path for path in found if not path.endswith(".meta.json") and not Path(path).is_dir())
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 
 from dnli_bench.arrays import Indices
 from dnli_bench.board.published import PUBLISHED, papers_best
-from dnli_bench.cautions import seen_votes_warning, track_that_saw_the_votes, warnings_about_systems
+from dnli_bench.cautions import warnings_about_systems
 from dnli_bench.errors import UsageError
 from dnli_bench.metrics.catalogue import HEADLINE, METRICS, check_measured
 from dnli_bench.metrics.measuring import Measure
@@ -14,6 +14,7 @@ from dnli_bench.metrics.seeds import TEST, level_with_best
 from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.systems import System, check_names_differ, on_shared_items, scored_rows
 from dnli_bench.scoring import estimate, measure_runs, signature, treatment_of
+from dnli_bench.seen_votes import seen_votes_warning, track_that_saw_the_votes
 from dnli_bench.slices import By, Slicing, slicing_for
 from dnli_bench.tasks.catalogue import SPECS, title_of
 from dnli_bench.tasks.task import Task
