@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import statistics
@@ -8,6 +9,9 @@ from markdown_it import MarkdownIt
 from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
+from dnli_bench.board.submitting import submit
+from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.predictions.submission import TaskLoader
 from support import HOSTILE, LABELS, ROOT, noisy_rows, read_jsonl, snapshot, write_jsonl
 
 CHAOS = ("chaosnli-s", "chaosnli-m", "chaosnli-alpha")
@@ -203,3 +207,22 @@ def test_a_board_with_no_entry_and_a_merge_conflict_is_written_anew(cli):
         path.write_text("<<<<<<< HEAD\n" + path.read_text())
     assert (cli("leaderboard", "--repository", "https://example.org/a/b").code, board(cli)) == (0, {})
     assert "No entry yet" in Path("leaderboard/index.html").read_text()
+
+
+def test_an_entry_carries_its_predictors_adapters_and_is_not_offered_without_them(cli, made_up_gold):
+    run = write_jsonl("run.jsonl", noisy_rows("pk2019"))
+    for letter in "ab":
+        name, content = f"adapters/{letter * 16}", letter.encode()
+        Path(letter, name).mkdir(parents=True)
+        Path(letter, name, "adapter_model.safetensors").write_bytes(content)
+        adapter = {"folder": name, "files": {"adapter_model.safetensors": hashlib.sha256(content).hexdigest()}}
+        write_jsonl(f"{letter}/predictor.json", [{"obstacle": None, "tasks": {"pk2019": {"adapter": adapter}}}])
+        said = {"name": "mine", "track": "open"}
+        submit([[str(run)]], said, Path("submissions"), TaskLoader([]), ReadOptions(), True, [Path(letter)])
+    (carried,) = Path("submissions/mine").rglob("*.safetensors")
+    assert carried.read_bytes() == b"b"
+    assert board(cli)["mine"]["tasks"]["pk2019"]["predict"].endswith("--predictor submissions/mine --task pk2019")
+    carried.write_bytes(b"altered")
+    assert board(cli)["mine"]["tasks"]["pk2019"]["predict"] is None
+    Path("base").mkdir()
+    assert "by its hash" in cli("leaderboard", "--against", "base").err

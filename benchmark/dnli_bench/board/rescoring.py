@@ -11,7 +11,7 @@ import numpy as np
 from dnli_bench.arrays import Indices
 from dnli_bench.board.entry import Entry, check_no_links, entry_folders, read_entry, run_files
 from dnli_bench.board.rules import Run, run_of
-from dnli_bench.board.stored_predictor import obstacle_to_checking, predictor_path, read_stored_predictor
+from dnli_bench.board.stored_predictor import adapter_files, obstacle_to_checking, predictor_path, read_stored_predictor
 from dnli_bench.board.submitting import open_runs
 from dnli_bench.errors import InputError
 from dnli_bench.metrics.alarms import too_good
@@ -91,9 +91,11 @@ def _slices(runs: list[Aligned]) -> list[SliceMeasures]:
 
 
 def _runnable(folder: Path) -> list[str]:
+    path = folder / predictor_path("", is_first=True)
     try:
-        stored = read_stored_predictor(folder / predictor_path("", is_first=True))
-    except InputError:  # it has none, or the file is something else
+        stored = read_stored_predictor(path)
+        adapter_files([path])
+    except InputError:  # it has none, or none that is whole
         return []
     return [] if stored["obstacle"] else list(stored["tasks"])
 

@@ -10,7 +10,12 @@ from dnli_bench.board.local_paths import without_local_paths
 from dnli_bench.board.markdown import markdown_view
 from dnli_bench.board.ranking import build_board
 from dnli_bench.board.rescoring import Rescored, rescore
-from dnli_bench.board.stored_predictor import check_predictor_fits, read_stored_predictor, stored_predictors
+from dnli_bench.board.stored_predictor import (
+    adapter_files,
+    check_predictor_fits,
+    read_stored_predictor,
+    stored_predictors,
+)
 from dnli_bench.board.tracks import ALL
 from dnli_bench.board.views import views
 from dnli_bench.errors import InputError
@@ -43,6 +48,7 @@ def _check(each: Rescored, folder: Path, former: Path | None, others: Sequence[R
     rivals = rules.read_rivals([former] if former else [], [*map(gold.task, each.runs[0])])
     rules.check_no_copy(entry, each.runs, names, rivals + [rules.Rival(other.entry, other.runs) for other in others])
     public = {folder / "entry.toml": {key: getattr(entry, key) for key in rules.PUBLIC_KEYS}}
+    adapter_files(list(stored_predictors(folder).values()))
     for path in stored_predictors(folder).values():
         public[path] = read_stored_predictor(path)
         check_predictor_fits(public[path], entry, path)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from dnli_bench.board.entry import Entry, check_name, check_no_links, checked_en
 from dnli_bench.board.local_paths import without_local_paths
 from dnli_bench.board.stored_predictor import (
     PREDICTOR_FILE,
+    adapter_files,
     check_predictor_fits,
     obstacle_to_checking,
     predictor_path,
@@ -138,10 +139,11 @@ def _old_predictors(folder: Path) -> list[Path]:
     return [*folder.glob(PREDICTOR_FILE), *folder.glob(f"predictors/run*/{PREDICTOR_FILE}")]
 
 
-def _install(files: dict[str, str], folder: Path) -> None:
+def _install(files: Mapping[str, str | bytes], folder: Path) -> None:
     """The folder is built aside and swapped in, so that it is the old entry or the new, never a mixture."""
-
-    outdated = {folder / "entry.toml", *folder.glob("runs/*.jsonl"), *_old_predictors(folder)}
+    outdated = {folder / "entry.toml", *folder.glob("runs/*.jsonl")}
+    for path in _old_predictors(folder):
+        outdated |= {path, *path.parent.glob(f"adapters/{'[0-9a-f]' * 16}")}
 
     def replaced(parent: str, names: list[str]) -> list[str]:
         return [name for name in names if Path(parent, name) in outdated]
@@ -209,14 +211,17 @@ def submit(
     rules.check_runs_differ(probs, names)
     rules.check_no_copy(entry, probs, names, rules.read_rivals(entry_folders(submissions), [*map(gold.task, tasks)]))
 
-    files = {
+    adapters = adapter_files([predictor / PREDICTOR_FILE for predictor in predictors])
+    files: dict[str, str | bytes] = {
         f"runs/{run}.jsonl": format_predictions(each.tasks.values()) for run, each in zip(metas, opened, strict=True)
     }
     for run, predictor in zip(metas, predictors, strict=False):
         path = predictor / PREDICTOR_FILE
         stored, more = without_local_paths(read_stored_predictor(path))
         check_predictor_fits(stored, entry, path)
-        files[str(predictor_path(run, run == "run1"))] = json.dumps(stored, indent=2) + "\n"
+        in_entry = predictor_path(run, run == "run1")
+        files[str(in_entry)] = json.dumps(stored, indent=2) + "\n"
+        files |= {str(in_entry.parent / name): (predictor / name).read_bytes() for name in adapters[path]}
         paths += more
     if not predictors and _old_predictors(folder):
         warnings.append(f"The old entry's {PREDICTOR_FILE} went with its runs. To keep one, pass --predictor.")
