@@ -252,3 +252,15 @@ def test_the_flag_offered_for_a_prediction_fits_its_numbers(cli, answer, role):
     (columns,) = set(offered(cli("score", "run", "--gold", "gold", "--columns", "uid=key").err, "--columns"))
     assert columns == f"uid=key,{role}=out.p"
     assert cli("score", "run", "--gold", "gold", "--columns", columns, "--format", "json").value("tvd") < 1e-12
+
+
+def test_two_columns_may_share_a_name_only_if_neither_is_used():
+    assert votes_of(gold_of("id,yes,no,Note,note\na,3,1,fine,ok\n").test) == {"a": {"yes": 3, "no": 1}}
+    with pytest.raises(dnli_bench.InputError, match='two columns are named "rater1"'):
+        gold_of("id,rater1,rater2,rater1\na,yes,no,no\n")
+
+
+def test_names_with_spaces_do_not_make_the_space_the_separator():
+    content = "Submission id, Participant id, Status, item, response\ns1, P1, APPROVED, a, yes\n"
+    content += "s2, P2, SCREENED OUT, a, yes\ns3, P3, AWAITING REVIEW, a, no\n"
+    assert votes_of(gold_of(content).test) == {"a": {"yes": 1, "no": 1}}

@@ -17,9 +17,8 @@ from dnli_bench.records.distributions import Answer
 from dnli_bench.records.fields import Field, check_targets, pairs_for
 from dnli_bench.records.labels import ABDUCTIVE_LABELS, NLI_LABELS, label_index, label_number
 from dnli_bench.records.problems import Problems
-from dnli_bench.records.reading import read_records
 from dnli_bench.records.rows import Row
-from dnli_bench.records.table import Table
+from dnli_bench.records.table import Table, read_table
 from dnli_bench.tasks.inputs import ABDUCTIVE, Inputs
 from dnli_bench.tasks.labelled import guesses, recognising
 from dnli_bench.tasks.labelled.asking import Reader
@@ -93,7 +92,9 @@ def _mention_votes(table: Table, stated: Stated, chosen: Layout) -> None:
 def _layout(search: Search) -> Layout:
     layout = recognising.layout_of_labels(search)
     if not search.known.texts:
-        raise search.refusal("has no premise and hypothesis, and no text", guesses.texts_of(search))
+        raise search.refusal(
+            "no column has the role text, or the roles premise and hypothesis", guesses.texts_of(search)
+        )
     if not (layout or search.stated.answer_roles):
         search.table = _with_labels_beside(search.table)
         if _BESIDE.key in search.table.keys:
@@ -147,7 +148,6 @@ def _try(code: Mapping[str, str], search: Search, votes: Votes) -> None:
 
 
 def _build(table: Table, sha256: str, options: FileOptions, labels: tuple[str, ...], problems: Problems) -> Corpus:
-    problems.raise_if_any()
     name, code = table.source, options.code
     if not (len(table) and table.keys):
         raise InputError(f"{name}: holds no labelled row. Check the path.")
@@ -192,8 +192,8 @@ def _build(table: Table, sha256: str, options: FileOptions, labels: tuple[str, .
 
 def read_corpus(file: str, options: FileOptions, labels: tuple[str, ...] = NLI_LABELS) -> Corpus:
     problems = Problems()
-    records = read_records(file, recognising.expected_of(Stated(options.columns, labels, flag=_FLAG)), problems)
-    return _build(Table.of(records.name, records.rows), records.sha256, options, labels, problems)
+    table, sha256 = read_table(file, recognising.expected_of(Stated(options.columns, labels, flag=_FLAG)), problems)
+    return _build(table, sha256, options, labels, problems)
 
 
 def hub_corpus(name: str) -> Corpus:

@@ -21,7 +21,7 @@ from dnli_bench.records.problems import Problems
 
 MAX_BYTES = 1 << 30
 GZIP = b"\x1f\x8b"
-_BLOCK = 1024  # characters
+_BLOCK = 64  # lines
 
 PathLike = str | os.PathLike[str]
 Opener = Callable[[], Any]
@@ -36,7 +36,7 @@ class Source:
 
     def _blocks(self) -> Iterator[list[str]]:
         with io.TextIOWrapper(self.open(), self.encoding) as stream:
-            block = stream.readlines(_BLOCK)
+            block = list(itertools.islice(stream, _BLOCK))
             if block and block[0].lstrip("\ufeff").startswith("```"):
                 block += stream.readlines()
                 if (text := "".join(block[1:]).rstrip()).endswith("\n```"):
@@ -45,7 +45,7 @@ class Source:
                 # Files joined with `cat` bring their byte-order marks along, and DOS ends a file with a mark.
                 block[-1] = block[-1].rstrip("\x1a")
                 yield [line.lstrip("\ufeff") for line in block] if "\ufeff" in "".join(block) else block
-                block = stream.readlines(_BLOCK)
+                block = list(itertools.islice(stream, _BLOCK))
 
     def lines(self) -> Iterator[str]:
         """Yield the lines, each with a line feed as its end. A code fence around pasted text is left out."""

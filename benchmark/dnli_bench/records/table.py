@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnli_bench.arrays import Indices
+from dnli_bench.records.decoding import PathLike
 from dnli_bench.records.fields import Field, Fields
-from dnli_bench.records.rows import BATCH, ROW, Row
+from dnli_bench.records.problems import Problems
+from dnli_bench.records.reading import read_records
+from dnli_bench.records.rows import BATCH, ROW, Expected, Row
 from dnli_bench.records.table_rows import TableRows
 
 
@@ -33,8 +36,9 @@ class _Growing:
         self._codes = array("i")
         self.extend(cells)
 
-    def extend(self, cells: Sequence[Any]) -> None:
-        if not set(map(type, cells)) <= {str, int, float, type(None)}:  # True would equal 1, and a list has no hash
+    def extend(self, cells: Sequence[Any], are_texts: bool = False) -> None:
+        # True would equal 1, and a list has no hash, so such cells are keyed by their place.
+        if not (are_texts or set(map(type, cells)) <= {str, int, float, type(None)}):
             self._unique += cells
             cells = list(zip(range(len(self._unique) - len(cells), len(self._unique))))
         self._codes.fromlist(list(map(self._code_of.__getitem__, cells)))
@@ -60,8 +64,8 @@ def grouped(size: int, columns: Iterable[Indices]) -> Groups:
             codes = np.unique(codes, return_inverse=True)[1]
     first = np.full(size, size)
     np.minimum.at(first, codes, rows)
-    is_first = first[codes] == rows
-    return Groups(is_first.cumsum()[first[codes]] - 1, np.flatnonzero(is_first))
+    is_first = (starts := first[codes]) == rows
+    return Groups(is_first.cumsum()[starts] - 1, np.flatnonzero(is_first))
 
 
 def _batches(rows: Iterator[Row]) -> Iterator[tuple[Sequence[int], Mapping[str, Sequence[Any]]]]:
@@ -77,7 +81,8 @@ class Table(Fields):
         self.source, self.lines, self.columns, self.header = source, lines, columns, header
         self.is_text = header is not None
         self.keys = list(columns)
-        self._groups: dict[tuple[Field, ...], Groups] = {}
+        self._codes: dict[Field, Indices] = {}
+        self._counts: dict[tuple[Field, ...], int] = {}
 
     @staticmethod
     def of(source: str, rows: Iterable[Row]) -> "Table":
@@ -85,7 +90,7 @@ class Table(Fields):
         for numbers, cells in rows.batches() if isinstance(rows, TableRows) else _batches(iter(rows)):
             growing |= {key: _Growing([None] * len(lines)) for key in cells if key not in growing}
             for key, column in growing.items():
-                column.extend(cells.get(key) or [None] * len(numbers))
+                column.extend(cells.get(key) or [None] * len(numbers), isinstance(rows, TableRows))
             lines.fromlist(list(numbers))
         columns = {key: column.column() for key, column in growing.items()}
         return Table(source, np.asarray(lines), columns, rows.header if isinstance(rows, TableRows) else None)
@@ -116,23 +121,37 @@ class Table(Fields):
         cells = zip(*(column.at(groups.first) for column in columns.values()), strict=True) if columns else [()]
         return map(dict, map(zip, itertools.repeat(list(columns)), cells)), groups
 
-    def map(self, fields: Iterable[Field], function: Callable[[dict[str, Any]], Any]) -> Column:
+    def map(self, fields: Sequence[Field], function: Callable[[dict[str, Any]], Any]) -> Column:
         """Return the column of `function(row)`, which is called once for each distinct row of these fields."""
-        rows, groups = self.distinct(fields)
-        results = _Growing([function(row) for row in rows]).column()
-        return Column(results.values, results.codes[groups.codes])
-
-    def _codes(self, field: Field) -> Indices:
-        if self.is_text and not field.inner:
-            return self._column(field.key).codes
-        return self.map([field], lambda row: str(field.of(row)).strip()).codes
+        if len(keys := {field.key for field in fields}) == 1:
+            values, codes = self._column(key := keys.pop())
+            rows: Iterator[dict[str, Any]] = ({key: value} for value in values)
+        else:
+            rows, (codes, _) = self.distinct(fields)
+        results = _Growing(list(map(function, rows))).column()
+        return Column(results.values, results.codes[codes])
 
     def groups(self, *fields: Field) -> Groups:
         """Return the groups of rows that are the same in these fields."""
-        if fields not in self._groups:
-            self._groups[fields] = grouped(len(self), map(self._codes, fields))
-        return self._groups[fields]
+        return grouped(len(self), map(self._codes_of, fields))
+
+    def _codes_of(self, field: Field) -> Indices:
+        if self.is_text and not field.inner:
+            return self._column(field.key).codes
+        if field not in self._codes:
+            self._codes[field] = self.map([field], lambda row: str(field.of(row)).strip()).codes
+        return self._codes[field]
 
     def count(self, *fields: Field) -> int:
         """Return how many distinct values these fields have together."""
-        return len(self.groups(*fields).first)
+        if fields not in self._counts:
+            self._counts[fields] = len(self.groups(*fields).first)
+        return self._counts[fields]
+
+
+def read_table(path: PathLike, expected: Expected, problems: Problems) -> tuple[Table, str]:
+    """Return a file's table and its SHA-256, or raise InputError with every broken row."""
+    records = read_records(path, expected, problems)
+    table = Table.of(records.name, records.rows)
+    problems.raise_if_any()
+    return table, records.sha256

@@ -37,6 +37,11 @@ def _is_a_row(line: str, below: list[str], separator: str) -> bool:
     return bool(cells[0]) and 2 * sum(cell in others for cell in cells) > len(cells)
 
 
+def twin_of(name: str) -> str:
+    """Return the key of a second column of this name. Such a table can be read if neither column is used."""
+    return f"<another {name.casefold()}>"
+
+
 class TableRows:
     """In a table with no header, fields are named by position, from "1"."""
 
@@ -54,11 +59,14 @@ class TableRows:
             self._names = [cell.strip() for cell in _cells(self.header, self._separator)]
         else:
             self._separator = next((mark for mark in _SEPARATORS if mark in first), ",")
-            self._names = [str(number + 1) for number in range(len(_cells(first, self._separator)))]
-            if _cells(first, self._separator) in (self._names, ["0", *self._names[:-1]]):
-                problems.warn(f"{source.name}: its first line was read as a row. If it is a header, remove it.")
+            cells = _cells(first, self._separator)
+            self._names = [str(number + 1) for number in range(len(cells))]
+            if cells in (self._names, ["0", *self._names[:-1]]) or (cells[1:] and not any(cells[1:])):
+                problems.warn(
+                    f"{source.name}: its first line was read as a row. If it is a header or title, remove it."
+                )
         for name, count in Counter(name.casefold() for name in self._names if name).items():
-            if count > 1:
+            if count > 1 and (not expected.any_header or expected.is_field(plain(name))):
                 raise InputError(f"{place(source.name, self._skip)}: two columns are named {quoted(name)}. Rename one.")
 
     def _find_header(self, head: list[str], expected: Expected) -> tuple[int, str] | None:
@@ -74,8 +82,8 @@ class TableRows:
                     fields += 1  # pandas' own header for a bare array, or for a scale
                 if not fields and any(_DECIMAL.fullmatch(cell.strip()) for cell in _cells(line, separator)):
                     continue  # a row of values whose id happens to spell a label
-                if separator == " " and (fields + labels) * 2 <= len(words):
-                    continue  # a sentence that happens to hold such a word
+                if separator == " " and ((fields + labels) * 2 <= len(words) or (found and found[0] == number)):
+                    continue  # a sentence that happens to hold such a word, or names that hold spaces
                 if len(names) > 1 and (fields, labels) > best:
                     best, found = (fields, labels), (number, separator)
         if expected.any_header and not best[0]:
@@ -118,22 +126,27 @@ class TableRows:
 
     def _keys(self) -> list[str]:
         width = max((index + 1 for index, name in enumerate(self._names) if name), default=0)
-        return [
-            name or ("" if index == 0 else f"<column {index + 1}>") for index, name in enumerate(self._names[:width])
-        ]
+        keys: dict[str, str] = {}
+        for index, name in enumerate(self._names[:width]):
+            key = name if name or index == 0 else f"<column {index + 1}>"
+            while key.casefold() in keys:
+                key = twin_of(key)
+            keys[key.casefold()] = key
+        return list(keys.values())
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line, and one cell for each key."""
         width = least = len(self._keys())
-        if {"HITId", "AssignmentId", "WorkerId"} <= set(self._names):  # MTurk ends a row after its last answer
-            least = next((at for at, name in enumerate(self._names) if name.startswith("Answer.")), width)
+        if {"hitid", "assignmentid", "workerid"} <= set(
+            map(plain, self._names)
+        ):  # MTurk ends a row after its last answer
+            least = next((at for at, name in enumerate(self._names) if plain(name).startswith("answer_")), width)
         first = itertools.islice(self._records(Problems()), _HEADER_WITHIN)
         sizes = [len(cells) for _, cells in first if any(cells)]
+        model = f"the header names {width}" if self.header else f"the first line has {width}"
         if len(sizes) > 1 and min(sizes) == max(sizes) < least:
-            raise InputError(
-                f"{place(self._source.name, self._skip)}: the header names {width} columns, but the rows below it "
-                f"have {sizes[0]} cells. Correct the header."
-            )
+            fault = f"{model} columns, but the rows below it have {sizes[0]} cells. Correct the header."
+            raise InputError(f"{place(self._source.name, self._skip)}: {fault}")
         header, unusual = self._names if self.header else None, {"", self._names[0]}
         for number, cells in self._records(self._problems):
             if len(cells) == width > 1 and cells[0].strip() not in unusual:
@@ -146,8 +159,8 @@ class TableRows:
                 yield number, cells[:width] + [""] * (width - len(cells))
             else:
                 remedy = f"Complete or remove the row, and quote any cell that holds {quoted(self._separator)}."
-                message = f"{len(cells)} cells, but the header names {width}. {remedy}"
-                self._problems.add("Broken row", place(self._source.name, number), message)
+                where = place(self._source.name, number)
+                self._problems.add("Broken row", where, f"{len(cells)} cells, but {model}. {remedy}")
 
     def __iter__(self) -> Iterator[Row]:
         keys = self._keys()

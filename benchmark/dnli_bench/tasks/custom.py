@@ -12,9 +12,8 @@ from dnli_bench.records.decoding import PathLike
 from dnli_bench.records.fields import joined_names, parse_pairs
 from dnli_bench.records.labels import LabelIndex, label_columns, split_labels
 from dnli_bench.records.problems import Problems
-from dnli_bench.records.reading import read_records
 from dnli_bench.records.rows import KEY, VALUE, plain
-from dnli_bench.records.table import Table
+from dnli_bench.records.table import read_table
 from dnli_bench.tasks.catalogue import CUSTOM
 from dnli_bench.tasks.custom_task import CustomTask
 from dnli_bench.tasks.inputs import Inputs
@@ -46,10 +45,10 @@ def _layout(search: Search) -> Layout:
     layout = layout_of_votes(search)
     if not layout.item:
         ways = {condition: roles for doubt in search.doubts for condition, roles in doubt.ways.items()}
-        if not ways and layout.texts:
-            ways = {"To number its items, or name them by an id": {}}
+        ways = ways or {"To name its items": {}}
+        if layout.texts and not search.doubts:
             ways["To name them by their texts"] = {"item": joined_names(layout.text_fields)}
-        raise search.refusal('has no "uid", so predictions cannot be matched to it', ways or {"To name its items": {}})
+        raise search.refusal('has no "uid", so predictions cannot be matched to it', ways)
     if not (layout.label or "label" in search.stated.columns):
         majority = search.table.usual(["majority_label"])
         layout = replace(layout, label=None if majority in layout.answers[0].fields else majority)
@@ -59,9 +58,10 @@ def _layout(search: Search) -> Layout:
 
 def _check_uids(search: Search, votes: Votes) -> None:
     """Refuse a repeated uid, unless each item has texts that tell it from the others."""
-    first: dict[str, int] = {}
-    problems, items = Problems(), votes.items
-    for index, uid in enumerate(items.uids) if len(set(items.uids)) < len(votes) and not all(items.texts) else ():
+    problems, items, first = Problems(), votes.items, dict[str, int]()
+    if all(items.texts) or len(set(items.uids)) == len(votes):
+        return
+    for index, uid in enumerate(items.uids):
         if first.setdefault(uid, index) != index:
             message = f"also on line {items.lines[first[uid]]}. Give each item its own uid."
             problems.add("Repeated uid", votes.place(index), message)
@@ -79,13 +79,11 @@ def _try(search: Search, votes: Votes) -> None:
 
 
 def _read(path: PathLike, flag: str, stated: Stated, problems: Problems) -> _File:
-    records = read_records(path, expected_of(stated), problems)
-    table = Table.of(records.name, records.rows)
-    problems.raise_if_any()
+    table, sha256 = read_table(path, expected_of(stated), problems)
     if not (len(table) and table.keys):
-        raise InputError(f"{records.name}: holds no gold items. Check the path given to {flag}.")
+        raise InputError(f"{table.source}: holds no gold items. Check the path given to {flag}.")
     votes = Reader(_layout, _try, _check_uids).read(without_totals(table, stated, problems), stated, problems)
-    return _File(votes, records.sha256, table.keys)
+    return _File(votes, sha256, table.keys)
 
 
 def _distinct_uids(votes: Votes, problems: Problems) -> list[str]:
@@ -103,9 +101,7 @@ def _distinct_uids(votes: Votes, problems: Problems) -> list[str]:
             seen[uid] += 1
             uids[index] = f"{uid}#{seen[uid]}"
             if uids[index] in counts:
-                problems.add(
-                    "Repeated uid", votes.place(index), f"{quoted(uids[index])} is taken. Give it its own uid."
-                )
+                problems.add("Repeated uid", votes.place(index), f"{quoted(uids[index])} is taken. Rename one.")
     return uids
 
 

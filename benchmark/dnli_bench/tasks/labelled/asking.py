@@ -10,6 +10,7 @@ from dnli_bench.errors import DnliError, InputError
 from dnli_bench.records.fields import Field, parse_pairs
 from dnli_bench.records.problems import Problems
 from dnli_bench.records.table import Table
+from dnli_bench.records.table_rows import twin_of
 from dnli_bench.tasks.labelled import evidence, guesses, long
 from dnli_bench.tasks.labelled.checks import check_votes
 from dnli_bench.tasks.labelled.doubts import Doubt, Search
@@ -50,7 +51,11 @@ class Reader:
     check: Callable[[Search, Votes], None] = lambda search, votes: None
 
     def _votes(self, search: Search) -> Votes:
-        votes = read_votes(search, self.find(search))
+        layout, table = self.find(search), search.table
+        for field in (field for _, fields in layout.roles() for field in fields):
+            if twin_of(field.key) in table.keys:
+                raise InputError(f"{table.source}: two columns are named {quoted(field.key)}. Rename one.")
+        votes = read_votes(search, layout)
         check_votes(search, votes)
         self.check(search, votes)
         return votes

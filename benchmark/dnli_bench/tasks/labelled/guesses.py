@@ -1,12 +1,12 @@
 """Guesses at the layout of a file that was not recognised. They are only ever tried and offered, never read by."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 
 from dnli_bench.records.fields import ANNOTATOR_NAMES, WRAPPERS, Field, joined_names
 from dnli_bench.records.rows import ROW, plain
 from dnli_bench.records.table import Table
-from dnli_bench.tasks.inputs import PAIR
 from dnli_bench.tasks.labelled import evidence, long, named, wide
 from dnli_bench.tasks.labelled.ballots import VOTE_NAMES
 from dnli_bench.tasks.labelled.doubts import Search, Ways
@@ -60,15 +60,12 @@ def own_id(search: Search) -> str:
 
 
 def texts_of(search: Search) -> Ways:
-    """Return ways to name the texts: the fields with the most words, in the file's order."""
-    samples = {field: evidence.samples(search.table, field) for field in long.scalars(search.table)}
-    words = {
-        f: sum(len(v.split()) for v in each if isinstance(v, str)) / len(each) for f, each in samples.items() if each
-    }
-    longest = [field for field in sorted(words, key=words.__getitem__, reverse=True)[:2] if words[field] > 1]
-    ways = {"For one text": {"text": longest[0].name}} if longest else {}
-    pair = [field.name for field in words if field in longest]
-    return {"For a pair": dict(zip(PAIR, pair, strict=True))} | ways if len(pair) == len(PAIR) else ways
+    """Return ways to name the texts. They have the most words, and a premise has more than its hypothesis."""
+    samples = {field.name: evidence.samples(search.table, field) for field in long.scalars(search.table)}
+    words = {name: sum(len(str(value).split()) for value in each) / len(each) for name, each in samples.items() if each}
+    names = [name for name in sorted(words, key=words.__getitem__, reverse=True)[:2] if words[name] > 1]
+    ways = {f"If {a} is the premise": {"premise": a, "hypothesis": b} for a, b in itertools.permutations(names, 2)}
+    return ways | {f"If {name} is the one text": {"text": name} for name in names[:1]}
 
 
 def _row_a_vote(search: Search) -> Iterator[_Guess]:

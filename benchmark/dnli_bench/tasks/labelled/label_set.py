@@ -65,7 +65,7 @@ def drop_flags(votes: Sequence[str]) -> str:
 def _warn_of_odd_votes(votes: Votes, names: list[str], problems: Problems) -> None:
     """Warn of votes that are unlike the others, and of marks for no vote that could be labels."""
     odd = [name for name in names if _MAYBE_NO_VOTE.fullmatch(name)]
-    words = [name for name in names if number_in(name) is None]
+    words = [name for name in names if _numbers([name]) is None]
     if is_nli := set(map(usual_label, names)) >= set(NLI_LABELS):
         odd = [name for name in names if usual_label(name) not in NLI_LABELS]
     elif 2 * len(words) < len(names):
@@ -122,9 +122,10 @@ def _scale(labels: LabelSet, stated: Stated, source: str, problems: Problems) ->
 def find_labels(files: Sequence[Votes], stated: Stated, ordinal: bool, problems: Problems) -> LabelSet:
     labels = stated_labels(stated.labels) if stated.labels else _inferred(files, problems)
     if not 2 <= len(labels.names) <= MAX_LABELS:
+        left_out = "".join(f", and left out the votes {why}" for why in files[0].left_out)
         raise InputError(
             f"{files[0].source}: has {counted(len(labels.names), 'label')} in {files[0].layout}, not 2 to "
-            f"{MAX_LABELS}. Name them with --gold-labels, or the right field with --gold-columns."
+            f"{MAX_LABELS}{left_out}. Name the labels with --gold-labels, or the right field with --gold-columns."
         )
     return replace(labels, scale=_scale(labels, stated, files[0].source, problems)) if ordinal else labels
 

@@ -36,7 +36,9 @@ def annotator_of(search: Search) -> tuple[Field, ...]:
 
 def gathers_texts(search: Search, item: tuple[Field, ...]) -> bool:
     """Return whether all the rows of each item have the same texts."""
-    return not search.known.texts or not len(item_texts(search.table, search.known, search.table.groups(*item))[1])
+    table, known = search.table, search.known
+    are_identical = table.count(*item, *known.text_fields) == table.count(*item)
+    return are_identical or not len(item_texts(table, known, table.groups(*item))[1])
 
 
 def voted_item(search: Search) -> tuple[Field, ...]:
@@ -111,8 +113,8 @@ def gathered_votes(search: Search, candidates: Sequence[Field]) -> Layout | None
     if len(candidates) != 1 or not (item := voted_item(search)):
         return None
     (vote,) = candidates
-    weights = [] if annotator else [field for field in table.all_usual(_WEIGHT_NAMES) if field != vote]
-    weight = weights[0] if weights else None
+    weights = [field for field in table.all_usual(_WEIGHT_NAMES) if field != vote]
+    weight = weights[0] if weights and not annotator else None
     possible = possible_votes(table, item, annotator)
     rivals = [field for field in possible if field not in (vote, weight)]
     if possible and (is_fixed_by(table, vote, item) or (rivals and _is_free_text(table, vote, item))):
@@ -122,9 +124,9 @@ def gathered_votes(search: Search, candidates: Sequence[Field]) -> Layout | None
         return None  # each row may be one of the labels that apply
     if weight and has_label_twice and (not repeats(table, *item, weight) or is_fixed_by(table, weight, item)):
         return None  # it numbers an item's raters, or says how many the item had
-    if weight and (has_label_twice or len(weights) > 1):
+    if (weight and (has_label_twice or weights[1:])) or (weights and annotator and not has_label_twice):
         ways = {f"If {each.name} counts them": {"vote": vote.name, "counts": each.name} for each in weights}
-        why = f"{quoted(weight.name)} was read as each row's number of votes"
+        why = f"each row was read as {f'{quoted(weight.name)} votes' if weight else 'one vote'}"
         search.doubt(why, ways | {"If each row is one vote": {"vote": vote.name}})
     if rivals and plain(vote.name) not in ("label", "vote") and not ABOUT_A_VOTE.search(plain(rivals[0].name)):
         search.choose("vote", [vote, rivals[0]])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from dnli_bench.records.distributions import Answer
 from dnli_bench.records.fields import Field
 from dnli_bench.records.table import Table
-from dnli_bench.tasks.labelled import evidence
+from dnli_bench.tasks.labelled import evidence, named
 from dnli_bench.tasks.labelled.doubts import Search
 from dnli_bench.tasks.labelled.layout import Layout
 from dnli_bench.text import quoted
@@ -23,8 +23,14 @@ def is_lewidi(table: Table) -> bool:
 
 def lewidi(search: Search) -> Layout | None:
     """Recognise LeWiDi. Its stored shares are the gold, since in one of its sets the votes are on another scale."""
-    is_one = is_lewidi(search.table) and evidence.holds_collections(search.table, Field("soft_label"))
-    return search.found(Answer("probs", (Field("soft_label"),))) if is_one else None
+    table, shares = search.table, Field("soft_label")
+    if (
+        is_lewidi(table)
+        and table.usual(named.KINDS) == Field("annotations")
+        and evidence.holds_collections(table, shares)
+    ):
+        return search.found(named.with_names(search, Answer("probs", (shares,))))
+    return None
 
 
 def argilla(search: Search) -> Layout | None:
@@ -38,28 +44,23 @@ def argilla(search: Search) -> Layout | None:
 
 def with_platform_roles(search: Search, layout: Layout) -> Layout:
     """Return the layout with the roles that the file's platform gives its fields, where the user stated none."""
-    table, voted, roles = search.table, layout.answers[0].fields[0], dict[str, Field | None]()
-    for names in _STATUS_LAST if layout.kind == "vote" else ():
-        if len(found := table.all_usual(names)) == len(names):
-            roles["status"] = found[-1]
+    table, voted, said = search.table, layout.answers[0].fields[0], search.stated.columns
+    for names in _STATUS_LAST:
+        if layout.kind == "vote" and "status" not in said and len(found := table.all_usual(names)) == len(names):
+            layout = replace(layout, status=None if found[-1] == voted else found[-1])
     if layout.kind == "votes" and voted.key.endswith(".responses"):
-        roles = {"status": table.find(f"{voted.key}.status"), "annotator": table.find(f"{voted.key}.users")}
+        if "status" not in said:
+            layout = replace(layout, status=table.find(f"{voted.key}.status"))
+        if "annotator" not in said and (users := table.find(f"{voted.key}.users")):
+            layout = replace(layout, annotator=(users,))
     is_nested = voted.key == "responses" and voted.inner and {"fields", "_server_id"} <= set(table.keys)
     if is_nested and not table.find(f"responses.{voted.inner[0]}.status"):
         search.problems.warn(
             f"{table.source}: Argilla's nested records do not say which responses were drafts or discarded, so all "
             f"in {quoted(voted.name)} were counted. Its flat records do: export them with to_list(flatten=True)."
         )
-    if is_lewidi(table):
-        roles = {
-            "label": table.usual(["hard_label"]),
-            "tally": Field("annotations") if layout.kind == "probs" else None,
-        }
-    roles = {role: field for role, field in roles.items() if field != voted and role not in search.stated.columns}
-    return replace(
-        layout,
-        annotator=(users,) if (users := roles.get("annotator")) else layout.annotator,
-        label=layout.label or roles.get("label"),
-        status=layout.status or roles.get("status"),
-        tally=layout.tally or roles.get("tally"),
-    )
+    if is_lewidi(table) and "label" not in said and (label := table.usual(["hard_label"])) != voted:
+        layout = replace(layout, label=label)
+    if is_lewidi(table) and "tally" not in said and layout.kind == "probs":
+        layout = replace(layout, tally=Field("annotations"))
+    return layout

@@ -89,7 +89,9 @@ def _without_total(search: Search, columns: dict[Field, str]) -> dict[Field, str
 def _check_further_labels(search: Search, columns: list[Field], spare: list[Field]) -> None:
     """Ask whether another number column, beside the counts of NLI's three labels, is a fourth label."""
     numbers = numbers_in(search.table, columns)
-    for column in spare if are_whole(numbers) or not are_shares(numbers) else ():
+    if are_shares(numbers) and not are_whole(numbers):
+        return
+    for column in spare:
         if column in columns or not holds_numbers(search.table, column):
             continue
         wider, name = numbers_in(search.table, [*columns, column]), plain(column.name)
