@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.language.backend import Backend
+from dnli_baselines.language.examples import Examples
 from dnli_baselines.language.prompt import Prompt
 from dnli_baselines.language.server import ServerBackend
 from dnli_baselines.language.settings import Asking, Serving
@@ -74,11 +75,11 @@ class Builder:
         return LocalBackend(checkpoint, engine, seed)
 
     def language_model(
-        self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking
+        self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking, examples: Examples
     ) -> Model:
         where = (name, serving, engine, asking.seed)
         backend = self.once(where, lambda: self.backend(*where))
-        return self.once((where, repr(prompt), asking), lambda: Prompted(backend, prompt, asking))
+        return self.once((where, repr(prompt), asking, examples), lambda: Prompted(backend, prompt, asking, examples))
 
     def fine_tuned(
         self,

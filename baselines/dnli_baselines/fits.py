@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dnli_baselines.language.settings import Serving
 from dnli_baselines.models.loading import Loader
 from dnli_baselines.models.model import Items, Model, within
 from dnli_baselines.models.stored import Stored, read_predictor, specs_within
@@ -102,13 +103,21 @@ def describe_fits(models: Mapping[Task, Model]) -> dict[str, dict[str, Any]]:
 
 
 def open_fits(
-    where: PathLike, *, task: str | None = None, device: str = "auto", endpoint: str | None = None, trusted: bool = True
+    where: PathLike,
+    *,
+    task: str | None = None,
+    device: str = "auto",
+    endpoint: str | None = None,
+    cache: bool = True,
+    timeout: int | None = None,
+    trusted: bool = True,
 ) -> Fits:
     """Open a saved predictor. One that is not `trusted` may use only safetensors from the hub, and no server."""
     stored = read_predictor(where)
     if stored.obstacle and not trusted:
         raise InputError(f"{stored.folder}: its predictor cannot be rerun here, since {stored.obstacle}.")
-    if endpoint and "llm" not in stored.extras:
-        raise UsageError("--endpoint is for a predictor that asks a server, and this one does not.")
-    loader = Loader(stored.folder, device, endpoint, safetensors_only=not trusted)
+    for flag, is_given in (("--endpoint", endpoint), ("--no-cache", not cache), ("--timeout", timeout)):
+        if is_given and "llm" not in stored.extras:
+            raise UsageError(f"{flag} is for a predictor that asks a server, and this one does not.")
+    loader = Loader(stored.folder, device, endpoint, not trusted, cache, timeout or Serving.timeout)
     return Fits(stored, lambda name: loader.model(stored.tasks[name]["model"]), task)

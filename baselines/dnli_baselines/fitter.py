@@ -9,16 +9,22 @@ from dnli_baselines.building import Builder
 from dnli_baselines.dev_votes import dev_votes, labelled_rows, tasks_in_split
 from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.flags import given, refuse
+from dnli_baselines.language.examples import Examples
+from dnli_baselines.language.prompt import BUILT_IN
 from dnli_baselines.members import resolved
 from dnli_baselines.methods.dev import Dev
+from dnli_baselines.methods.llm import LanguageModel
 from dnli_baselines.methods.method import Method, members_of
 from dnli_baselines.models.model import Model
 from dnli_baselines.models.predictions import SavedPredictions
 from dnli_baselines.models.wrappers import Nested
 from dnli_baselines.predictor import Origin, Predictor, fitted_predictor
 from dnli_baselines.settings import Training, paths_of
+from dnli_baselines.shots import examples_from_dev, examples_from_file
 from dnli_baselines.trainer import Trainer
 from dnli_baselines.training.data import TrainingData
+from dnli_baselines.training.leaks import guard_prompt
+from dnli_bench.board.tracks import DEV_SOFT_LABELS, widest
 from dnli_bench.errors import UsageError
 from dnli_bench.extras import require_extra
 from dnli_bench.predictions.reading import Predictions
@@ -38,15 +44,45 @@ def _members_within(method: Method) -> Iterator[Any]:
             yield from _members_within(member)
 
 
-def _check_training_is_used(method: Method, data: TrainingData, trainers: list[Trainer]) -> None:
+def _paths(holder: object, field: str) -> tuple[str, ...]:
+    return paths_of(getattr(holder, field, None) or ())
+
+
+def _labelled_files(method: Method) -> list[str]:
+    training = getattr(method, "training", None)
+    return [
+        *_paths(training, "train"),
+        *_paths(training, "select"),
+        *_paths(method, "fit_on"),
+        *_paths(method, "shots_from"),
+    ]
+
+
+def _check_training_is_used(method: Method, data: TrainingData, trainers: list[Trainer], has_files: bool) -> None:
     members, seeds = _members(method), getattr(method, "seeds", None)
     if method._always_trains() or any(trainer.will_train(members, seeds) for trainer in trainers):
         return
     unused = given(method, "seeds") + given(data.training, "train", "select", "fine_tune")
-    if not data.fit_on:
+    if not has_files:
         unused += given(data.training, "columns", "label_code", "allow_leak")
     if unused:
         raise UsageError(f"{', '.join(unused)} need training: give a checkpoint as --model, and add --train.")
+
+
+def _examples_for(method: LanguageModel, task: Task, data: TrainingData) -> Examples:
+    """Return the examples that a language model is shown on a task, once its prompt has passed the leak guard."""
+    if data.shots_from:
+        examples = examples_from_file(task, data, method.shots, method.seed)
+    elif method.shots:
+        examples = examples_from_dev(task, method.shots, method.seed)
+    else:
+        examples = Examples()
+    for file, prompt in zip(paths_of(method.prompt), method._prompts, strict=True):
+        if file in BUILT_IN or not prompt.suits(task.full.inputs):
+            continue
+        if pasted := guard_prompt(prompt, file, task, data.guarded_tasks(task.full.inputs.fields)):
+            examples = replace(examples, pasted=tuple(pasted), track=widest([examples.track, DEV_SOFT_LABELS]))
+    return examples
 
 
 class Fitter:
@@ -65,9 +101,10 @@ class Fitter:
         self._asked = [gold.task(name) for name in gold.asked or self._default_tasks()]
         self.tasks = tasks_in_split(self._asked, split)
         self._builds: dict[tuple[int, Task], Callable[[], Model]] = {}
-        for each in (self.method, *_members_within(self.method)):
-            if isinstance(each, Method):
-                self._prepare(each)
+        methods = [each for each in (self.method, *_members_within(self.method)) if isinstance(each, Method)]
+        self._files = [file for each in methods for file in _labelled_files(each)]
+        for each in methods:
+            self._prepare(each)
 
     def _default_tasks(self) -> list[str]:
         runs = self._saved.values()
@@ -77,7 +114,11 @@ class Fitter:
         return names or task_names([self.method.default_tasks])
 
     def votes_for(self, method: Method, data: TrainingData) -> list[Dev]:
-        """Return, for each task, what the method may fit on."""
+        """Return, for each task, what the method may fit on or be shown."""
+        if isinstance(method, LanguageModel):
+            if method is self.method and not method.shots_from:
+                refuse(given(method, "columns", "label_code", "allow_leak"), "without --shots-from")
+            return [Dev(task.name, examples=_examples_for(method, task, data)) for task in self._asked]
         if (fitting := method._fits_on()) is None:
             return [Dev(task.name) for task in self._asked]
         require_extra("analysis", method.name)
@@ -89,12 +130,16 @@ class Fitter:
 
     def _prepare(self, method: Method) -> None:
         training, engine = getattr(method, "training", Training()), getattr(method, "engine", EngineSettings())
-        data = TrainingData(training, paths_of(getattr(method, "fit_on", ())), self.gold, self._asked)
+        if isinstance(method, LanguageModel):
+            training = method._reading
+        fit_on, shots_from = _paths(method, "fit_on"), _paths(method, "shots_from")
+        data = TrainingData(training, fit_on, self.gold, self._asked, shots_from, self._files)
         trainers = [Trainer(task, data, engine, self.builder, self.model_of) for task in self._asked]
         for task, dev, trainer in zip(self._asked, self.votes_for(method, data), trainers, strict=True):
             self._builds[id(method), task] = partial(method._build, dev, trainer)
         method._check_tasks([task.full.inputs for task in self._asked])
-        _check_training_is_used(method, data, trainers)
+        if not isinstance(method, LanguageModel):
+            _check_training_is_used(method, data, trainers, bool(self._files))
 
     def model_of(self, member: Any, task: Task) -> Model:
         """Return the model that a member gives for a task. Checkpoints are the trainer's to load."""

@@ -12,6 +12,7 @@ from dnli_baselines.engine.settings import EngineSettings, Sampling
 from dnli_baselines.fitter import Fitter
 from dnli_baselines.language.backend import Backend
 from dnli_baselines.language.estimate import CountingBackend
+from dnli_baselines.language.examples import Examples
 from dnli_baselines.language.prompt import Prompt
 from dnli_baselines.language.settings import Asking, Serving
 from dnli_baselines.methods.dev import Dev
@@ -110,9 +111,10 @@ class _CountingBuilder(Builder):
         return self.counters[-1]
 
     def language_model(
-        self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking
+        self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking, examples: Examples
     ) -> Model:
-        return super().language_model(name, serving, engine, prompt, replace(asking, invalid="uniform"))  # none answers
+        asking = replace(asking, invalid="uniform")  # nothing answers
+        return super().language_model(name, serving, engine, prompt, asking, examples)
 
     def fine_tuned(
         self,

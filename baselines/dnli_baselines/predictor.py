@@ -221,6 +221,8 @@ def load(
     task: str | None = None,
     device: str = "auto",
     endpoint: str | None = None,
+    cache: bool = True,
+    timeout: int | None = None,
 ) -> Predictor:
     """Open a saved or built-in predictor. Its networks are loaded when first needed, and stay loaded.
 
@@ -229,8 +231,10 @@ def load(
         task: Which of its fits to use, if it has several.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         endpoint: Where a predictor that asks a server may send its requests.
+        cache: With False, that server is asked anew, and its replies replace any that were kept.
+        timeout: How many seconds that server has for one request. The default is 600.
 
     >>> load("small", task="chaosnli-m").labels
     ('entailment', 'neutral', 'contradiction')
     """
-    return Predictor(open_fits(predictor, task=task, device=device, endpoint=endpoint))
+    return Predictor(open_fits(predictor, task=task, device=device, endpoint=endpoint, cache=cache, timeout=timeout))

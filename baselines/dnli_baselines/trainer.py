@@ -7,6 +7,7 @@ from typing import Any
 from dnli_baselines.building import Builder
 from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.flags import as_tuple
+from dnli_baselines.language.examples import Examples
 from dnli_baselines.language.prompt import Prompt
 from dnli_baselines.language.settings import Asking, Serving
 from dnli_baselines.models.model import Model
@@ -94,9 +95,9 @@ class Trainer:
             start.is_multiple_choice if is_alpha(self._task) else output_columns(start, self._task.labels) is not None
         )
 
-    def prompt(self, name: str, serving: Serving, prompt: Prompt, asking: Asking) -> Model:
+    def prompt(self, name: str, serving: Serving, prompt: Prompt, asking: Asking, examples: Examples) -> Model:
         """Return the model that puts `prompt` to the language model of that name."""
-        return self._builder.language_model(name, serving, self._engine, prompt, asking)
+        return self._builder.language_model(name, serving, self._engine, prompt, asking, examples)
 
     def _suited(self, members: object) -> list[Any]:
         """Multiple-choice checkpoints serve αNLI and other checkpoints the rest, unless that would leave none."""

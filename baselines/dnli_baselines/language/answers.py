@@ -5,15 +5,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dnli_baselines.language.backend import Reply
 from dnli_bench.arrays import Floats
 from dnli_bench.errors import UsageError
 from dnli_bench.text import some
 
+CONTROL_TOKEN = r"<\|[^<>|]*\|>"
+
 _AROUND = " \t\r\nĠ▁Ċ*_`\"'“”()[].:,"
-_THOUGHT_OPENS = re.compile(r"\s*(?:<(?:think|thinking|reasoning)>|\[THINK\])")
-_THOUGHT = re.compile(r"(?s).*(?:</(?:think|thinking|reasoning)>|\[/THINK\])")
+_THOUGHT_OPENS = re.compile(r"\s*(?:<(?:think|thinking|reasoning)>|\[THINK\]|<\|(?:channel|start)\|>)")
+_THOUGHT = re.compile(r"(?s).*(?:</(?:think|thinking|reasoning)>|\[/THINK\]|<\|channel\|>\s*final\s*<\|message\|>)")
+_CONCLUSIONS = (re.compile(r"(?is).*\banswer[*_\"']*[ \t]*:"), re.compile(r"(?is).*\banswer is\b"))
 _LEAD = re.compile(r"(?i)(?:(?:the|my)\s+)?(?:(?:correct|best|final)\s+)?(?:answer|option|label)\b(?:\s+is\b)?")
-_MARKUP = re.compile(r"\\(?:boxed|text)|```(?:json)?|[#${}]")
+_MARKUP = re.compile(rf"\\(?:boxed|text)|```(?:json)?|[#${{}}]|{CONTROL_TOKEN}")
+_BLANKS = re.compile(rf"(?:{CONTROL_TOKEN}|[{re.escape(_AROUND)}])*")
+_DECORATION = re.compile(rf"(?:{_MARKUP.pattern}|- |[{re.escape(_AROUND)}])*")
 _TOLERANCE = 0.05  # of the sum of stated shares, which models round
 
 
@@ -54,6 +60,41 @@ def thought_length(reply: str) -> int | None:
 def _said(reply: str) -> str:
     start = thought_length(reply)
     return "" if start is None else reply[start:]
+
+
+def _after(pattern: re.Pattern[str], text: str, start: int) -> int:
+    skipped = pattern.match(text, start)
+    return skipped.end() if skipped else start
+
+
+def opening_start(reply: str) -> int | None:
+    """Return where a reply's first word begins, after any thought and blanks, or None if its thought was cut."""
+    start = thought_length(reply)
+    return None if start is None else _after(_BLANKS, reply, start)
+
+
+def conclusion_start(reply: Reply, answers: Sequence[str]) -> int | None:
+    """Return where the X of a reasoned reply's last "Answer: X" begins, or None if the reply concludes nothing.
+
+    Failing that form, "the answer is X" counts, and so does a reply that is one answer and no more. A reply that was
+    cut has no last answer.
+    """
+    start = thought_length(reply.text)
+    if start is None or reply.is_cut:
+        return None
+    for pattern in _CONCLUSIONS:
+        if found := pattern.match(reply.text, start):
+            return _after(_DECORATION, reply.text, found.end())
+    is_bare = reply.text[start:].strip(_AROUND).casefold() in map(str.casefold, answers)
+    return _after(_BLANKS, reply.text, start) if is_bare else None
+
+
+def chosen_start(reply: Reply, answers: Sequence[str]) -> int | None:
+    """Return where a reasoned reply's conclusion begins, if that plainly names one answer."""
+    start = conclusion_start(reply, answers)
+    if start is None or chosen_answer(reply.text[start:], answers) is None:
+        return None
+    return start
 
 
 def chosen_answer(reply: str, answers: Sequence[str]) -> int | None:

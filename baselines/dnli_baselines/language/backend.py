@@ -2,20 +2,34 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from dnli_bench.arrays import Floats
 
 
 @dataclass(frozen=True)
 class Chat:
+    """With `reasons`, the reply is to end with its answer, and not to open with it.
+
+    A chat `is_cued` if it ends in "Answer:" already, as it does after examples.
+    """
+
     system: str
     user: str
+    reasons: bool = False
+    is_cued: bool = False
 
     @property
     def messages(self) -> list[dict[str, str]]:
         turns = (("system", self.system), ("user", self.user))
         return [{"role": role, "content": content} for role, content in turns if content]
+
+
+class Reply(NamedTuple):
+    """A reply `is_cut` if the limit on its tokens ended it."""
+
+    text: str
+    is_cut: bool = False
 
 
 def usage_of(requests: Collection[tuple[int, int]]) -> dict[str, Any]:
@@ -26,12 +40,13 @@ def usage_of(requests: Collection[tuple[int, int]]) -> dict[str, Any]:
 
 class Backend(Protocol):
     def first_token(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
-        """The probability that the reply opens with each answer, (chats, answers). Rows sum to at most 1.
+        """Return the probability that the answer's first token is each answer's, (chats, answers).
 
-        `max_tokens` is the room for a thought block, which a server's model may write first.
+        Rows sum to at most 1, and to 0 where a reply has no answer. `max_tokens` is the room for a thought or for
+        reasoning before it.
         """
 
-    def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[str]]:
+    def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[Reply]]:
         """For each chat, `samples` replies drawn at temperature 1 or, with None, the likeliest one."""
 
     def has_kept(self, chat: Chat, samples: int | None, max_tokens: int, *, logprobs: bool) -> bool:
@@ -48,3 +63,6 @@ class Backend(Protocol):
 
     def usage(self) -> dict[str, Any]:
         """The requests and tokens behind the answers so far, each counted once."""
+
+    def warnings(self) -> list[str]:
+        """Return what the user should know about the replies so far."""

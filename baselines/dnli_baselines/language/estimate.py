@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dnli_baselines.language.backend import Backend, Chat, usage_of
+from dnli_baselines.language.backend import Backend, Chat, Reply, usage_of
 from dnli_bench.arrays import Floats
 
 
@@ -22,10 +22,10 @@ class CountingBackend:
         }
         return np.random.default_rng(list(str(self.spec()).encode())).dirichlet(np.ones(len(answers)), len(chats))
 
-    def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[str]]:
+    def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[Reply]]:
         kept = [self.real.has_kept(chat, samples, max_tokens, logprobs=False) for chat in chats]
         self._asked |= {chat: (samples or 1, max_tokens, has) for chat, has in zip(chats, kept, strict=True)}
-        return [[""] * (samples or 1) for _ in chats]
+        return [[Reply("")] * (samples or 1) for _ in chats]
 
     def has_kept(self, chat: Chat, samples: int | None, max_tokens: int, *, logprobs: bool) -> bool:
         return self.real.has_kept(chat, samples, max_tokens, logprobs=logprobs)
@@ -45,10 +45,13 @@ class CountingBackend:
             [(self.tokens_in(chat), answers * tokens) for chat, (answers, tokens, kept) in asked if not kept]
         )
 
+    def warnings(self) -> list[str]:
+        return []
+
     def plan(self) -> list[str]:
         usage, endpoint = self.usage(), self.spec().get("endpoint")
         first, (answers, _, _) = next(iter(self._asked.items()))
-        about, kept = "about " * bool(endpoint), len(self._asked) - usage["requests"]
+        about, kept = "about " if endpoint else "", len(self._asked) - usage["requests"]
         lines = [
             "",
             f"{self.spec()['checkpoint']}, {f'at {endpoint}' if endpoint else 'run here'}:",

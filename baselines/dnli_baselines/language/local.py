@@ -1,8 +1,11 @@
 """The back end for a transformers checkpoint: causal, with its chat template, or encoder-decoder."""
 
+import bisect
+import datetime
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,17 +19,24 @@ from dnli_baselines.engine import devices
 from dnli_baselines.engine.cache import LogitsCache, key_of
 from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.settings import EngineSettings
-from dnli_baselines.language.answers import opened_answer
-from dnli_baselines.language.backend import Chat, usage_of
+from dnli_baselines.language.answers import chosen_start, opened_answer
+from dnli_baselines.language.backend import Chat, Reply, usage_of
 from dnli_baselines.language.network import Ids, LanguageNetwork, check_generates
 from dnli_baselines.language.replies import Replies
 from dnli_bench.arrays import Floats
 from dnli_bench.errors import InputError
 from dnli_bench.files import cache_root
 from dnli_bench.progress import progress
-from dnli_bench.text import quoted
+from dnli_bench.text import counted, quoted
 
 _CACHE_FORMAT = 1  # raise it with any change that alters the probabilities
+_TODAY = datetime.date(2024, 7, 26)  # for chat templates that print the date; Llama 3's fall back on this one
+
+
+def _log_probs_of(logits: torch.Tensor, tokens: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+    """Return the log-probability of each group of tokens, (sequences, groups)."""
+    logs = logits.log_softmax(-1)
+    return torch.stack([logs[:, ids].logsumexp(-1) for ids in tokens], 1).cpu().numpy()
 
 
 def _batches(sequences: Sequence[Ids], batch_tokens: int) -> list[list[Ids]]:
@@ -45,8 +55,9 @@ class LocalBackend:
         self._device, self._tokenizer = devices.pick_device(settings.device), checkpoint.tokenizer
         self._batch_tokens = settings.batch_tokens or (2048 if self._device.type == "cpu" else 16384)
         self._cache = LogitsCache(cache_root() / "logits" / checkpoint.fingerprint[:16] if settings.cache else None)
-        self._replies = Replies.of(settings.cache)
+        self._replies = Replies(cache_root() / "replies" if settings.cache else None)
         self._used: dict[int, tuple[int, int]] = {}
+        self._cut: set[Ids] = set()
         self._tokens_of: dict[tuple[str, ...], list[list[int]]] = {}
         software = (_CACHE_FORMAT, torch.__version__, transformers.__version__)
         self._setup = (software, checkpoint.fingerprint, self._device.type, settings.dtype, settings.fast)
@@ -70,7 +81,11 @@ class LocalBackend:
         try:
             return str(
                 self._tokenizer.apply_chat_template(
-                    chat.messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+                    chat.messages,
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    enable_thinking=False,
+                    strftime_now=_TODAY.strftime,
                 )
             )
         except TemplateError as error:
@@ -78,15 +93,17 @@ class LocalBackend:
                 f"{self.checkpoint.name}: its chat template refuses the prompt ({error}). Leave out the system text."
             ) from error
 
+    def _as_text(self, text: str) -> str:
+        """Break each control token by a space, so that it stays text."""
+        return self._control_tokens.sub(lambda found: f"{found[0][0]} {found[0][1:]}", text)
+
     def encode(self, chat: Chat) -> Ids:
-        """A control token in an item's text is broken by a space, so that it stays text."""
-        chat = Chat(
-            *(self._control_tokens.sub(lambda m: f"{m[0][0]} {m[0][1:]}", text) for text in vars(chat).values())
-        )
+        chat = replace(chat, system=self._as_text(chat.system), user=self._as_text(chat.user))
         seq2seq = self.checkpoint.config.is_encoder_decoder
         templated = bool(self._tokenizer.chat_template) and not seq2seq
-        plain = "\n\n".join(message["content"] for message in chat.messages) + ("" if seq2seq else "\nAnswer:")
-        text = self._templated(chat) if templated else plain
+        text = self._templated(chat) if templated else "\n\n".join(turn["content"] for turn in chat.messages)
+        if not (templated or seq2seq or chat.is_cued):
+            text += "\nReasoning:" if chat.reasons else "\nAnswer:"
         return tuple(self._tokenizer(text, add_special_tokens=not templated, verbose=False)["input_ids"])
 
     def _encoded(self, chats: Sequence[Chat], room: int) -> list[Ids]:
@@ -98,7 +115,8 @@ class LocalBackend:
             if limit := next((limit for limit in limits if limit and len(ids) > limit), None):
                 raise InputError(
                     f"{self.checkpoint.name}: the prompt {quoted(chat.user)} has {len(ids):,} tokens, and there is "
-                    f"room for {limit:,}. Shorten that item, or choose a model with a longer context."
+                    f"room for {limit:,}. Shorten that item, lower --shots or --max-tokens, or choose a model "
+                    "with a longer context."
                 )
         return sequences
 
@@ -118,6 +136,40 @@ class LocalBackend:
         return self._tokens_of[tuple(answers)]
 
     def first_token(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
+        if any(chat.reasons for chat in chats):
+            probs = self._after_reasoning(chats, answers, max_tokens, what)
+        else:
+            probs = self._at_once(chats, answers, what)
+        if not np.isfinite(probs).all():
+            raise InputError(f"{self.checkpoint.name}: the network returned NaN. Check its weights, or --dtype.")
+        return probs
+
+    def _reasoned(self, ids: Ids, answers: Sequence[str], max_tokens: int) -> dict[str, Any]:
+        """Generate the likeliest reply, and return the answers' probabilities at the token where it concludes."""
+        [tokens] = self._network.generate(ids, None, max_tokens, 0)
+
+        def text(length: int) -> str:
+            return str(self._tokenizer.decode(tokens[:length], skip_special_tokens=True))
+
+        reply, probs = Reply(text(len(tokens)), not self._network.has_ended(tokens)), np.zeros(len(answers))
+        if (start := chosen_start(reply, answers)) is not None:
+            before = bisect.bisect_right(range(len(tokens)), start, key=lambda at: len(text(at + 1)))
+            with torch.inference_mode():
+                logits = self._network.token_after(ids, tuple(tokens[:before]))
+                probs = np.exp(_log_probs_of(logits, self.answer_tokens(answers))[0])
+        return {"texts": [reply.text], "cut": [reply.is_cut], "tokens": len(tokens), "probs": probs.tolist()}
+
+    def _after_reasoning(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
+        kept = self._generated(
+            chats,
+            max_tokens,
+            what,
+            key=lambda ids: key_of(self._setup, ids, list(answers), max_tokens),
+            generate=lambda ids: self._reasoned(ids, answers, max_tokens),
+        )
+        return np.array([reply["probs"] for reply in kept])
+
+    def _at_once(self, chats: Sequence[Chat], answers: Sequence[str], what: str) -> Floats:
         sequences, tokens = self._encoded(chats, 0), self.answer_tokens(answers)
         batches = devices.own_share(_batches(sequences, self._batch_tokens), self._device)
         keys = [key_of(self._setup, tokens, batch) for batch in batches]
@@ -127,8 +179,7 @@ class LocalBackend:
 
             def run(index: int) -> NDArray[np.float32]:
                 with torch.inference_mode():
-                    logs = network.next_token(batches[index]).log_softmax(-1)
-                    values = torch.stack([logs[:, ids].logsumexp(-1) for ids in tokens], 1).cpu().numpy()
+                    values = _log_probs_of(network.next_token(batches[index]), tokens)
                 self._cache.put(keys[index], values)
                 return values
 
@@ -141,29 +192,44 @@ class LocalBackend:
             ids: row for batch, values in finished if values is not None for ids, row in zip(batch, values, strict=True)
         }
         self._used |= {hash(ids): (len(ids), 1) for ids in found}
-        probs: Floats = np.exp(np.array([found[ids] for ids in sequences], dtype=float))
-        if not np.isfinite(probs).all():
-            raise InputError(f"{self.checkpoint.name}: the network returned NaN. Check its weights, or --dtype.")
-        return probs
+        return np.exp(np.array([found[ids] for ids in sequences], dtype=float))
 
     def _reply_key(self, ids: Ids, samples: int | None, max_tokens: int) -> str:
         return key_of(self._setup, ids, samples, max_tokens, samples and self._seed)
 
-    def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[str]]:
+    def _generated(
+        self,
+        chats: Sequence[Chat],
+        max_tokens: int,
+        what: str,
+        key: Callable[[Ids], str],
+        generate: Callable[[Ids], dict[str, Any]],
+    ) -> list[dict[str, Any]]:
+        """Return what `generate` gives for each chat, from the cache where it is kept."""
         replies = []
         with progress(what, len(chats)) as advance:
-            for ids in self._encoded(chats, max_tokens):
-                key = self._reply_key(ids, samples, max_tokens)
-                if (reply := self._replies.get(key)) is None:
-                    seed = int(key_of(ids, self._seed)[:15], 16)
-                    drawn = self._network.generate(ids, samples, max_tokens, seed)
-                    texts = self._tokenizer.batch_decode(drawn, skip_special_tokens=True)
-                    self._replies.put(key, reply := {"texts": texts, "tokens": sum(map(len, drawn))})
+            for chat, ids in zip(chats, self._encoded(chats, max_tokens), strict=True):
+                if (reply := self._replies.get(key(ids))) is None:
+                    self._replies.put(key(ids), reply := generate(ids))
                 self._used[hash(ids)] = (len(ids), reply["tokens"])
-                replies.append(reply["texts"])
+                if chat.reasons and any(reply.get("cut", ())):
+                    self._cut.add(ids)
+                replies.append(reply)
                 advance(1)
         self._release()
         return replies
+
+    def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[Reply]]:
+        def generate(ids: Ids) -> dict[str, Any]:
+            drawn = self._network.generate(ids, samples, max_tokens, int(key_of(ids, self._seed)[:15], 16))
+            return {
+                "texts": self._tokenizer.batch_decode(drawn, skip_special_tokens=True),
+                "cut": [not self._network.has_ended(tokens) for tokens in drawn],
+                "tokens": sum(map(len, drawn)),
+            }
+
+        kept = self._generated(chats, max_tokens, what, lambda ids: self._reply_key(ids, samples, max_tokens), generate)
+        return [list(map(Reply, each["texts"], each.get("cut", itertools.repeat(False)))) for each in kept]
 
     def has_kept(self, chat: Chat, samples: int | None, max_tokens: int, *, logprobs: bool) -> bool:
         """Log-probabilities are kept by the batch, not by the chat."""
@@ -176,7 +242,14 @@ class LocalBackend:
         return self.checkpoint.spec() | {"dtype": self.settings.dtype}
 
     def facts(self) -> dict[str, Any]:
+        if "strftime_now" in str(self._tokenizer.chat_template):
+            return self.checkpoint.facts() | {"date_in_template": _TODAY.isoformat()}
         return self.checkpoint.facts()
 
     def usage(self) -> dict[str, Any]:
         return usage_of(self._used.values())
+
+    def warnings(self) -> list[str]:
+        if not self._cut:
+            return []
+        return [f"for {counted(len(self._cut), 'prompt')}, a reply was cut before its answer. Raise --max-tokens."]

@@ -92,16 +92,19 @@ class LanguageNetwork:
     def _tensor(self, rows: Sequence[Sequence[int]]) -> Tensor:
         return torch.tensor(rows, device=self._device)
 
-    def _whole(self, batch: Sequence[Ids]) -> Tensor:
-        ids = self._tensor(batch)
+    def _whole(self, batch: Sequence[Ids], begun: Ids = ()) -> Tensor:
         if self.stock.config.is_encoder_decoder:
+            ids = self._tensor(batch)
             # Some families open every reply with a fixed token after the decoder's start.
             settings = self.stock.generation_config
             opening = [
                 token for token in (settings.decoder_start_token_id, settings.forced_bos_token_id) if token is not None
             ]
+            if begun:  # it holds that token already
+                opening = [*opening[:1], *begun]
             more: dict[str, Any] = {"decoder_input_ids": self._tensor([opening] * len(batch))}
         else:
+            ids = self._tensor([(*prompt, *begun) for prompt in batch])
             more = {"logits_to_keep": 1} if self.stock._supports_logits_to_keep() else {}
         logits: Tensor = self.stock(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False, **more).logits
         return logits[:, -1]
@@ -123,6 +126,15 @@ class LanguageNetwork:
         """The logits of the reply's first token, (sequences, vocabulary)."""
         cut = shared_length(batch) if self._shares else 0
         return (self._branched(batch, cut) if cut else self._whole(batch)).float()
+
+    def token_after(self, ids: Ids, begun: Ids) -> Tensor:
+        """Return the logits of the token that follows the beginning of a reply, (1, vocabulary)."""
+        return self._whole([ids], begun).float()
+
+    def has_ended(self, reply: Sequence[int]) -> bool:
+        """Say whether the network itself ended a reply that it generated."""
+        ends = self.stock.generation_config.eos_token_id
+        return not set(reply).isdisjoint(ends if isinstance(ends, list) else [ends])
 
     def generate(self, ids: Ids, samples: int | None, max_tokens: int, seed: int) -> list[list[int]]:
         """From the model's own distribution: the checkpoint's preferred temperature and cut-offs are set aside."""

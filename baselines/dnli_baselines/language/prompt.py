@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dnli_baselines.language.backend import Chat
+from dnli_baselines.language.examples import Example, Examples
 from dnli_baselines.schemas import fault_in
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.decoding import read_source
@@ -23,7 +24,13 @@ MOST_ORDERS = 6
 
 _TEXTS = {*PAIR, *ABDUCTIVE, *SINGLE}
 _CHOOSE = {"letters": "Answer with one letter only.", "words": "Answer with one of the options only."}
-_STATE = "If 100 people answered, how many would choose each option? Reply only in the form {form}."
+_HOW_MANY = "If 100 people answered, how many would choose each option?"
+_STATE = f"{_HOW_MANY} Reply only in the form {{form}}."
+_REASON = {
+    "letters": 'Reason briefly first. Then end with the line "Answer: X", where X is one letter.',
+    "words": 'Reason briefly first. Then end with the line "Answer: X", where X is one of the options.',
+}
+_REASON_STATE = f'{_HOW_MANY} Reason briefly first. Then end with the line "Answer: {{form}}".'
 _SCHEMA = Path(__file__).with_name("prompt.schema.json")
 
 Order = tuple[int, ...]
@@ -33,6 +40,11 @@ Order = tuple[int, ...]
 def _placeholders(template: str) -> set[str]:
     parts = [part for part in string.Formatter().parse(template) if part[1] is not None]
     return {f"{name}{f'!{how}' if how else ''}{f':{spec}' if spec else ''}" for _, name, spec, how in parts}
+
+
+def _values(inputs: Inputs, texts: Sequence[str]) -> dict[str, str]:
+    """Return each placeholder's text on one line, where it cannot pose as an option or an instruction."""
+    return {name: " ".join(text.split()) for name, text in zip(inputs.fields, texts, strict=True)}
 
 
 def _orders(labels: int) -> Iterator[Order]:
@@ -54,6 +66,11 @@ class Prompt:
     def fields(self) -> set[str]:
         """The item's texts that it shows."""
         return set().union(*map(_placeholders, (self.system, self.question, *self.options.values()))) & _TEXTS
+
+    @property
+    def takes_examples(self) -> bool:
+        """Whether the question alone shows a whole item, as it must to show an example."""
+        return not _placeholders(self.system)
 
     def suits(self, inputs: Inputs) -> bool:
         named = label_columns(list(self.options), inputs.labels)
@@ -85,24 +102,59 @@ class Prompt:
         count = wanted or (math.factorial(labels) if math.factorial(labels) <= MOST_ORDERS else labels)
         return list(itertools.islice(_orders(labels), count))
 
-    def chats(self, inputs: Inputs, orders: Sequence[Order], *, stated: bool) -> list[Chat]:
-        """Item by item, one chat for each order."""
-        templates, answers, chats = self._templates(inputs.labels), self.answers_for(inputs.labels), []
+    def _question(self, inputs: Inputs, texts: Sequence[str], order: Order) -> str:
+        values, templates = _values(inputs, texts), self._templates(inputs.labels)
+        marks = [f"{name}." for name in self._names(inputs, order)] if self.answers == "letters" else "-" * len(order)
+        options = [" ".join(templates[label].format(**values).split()) for label in order]
+        lines = [f"{mark} {option}" for mark, option in zip(marks, options, strict=True)]
+        return self.question.format(options="\n".join(lines), **values).strip()
+
+    def _names(self, inputs: Inputs, order: Order) -> list[str]:
+        """Return what a reply calls the option at each position."""
+        answers = self.answers_for(inputs.labels)
+        return answers if self.answers == "letters" else [" ".join(answers[label].split()) for label in order]
+
+    def _instruction(self, names: Sequence[str], *, stated: bool, reason: bool) -> str:
+        if stated:
+            key, usual = ("reason_state", _REASON_STATE) if reason else ("state", _STATE)
+        else:
+            key, usual = ("reason", _REASON[self.answers]) if reason else ("choose", _CHOOSE[self.answers])
+        return self.instructions.get(key, usual).format(form=", ".join(f"{name}: N%" for name in names))
+
+    def _answered(self, inputs: Inputs, example: Example, order: Order, *, stated: bool) -> str:
+        """An example has its options in the item's order, so its answer follows its label from letter to letter."""
+        names = dict(zip(order, self._names(inputs, order), strict=True))
+        if stated:
+            answer = ", ".join(f"{name}: {example.shares[label]:.0%}" for label, name in names.items())
+        else:
+            answer = names[example.label]
+        return f"{self._question(inputs, example.texts, order)}\nAnswer: {answer}"
+
+    def chats(
+        self,
+        inputs: Inputs,
+        orders: Sequence[Order],
+        *,
+        stated: bool,
+        reason: bool = False,
+        examples: Examples | None = None,
+    ) -> list[Chat]:
+        """Return, item by item, one chat for each order.
+
+        Examples share the item's message, because Ollama drops earlier messages that do not fit and leaves no sign.
+        """
+        examples, chats = examples or Examples(), []
+        endings = {o: self._instruction(self._names(inputs, o), stated=stated, reason=reason) for o in orders}
+        answered = {(e, o): self._answered(inputs, e, o, stated=stated) for e in examples.drawn for o in orders}
         for texts in inputs.texts:
-            # On one line, a text cannot pose as an option or an instruction.
-            values = {name: " ".join(text.split()) for name, text in zip(inputs.fields, texts, strict=True)}
+            system, shown = self.system.format(**_values(inputs, texts)), examples.shown_with(texts)
+            is_cued = bool(shown) and not reason
             for order in orders:
-                shown = [" ".join(templates[label].format(**values).split()) for label in order]
-                lettered = self.answers == "letters"
-                lines = [f"{answers[at]}. {text}" if lettered else f"- {text}" for at, text in enumerate(shown)]
-                form = ", ".join(f"{answer}: N%" for answer in (answers if lettered else shown))
-                last = (
-                    self.instructions.get("state", _STATE).format(form=form)
-                    if stated
-                    else self.instructions.get("choose", _CHOOSE[self.answers]).format()
-                )
-                question = self.question.format(options="\n".join(lines), **values)
-                chats.append(Chat(self.system.format(**values), f"{question.strip()}\n{last}".strip()))
+                asked = f"{self._question(inputs, texts, order)}\n{endings[order]}".strip()
+                if is_cued:
+                    asked += "\nAnswer:"
+                user = "\n\n".join([*(answered[example, order] for example in shown), asked])
+                chats.append(Chat(system, user, reason, is_cued))
         return chats
 
     def spec(self) -> dict[str, Any]:
@@ -120,7 +172,7 @@ def checked_prompt(name: str, table: Mapping[str, Any], where: str) -> Prompt:
         (prompt.question, {*_TEXTS, "options"}),
         (prompt.system, _TEXTS),
         *((option, _TEXTS if prompt.answers == "letters" else set()) for option in prompt.options.values()),
-        *((line, {"form"} if key == "state" else set()) for key, line in prompt.instructions.items()),
+        *((line, {"form"} if key.endswith("state") else set()) for key, line in prompt.instructions.items()),
     ]
     for template, names in allowed:
         try:

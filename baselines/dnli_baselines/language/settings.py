@@ -9,6 +9,7 @@ PREFIX = "llm:"
 """Before a name, it says that the model is to be prompted."""
 
 _MAX_TOKENS = {"logprobs": 1, "sample": 16, "stated": 200}
+_TOKENS_TO_REASON = 1000
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,18 @@ class Asking:
     invalid: str | None = None
     smooth: float = 0.0
     seed: int = 0
+    reason: bool = False
 
     @property
     def reply_tokens(self) -> int:
-        return self.max_tokens or _MAX_TOKENS[self.readout]
+        return self.max_tokens or (_TOKENS_TO_REASON if self.reason else _MAX_TOKENS[self.readout])
 
 
 @dataclass(frozen=True)
 class Serving:
     endpoint: str | None = None
     concurrency: int = 4
+    timeout: int = 600
 
 
 def check_endpoint(endpoint: str) -> None:

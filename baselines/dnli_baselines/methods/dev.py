@@ -1,11 +1,12 @@
 """The votes that a method may fit on, and what it minimises on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from dnli_baselines.language.examples import Examples
 from dnli_baselines.models.model import Items, Model, has_graded_head
 from dnli_baselines.models.wrappers import Ensemble
 from dnli_baselines.training.corpus import Corpus, track_of
@@ -55,7 +56,7 @@ class Dev:
     """What a method may fit on for the task named `task`.
 
     `related` holds the dev items of other tasks with the same labels. If `own` holds rows of labelled files,
-    `corpora` are those rows.
+    `corpora` are those rows. `examples` are those that a language model may be shown.
     """
 
     task: str
@@ -65,6 +66,7 @@ class Dev:
     allow_partial: bool = False
     corpora: Sequence[Corpus] = ()
     is_graded: bool = False
+    examples: Examples = field(default_factory=Examples)
 
     @property
     def track(self) -> str:

@@ -13,7 +13,7 @@ from dnli_baselines.language.settings import Asking, Serving, check_endpoint
 from dnli_baselines.methods.dev import Dev
 from dnli_baselines.methods.method import Method, Seed
 from dnli_baselines.models.model import Model
-from dnli_baselines.settings import Files, paths_of
+from dnli_baselines.settings import Files, Texts, Training, paths_of
 from dnli_baselines.trainer import Trainer
 from dnli_bench.errors import UsageError
 from dnli_bench.tasks.inputs import Inputs
@@ -40,6 +40,11 @@ class LanguageModel(Method):
         concurrency: How many requests a server gets at once. The default is 4.
         invalid: With "uniform", an item with no usable answer gets the uniform distribution, and is no error.
         smooth: How many votes to add to each label's count.
+        shots: How many answered examples the prompt shows. `seed` draws them from the task's dev items.
+        shots_from: A labelled file to draw them from instead. `columns`, `label_code`, `drop_vote` and `allow_leak`
+            say how it is read, as they do in `Training`.
+        reason: Let the model reason first. Its last "Answer: X" counts.
+        timeout: How many seconds a server has for one request. The default is 600.
 
     >>> LanguageModel("google/flan-t5-base", prompt="nli-words").fit("chaosnli-m").run()  # doctest: +SKIP
     """
@@ -59,6 +64,14 @@ class LanguageModel(Method):
     concurrency: Annotated[int | None, Flag(int, "Requests at once. Default: 4.", minimum=1)] = None
     invalid: Annotated[str | None, Flag(str, "What an item with no usable answer gets.", choices=("uniform",))] = None
     smooth: Annotated[float | None, Flag(float, "Add A to each label's count.", metavar="A")] = None
+    shots: Annotated[int, Flag(int, "Answered examples in the prompt, drawn from dev by --seed.")] = 0
+    shots_from: Annotated[str | os.PathLike[str] | None, Flag(str, "Draw them from this file.", metavar="FILE")] = None
+    columns: Annotated[Texts, Flag(list, "For that file: `premise=a,hypothesis=b,label=y`")] = ()
+    label_code: Annotated[Texts, Flag(list, "For that file: `0=e,1=n,2=c`")] = ()
+    drop_vote: Annotated[Texts, Flag(list, "A spoilt vote, dropped and counted.")] = ()
+    allow_leak: Annotated[bool, Flag(bool, "That file may hold test items. Open track only.")] = False
+    reason: Annotated[bool, Flag(bool, 'Let it reason first; its last "Answer: X" counts.')] = False
+    timeout: Annotated[int | None, Flag(int, "For one request. Default: 600.", minimum=1, metavar="SECONDS")] = None
     seed: Seed = 0
     engine: EngineSettings = EngineSettings()
 
@@ -67,15 +80,24 @@ class LanguageModel(Method):
         if not isinstance(self.model, str | os.PathLike):
             raise UsageError(f"LanguageModel takes one model's name or folder, not {self.model!r}.")
         if self.endpoint is None:
-            refuse(given(self, "concurrency"), "without --endpoint")
+            refuse(given(self, "concurrency", "timeout"), "without --endpoint")
         else:
             check_endpoint(self.endpoint)
         if self.readout != "sample":
             refuse(given(self, "samples"), "without --readout sample")
         if self.readout == "logprobs":
             refuse(given(self, "smooth"), "with --readout logprobs, which has no counts")
-        if self.readout == "logprobs" and self.endpoint is None:
-            refuse(given(self, "max_tokens"), "with a local model's log-probabilities")
+        if self.readout == "logprobs" and self.endpoint is None and not self.reason:
+            refuse(given(self, "max_tokens"), "with a local model's log-probabilities, unless it may --reason")
+        if not self.shots:
+            refuse(given(self, "shots_from"), "without --shots N")
+
+    @property
+    def _reading(self) -> Training:
+        """How the file of examples is read."""
+        return Training(
+            columns=self.columns, label_code=self.label_code, drop_vote=self.drop_vote, allow_leak=self.allow_leak
+        )
 
     @cached_property
     def _prompts(self) -> list[Prompt]:
@@ -87,12 +109,17 @@ class LanguageModel(Method):
                 f"--prompt {some(idle)} suits no task of this run. Its placeholders must be among "
                 f"{', '.join(tasks[0].fields)}, and its [options] must be {some(tasks[0].labels, 10)}."
             )
+        if self.shots and (unfit := [prompt.name for prompt in self._prompts if not prompt.takes_examples]):
+            raise UsageError(
+                f"--shots: {some(unfit)} has an item's text in `system`, which no example fills. Move it to `question`."
+            )
 
     def _build(self, dev: Dev, trainer: Trainer) -> Model:
         samples, smooth = self.samples or Asking.samples, self.smooth or 0.0
         return trainer.prompt(
             os.fspath(self.model),
-            Serving(self.endpoint, self.concurrency or Serving.concurrency),
+            Serving(self.endpoint, self.concurrency or Serving.concurrency, self.timeout or Serving.timeout),
             choose_prompt(self._prompts, trainer.shape),
-            Asking(self.readout, self.orders, samples, self.max_tokens, self.invalid, smooth, self.seed),
+            Asking(self.readout, self.orders, samples, self.max_tokens, self.invalid, smooth, self.seed, self.reason),
+            dev.examples,
         )

@@ -12,6 +12,7 @@ import numpy as np
 
 from dnli_baselines.engine.settings import EngineSettings, Sampling
 from dnli_baselines.language.backend import Backend
+from dnli_baselines.language.examples import Examples
 from dnli_baselines.language.prompt import checked_prompt
 from dnli_baselines.language.server import ServerBackend
 from dnli_baselines.language.settings import Asking, Serving, check_endpoint
@@ -20,6 +21,7 @@ from dnli_baselines.models.model import HasDropout, Model, Spec
 from dnli_baselines.models.stored import FILE, damaged
 from dnli_baselines.models.uniform import Uniform
 from dnli_baselines.models.wrappers import Dropout, Ensemble, Stack, Tempered, Weighted
+from dnli_baselines.shots import restored_examples
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.extras import require_extra
 from dnli_bench.files import sha256_of
@@ -48,6 +50,8 @@ class Loader:
     device: str = "auto"
     endpoint: str | None = None
     safetensors_only: bool = False
+    cache: bool = True
+    timeout: int = Serving.timeout
     _models: dict[str, Model] = field(default_factory=dict)
     _backends: dict[str, Backend] = field(default_factory=dict)
 
@@ -108,15 +112,21 @@ class Loader:
                 f"{self.folder}: this predictor would send your texts and OPENAI_API_KEY to another machine. "
                 f"If that is what you want, pass --endpoint {endpoint} (in Python, endpoint=)."
             )
-        return ServerBackend(spec["checkpoint"], Serving(endpoint), seed, keep=True)
+        return ServerBackend(spec["checkpoint"], Serving(endpoint, timeout=self.timeout), seed, keep=self.cache)
+
+    def _examples(self, spec: Spec) -> Examples:
+        if "examples" not in spec:
+            return Examples()
+        if (examples := restored_examples(spec["examples"])) is None:
+            raise damaged(self.folder, "its examples are not those that it was saved with")
+        return examples
 
     def _language_model(self, spec: Spec) -> Model:
         asking, prompt = Asking(**spec["asking"]), dict(spec["prompt"])
-        if (key := json.dumps({**spec, "prompt": None}, sort_keys=True)) not in self._backends:
+        if (key := json.dumps({**spec, "prompt": None, "examples": None}, sort_keys=True)) not in self._backends:
             self._backends[key] = self._backend(spec, asking.seed)
-        return Prompted(
-            self._backends[key], checked_prompt(prompt.pop("name"), prompt, str(self.folder / FILE)), asking
-        )
+        checked = checked_prompt(prompt.pop("name"), prompt, str(self.folder / FILE))
+        return Prompted(self._backends[key], checked, asking, self._examples(spec))
 
     def _built(self, spec: Spec) -> Model:
         members = [self.model(member) for member in spec.get("members", ())]

@@ -44,6 +44,11 @@ def is_alpha(task: Task) -> bool:
     return task.full.inputs.fields == ABDUCTIVE
 
 
+def is_pinned(file: str) -> bool:
+    """Say whether a name is that of a built-in sample, and of no file."""
+    return is_sample(file) and not Path(file).exists()
+
+
 def _disputed(corpus: Corpus) -> Corpus:
     if corpus.is_graded:
         return corpus
@@ -58,10 +63,22 @@ def _disputed(corpus: Corpus) -> Corpus:
 
 
 class TrainingData:
-    """The recipe and the labelled files of one method. No file is read until it is needed."""
+    """The recipe and the labelled files of one method. No file is read until it is needed.
 
-    def __init__(self, training: Training, fit_on: Sequence[str], gold: TaskLoader, tasks: Sequence[Task]) -> None:
+    `all_files` are those of every method in the run, since one --columns or --label-code serves them all.
+    """
+
+    def __init__(
+        self,
+        training: Training,
+        fit_on: Sequence[str],
+        gold: TaskLoader,
+        tasks: Sequence[Task],
+        shots_from: Sequence[str] = (),
+        all_files: Sequence[str] = (),
+    ) -> None:
         self.training, self.fit_on, self.recipe = training, fit_on, load_recipe(os.fspath(training.recipe))
+        self.shots_from, self._all_files = shots_from, all_files
         self._train, self._select = paths_of(training.train), paths_of(training.select)
         self._gold, self._tasks = gold, tasks
         self._sets: dict[tuple[str, ...], TrainingSet] = {}
@@ -71,14 +88,15 @@ class TrainingData:
 
     @cached_property
     def _files(self) -> dict[str, Corpus]:
-        files, training, corpora = [*self._train, *self._select, *self.fit_on], self.training, {}
-        said = layouts(files, as_tuple(training.columns), as_tuple(training.label_code), as_tuple(training.drop_vote))
+        files, training, corpora = [*self._train, *self._select, *self.fit_on, *self.shots_from], self.training, {}
+        stated = map(as_tuple, (training.columns, training.label_code, training.drop_vote))
+        said = layouts(list(dict.fromkeys([*files, *self._all_files])), *stated)
         labels = next((task.labels for task in self._tasks if not is_alpha(task)), NLI_LABELS)
         for file in files:
-            pinned = is_sample(file) and not Path(file).exists()
-            corpus = (
-                read_sample(file, self._gold.data_dir, said[file]) if pinned else read_corpus(file, said[file], labels)
-            )
+            if is_pinned(file):
+                corpus = read_sample(file, self._gold.data_dir, said[file])
+            else:
+                corpus = read_corpus(file, said[file], labels)
             if all(corpus.inputs.fields != task.full.inputs.fields for task in self._tasks):
                 hint = " Add --task chaosnli-alpha." if corpus.inputs.fields == ABDUCTIVE else ""
                 raise UsageError(
@@ -87,16 +105,16 @@ class TrainingData:
             corpora[file] = self._guarded(corpus)
         return corpora
 
-    def _guarded_tasks(self, fields: tuple[str, ...]) -> list[str]:
-        """The run's tasks and, since the model may later predict them, the benchmark's others of its kind."""
+    def guarded_tasks(self, fields: tuple[str, ...]) -> list[Task]:
+        """Return the run's tasks and, since the model may later predict them, the benchmark's others of its kind."""
         names = [task.name for task in self._tasks]
         if BENCHMARK.keys() & names:
             labels = ABDUCTIVE_LABELS if fields == ABDUCTIVE else NLI_LABELS
             names += [name for name, spec in BENCHMARK.items() if spec.labels == labels]
-        return list(dict.fromkeys(names))
+        return [self._gold.task(name) for name in dict.fromkeys(names)]
 
     def _guarded(self, corpus: Corpus) -> Corpus:
-        tasks = [self._gold.task(name) for name in self._guarded_tasks(corpus.inputs.fields)]
+        tasks = self.guarded_tasks(corpus.inputs.fields)
         if corpus.has_soft_labels:
             corpus = drop_shared_premises(
                 corpus, [task for task in tasks if task.name in CHAOS_TASKS], self.training.allow_leak
@@ -120,6 +138,16 @@ class TrainingData:
             remedy = "Lower --dev-size" if rows else "Give other data"
             raise InputError(f"{names}: there are only {counted(rows, 'usable row')} to fit on. {remedy}.")
         return draw(corpora, size)[0]
+
+    def to_show(self, task: Task) -> tuple[str, Corpus]:
+        """Return the file of --shots-from, and its rows."""
+        [file] = self.shots_from
+        corpus, inputs = self._files[file], task.full.inputs
+        if corpus.is_graded:
+            raise UsageError(f"{file}: its labels are graded. Give --shots-from a file with labels or votes.")
+        if (corpus.inputs.fields, corpus.inputs.labels) != (inputs.fields, inputs.labels):
+            raise UsageError(f"{file}: holds no examples for {task.name}. Give that task a run and a file of its own.")
+        return file, corpus
 
     def _named_by_recipe(self, names: Sequence[str]) -> list[Corpus]:
         return [
@@ -154,7 +182,7 @@ class TrainingData:
         facts = {
             "train": [corpus.record for corpus in train],
             "select": [corpus.record | {"held_out": held_out} for corpus in select],
-            "guarded": sorted(BENCHMARK.keys() & self._guarded_tasks(task.full.inputs.fields)),
+            "guarded": sorted(BENCHMARK.keys() & {each.name for each in self.guarded_tasks(task.full.inputs.fields)}),
         }
         graded = any(corpus.is_graded for corpus in train)
         if not graded and (file := next((corpus.name for corpus in select if corpus.is_graded), None)):

@@ -40,7 +40,8 @@ COMMANDS = {
 """Each command's module. It holds a function or Typer group of the command's name, and EXAMPLES for the help."""
 
 _EXIT_CODES = {UsageError: 2, UnavailableError: 3}
-_TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory")
+_TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|_STATUS_ALLOC_FAILED")
+_ON_A_GPU = re.compile(r"\b(?:CUDA|CUBLAS|CUDNN|HIP|MPS|XPU)")
 
 
 def _print_version(wanted: bool) -> None:
@@ -94,10 +95,22 @@ def run(arguments: Sequence[str]) -> int:
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and not _TORCH_OUT_OF_MEMORY.search(str(error)):
             raise
-        return _failed("Out of memory. Split the input, or use a smaller model or --batch-tokens.")
+        return _failed(_out_of_memory(error, arguments))
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
+
+
+def _out_of_memory(error: Exception, arguments: Sequence[str]) -> str:
+    """Say which memory ran out, and which of the command's own flags help."""
+    if not _ON_A_GPU.search(str(error)):
+        return "Out of memory. Split the input, or use a smaller model or --batch-tokens."
+    if "baseline" not in arguments[:1]:
+        return "The GPU is out of memory. Free it, or pass --device cpu."
+    return (
+        "The GPU is out of memory. To predict, lower --batch-tokens (try 2048) or --samples, or pass --dtype bfloat16. "
+        "To train, lower the recipe's batch_size. --device cpu needs no GPU."
+    )
 
 
 def _failed(message: str, code: int = 1) -> int:

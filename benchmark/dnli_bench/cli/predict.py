@@ -92,6 +92,10 @@ def predict(
     endpoint: Annotated[
         str | None, typer.Option("--endpoint", metavar="URL", help="For a predictor that asks a server.")
     ] = None,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Ask that server anew.")] = False,
+    timeout: Annotated[
+        int | None, typer.Option("--timeout", metavar="SECONDS", min=1, help="For one request. Default: 600.")
+    ] = None,
 ) -> None:
     """Say how people would split on new texts. Needs no gold."""
     from dnli_baselines.fits import open_fits
@@ -100,7 +104,7 @@ def predict(
         raise UsageError('Give either the texts, as in: predict "A dog runs." "An animal moves.", or --input FILE.')
     if texts and (output or columns):
         raise UsageError("-o and --columns go with --input. For one item, use --format json.")
-    fits = open_fits(predictor, task=task, device=device, endpoint=endpoint)
+    fits = open_fits(predictor, task=task, device=device, endpoint=endpoint, cache=not no_cache, timeout=timeout)
     for extra in sorted(fits.stored.extras):
         require_extra(extra, "This predictor")
     if file:

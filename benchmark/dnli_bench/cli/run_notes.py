@@ -33,6 +33,8 @@ def report_answers(meta: dict[str, Any]) -> None:
         sent = f" ({usage['sent']:,} sent now)" if "sent" in usage else ""
         tokens = f"{usage['prompt_tokens']:,} tokens in and {usage['completion_tokens']:,} out"
         note(f"{name}: {usage['requests']:,} requests{sent}, {tokens}.")
+        if changes := usage.get("changes"):
+            note(f"{name}: changes to its requests: {'; '.join(changes)}.")
 
 
 def report_run(meta: dict[str, Any], path: Path, split: str = "test") -> None:

@@ -1,0 +1,96 @@
+"""Drawing a language model's examples from dev or from a file, and finding a saved predictor's examples again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dnli_baselines.item_keys import item_key
+from dnli_baselines.language.examples import Example, Examples
+from dnli_baselines.training.corpus import track_of
+from dnli_baselines.training.data import TrainingData, is_pinned
+from dnli_baselines.training.samples import is_sample, read_sample
+from dnli_bench.board.tracks import DEV_SOFT_LABELS
+from dnli_bench.errors import UsageError
+from dnli_bench.tasks.catalogue import SPECS, load_task
+from dnli_bench.tasks.task import Task
+from dnli_bench.text import counted
+
+
+def _drawn_rows(texts: Sequence[tuple[str, ...]], shots: int, seed: int, source: str) -> list[int]:
+    """Return the rows of `shots` distinct items and, if there is one more, of a spare."""
+    rows: dict[tuple[str, ...], int] = {}
+    for row in np.argsort(np.random.PCG64(seed).random_raw(len(texts)), kind="stable").tolist():
+        rows.setdefault(item_key(texts[row]), row)
+        if len(rows) > shots:
+            break
+    if len(rows) < shots:
+        raise UsageError(f"--shots {shots}: {source} has only {counted(len(rows), 'distinct item')}. Ask for fewer.")
+    return list(rows.values())
+
+
+def _dev_example(task: Task, row: int) -> Example:
+    """A built-in task's texts and votes are other people's, and are stored by their uid alone."""
+    gold = task.full
+    example = Example(
+        gold.texts[row],
+        int(gold.majority[row]),
+        tuple(gold.human[row].tolist()),
+        {"task": task.name, "uid": gold.uids[row]},
+    )
+    if task.name in SPECS:
+        return replace(example, by_reference=("texts", "label", "shares"))
+    return example
+
+
+def examples_from_dev(task: Task, shots: int, seed: int) -> Examples:
+    if task.is_graded or not task.dev_size:
+        raise UsageError(
+            f"--shots: {task.name} has no dev votes to draw examples from. Give a labelled file with --shots-from."
+        )
+    rows = _drawn_rows(task.dev.texts, shots, seed, f"the dev split of {task.name}")
+    return Examples(shots, tuple(_dev_example(task, row) for row in rows), DEV_SOFT_LABELS)
+
+
+def examples_from_file(task: Task, data: TrainingData, shots: int, seed: int) -> Examples:
+    """The texts of a built-in sample, or of a built-in task's items, are other people's and are stored by reference."""
+    file, corpus = data.to_show(task)
+    built_in = {
+        texts: {"task": other.name, "uid": uid}
+        for other in data.guarded_tasks(corpus.inputs.fields)
+        if other.name in SPECS
+        for uid, texts in zip(other.full.uids, other.full.texts, strict=True)
+    }
+    drawn, targets = [], corpus.targets
+    for row in _drawn_rows(corpus.inputs.texts, shots, seed, file):
+        texts = corpus.inputs.texts[row]
+        elsewhere = {"sample": file} if is_pinned(file) else built_in.get(texts, {})
+        origin = {**elsewhere, "line": corpus.lines[row]}
+        shares = tuple(targets[row].tolist())
+        drawn.append(Example(texts, corpus.answers[row], shares, origin, ("texts",) if elsewhere else ()))
+    return Examples(shots, tuple(drawn), track_of([corpus]), file=corpus.facts)
+
+
+def restored_examples(spec: Mapping[str, Any]) -> Examples | None:
+    """Return the examples that a predictor stores, or None if their source no longer holds them as they were."""
+    task_named, sample_named, drawn = cache(load_task), cache(read_sample), []
+    for stored in spec["drawn"]:
+        origin = {key: value for key, value in stored.items() if key not in ("texts", "label", "shares")}
+        found: dict[str, Any] = {}
+        if "texts" not in stored and "sample" in stored:
+            if not is_sample(stored["sample"]) or stored["line"] not in sample_named(stored["sample"], None).lines:
+                return None
+            sample = sample_named(stored["sample"], None)
+            found = {"texts": sample.inputs.texts[sample.lines.index(stored["line"])]}
+        elif "texts" not in stored:
+            if stored["task"] not in SPECS or stored["uid"] not in task_named(stored["task"]).full.uids:
+                return None
+            task = task_named(stored["task"])
+            item = _dev_example(task, task.full.uids.index(stored["uid"]))
+            found = {"texts": item.texts, "label": item.label, "shares": item.shares}
+        whole, by_reference = {**found, **stored}, tuple(name for name in found if name not in stored)
+        drawn.append(Example(tuple(whole["texts"]), whole["label"], tuple(whole["shares"]), origin, by_reference))
+    examples = Examples(spec["shots"], tuple(drawn))
+    return examples if examples.digest == spec["sha256"] else None

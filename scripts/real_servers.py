@@ -1,0 +1,115 @@
+"""What the checks against real servers share: a small model as a GGUF file, a server's life, and the comparison."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+
+from dnli_bench.cli.app import run
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOLERANCE = 0.02
+
+
+def _json(file: str) -> Any:
+    return json.loads(Path(hf_hub_download(MODEL, file)).read_bytes())
+
+
+def _describe(writer: Any, config: dict[str, Any]) -> None:
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    tokenizer = _json("tokenizer.json")
+    vocabulary, special = tokenizer["model"]["vocab"], {token["content"] for token in tokenizer["added_tokens"]}
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_merges(
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
+    )
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(_json("tokenizer_config.json")["chat_template"])
+
+
+def write_gguf(path: Path) -> None:
+    """In float32. llama.cpp rotates neighbouring units where transformers rotates halves, so Q and K are permuted."""
+    config, writer = _json("config.json"), gguf.GGUFWriter(path, "llama")
+    _describe(writer, config)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    for name, tensor in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
+        weights = tensor.float().numpy()
+        if count := heads.get(name.split(".")[-2]):
+            weights = weights.reshape(count, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
+        writer.add_tensor(str(names.get_name(name, try_suffixes=(".weight",))), weights)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _wait_for(address: str) -> None:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for _ in range(120):
+        try:
+            direct.open(address, timeout=5).close()
+            return
+        except OSError:
+            time.sleep(1)
+    sys.exit(f"Nothing answers at {address}.")
+
+
+@contextmanager
+def serving(command: Sequence[str], health: str, environment: Mapping[str, str] | None = None) -> Iterator[None]:
+    """Run a server for the length of a block, which begins once the address `health` answers."""
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            _wait_for(health)
+            yield
+        finally:
+            process.terminate()
+
+
+def ask(model: str, output: Path, *flags: str) -> int:
+    """Run `baseline llm` on the demo task, and return its exit code."""
+    return run(["baseline", "llm", "--model", model, "--task", "demo", "--no-cache", "-o", str(output), *flags])
+
+
+def _predict(model: str, output: Path, *flags: str) -> Any:
+    if ask(model, output, *flags):
+        sys.exit(1)
+    return np.array([list(json.loads(line)["probs"].values()) for line in output.read_text().splitlines()])
+
+
+def agrees_with_local(model: str, endpoint: str, folder: Path, *flags: str) -> bool:
+    """Say whether the server's model of that name gives the probabilities that the local back end does."""
+    served = _predict(model, folder / "served.jsonl", "--endpoint", endpoint, *flags)
+    gap = float(np.abs(served - _predict(MODEL, folder / "local.jsonl", *flags)).max())
+    print(f"The largest difference in a probability is {gap:.4f}.")
+    return gap <= TOLERANCE
