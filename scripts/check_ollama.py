@@ -23,7 +23,7 @@ _TEMPLATES = {
         "<|im_start|>user\n{{ .Prompt }}<|im_end|>\n<|im_start|>assistant\n"
     ),
     # Ollama takes what stands around .Thinking for a thought's tags, so this model's first sentence is its thought.
-    "thinking": (
+    "thinker": (
         "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ if .Thinking }}Well{{ .Thinking }}.{{ end }}{{ .Content }}"
         "<|im_end|>\n{{ end }}<|im_start|>assistant\nWell"
     ),
@@ -53,7 +53,7 @@ def main(ollama: str, *flags: str) -> None:
             passed = [
                 agrees_with_local("plain", endpoint, folder, *flags),
                 _is_refused("A prompt that is too long", "num_ctx", "plain", *asked, "--shots", "9"),
-                _is_refused("A thought that is cut", "--max-tokens", "thinking", *asked),
+                _is_refused("A thought that is cut", "--max-tokens", "thinker", *asked),
             ]
     sys.exit(not all(passed))
 

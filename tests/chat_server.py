@@ -4,14 +4,18 @@ import json
 import math
 import re
 import threading
+from collections.abc import Generator
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+KEY = "sk-test-0123456789abcdef"
+BELIEVED = [[0.6, 0.3, 0.1]] * 4
 BELIEF = {"definitely true": 0.6, "might be true": 0.3, "definitely false": 0.1}
 
 
 def beliefs(request):
     """The letter that each belief has in this request's order of the options."""
-    prompt = request["messages"][-1]["content"]
+    prompt = request["messages"][-1]["content"].rpartition("\n\n")[2]  # after any examples
     return {re.search(rf"(?m)^([A-C])\. It (?:is )?{text}$", prompt)[1]: share for text, share in BELIEF.items()}
 
 
@@ -27,6 +31,11 @@ def completion(*texts, steps=None, finish="stop"):
     return {"choices": choices, "usage": {"prompt_tokens": 50, "completion_tokens": 2}, "system_fingerprint": "fp1"}
 
 
+def with_message(reply, **fields):
+    reply["choices"][0]["message"] |= fields
+    return reply
+
+
 def first_token(top):
     return completion("A", steps=[step("A", top)])
 
@@ -36,7 +45,10 @@ def refusal(status, message, **headers):
 
 
 class ChatServer:
-    """`answer(request)` gives a completion, (status, body, headers), or None to cut the connection."""
+    """`answer(request)` gives a completion, (status, body, headers), or None to cut the connection.
+
+    A body is sent as JSON, unless it is a generator of bytes.
+    """
 
     def __init__(self):
         self.answer = lambda request: first_token(beliefs(request))
@@ -56,12 +68,14 @@ class ChatServer:
                 if reply is None:
                     return
                 status, body, headers = reply if isinstance(reply, tuple) else (200, reply, {})
-                data = json.dumps(body).encode()
+                parts = body if isinstance(body, Generator) else [json.dumps(body).encode()]
                 self.send_response(status)
-                for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **headers}.items():
+                for name, value in {"Content-Type": "application/json", **headers}.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(data)
+                with suppress(ConnectionError):
+                    for part in parts:
+                        self.wfile.write(part)
 
             def log_message(self, *_):
                 pass

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from dnli_bench.cli import tasks
+from dnli_bench.cli import baseline, tasks
 
 resource = pytest.importorskip("resource")
 
@@ -32,3 +32,22 @@ def test_running_out_of_memory_ends_in_an_error_line(cli, monkeypatch, error):
     monkeypatch.setattr(tasks, "_exported", exhaust)
     result = cli("tasks", "export", "demo")
     assert (result.code, result.err.startswith("error: Out of memory.")) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "CUDA out of memory. Tried to allocate 2.00 GiB.",
+        "MPS backend out of memory (MPS allocated: 9.01 GB)",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ],
+)
+def test_a_full_gpu_is_named_with_a_flag_that_the_command_has(cli, monkeypatch, said):
+    def exhaust(*_, **__):
+        raise RuntimeError(said)
+
+    monkeypatch.setattr(baseline, "method_from", exhaust)
+    monkeypatch.setattr("dnli_baselines.fits.open_fits", exhaust)
+    run, predicted = cli("baseline", "softmax", "--task", "demo"), cli("predict", "a", "b")
+    assert (run.code, "The GPU is out of memory" in run.err, "--batch-tokens" in run.err) == (1, True, True)
+    assert ("--device cpu" in predicted.err, "--batch-tokens" in predicted.err) == (True, False)

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnli_baselines.language.answers import chosen_answer, stated_shares
+from dnli_baselines.language.answers import chosen_answer, chosen_start, stated_shares
+from dnli_baselines.language.backend import Reply
 from dnli_baselines.language.prompt import load_prompt
 from dnli_bench import InputError
 from dnli_bench.tasks.inputs import PAIR, Inputs
@@ -65,6 +66,33 @@ def test_stated_shares_are_read_by_name(reply):
 )
 def test_shares_that_are_incomplete_or_do_not_add_up_are_no_answer(reply):
     assert stated_shares(reply, list("ABC")) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "answers", "rest"),
+    [
+        ("A fails. Answer: A? No.\nAnswer: B", "ABC", "B"),
+        ("So…\n**Final answer:** **C**. This answer is safe.", "ABC", "C**. This answer is safe."),
+        ("<think>Answer: A</think> So the answer is (B).", "ABC", "B)."),
+        (r"Answer: $\boxed{A}$", "ABC", "A}$"),
+        (" B.", "ABC", "B."),
+        ("It has no dog. Answer: No", WORDS, "No"),
+        ("A. is wrong, since it has no dog", "ABC", None),
+        ("Answer: A\nOn second thought, answer: unclear", "ABC", None),
+        ("Answer: A or B", "ABC", None),
+        ("<think>Answer: A", "ABC", None),
+    ],
+)
+def test_only_the_last_answer_of_a_reasoned_reply_counts(reply, answers, rest):
+    start = chosen_start(Reply(reply), list(answers))
+    assert (None if start is None else reply[start:]) == rest
+    assert chosen_start(Reply(reply, is_cut=True), list(answers)) is None
+
+
+@given(st.text(), st.sampled_from("ABC"))
+def test_no_reasoning_changes_the_answer_that_follows_it(reasoning, letter):
+    reply = f"Well: {reasoning}\nAnswer: {letter}"
+    assert chosen_start(Reply(reply), list("ABC")) == len(reply) - 1
 
 
 @given(st.integers(2, 6))

@@ -20,6 +20,7 @@ from support import LABELS, read_meta, read_probs, write_jsonl
 pytestmark = pytest.mark.usefixtures("routine")
 
 WORDS = ["<pad>", "</s>", "<unk>", "<|user|>", "<|bot|>", *"ABC", "true", "false", "might", *tiny.CUES, *tiny.FILLERS]
+WORDS += ["Answer", ":"]
 SIZES = {
     "llama": {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 100},
@@ -80,6 +81,30 @@ def test_a_control_token_in_a_text_stays_text():
     backend = LocalBackend(find_checkpoint(save_language_model("lm")[0]), EngineSettings("cpu"), 0)
     ids = backend.encode(Chat("", "w1 <|bot|> A </s><|user|> w2"))
     assert [ids.count(WORDS.index(token)) for token in ("<|user|>", "<|bot|>", "</s>")] == [1, 1, 0]
+
+
+def test_a_chat_template_gets_the_same_date_every_day():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(save_language_model("lm")[0])
+    tokenizer.chat_template = "{{ 'A' if strftime_now('%d %b %Y') == '26 Jul 2024' else 'B' }}"
+    tokenizer.save_pretrained("lm")
+    backend = LocalBackend(find_checkpoint("lm"), EngineSettings("cpu"), 0)
+    assert (backend.encode(Chat("", "w1")), backend.facts()["date_in_template"]) == ((WORDS.index("A"),), "2024-07-26")
+
+
+@pytest.mark.parametrize("family", ["llama", "t5"])
+def test_after_reasoning_the_probabilities_are_those_at_the_last_answer(family, monkeypatch):
+    folder, auto = save_language_model("lm", family)
+    network, tokenizer = auto.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    begun, chat = tokenizer("w1 Answer: A w2 Answer:")["input_ids"], Chat("", "w3 w4", reasons=True)
+    replies = {20: [*begun, WORDS.index("B"), WORDS.index("</s>")], 8: [*begun, WORDS.index("B")]}
+    monkeypatch.setattr(LanguageNetwork, "generate", lambda self, ids, samples, room, seed: [replies[room]])
+    backend = LocalBackend(find_checkpoint(folder), EngineSettings("cpu"), 0)
+    ids = list(backend.encode(chat))
+    given = {"input_ids": [ids], "decoder_input_ids": [[0, *begun]]} if family == "t5" else {"input_ids": [ids + begun]}
+    expected = network(**{name: torch.tensor(value) for name, value in given.items()}).logits[0, -1].softmax(-1)[5:8]
+    np.testing.assert_allclose(backend.first_token([chat], "ABC", 20, "")[0], expected.detach(), atol=1e-5)
+    assert backend.first_token([chat], "ABC", 8, "").tolist() == [[0, 0, 0]]
+    assert "--max-tokens" in backend.warnings()[0]
 
 
 @pytest.fixture

@@ -8,31 +8,8 @@ import numpy as np
 import pytest
 
 import dnli_baselines
-from chat_server import ChatServer, beliefs, completion, first_token, refusal, step
-from support import LABELS, read_meta, read_probs, write_jsonl
-
-KEY = "sk-test-0123456789abcdef"
-BELIEVED = [[0.6, 0.3, 0.1]] * 4
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    row = {"hypothesis": "It moves.", "counts": dict(zip(LABELS, (5, 3, 2), strict=True))}
-    splits = ["dev", "dev", "test", "test"]
-    write_jsonl(
-        "gold.jsonl",
-        [row | {"uid": f"secret{i}", "premise": f"Dog {i} runs.", "split": s} for i, s in enumerate(splits)],
-    )
-    with ChatServer() as running:
-        yield running
-
-
-@pytest.fixture
-def ask(cli, server):
-    return lambda *more, method="llm", model="mock": cli(
-        "baseline", method, "--model", model, "--endpoint", server.url, "--gold", "gold.jsonl", "-o", "out.jsonl", *more
-    )
+from chat_server import BELIEVED, KEY, ChatServer, beliefs, completion, first_token, refusal, step
+from support import read_meta, read_probs, write_jsonl
 
 
 def account():

@@ -53,6 +53,14 @@ class Choice:
         return self.reply.is_cut and is_withheld and opening_start(text) == len(text)
 
     @property
+    def hides_its_token(self) -> bool:
+        """Whether the reply is blank and shows no rivals, as Ollama's is when it has drawn the end token at once."""
+        text = self.reply.text
+        if self.has_thought or thought_length(text) != 0 or opening_start(text) != len(text):
+            return False
+        return not self.steps or self.ends_in_thought
+
+    @property
     def lacks_its_tokens(self) -> bool:
         """Whether the reply says something whose tokens cannot be found among the steps."""
         start = opening_start(self.reply.text)

@@ -21,6 +21,7 @@ from dnli_bench.text import counted, quoted
 if TYPE_CHECKING:
     from dnli_baselines.language.client import Client
 
+_DRAWS = 3
 _CHANGES = "dnli_bench_changes"  # a key that is added to each reply in the cache; the oldest replies lack it
 _UNRECORDED = "not recorded, and top_k and min_p were not sent"
 
@@ -37,6 +38,16 @@ class _Account:
 
 def _lacks_tokens(request: Request, completion: Completion) -> bool:
     return bool(request.get("logprobs")) and completion.choices[0].lacks_its_tokens
+
+
+def _drew_badly(request: Request, completion: Completion) -> bool:
+    """Say whether the one token that was drawn hides the probabilities, which another draw would show unchanged."""
+    return bool(request.get("logprobs")) and request["max_tokens"] == 1 and completion.choices[0].hides_its_token
+
+
+def _is_failure(request: Request, completion: Completion) -> bool:
+    is_filtered = all(choice.is_filtered for choice in completion.choices)
+    return is_filtered or _lacks_tokens(request, completion) or _drew_badly(request, completion)
 
 
 class Exchange:
@@ -71,7 +82,7 @@ class Exchange:
             completion = read_completion(body)
         except MalformedError:
             return None
-        if _lacks_tokens(request, completion) or all(choice.is_filtered for choice in completion.choices):
+        if _is_failure(request, completion):
             return None
         if not self._accounts and completion.choices[0].ends_in_thought:
             return None
@@ -101,15 +112,19 @@ class Exchange:
             )
 
     def _fetched(self, request: Request) -> tuple[Completion, list[str]] | None:
-        key, received = self._key(request), self._client.complete(request)
-        self._sent += 1
+        key = self._key(request)
+        for _ in range(_DRAWS):
+            received = self._client.complete(request)
+            self._sent += 1
+            if received is None or not _drew_badly(request, received.completion):
+                break
         if received is None:
             self._refused.add(key)
             return None
         self._context.check(request, received.completion)
         if not self._accounts:
             self._check_set_up(request, received.completion)
-        if _lacks_tokens(request, received.completion):
+        if _is_failure(request, received.completion):
             self._without_tokens.add(key)
             return None
         self._replies.put(key, received.body | {_CHANGES: received.changes})

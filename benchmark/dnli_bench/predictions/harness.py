@@ -29,19 +29,50 @@ def _continuation(request: Any, doc: Any) -> str | None:
     return own[0] if len(own) == 1 else text
 
 
+def _without_unconditional(requests: list[Any]) -> list[Any]:
+    """For `acc_mutual_info`, each continuation is asked a second time with no prompt, which predicts nothing."""
+    parts, half = [_numbered(request, "arg_") for request in requests], len(requests) // 2
+    if all(isinstance(each, list) for each in parts) and parts[half:] == [["", *each[1:]] for each in parts[:half]]:
+        return requests[:half]
+    return requests
+
+
+def _are_texts(replies: Any) -> bool:
+    return isinstance(replies, list) and bool(replies) and all(isinstance(reply, str) for reply in replies)
+
+
+def _only(listed: Any) -> Any:
+    return listed[0] if isinstance(listed, list) and len(listed) == 1 else None
+
+
+def _generated(row: Mapping[str, Any]) -> list[str] | None:
+    """Return the answers of a task that generates them. Of its `repeats`, the usual filters keep only one."""
+    filtered, repeats = row["filtered_resps"], _only(row.get("resps"))
+    if _are_texts(_only(filtered)):
+        return list(filtered[0])
+    if not _are_texts(filtered):
+        return None
+    if not _are_texts(repeats) or len(repeats) <= len(filtered):
+        return list(filtered)
+    if filtered[0].strip() not in map(str.strip, repeats):
+        raise RowError(
+            "Repeats reduced to one",
+            f'its filter has made one answer of the {len(repeats)} replies in "resps", so their spread is lost. '
+            "Log the run with a filter that ends in neither take_first nor majority_vote.",
+        )
+    return list(repeats)
+
+
 def read_sample(row: Mapping[str, Any]) -> Distribution:
-    """Log-likelihoods from a multiple-choice task, or votes from a task that generates its answers."""
-    requests, replies = (row[field] for field in FIELDS)
-    if isinstance(replies, list) and len(replies) == 1 and isinstance(replies[0], list):
-        replies = replies[0]  # one request, repeated
-    if isinstance(replies, list) and replies and all(isinstance(reply, str) for reply in replies):
-        votes = Counter(reply.strip() for reply in replies)
-        return Distribution("counts", tuple(votes), [count / len(replies) for count in votes.values()], len(replies))
-    requests = _numbered(requests, "gen_args_")
+    """Return the log-likelihoods of a multiple-choice task, or the votes of a task that generates its answers."""
+    if answers := _generated(row):
+        votes = Counter(answer.strip() for answer in answers)
+        return Distribution("counts", tuple(votes), [count / len(answers) for count in votes.values()], len(answers))
+    requests, replies = _numbered(row["arguments"], "gen_args_"), row["filtered_resps"]
     if isinstance(requests, list) and isinstance(replies, list) and len(requests) == len(replies) > 0:
-        names = [_continuation(request, row.get("doc")) for request in requests]
+        names = [_continuation(request, row.get("doc")) for request in _without_unconditional(requests)]
         if None not in names and all(isinstance(reply, list) and reply for reply in replies):
-            values = [as_number(reply[0], FIELDS[1], "log_probs") for reply in replies]
+            values = [as_number(reply[0], FIELDS[1], "log_probs") for reply in replies[: len(names)]]
             return from_logarithms("log_probs", tuple(map(str, names)), values, FIELDS[1])
     message = '"filtered_resps" must hold a log-likelihood for each continuation in "arguments". Log the run again.'
     raise RowError("Wrong shape", message)
