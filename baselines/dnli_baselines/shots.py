@@ -1,6 +1,6 @@
 """Drawing a language model's examples from dev or from a file, and finding a saved predictor's examples again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from dnli_baselines.item_keys import item_key
 from dnli_baselines.language.examples import Example, Examples
-from dnli_baselines.training.corpus import track_of
+from dnli_baselines.training.corpus import Corpus, track_of
 from dnli_baselines.training.data import TrainingData, is_pinned
 from dnli_baselines.training.samples import is_sample, read_sample
 from dnli_bench.board.tracks import DEV_SOFT_LABELS
@@ -17,6 +17,8 @@ from dnli_bench.errors import UsageError
 from dnli_bench.tasks.catalogue import SPECS, load_task
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted
+
+_CONTENT = ("texts", "label", "shares")
 
 
 def _drawn_rows(texts: Sequence[tuple[str, ...]], shots: int, seed: int, source: str) -> list[int]:
@@ -41,7 +43,7 @@ def _dev_example(task: Task, row: int) -> Example:
         {"task": task.name, "uid": gold.uids[row]},
     )
     if task.name in SPECS:
-        return replace(example, by_reference=("texts", "label", "shares"))
+        return replace(example, by_reference=_CONTENT)
     return example
 
 
@@ -73,24 +75,32 @@ def examples_from_file(task: Task, data: TrainingData, shots: int, seed: int) ->
     return Examples(shots, tuple(drawn), track_of([corpus]), file=corpus.facts)
 
 
+def _referred_to(
+    stored: Mapping[str, Any], load: Callable[[str], Task], read: Callable[[str], Corpus]
+) -> dict[str, Any]:
+    """Return the fields that a stored example's reference leads to, if any. No test vote is among them."""
+    if is_sample(stored.get("sample", "")):
+        sample = read(stored["sample"])
+        if stored["line"] in sample.lines:
+            return {"texts": sample.inputs.texts[sample.lines.index(stored["line"])]}
+    elif stored.get("task") in SPECS and stored.get("uid") in load(stored["task"]).full.uids:
+        task = load(stored["task"])
+        row = task.full.uids.index(stored["uid"])
+        if row >= task.dev_size:
+            return {"texts": task.full.texts[row]}
+        return {name: getattr(_dev_example(task, row), name) for name in _CONTENT}
+    return {}
+
+
 def restored_examples(spec: Mapping[str, Any]) -> Examples | None:
     """Return the examples that a predictor stores, or None if their source no longer holds them as they were."""
-    task_named, sample_named, drawn = cache(load_task), cache(read_sample), []
+    load, read, drawn = cache(load_task), cache(lambda name: read_sample(name, None)), []
     for stored in spec["drawn"]:
-        origin = {key: value for key, value in stored.items() if key not in ("texts", "label", "shares")}
-        found: dict[str, Any] = {}
-        if "texts" not in stored and "sample" in stored:
-            if not is_sample(stored["sample"]) or stored["line"] not in sample_named(stored["sample"], None).lines:
-                return None
-            sample = sample_named(stored["sample"], None)
-            found = {"texts": sample.inputs.texts[sample.lines.index(stored["line"])]}
-        elif "texts" not in stored:
-            if stored["task"] not in SPECS or stored["uid"] not in task_named(stored["task"]).full.uids:
-                return None
-            task = task_named(stored["task"])
-            item = _dev_example(task, task.full.uids.index(stored["uid"]))
-            found = {"texts": item.texts, "label": item.label, "shares": item.shares}
-        whole, by_reference = {**found, **stored}, tuple(name for name in found if name not in stored)
+        whole = {**_referred_to(stored, load, read), **stored}
+        if any(name not in whole for name in _CONTENT):
+            return None
+        origin = {name: value for name, value in stored.items() if name not in _CONTENT}
+        by_reference = tuple(name for name in _CONTENT if name not in stored)
         drawn.append(Example(tuple(whole["texts"]), whole["label"], tuple(whole["shares"]), origin, by_reference))
     examples = Examples(spec["shots"], tuple(drawn))
     return examples if examples.digest == spec["sha256"] else None

@@ -192,7 +192,8 @@ class LocalBackend:
             ids: row for batch, values in finished if values is not None for ids, row in zip(batch, values, strict=True)
         }
         self._used |= {hash(ids): (len(ids), 1) for ids in found}
-        return np.exp(np.array([found[ids] for ids in sequences], dtype=float))
+        probs: Floats = np.exp(np.array([found[ids] for ids in sequences], dtype=float))
+        return probs
 
     def _reply_key(self, ids: Ids, samples: int | None, max_tokens: int) -> str:
         return key_of(self._setup, ids, samples, max_tokens, samples and self._seed)

@@ -41,8 +41,8 @@ class LanguageModel(Method):
         invalid: With "uniform", an item with no usable answer gets the uniform distribution, and is no error.
         smooth: How many votes to add to each label's count.
         shots: How many answered examples the prompt shows. `seed` draws them from the task's dev items.
-        shots_from: A labelled file to draw them from instead. `columns`, `label_code`, `drop_vote` and `allow_leak`
-            say how it is read, as they do in `Training`.
+        shots_from: A labelled file to draw them from instead, or one for each kind of task. `columns`, `label_code`,
+            `drop_vote` and `allow_leak` say how it is read, as they do in `Training`.
         reason: Let the model reason first. Its last "Answer: X" counts.
         timeout: How many seconds a server has for one request. The default is 600.
 
@@ -65,7 +65,9 @@ class LanguageModel(Method):
     invalid: Annotated[str | None, Flag(str, "What an item with no usable answer gets.", choices=("uniform",))] = None
     smooth: Annotated[float | None, Flag(float, "Add A to each label's count.", metavar="A")] = None
     shots: Annotated[int, Flag(int, "Answered examples in the prompt, drawn from dev by --seed.")] = 0
-    shots_from: Annotated[str | os.PathLike[str] | None, Flag(str, "Draw them from this file.", metavar="FILE")] = None
+    shots_from: Annotated[
+        Files, Flag(list, "Draw them from this file, or one for each kind of task.", metavar="FILE")
+    ] = ()
     columns: Annotated[Texts, Flag(list, "For that file: `premise=a,hypothesis=b,label=y`")] = ()
     label_code: Annotated[Texts, Flag(list, "For that file: `0=e,1=n,2=c`")] = ()
     drop_vote: Annotated[Texts, Flag(list, "A spoilt vote, dropped and counted.")] = ()

@@ -140,13 +140,14 @@ class TrainingData:
         return draw(corpora, size)[0]
 
     def to_show(self, task: Task) -> tuple[str, Corpus]:
-        """Return the file of --shots-from, and its rows."""
-        [file] = self.shots_from
-        corpus, inputs = self._files[file], task.full.inputs
+        """Return the file of --shots-from that suits the task, and its rows."""
+        kind = (task.full.inputs.fields, task.labels)
+        suited = [f for f in self.shots_from if (self._files[f].inputs.fields, self._files[f].inputs.labels) == kind]
+        if len(suited) != 1:
+            raise UsageError(f"--shots-from: {len(suited)} of its files suit {task.name}. Give one of that kind.")
+        file, corpus = suited[0], self._files[suited[0]]
         if corpus.is_graded:
             raise UsageError(f"{file}: its labels are graded. Give --shots-from a file with labels or votes.")
-        if (corpus.inputs.fields, corpus.inputs.labels) != (inputs.fields, inputs.labels):
-            raise UsageError(f"{file}: holds no examples for {task.name}. Give that task a run and a file of its own.")
         return file, corpus
 
     def _named_by_recipe(self, names: Sequence[str]) -> list[Corpus]:
