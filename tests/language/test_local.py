@@ -67,7 +67,7 @@ def test_batches_give_what_generate_gives_one_prompt_at_a_time(family, monkeypat
     original = LanguageNetwork._branched
     monkeypatch.setattr(LanguageNetwork, "_branched", lambda *given: branched.append(1) or original(*given))
     chats = prompt.chats(Inputs(LABELS, PAIR, PAIRS), prompt.orders(3, 3), stated=False)
-    found = LocalBackend(find_checkpoint(folder), EngineSettings("cpu"), 0).first_token(chats, "ABC", 1, "")
+    found = LocalBackend(find_checkpoint(folder), EngineSettings("cpu"), 0).first_token(chats, list("ABC"), 1, "")
     network, tokenizer = auto.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
     for chat, probs in zip(chats, found, strict=True):
         text = f"<|user|>{chat.user}<|bot|>" if tokenizer.chat_template else chat.user + "\nAnswer:" * (family != "t5")
@@ -97,13 +97,13 @@ def test_after_reasoning_the_probabilities_are_those_at_the_last_answer(family, 
     network, tokenizer = auto.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
     begun, chat = tokenizer("w1 Answer: A w2 Answer:")["input_ids"], Chat("", "w3 w4", reasons=True)
     replies = {20: [*begun, WORDS.index("B"), WORDS.index("</s>")], 8: [*begun, WORDS.index("B")]}
-    monkeypatch.setattr(LanguageNetwork, "generate", lambda self, ids, samples, room, seed: [replies[room]])
+    monkeypatch.setattr(LanguageNetwork, "generate", lambda self, ids, samples, room, seed: [replies.get(room, [])])
     backend = LocalBackend(find_checkpoint(folder), EngineSettings("cpu"), 0)
     ids = list(backend.encode(chat))
     given = {"input_ids": [ids], "decoder_input_ids": [[0, *begun]]} if family == "t5" else {"input_ids": [ids + begun]}
     expected = network(**{name: torch.tensor(value) for name, value in given.items()}).logits[0, -1].softmax(-1)[5:8]
-    np.testing.assert_allclose(backend.first_token([chat], "ABC", 20, "")[0], expected.detach(), atol=1e-5)
-    assert backend.first_token([chat], "ABC", 8, "").tolist() == [[0, 0, 0]]
+    np.testing.assert_allclose(backend.first_token([chat], list("ABC"), 20, "")[0], expected.detach(), atol=1e-5)
+    assert backend.first_token([chat], list("ABC"), 8, "").tolist() == [[0, 0, 0]]
     assert "--max-tokens" in backend.warnings()[0]
 
 

@@ -31,6 +31,7 @@ from dnli_bench.text import counted, quoted
 
 _CACHE_FORMAT = 1  # raise it with any change that alters the probabilities
 _TODAY = datetime.date(2024, 7, 26)  # for chat templates that print the date; Llama 3's fall back on this one
+_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 def _log_probs_of(logits: torch.Tensor, tokens: Sequence[Sequence[int]]) -> NDArray[np.float32]:
@@ -78,6 +79,7 @@ class LocalBackend:
         return re.compile("|".join(map(re.escape, special)) or "(?!)")
 
     def _templated(self, chat: Chat) -> str:
+        template = _DATE_CALL.sub(lambda call: repr(_TODAY.strftime(call[2])), self._tokenizer.get_chat_template())
         try:
             return str(
                 self._tokenizer.apply_chat_template(
@@ -85,7 +87,7 @@ class LocalBackend:
                     tokenize=False,
                     add_generation_prompt=True,
                     enable_thinking=False,
-                    strftime_now=_TODAY.strftime,
+                    chat_template=template,
                 )
             )
         except TemplateError as error:
@@ -243,7 +245,7 @@ class LocalBackend:
         return self.checkpoint.spec() | {"dtype": self.settings.dtype}
 
     def facts(self) -> dict[str, Any]:
-        if "strftime_now" in str(self._tokenizer.chat_template):
+        if self._tokenizer.chat_template and _DATE_CALL.search(self._tokenizer.get_chat_template()):
             return self.checkpoint.facts() | {"date_in_template": _TODAY.isoformat()}
         return self.checkpoint.facts()
 
