@@ -1,4 +1,4 @@
-"""The one place where votes are handed to a method. Test votes get out only under --oracle."""
+"""The one place where votes are handed to a method to fit on. Test votes get out only under --oracle."""
 
 from collections.abc import Sequence
 from dataclasses import replace
