@@ -99,11 +99,8 @@ def test_a_released_reading_stands_with_a_warning_that_names_the_other(other_rea
 
 
 MULTI_LABEL = {
-    "lists of labels that apply": rows("labels", [["joy"], ["joy", "fear"], ["anger"]]),
     "a list in one vote": rows("annotations", [{"w1": ["joy", "fear"], "w2": ["joy"]}]),
     "joined labels in one vote": "item,worker,label\na,w1,joy|fear\na,w2,joy\nb,w1,fear\nb,w2,joy\n",
-    "ticked columns": "id,joy,fear,anger\na,1,1,0\nb,0,1,0\nc,0,0,1\nd,1,0,0\n",
-    "ticks by label": rows("counts", [{"joy": 1, "fear": number % 2, "anger": 0} for number in range(10)]),
     "a probability for each": rows("probs", [{"joy": 0.9, "fear": 0.8}]),
     "several choices": rows("annotations", [[{"result": [{"value": {"choices": ["joy", "fear"]}}]}]]),
 }
@@ -113,6 +110,34 @@ MULTI_LABEL = {
 def test_multi_label_gold_is_refused_as_such(case):
     with pytest.raises(dnli_bench.InputError, match="multi-label"):
         gold_of(MULTI_LABEL[case])
+
+
+TICKS = {
+    "lists of labels that apply": rows("labels", [["joy"], ["joy", "fear"], ["anger"]]),
+    "ticked columns": "id,joy,fear,anger\na,1,1,0\nb,0,1,0\nc,0,0,1\nd,1,0,0\n",
+    "ticks by label": rows("counts", [{"joy": 1, "fear": number % 2, "anger": 0} for number in range(10)]),
+}
+
+
+@pytest.mark.parametrize("case", TICKS)
+def test_ticks_are_read_as_votes_with_a_warning_that_they_may_be_multi_label(case):
+    task = gold_of(TICKS[case])
+    assert set(task.labels) == {"joy", "fear", "anger"}
+    assert any("multi-label" in warning and offered(warning) for warning in task.warnings)
+
+
+@pytest.mark.parametrize("header", ["time,place,person", "count_time,count_place,count_person"])
+def test_a_label_named_like_a_measurement_is_read_with_a_warning(header):
+    task = gold_of(f"id,{header}\na,3,1,0\nb,1,0,5\nc,2,2,3\n")
+    assert (task.labels, counts_of(task)[0]) == (("time", "place", "person"), [3, 1, 0])
+    assert "does not look like a label" in task.warnings[0]
+
+
+@pytest.mark.parametrize("answer", [{"votes": ["no", "yes", "yes"]}, {"counts": {"no": 1, "yes": 2}}])
+def test_an_item_that_was_sampled_twice_keeps_both_its_uids(answer):
+    task = gold_of([{"uid": uid, "text": f"Text {uid}", **answer} for uid in "aba"])
+    assert task.test.uids == ("a#1", "a#2", "b")
+    assert "remove the copies" in task.warnings[0]
 
 
 @pytest.mark.parametrize(

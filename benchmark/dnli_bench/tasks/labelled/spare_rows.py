@@ -8,6 +8,7 @@ from dnli_bench.records.fields import Field
 from dnli_bench.records.problems import Problems, place
 from dnli_bench.records.rows import plain
 from dnli_bench.records.table import Table
+from dnli_bench.tasks.labelled import evidence
 from dnli_bench.tasks.labelled.layout import Layout, Stated
 from dnli_bench.text import counted, quoted
 
@@ -53,12 +54,21 @@ def without_totals(table: Table, stated: Stated, problems: Problems) -> Table:
 
 
 def without_copies(table: Table, layout: Layout, problems: Problems) -> Table:
-    """Return the table without rows that repeat an earlier item's id, texts and votes, as joined exports do."""
+    """Return the table without rows that repeat an earlier item's id, texts and votes, as joined exports do.
+
+    A corpus that was sampled with replacement has such rows too, and keeps them, with a warning.
+    """
     if layout.kind == "vote" or not layout.texts or table.count(*layout.item) == len(table):
         return table
     kept = table.groups(*(field for _, fields in layout.roles() for field in fields)).first
     if not len(copies := np.setdiff1d(np.arange(len(table)), kept)):
         return table
+    if layout.kind == "votes":  # an annotation tool gives each vote a record
+        lists = evidence.lists_in(table, layout.answers[0].fields[0])
+        are_spare = any(isinstance(vote, dict) for votes in lists for vote in votes)
+    else:  # a copy would take one of the numbers that tell an id's items apart
+        are_spare = table.count(*layout.item) < len(kept)
     where, rows = place(table.source, table.lines[copies[0]]), counted(len(copies), "such row")
-    problems.warn(f"{where}: the file has this item twice, with the same id, texts and votes. Left out {rows}.")
-    return table.take(kept)
+    outcome = f"Left out {rows}" if are_spare else f"Kept {rows}. To score each item once, remove the copies"
+    problems.warn(f"{where}: the file has this item twice, with the same id, texts and votes. {outcome}.")
+    return table.take(kept) if are_spare else table

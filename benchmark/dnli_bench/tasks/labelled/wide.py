@@ -22,8 +22,8 @@ OTHER_ROLES = {
     *("gold_label", "label", "labels", "hard_label", "majority_label", "old_label"),
 }
 """The usual names of fields that are neither a label's column nor an annotator's."""
-PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", "neg", "agree", "disagree"}
 
+_PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", "neg", "agree", "disagree"}
 _PEOPLE = "rater|annotator|ann|anno|worker|turker|coder|judge|labell?er|reviewer|expert|participant"
 _ANSWERS = "label|vote|answer|response|rating|annotation|judge?ment"
 _NUMBERED = re.compile(r"(?P<stem>[a-z_]*?[a-z])(?:_?(?P<number>[0-9]+)|_(?P<letter>[a-z]))(?:_(?P<end>[a-z_]+))?")
@@ -169,7 +169,7 @@ def alike_columns(search: Search) -> list[Field]:
 
 
 def _check_uneven(search: Search, columns: list[Field], names: Sequence[str]) -> None:
-    """Refuse number columns with no common sum if one of them is plainly no label."""
+    """Refuse number columns with no common sum if one of them is plainly no label. A name alone is only a doubt."""
     numbers = numbers_in(search.table, columns)
     named = [at for at, name in enumerate(names) if _NOT_A_LABEL.search(plain(name))]
     spoiling = [[at] for at in range(len(columns)) if len(columns) < 50 and are_even(np.delete(numbers, at, axis=1))]
@@ -180,7 +180,7 @@ def _check_uneven(search: Search, columns: list[Field], names: Sequence[str]) ->
             as_votes = {"If the others are annotators' votes": {"votes": joined_names(kept)}}
             ways = {"If the other columns are labels": _as_labels(search, kept), **as_votes, **ways}
         why = f"{some([columns[at].key for at in odd])} does not look like a label"
-        if spoiling or not are_whole(numbers) or numbers[:, odd].all(axis=0).any():  # a label has 0 votes somewhere
+        if spoiling or not are_whole(numbers) or numbers[:, odd].sum() > 0.9 * numbers.sum():  # as a year would
             raise search.refusal(why, ways)
         search.doubt(f"{why}, but was read as one", ways)
 
@@ -207,6 +207,6 @@ def number_columns(search: Search) -> Layout | None:
         _check_uneven(search, columns, names)
     names = tuple(map(plain, names))
     is_numbered = all(_NUMBERED.fullmatch(name) and label_number(name) is None for name in names)
-    if (are_whole(numbers) and is_numbered) or not (is_sure or PLAINLY_LABELS.intersection(names)):
+    if (are_whole(numbers) and is_numbered) or not (is_sure or _PLAINLY_LABELS.intersection(names)):
         _doubt_labels(search, columns)
     return layout
