@@ -109,14 +109,13 @@ def _once_each(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _from_python(node: ast.expr, depth: int = 0) -> Any:
-    if depth > 32:
-        raise ValueError
+def _from_python(node: ast.expr) -> Any:
+    """Return what `ast.literal_eval` would, but with lists for tuples, and an error for a repeated key."""
     if isinstance(node, ast.Dict):
-        keys = [_from_python(key, depth + 1) for key in node.keys if key]
-        return _once_each(list(zip(keys, (_from_python(item, depth + 1) for item in node.values), strict=True)))
+        keys = [_from_python(key) for key in node.keys if key]
+        return _once_each(list(zip(keys, map(_from_python, node.values), strict=True)))
     if isinstance(node, ast.List | ast.Tuple):
-        return [_from_python(item, depth + 1) for item in node.elts]
+        return list(map(_from_python, node.elts))
     return ast.literal_eval(node)
 
 

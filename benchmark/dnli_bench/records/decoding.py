@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ from dnli_bench.records.problems import Problems
 
 MAX_BYTES = 1 << 30
 GZIP = b"\x1f\x8b"
-_BLOCK = 64  # lines
+_FENCED = re.compile(r"\A```[^\n]*+(.*\n)```\s*\Z", re.DOTALL)
 
 PathLike = str | os.PathLike[str]
 Opener = Callable[[], Any]
@@ -34,22 +35,15 @@ class Source:
     open: Opener
     encoding: str
 
-    def _blocks(self) -> Iterator[list[str]]:
-        with io.TextIOWrapper(self.open(), self.encoding) as stream:
-            block = list(itertools.islice(stream, _BLOCK))
-            if block and block[0].lstrip("\ufeff").startswith("```"):
-                block += stream.readlines()
-                if (text := "".join(block[1:]).rstrip()).endswith("\n```"):
-                    block = io.StringIO("\n" + text.removesuffix("```")).readlines()
-            while block:
-                # Files joined with `cat` bring their byte-order marks along, and DOS ends a file with a mark.
-                block[-1] = block[-1].rstrip("\x1a")
-                yield [line.lstrip("\ufeff") for line in block] if "\ufeff" in "".join(block) else block
-                block = list(itertools.islice(stream, _BLOCK))
-
     def lines(self) -> Iterator[str]:
         """Yield the lines, each with a line feed as its end. A code fence around pasted text is left out."""
-        return itertools.chain.from_iterable(self._blocks())
+        with io.TextIOWrapper(self.open(), self.encoding) as stream:
+            start = stream.readline().lstrip("\ufeff")
+            if start.startswith("```"):
+                start = _FENCED.sub(r"\1", start + stream.read())
+            for line in itertools.chain(io.StringIO(start), stream):
+                # Files joined with `cat` bring their byte-order marks along, and DOS ends a file with a mark.
+                yield line.lstrip("\ufeff").rstrip("\x1a")
 
     @property
     def text(self) -> str:

@@ -1,6 +1,5 @@
 """Rows from JSON Lines, an array, an object keyed by uid, or such objects keyed by system."""
 
-import functools
 import itertools
 import json
 import re
@@ -127,10 +126,6 @@ class JsonRows:
         self._source, self._expected, self._problems = source, expected, problems
         self._parser = _Parser()
 
-    @functools.cached_property
-    def _text(self) -> str:
-        return self._source.text
-
     def __iter__(self) -> Iterator[Row]:
         for line, value, raw in self._lines() if self.is_json_lines() else self._documents():
             if not isinstance(value, dict):
@@ -185,14 +180,14 @@ class JsonRows:
                 yield number, value, line[:end]
 
     def _documents(self) -> Iterator[tuple[int, Any, str]]:
-        text = self._text
+        text = self._source.text
         at, line, counted_to = _skip(_SPACE, text, 0), 1, 0
         while at < len(text):
             try:
                 value, end = self._parser.value(text, at)
             except json.JSONDecodeError as error:
                 raise InputError(f"{place(self._source.name, error.lineno)}: {_explain(error)}") from None
-            for key, item, start, stop in self._items(_Member(None, value, at, end)):
+            for key, item, start, stop in self._items(text, _Member(None, value, at, end)):
                 line, counted_to = line + text.count("\n", counted_to, start), start
                 if key is not None:
                     item = item if isinstance(item, dict) else {VALUE: item}
@@ -200,9 +195,9 @@ class JsonRows:
                 yield line, item, text[start:stop]
             at = _skip(_SPACE, text, end)
 
-    def _items(self, document: _Member) -> Iterator[_Member]:
+    def _items(self, text: str, document: _Member) -> Iterator[_Member]:
         """Tell the forms of a whole document apart, and yield its rows."""
-        text, value = self._text, document.value
+        value = document.value
         if isinstance(value, list):
             yield from self._parser.members(text, document.start)
         elif not isinstance(value, dict):

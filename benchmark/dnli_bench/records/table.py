@@ -59,8 +59,8 @@ def grouped(size: int, columns: Iterable[Indices]) -> Groups:
     """Return the groups of rows that have the same codes in all of `columns`."""
     rows, codes = np.arange(size), np.zeros(size, np.intp)
     for column in columns:
-        codes = codes * (int(column.max()) + 1) + column
-        if codes.max() >= size:
+        codes = codes * (int(column.max(initial=0)) + 1) + column
+        if codes.max(initial=0) >= size:
             codes = np.unique(codes, return_inverse=True)[1]
     first = np.full(size, size)
     np.minimum.at(first, codes, rows)
@@ -123,13 +123,9 @@ class Table(Fields):
 
     def map(self, fields: Sequence[Field], function: Callable[[dict[str, Any]], Any]) -> Column:
         """Return the column of `function(row)`, which is called once for each distinct row of these fields."""
-        if len(keys := {field.key for field in fields}) == 1:
-            values, codes = self._column(key := keys.pop())
-            rows: Iterator[dict[str, Any]] = ({key: value} for value in values)
-        else:
-            rows, (codes, _) = self.distinct(fields)
+        rows, groups = self.distinct(fields)
         results = _Growing(list(map(function, rows))).column()
-        return Column(results.values, results.codes[codes])
+        return Column(results.values, results.codes[groups.codes])
 
     def groups(self, *fields: Field) -> Groups:
         """Return the groups of rows that are the same in these fields."""

@@ -14,6 +14,7 @@ from dnli_bench.text import quoted
 
 _SEPARATORS = "\t;,| "
 _HEADER_WITHIN = 50
+_MTURK = {"hitid", "assignmentid", "workerid"}
 _DECIMAL = re.compile(r"-?[0-9]*[.,][0-9]+")
 _BARE_PAIR = re.compile(r"[^\t]+\t\s*\[[^\t]*\]\s*")  # LeWiDi 2025's submissions
 
@@ -137,9 +138,7 @@ class TableRows:
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line, and one cell for each key."""
         width = least = len(self._keys())
-        if {"hitid", "assignmentid", "workerid"} <= set(
-            map(plain, self._names)
-        ):  # MTurk ends a row after its last answer
+        if _MTURK <= set(map(plain, self._names)):  # MTurk ends a row after its last answer
             least = next((at for at, name in enumerate(self._names) if plain(name).startswith("answer_")), width)
         first = itertools.islice(self._records(Problems()), _HEADER_WITHIN)
         sizes = [len(cells) for _, cells in first if any(cells)]

@@ -1,7 +1,6 @@
 """What the values in a file show about its fields."""
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -51,8 +50,8 @@ def vocabulary(values: Iterable[Any]) -> set[str]:
 
 def as_numbers(rows: Iterable[Sequence[Any]]) -> Floats:
     """Return rows of equal length as (rows, columns), with 0 for whatever is no number of a size that votes have."""
-    numbers = [[number_in(value) or 0.0 for value in row] for row in rows]
-    return np.array([[n if math.isfinite(n) and abs(n) < 1e15 else 0.0 for n in row] for row in numbers], ndmin=2)
+    numbers = np.array([[number_in(value) or 0.0 for value in row] for row in rows], ndmin=2)
+    return np.where(np.abs(numbers) < 1e15, numbers, 0.0)
 
 
 def numbers_in(table: Table, columns: Sequence[Field]) -> Floats:

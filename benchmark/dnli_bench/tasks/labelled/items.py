@@ -43,21 +43,16 @@ def item_texts(table: Table, layout: Layout, items: Groups) -> tuple[list[tuple[
 
 
 def _uids(search: Search, fields: tuple[Field, ...]) -> Column:
-    faults = set()
-
     def uid_of(row: Mapping[str, Any]) -> str | RowError:
         try:
-            if len(fields) == 1:
-                return read_uid(row, fields[0], search.stated.flag)
             return "+".join([read_uid(row, each, search.stated.flag) for each in fields])
         except RowError as error:
-            faults.add(error)
             return error
 
     table = search.table
     is_keyed_too = KEY in table.keys and any(plain(each.name) == "uid" for each in fields)
     column = table.map((*fields, Field(KEY)) if is_keyed_too else fields, uid_of)
-    if faults:
+    if any(isinstance(uid, RowError) for uid in column.values):
         for line, uid in zip(table.lines.tolist(), column.at(slice(None)), strict=True):
             if isinstance(uid, RowError):
                 search.problems.add(uid.kind, place(table.source, line), uid)

@@ -17,6 +17,7 @@ from dnli_bench.records.distributions import LOGARITHMS, Answer, is_near, read_d
 from dnli_bench.records.fields import joined_names
 from dnli_bench.records.labels import label_index
 from dnli_bench.records.problems import RowError, place
+from dnli_bench.records.table import grouped
 from dnli_bench.tasks.labelled.ballots import MULTI_LABEL, Ballot, ballots, one_vote, withdrawal
 from dnli_bench.tasks.labelled.doubts import Doubt, Search
 from dnli_bench.tasks.labelled.items import Items, read_items
@@ -63,7 +64,7 @@ class Votes:
     def common_order(self) -> list[str]:
         """Return all the labels in the order in which every item first names them, or [] if there is no such order."""
         named = np.flatnonzero(np.array([isinstance(name, str) for name in self.names], dtype=bool)[self.label])
-        first = named[np.sort(np.unique(self.item[named] * len(self.names) + self.label[named], return_index=True)[1])]
+        first = named[grouped(len(named), [self.item[named], self.label[named]]).first]
         order = np.unique(self.label[first])  # names are numbered as they appear
         if not np.array_equal(self.label[first], np.tile(order, len(np.unique(self.item[first])))):
             return []
@@ -186,9 +187,9 @@ class _Parser:
 def _report_second_votes(search: Search, votes: Votes, lines: Indices) -> None:
     """Add a problem for each entry whose annotator has voted on its item before. `lines` has each entry's line."""
     named = np.flatnonzero(votes.annotator >= 0)
-    keys = votes.item[named] * len(votes.annotators) + votes.annotator[named]
-    _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
-    for second, earlier in np.column_stack([named, named[first][codes]])[named != named[first][codes]].tolist():
+    groups = grouped(len(named), [votes.item[named], votes.annotator[named]])
+    first = named[groups.first][groups.codes]
+    for second, earlier in np.column_stack([named, first])[named != first].tolist():
         who = quoted(votes.annotators[votes.annotator[second]])
         remedy = "" if votes.label[second] == votes.label[earlier] else f" If both labels apply, {MULTI_LABEL}."
         where = place(votes.source, lines[second], votes.items.uids[votes.item[second]])
