@@ -69,7 +69,7 @@ def test_memory_does_not_grow_with_the_file(line):
         return highest
 
     peak(500)
-    assert peak(5000) < peak(500) + 10_000
+    assert peak(7000) < peak(2500) + 10_000  # both files fill the read buffers
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])

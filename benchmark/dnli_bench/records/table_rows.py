@@ -138,7 +138,7 @@ class TableRows:
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line, and one cell for each key."""
         width = least = len(self._keys())
-        if _MTURK <= set(map(plain, self._names)):  # MTurk ends a row after its last answer
+        if set(map(plain, self._names)) >= _MTURK:  # MTurk ends a row after its last answer
             least = next((at for at, name in enumerate(self._names) if plain(name).startswith("answer_")), width)
         first = itertools.islice(self._records(Problems()), _HEADER_WITHIN)
         sizes = [len(cells) for _, cells in first if any(cells)]

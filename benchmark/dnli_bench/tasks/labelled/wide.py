@@ -180,7 +180,9 @@ def _check_uneven(search: Search, columns: list[Field], names: Sequence[str]) ->
             as_votes = {"If the others are annotators' votes": {"votes": joined_names(kept)}}
             ways = {"If the other columns are labels": _as_labels(search, kept), **as_votes, **ways}
         why = f"{some([columns[at].key for at in odd])} does not look like a label"
-        if spoiling or not are_whole(numbers) or numbers[:, odd].sum() > 0.9 * numbers.sum():  # as a year would
+        # A label has no votes somewhere, or at least does not outweigh the others as a year does.
+        outweighs = numbers[:, odd].all(axis=0).any() and numbers[:, odd].sum() > 0.9 * numbers.sum()
+        if spoiling or outweighs or not are_whole(numbers):
             raise search.refusal(why, ways)
         search.doubt(f"{why}, but was read as one", ways)
 
