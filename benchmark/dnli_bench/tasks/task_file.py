@@ -1,0 +1,103 @@
+"""Reading a task file, which names a user's gold, pins it by hash, and states its whole layout. It is only data."""
+
+import shlex
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dnli_bench.errors import DnliError, InputError
+from dnli_bench.files import sha256_of
+from dnli_bench.records.decoding import PathLike, read_source
+from dnli_bench.records.problems import Problems
+from dnli_bench.schemas import fault_in
+from dnli_bench.tasks.catalogue import CUSTOM, known_name
+from dnli_bench.tasks.custom import load_gold
+from dnli_bench.tasks.custom_task import CustomTask
+from dnli_bench.tasks.downloads import DataFile, obtain_path
+from dnli_bench.tasks.labelled.layout import ROLES
+from dnli_bench.text import one_line, quoted, some
+
+SCHEMA_FILE = Path(__file__).with_name("task-1.schema.json")
+PINNED = {"gold": ("sha256", "url"), "dev": ("dev_sha256", "dev_url")}
+"""The key of each file, with the keys of its hash and its address."""
+
+_RESERVED = (CUSTOM, "all", "overall")
+_MOST_BYTES = 1 << 30
+
+
+def check_settings(settings: Mapping[str, Any], where: str) -> None:
+    """Refuse what the schema does, a name that is taken, and settings that contradict each other."""
+    if fault := fault_in(settings, SCHEMA_FILE):
+        raise InputError(f"{where}: {fault}")
+    if known_name(name := settings["name"]) or name.casefold() in _RESERVED:
+        meaning = known_name(name) or name.casefold()
+        raise InputError(f"{where}: the name {quoted(name)} is taken, and means {quoted(meaning)}. Choose another.")
+    if unknown := [role for role in settings["columns"] if role not in ROLES]:
+        raise InputError(f"{where}: there is no role {some(unknown)} in [columns]. The roles are {', '.join(ROLES)}.")
+    if settings.get("metric") == "wasserstein" and not settings.get("ordinal"):
+        raise InputError(f"{where}: wasserstein needs labels that are a scale. Make it ordinal, or choose another metric.")
+
+
+def read_settings(path: PathLike) -> dict[str, Any]:
+    """Return a task file's checked keys. The gold is not touched."""
+    try:
+        settings = tomllib.loads(read_source(path, Problems()).text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}. Correct it, or run `dnli-bench tasks new` again.") from error
+    check_settings(settings, str(path))
+    return settings
+
+
+def _pinned_file(path: Path, settings: Mapping[str, Any], key: str) -> Path:
+    """Return the file beside the task file or, if there is none, its download. Either must have the stated hash."""
+    file, (digest, url) = path.parent / settings[key], map(settings.get, PINNED[key])
+    if file.is_file():
+        if sha256_of(file) != digest:
+            raise InputError(
+                f"{file}: has changed since {path} was written, so scores on it would not compare with earlier ones. "
+                f"Restore it or, if the change is meant, pin it again: dnli-bench tasks pin {shlex.quote(str(path))}"
+            )
+        return file
+    if not url:
+        raise InputError(f"{file}: is missing, and {path} gives no {PINNED[key][1]} for it. Put the gold there.")
+    folder, _, name = url.rpartition("/")
+    source = f"{path.name} gives the address {url}"
+    return obtain_path(DataFile(f"tasks/{digest}/{key}", str(digest), _MOST_BYTES, (f"{folder}/",), source, name))
+
+
+def task_from(settings: Mapping[str, Any], files: Mapping[str, Path]) -> CustomTask:
+    """Read the gold in `files` as checked settings say."""
+    task = load_gold(
+        files["gold"],
+        labels=settings["labels"],
+        columns=settings["columns"],
+        dev=files.get("dev"),
+        drop_votes=settings.get("drop_votes", ()),
+        ordinal=settings.get("ordinal", False),
+    )
+    assert isinstance(task, CustomTask)
+    return replace(
+        task,
+        name=settings["name"],
+        title=one_line(settings.get("title", "")) or settings["name"],
+        main_metric=settings.get("metric", "jsd"),
+        labels_are_ordered=settings.get("ordered", True),
+        description=settings.get("description", ""),
+        citation=settings.get("citation", ""),
+    )
+
+
+def load_task_file(path: PathLike) -> CustomTask:
+    """Return the task that a task file describes."""
+    path = Path(path).expanduser()
+    settings = read_settings(path)
+    files = {key: _pinned_file(path, settings, key) for key in PINNED if key in settings}
+    try:
+        return replace(task_from(settings, files), task_file=path)
+    except DnliError as error:
+        raise InputError(
+            f"{path}: does not describe its gold. Where a flag is named below, correct the key of that meaning in this "
+            f"file, or write it anew with `dnli-bench tasks new --force`.\n{error}"
+        ) from error
