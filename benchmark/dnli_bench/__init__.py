@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dnli_bench.comparison import Comparison, Difference, compare
     from dnli_bench.tables.table import Table, table
     from dnli_bench.tasks.custom import load_gold
+    from dnli_bench.tasks.task_writing import new_task
 else:
     # These are loaded on first use, since they would add a twentieth to the time of a plain `score`.
     _MODULES = {
@@ -24,7 +25,7 @@ else:
         "compare": "comparison",
         "Table": "tables.table",
         "table": "tables.table",
-        "load_gold": "tasks.custom",
+        "load_gold": "tasks.custom", "new_task": "tasks.task_writing",
     }
 
     def __getattr__(name: str) -> object:
@@ -61,6 +62,7 @@ __all__ = [
     "compare",
     "load_gold",
     "load_task",
+    "new_task",
     "read_predictions",
     "score",
     "table",

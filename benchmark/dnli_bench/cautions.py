@@ -55,7 +55,7 @@ def _mismatch(aligned: Aligned, split: str) -> str | None:
             if order := _wrong_order(aligned, judge):
                 return order
     if is_opposed:
-        cause = "a flipped score: give P(entailment)" if probs.shape[1] == 1 else "negated logits, or losses"
+        cause = "a flipped score: give P(entailment)" if aligned.is_one_score else "negated logits, or losses"
         return f"the predictions are opposed to the gold: they are high where it is low. Check for {cause}."
     if relation.is_unrelated(human, probs):
         return (

@@ -1,4 +1,4 @@
-"""Checking a settings file, such as a recipe or a prompt, against its JSON Schema."""
+"""Checking a settings file, such as a task file or a recipe, against its JSON Schema."""
 
 import json
 import math
@@ -28,6 +28,8 @@ def fault_in(table: Mapping[str, Any], schema: Path) -> str | None:
     if error is None:
         return None
     path = [step for step in error.absolute_path if isinstance(step, str)]
+    if error.validator in ("required", "dependentRequired"):
+        return f"it lacks a key: {error.message}. Add it."
     if error.validator == "additionalProperties":
         known = list(error.schema["properties"])
         unknown = next(key for key in error.instance if key not in known)

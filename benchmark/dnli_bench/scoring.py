@@ -14,7 +14,7 @@ from dnli_bench.cautions import warnings_about_runs
 from dnli_bench.errors import InputError
 from dnli_bench.item_figures import item_rows
 from dnli_bench.metrics.agreement import VoteNoise, vote_noise
-from dnli_bench.metrics.catalogue import HEADLINE, METRICS
+from dnli_bench.metrics.catalogue import METRICS, headline
 from dnli_bench.metrics.measuring import Measure, mean_of, measure
 from dnli_bench.metrics.per_item import FLOOR
 from dnli_bench.metrics.resampling import RESAMPLES, SEED, interval
@@ -82,6 +82,7 @@ class TaskScore:
     read: str | None = None
     vote_noise: VoteNoise | None = None
     slices: Mapping[str, SliceScore] = field(default_factory=dict)
+    main_metric: str = "jsd"
 
 
 def _metrics_as_dict(metrics: Mapping[str, Estimate]) -> dict[str, Any]:
@@ -102,8 +103,8 @@ def _task_as_dict(task: TaskScore) -> dict[str, Any]:
     return found
 
 
-def _headline(metrics: Mapping[str, Estimate]) -> str:
-    return ", ".join(f"{METRICS[key].title} {metrics[key]}" for key in HEADLINE if key in metrics)
+def _headline(metrics: Mapping[str, Estimate], main: str) -> str:
+    return ", ".join(f"{METRICS[key].title} {metrics[key]}" for key in headline(main) if key in metrics)
 
 
 @dataclass(frozen=True)
@@ -154,10 +155,10 @@ class Score:
                 about.append(f"mean of {self.runs} runs")
             if task.partial:
                 about.append("PARTIAL")
-            lines.append(f"{name} ({', '.join(about)}): {_headline(task.metrics)}")
+            lines.append(f"{name} ({', '.join(about)}): {_headline(task.metrics, task.main_metric)}")
             for group, each in task.slices.items():
                 size = f"n={each.n}, too small to judge" if each.too_small else f"n={each.n}"
-                lines.append(f"  {one_line(group)} ({size}): {_headline(each.metrics)}")
+                lines.append(f"  {one_line(group)} ({size}): {_headline(each.metrics, task.main_metric)}")
         return "\n".join([*lines, self.signature, *(f"warning: {warning}" for warning in self.warnings)])
 
 
@@ -210,6 +211,7 @@ def _task_score(runs: Sequence[Aligned], split: str, slicing: Slicing | None) ->
         task.read,
         vote_noise(task.full.take(rows)),
         {each.name: SliceScore(len(each.rows), each.is_too_small, _estimates(runs, each.rows)) for each in slices},
+        task.main_metric,
     )
 
 

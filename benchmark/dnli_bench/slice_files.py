@@ -20,8 +20,7 @@ from dnli_bench.text import quoted, some
 
 _FLAG = "--by"
 _MAPPING = "<mapping>"
-_FILES_OF_GOLD = re.compile(r"(?P<file>.+?)(?: and (?P<dev>.+) \(dev\))?: [\d,]+ items?\b")
-"""The start of `Task.read`, which alone names a task's files."""
+
 
 
 @dataclass(frozen=True)
@@ -135,16 +134,17 @@ def _from_gold(column: str, tasks: Sequence[Task]) -> StatedGroups:
         )
     cells = []
     for task in own:
-        if files := _FILES_OF_GOLD.match(task.read or ""):
-            cells += _cells_of_gold(files["file"], column, task, "")
-            if files["dev"]:
-                prefix = DEV_PREFIX if task.full.uids[0].startswith(DEV_PREFIX) else ""
-                cells += _cells_of_gold(files["dev"], column, task, prefix)
+        for file, prefix in zip(task.files, ("", DEV_PREFIX if task.full.uids[0].startswith(DEV_PREFIX) else ""), strict=False):
+            cells += _cells_of_gold(str(file), column, task, prefix)
     return _stated(f"the field {quoted(column)}", column, cells, tasks, Problems())
 
 
 def stated_groups(by: Any, tasks: Sequence[Task]) -> StatedGroups:
     """Read the groups that `by` names: "FILE:COLUMN", a field of the user's gold, or a mapping from uid to group."""
+    if len({uid for task in tasks for uid in task.full.uids}) < sum(len(task.full) for task in tasks) and any(
+        isinstance(task, CustomTask) for task in tasks
+    ):
+        raise UsageError(f"{_FLAG} finds an item's group by its uid, and these tasks share uids. Give one --task.")
     if not isinstance(by, str):
         if not hasattr(by, "items"):
             raise UsageError('by takes "label", "agreement", a field, "FILE:COLUMN", or a mapping from uid to group.')

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dnli_baselines.schemas import fault_in
+from dnli_bench.schemas import fault_in
 from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import read_source
 from dnli_bench.records.problems import Problems

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from dnli_bench.board.views import Board, Cell, Described, cell_of, millions
+from dnli_bench.board.views import Board, Cell, Described, cell_of, millions, task_title, wording_of
 from dnli_bench.metrics.catalogue import METRICS
-from dnli_bench.tasks.catalogue import title_of
+from dnli_bench.board.own_wording import task_flags
 from dnli_bench.text import counted
 
 _HUB = "https://huggingface.co/"
@@ -58,12 +58,12 @@ def _model(checkpoint: str, on_hub: set[str]) -> Fact:
     return Fact("Model", checkpoint, link=_HUB + match["name"] if match and match["name"] in on_hub else None)
 
 
-def _parameters(entry: Described) -> str:
+def _parameters(entry: Described, board: Board) -> str:
     if entry["parameters"] is None:
         return ""
     text = f"An item passes through {millions(entry['parameters'])} weights"
     by_task = [
-        f"{millions(result['parameters'])} on {title_of(task)}"
+        f"{millions(result['parameters'])} on {task_title(board, task)}"
         for task, result in entry["tasks"].items()
         if result["parameters"] != entry["parameters"]
     ]
@@ -79,30 +79,31 @@ def _minutes(entry: Described) -> str:
     )
 
 
-def _facts(entry: Described, on_hub: set[str]) -> list[Fact]:
+def _facts(entry: Described, board: Board, on_hub: set[str]) -> list[Fact]:
     facts = []
-    if flagged := ", ".join(title_of(task) for task, result in entry["tasks"].items() if result["flagged"]):
+    if flagged := ", ".join(task_title(board, task) for task, result in entry["tasks"].items() if result["flagged"]):
         facts.append(
             Fact("Flagged", f"Too good to be true on {flagged}: at or below vote noise, or copies of the gold.")
         )
     facts += [
         Fact("Description", entry["description"]),
         Fact("Authors", ", ".join(entry["authors"])),
-        Fact("Track", f"{entry['track']} (ChaosNLI labels seen: {entry['labels_seen']})"),
+        Fact("Track", f"{entry['track']} ({wording_of(board).labels_seen}: {entry['labels_seen']})"),
         *(
-            Fact(f"Run it as on {title_of(task)}", each["predict"] or "", "copy")
+            Fact(f"Run it as on {task_title(board, task)}", each["predict"] or "", "copy")
             for task, each in entry["tasks"].items()
         ),
     ]
     if entry["checkable"]:
-        facts.append(Fact("Check it", f"dnli-bench verify submissions/{entry['name']}", "copy"))
+        flags = task_flags(board["about"]) if "about" in board else ""
+        facts.append(Fact("Check it", f"dnli-bench verify submissions/{entry['name']} {flags}".strip(), "copy"))
     else:
         facts.append(Fact("Checkable", f"No. {entry['obstacle']}"))
     facts += [
         *(_model(checkpoint, on_hub) for checkpoint in entry["checkpoint"]),
         *(Fact("Training data", source) for source in entry["training_data"]),
         *(Fact("Link", link, link=link) for link in entry["links"]),
-        Fact("Parameters", _parameters(entry)),
+        Fact("Parameters", _parameters(entry, board)),
         Fact("Time", _minutes(entry)),
         Fact("Made with", entry["command"], "code"),
     ]
@@ -120,7 +121,7 @@ def _slice_tables(entry: Described, board: Board) -> list[SliceTable]:
                 rows.append(
                     SliceRow(title, part["n"], part["too_small"], cell_of(part["metrics"][metric]), part["rank"])
                 )
-        tables.append(SliceTable(title_of(task), METRICS[metric].title, rows))
+        tables.append(SliceTable(task_title(board, task), METRICS[metric].title, rows))
     return tables
 
 
@@ -128,7 +129,7 @@ def details(board: Board) -> list[Details]:
     """Return every entry's details, in the order of their titles."""
     on_hub = _hub_names(board)
     found = [
-        Details(entry["name"], entry["title"] or entry["name"], _facts(entry, on_hub), _slice_tables(entry, board))
+        Details(entry["name"], entry["title"] or entry["name"], _facts(entry, board, on_hub), _slice_tables(entry, board))
         for entry in board["entries"]
     ]
     return sorted(found, key=lambda each: each.title.casefold())

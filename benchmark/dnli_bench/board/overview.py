@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dnli_bench.board.rescoring import OVERALL
 from dnli_bench.board.tracks import ALL
-from dnli_bench.board.views import Board, Row, View, badness, task_title
+from dnli_bench.board.views import Board, Row, View, badness
 
 _SCORE_TICKS = 5
 _MOST_PICKS = 3
@@ -25,9 +25,11 @@ class Standing:
 
     @property
     def measure(self) -> str:
-        where = "mean of the three ChaosNLI tasks" if self.view.task == OVERALL else task_title(self.view.task)
+        where = "mean of the three ChaosNLI tasks" if self.view.task == OVERALL else self.view.task_title
         if self.view.main.lower_is_better:
             return f"Distance from people's votes ({self.view.main.title}, {where}). Lower is better."
+        if self.view.main.is_mean:
+            return f"Agreement with people's votes ({self.view.main.title}, {where}). Higher is better."
         return f"Correlation with people's judgements ({self.view.main.title}, {where}). Higher is better."
 
     def length(self, row: Row) -> str:
@@ -61,7 +63,7 @@ class Advice:
         better = "lower" if self.view.main.lower_is_better else "higher"
         return (
             "These are chosen from the ranked entries that are ready to run, having a saved predictor, by "
-            f"{self.view.main.title} on {task_title(self.view.task)} ({better} is better)."
+            f"{self.view.main.title} on {self.view.task_title} ({better} is better)."
         )
 
 

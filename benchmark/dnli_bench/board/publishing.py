@@ -20,21 +20,23 @@ _GUIDE = "docs/submitting.md"
 _SIGNS = {
     "README.md": re.escape(GENERATED),
     "results.json": r'"signature": "dnli-bench\|',
-    "index.html": f"<title>{wording.TITLE}</title>",
+    "index.html": r'<title>dnli-bench leaderboard</title>|<meta name="generator" content="dnli-bench leaderboard">',
 }
 
 
 def board_files(board: Board, folder: Path, repository: str | None = None) -> dict[Path, str]:
     """Return the content of each file. The page is served alone, so it links to the guide only in a `repository`."""
     tables = views.views(board)
-    guide = repository and f"{repository.rstrip('/')}/blob/HEAD/{_GUIDE}"
+    is_benchmark = "about" not in board  # a lab's repository does not hold the guide
+    guide = f"{repository.rstrip('/')}/blob/HEAD/{_GUIDE}" if repository and is_benchmark else None
     guide_in_clone = f"../{_GUIDE}" if (folder.resolve().parent / _GUIDE).is_file() else None
     page = render(
         "board.html",
         wording=wording,
+        words=views.wording_of(board),
         standing=overview.standing(tables),
         advice=overview.advice(board, tables),
-        tasks={view.task: views.task_title(view.task) for view in tables},
+        tasks={view.task: view.task_title for view in tables},
         track_titles={view.track: views.track_title(view.track) for view in tables},
         tracks=TRACKS,
         tables=tables,
@@ -62,7 +64,7 @@ def _stored(path: Path) -> str:
 
 def check_replaceable(folder: Path) -> None:
     for name, sign in _SIGNS.items():
-        if (stored := _stored(folder / name)) and not re.search(sign, stored[:1000]):
+        if (stored := _stored(folder / name)) and not re.search(sign, stored[:2000]):
             raise InputError(
                 f"{folder / name}: is not a file that `dnli-bench leaderboard` wrote, and would be lost. "
                 "Choose another --out, or move it away."

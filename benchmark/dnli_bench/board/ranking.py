@@ -1,8 +1,12 @@
 """Rescored entries to the board's figures and ranks: the content of results.json."""
 
 import math
+import os
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from dnli_bench.metrics.agreement import noise_on
+from dnli_bench.tasks.custom_task import CustomTask
 from typing import Any
 
 from dnli_bench.board.entry import Entry
@@ -27,8 +31,13 @@ _EXAMPLE_TEXTS = {
 """An invented item, by the number of texts that a task's items have."""
 
 
-def main_metric(task: str) -> str:
-    return BENCHMARK[task].main_metric if task in BENCHMARK else "jsd"
+def _tables(gold: TaskLoader) -> Sequence[str]:
+    """Return the tasks of the board: those of the task files, or else the benchmark's and their mean."""
+    return gold.asked if gold.own else TABLES
+
+
+def _main_metric(metrics: Mapping[str, object]) -> str:
+    return next(iter(metrics))
 
 
 def _rounded(value: float) -> float | None:
@@ -64,7 +73,9 @@ def _fill_ranks(metric: str, scored: list[tuple[dict[str, Any], dict[str, Any]]]
 
 def _rank(task: str, rivals: list[tuple[Rescored, dict[str, Any]]], across_tracks: bool) -> None:
     """Fill in each result's rank, and whether the test over items and runs can tell it from the best."""
-    metric = main_metric(task)
+    if not rivals:
+        return
+    metric = _main_metric(rivals[0][1]["metrics"])
     standings = {each.entry.name: result["across_tracks"] if across_tracks else result for each, result in rivals}
     _fill_ranks(metric, [(result, standings[each.entry.name]) for each, result in rivals])
     runs = {e.entry.name: [run[metric] for run in e.tasks[task]] for e, _ in rivals if standings[e.entry.name]["rank"]}
@@ -74,29 +85,48 @@ def _rank(task: str, rivals: list[tuple[Rescored, dict[str, Any]]], across_track
             standings[name]["level_with_best"] = name in level or standings[name]["rank"] == 1
 
 
-def _rank_slices(task: str, results: list[dict[str, Any]]) -> None:
+def _rank_slices(results: list[dict[str, Any]]) -> None:
     """Rank the entries of all ranked tracks on each slice that is large enough to judge."""
     for by, slices in results[0]["slices"].items() if results else ():
         for name in (name for name, part in slices.items() if not part["too_small"]):
             parts = [result["slices"][by][name] for result in results]
-            _fill_ranks(main_metric(task), [(part, part) for part in parts])
+            _fill_ranks(_main_metric(parts[0]["metrics"]), [(part, part) for part in parts])
 
 
 def _references(tasks: list[str], gold: TaskLoader) -> dict[str, Any]:
-    chance = {name: chance_measures(gold.task(name)) for name in tasks if name in BENCHMARK}
+    chance = {name: chance_measures(gold.task(name)) for name in tasks if name != OVERALL}
     bounds = {name: bound for name, spec in BENCHMARK.items() if (bound := spec.human_bound)}
     human = {name: {"jsd": bound.jsd, "kl": bound.kl, "accuracy": bound.accuracy} for name, bound in bounds.items()}
     if OVERALL in tasks:
         chance[OVERALL] = overall([chance[name] for name in CHAOS_TASKS])
         human[OVERALL] = {"jsd": round(statistics.mean(bounds[name].jsd for name in CHAOS_TASKS), 4)}
-    sizes = {name: len(chance[name][main_metric(name)].per_item) for name in tasks}
-    return {name: {"n": sizes[name], "human": human.get(name), "chance": _figures([chance[name]])} for name in tasks}
+    found = {}
+    for name in tasks:
+        size = len(chance[name][_main_metric(chance[name])].per_item)
+        found[name] = {"n": size, "human": None if gold.own else human.get(name), "chance": _figures([chance[name]])}
+        if gold.own:
+            noise = noise_on(gold.task(name).test, chance[name])
+            found[name]["vote_noise"] = noise and {key: _rounded(value) for key, value in noise.items()}
+    return found
+
+
+def _about(gold: TaskLoader, title: str | None) -> dict[str, Any]:
+    """Return what a board of task files says of itself. Each task is `given_as` that to --task in its repository."""
+    tasks = {}
+    for task in map(gold.task, gold.asked):
+        tasks[task.name] = {"title": task.title, "description": "", "citation": "", "given_as": task.name}
+        if isinstance(task, CustomTask) and task.task_file:
+            path = Path(os.path.relpath(task.task_file))
+            path = Path(path.name) if ".." in path.parts else path  # a path from elsewhere names a user's folders
+            tasks[task.name] |= {"description": task.description, "citation": task.citation, "given_as": path.as_posix()}
+    return {"title": title or f"Leaderboard: {', '.join(task['title'] for task in tasks.values())}", "tasks": tasks}
 
 
 def _slices(each: Rescored, task: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for by, part, runs in each.slices.get(task, ()):
-        metrics = {main_metric(task): _figure(main_metric(task), [run[main_metric(task)] for run in runs])}
+        metric = _main_metric(runs[0])
+        metrics = {metric: _figure(metric, [run[metric] for run in runs])}
         described = {"n": len(part.rows), "too_small": part.is_too_small, "rank": None, "metrics": metrics}
         found.setdefault(by, {})[part.name] = described
     return found
@@ -114,7 +144,7 @@ def _tasks_of(table: str) -> Sequence[str]:
 
 def _predict_line(each: Rescored, task: str, gold: TaskLoader) -> str | None:
     """Return the command that runs an entry's predictor for a task on an invented item, if anyone can."""
-    if task == OVERALL or task not in each.runnable:
+    if task == OVERALL or task not in each.runnable or not gold.task(task).full.inputs.fields:
         return None
     texts = " ".join(f'"{text}"' for text in _EXAMPLE_TEXTS[len(gold.task(task).full.inputs.fields)])
     return f"dnli-bench predict {texts} --predictor submissions/{each.entry.name} --task {task}"
@@ -133,24 +163,25 @@ def _described(each: Rescored, gold: TaskLoader) -> dict[str, Any]:
             "metrics": _figures(each.tasks[task]),
             "slices": _slices(each, task),
         }
-        for task in TABLES
+        for task in _tables(gold)
         if task in each.tasks
     }
     checking = {"checkable": each.obstacle is None, "obstacle": each.obstacle}
     return fields | checking | {"runs": len(each.digests), "digests": each.digests, "tasks": results}
 
 
-def build_board(entries: list[Rescored], gold: TaskLoader) -> dict[str, Any]:
+def build_board(entries: list[Rescored], gold: TaskLoader, title: str | None = None) -> dict[str, Any]:
+    """Return the content of results.json. If `gold` has task files, the board is theirs alone, and has the `title`."""
     described = [_described(each, gold) for each in entries]
     # A flag on one task casts doubt on all of an entry.
     ranked = [(e, row) for e, row in zip(entries, described, strict=True) if not e.flags and e.entry.track in RANKED]
-    for task in TABLES:
+    for task in _tables(gold):
         rivals = [(each, row["tasks"][task]) for each, row in ranked if task in row["tasks"]]
         for track in RANKED:
             _rank(task, [rival for rival in rivals if rival[0].entry.track == track], across_tracks=False)
         _rank(task, rivals, across_tracks=True)
-        _rank_slices(task, [result for _, result in rivals])
-    tasks = [task for task in TABLES if any(task in row["tasks"] for row in described)]
+        _rank_slices([result for _, result in rivals])
+    tasks = [task for task in _tables(gold) if any(task in row["tasks"] for row in described)]
     for row in described:
         row[OVERALL] = row["tasks"].pop(OVERALL, None)
     return {
@@ -158,5 +189,5 @@ def build_board(entries: list[Rescored], gold: TaskLoader) -> dict[str, Any]:
         "signature": f"dnli-bench|split:test|{METHOD}",  # no version: the board is the same in every release
         "entries": described,
         "references": _references(tasks, gold),
-        "reported": PUBLISHED,
+        **({"about": _about(gold, title)} if gold.own else {"reported": PUBLISHED}),
     }

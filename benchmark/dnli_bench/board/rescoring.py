@@ -15,14 +15,14 @@ from dnli_bench.board.stored_predictor import adapter_files, obstacle_to_checkin
 from dnli_bench.board.submitting import open_runs
 from dnli_bench.errors import InputError
 from dnli_bench.metrics.alarms import too_good
-from dnli_bench.metrics.catalogue import HEADLINE
+from dnli_bench.metrics.catalogue import headline
 from dnli_bench.metrics.measuring import Measure, measure
 from dnli_bench.metrics.resampling import bootstrap_weights
 from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.slices import Slice, slicing_for
-from dnli_bench.tasks.catalogue import CHAOS_TASKS
+from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted
 
@@ -59,14 +59,14 @@ class Rescored:
 _weights = functools.lru_cache(maxsize=32)(lambda size: list(bootstrap_weights(size)))
 
 
-def _headline(measures: Measures) -> Measures:
-    return {key: measures[key] for key in HEADLINE if key in measures}
+def _headline(measures: Measures, task: Task) -> Measures:
+    return {key: measures[key] for key in headline(task.main_metric) if key in measures}
 
 
 def chance_measures(task: Task) -> Measures:
     gold = task.test
     uniform = np.full((len(gold), len(task.labels)), 1 / len(task.labels))
-    return _headline(measure(gold, uniform, uniform.argmax(axis=1), _weights))
+    return _headline(measure(gold, uniform, uniform.argmax(axis=1), _weights), task)
 
 
 def overall(by_task: list[Measures]) -> Measures:
@@ -79,14 +79,16 @@ def overall(by_task: list[Measures]) -> Measures:
 
 def _measures(runs: list[Aligned], rows: Indices) -> list[Measures]:
     gold = runs[0].task.full.take(rows)
-    return [_headline(measure(gold, run.probs[rows], run.choice[rows], _weights)) for run in runs]
+    return [_headline(measure(gold, run.probs[rows], run.choice[rows], _weights), runs[0].task) for run in runs]
 
 
 def _slices(runs: list[Aligned]) -> list[SliceMeasures]:
     task, rows, found = runs[0].task, runs[0].task.rows("test"), []
     for by in () if task.is_graded else ("label", "agreement"):
         if slicing := slicing_for(by, [(task, rows)]):
-            found += [SliceMeasures(by, part, _measures(runs, part.rows)) for part in slicing.slices(task, rows)]
+            # A few items' score beside their predictions would give away votes that a lab may keep private.
+            parts = [part for part in slicing.slices(task, rows) if task.name in BENCHMARK or not part.is_too_small]
+            found += [SliceMeasures(by, part, _measures(runs, part.rows)) for part in parts]
     return found
 
 
@@ -112,7 +114,7 @@ def rescore(folder: Path, gold: TaskLoader) -> Rescored:
         for each in aligned:
             if reason := too_good(task.test, each.probs[rows]):
                 flags[name] = reason
-    if tasks.keys() >= set(CHAOS_TASKS):
+    if tasks.keys() >= set(CHAOS_TASKS) and not gold.own:
         tasks[OVERALL] = [overall([tasks[name][run] for name in CHAOS_TASKS]) for run in range(len(files))]
     # Lines are hashed in sorted order and without their ends, which git may convert.
     digests = [hashlib.sha256(b"\n".join(sorted(path.read_bytes().splitlines()))).hexdigest()[:16] for path in files]

@@ -94,5 +94,5 @@ def review(before: Path, after: Path, gold: TaskLoader) -> Review:
     if touched and not refusals:
         for view in views(build_board(list(entries.values()), gold)):
             if view.track != ALL and any(row.name in touched for row in view.entries):
-                parts += [f"## {view.title}", markdown_view(view, bold=touched)]
+                parts += [f"## {markdown_text(view.title)}", markdown_view(view, bold=touched)]
     return Review("\n\n".join(part.rstrip("\n") for part in parts) + "\n", refusals)

@@ -42,7 +42,7 @@ class Submitted:
 
 
 def open_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: ReadOptions) -> list[Submission]:
-    """Whole runs on the benchmark's own tasks, all on the same ones."""
+    """Whole runs on a board's tasks, all on the same ones."""
     # Gaps are refused here: the reader's own refusal would recommend --allow-partial.
     opened = [open_submission(parts, gold, "test", replace(reading, allow_partial=True)) for parts in runs]
     for run in opened:
@@ -54,9 +54,10 @@ def open_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: ReadOpti
                     f"{run.name}: lacks {counted(len(missing), 'test item')} of {name}: {some(missing)}. "
                     "Predict them too: the board takes no partial run."
                 )
-        if others := sorted(run.tasks.keys() - BENCHMARK.keys()):
+        if others := sorted(run.tasks.keys() - BENCHMARK.keys() - {task.name for task in gold.own}):
             raise InputError(
-                f"{run.name}: {', '.join(others)} is not on the leaderboard. Submit only {', '.join(BENCHMARK)}."
+                f"{run.name}: {', '.join(others)} is not on the leaderboard. Submit only {', '.join(BENCHMARK)}, or "
+                "the task files of another board."
             )
         if run.tasks.keys() != opened[0].tasks.keys():
             raise InputError(

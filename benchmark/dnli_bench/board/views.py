@@ -7,7 +7,7 @@ from typing import Any
 
 from dnli_bench.board import wording
 from dnli_bench.board.published import PUBLISHED, papers_best
-from dnli_bench.board.ranking import TABLES
+from dnli_bench.board.own_wording import own_wording
 from dnli_bench.board.rescoring import OVERALL
 from dnli_bench.board.tracks import ALL, EXTRA_SOFT_LABELS, OPEN, RANKED, TRACKS
 from dnli_bench.metrics.catalogue import METRICS, Metric
@@ -31,7 +31,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
-    """A line of a table. Its `kind` is entry, or that of a reference: human, paper or chance.
+    """A line of a table. Its `kind` is entry, or that of a reference: human, ceiling, paper or chance.
 
     `note` says what a reference is. `name` is the folder of the entry behind the row, if there is one. The row shows
     when the table is sorted by a metric in `shown_for`. On the other metrics, another row of its family is better.
@@ -85,6 +85,8 @@ class View:
     columns: list[Metric]
     rows: list[Row]
     left_out: int
+    task_title: str
+    explanation: dict[str, str]
 
     @property
     def main(self) -> Metric:
@@ -92,11 +94,7 @@ class View:
 
     @property
     def title(self) -> str:
-        return f"{task_title(self.task)}: {track_title(self.track)}"
-
-    @property
-    def explanation(self) -> dict[str, str]:
-        return {task_title(self.task): wording.TASKS[self.task], track_title(self.track): wording.TRACKS[self.track]}
+        return f"{self.task_title}: {track_title(self.track)}"
 
     @property
     def absent(self) -> str:
@@ -144,7 +142,13 @@ class View:
         return f"{(value - low) / (high - low):.1%}"
 
 
-def task_title(task: str) -> str:
+def wording_of(board: Board) -> wording.Wording:
+    return own_wording(board) if "about" in board else wording.BENCHMARK_WORDING
+
+
+def task_title(board: Board, task: str) -> str:
+    if "about" in board:
+        return str(board["about"]["tasks"][task]["title"])
     return "Overall" if task == OVERALL else title_of(task)
 
 
@@ -264,18 +268,26 @@ def _view(board: Board, task: str, track: str) -> View:
         chance = replace(chance, name=even.name, rank=even.rank)
     if human := reference["human"]:
         rows.append(Row("human", "Human", [{"value": each} for each in human.values()], keys, "the paper's estimate"))
-    rows += [*_paper_rows(task, track, columns), chance]
+    if noise := reference.get("vote_noise"):
+        rows.append(Row("ceiling", "Vote noise", [{"value": each} for each in noise.values()], keys, "the ceiling"))
+    if "reported" in board:
+        rows += _paper_rows(task, track, columns)
+    rows.append(chance)
     rows.sort(key=lambda row: (row.flagged, badness(columns[0], row.value)))
-    return View(task, track, columns, rows, len(of_track) - len(entries) if task == OVERALL else 0)
+    title, words = task_title(board, task), wording_of(board)
+    explanation = {title: words.tasks[task], track_title(track): words.tracks[track]}
+    return View(task, track, columns, rows, len(of_track) - len(entries) if task == OVERALL else 0, title, explanation)
 
 
 def views(board: Board) -> list[View]:
     """Return, for each task that has an entry, the table of all ranked tracks, and then each track's, even if empty."""
     tracks = [ALL, *reversed(RANKED), OPEN]
-    return [_view(board, task, track) for task in TABLES if task in board["references"] for track in tracks]
+    return [_view(board, task, track) for task in board["references"] for track in tracks]
 
 
 def published_tables(board: Board) -> list[tuple[list[str], list[list[str]]]]:
+    if "reported" not in board:
+        return []
     reported, tables = board["reported"], []
     for tasks in (CHAOS_TASKS, ("pk2019", "unli")):
         rows = [

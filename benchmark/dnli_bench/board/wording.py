@@ -1,23 +1,46 @@
 """What the board says, on the page and in the Markdown alike."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from dnli_bench.board.rescoring import OVERALL
 from dnli_bench.board.tracks import ALL, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN
 
-TITLE = "dnli-bench leaderboard"
-INTRO = (
+
+@dataclass(frozen=True)
+class Wording:
+    """What differs between the benchmark's board and one of a lab's own tasks. `submit` is steps, each with its code."""
+
+    title: str
+    intro: str
+    tasks: Mapping[str, str]
+    tracks: Mapping[str, str]
+    labels_seen: str
+    to_run: str
+    submit: Sequence[tuple[str, str]]
+    cite: str
+    bibtex: str
+    notes: Mapping[str, str]
+    guide_with_no_link: str = "dnli-bench's manual, in `docs/submitting.md`, has all the rules."
+    example: Mapping[str, Any] | None = None
+    paper: str | None = None
+
+
+_TITLE = "dnli-bench leaderboard"
+_INTRO = (
     "People disagree about whether one sentence follows from another. "
     "The task, from the 2022 paper “Distributed NLI”, is to predict how their votes split."
 )
-EXAMPLE = {
+_EXAMPLE = {
     "premise": "A man runs along the platform",
     "hypothesis": "He is late for his train",
     "answers": ["yes", "maybe", "no"],
     "shares": {"People": [42, 55, 3], "A model": [8, 91, 1]},
 }
 
-TASKS = {
+_TASKS = {
     OVERALL: "The mean JSD of the three ChaosNLI tasks, whose items have 100 votes each.",
     "chaosnli-s": "Sentence pairs about photographs (SNLI), with 100 votes each.",
     "chaosnli-m": "Sentence pairs from speech, fiction, letters and more (MNLI), with 100 votes each.",
@@ -25,7 +48,7 @@ TASKS = {
     "pk2019": "Sentence pairs from other collections, with 15 to 45 votes each and no dev split.",
     "unli": "SNLI pairs, each with the probability that people gave the second sentence. Scored by correlation.",
 }
-TRACKS = {
+_TRACKS = {
     ALL: "A track says which of people's votes a system could learn from: none, dev votes, or others too.",
     NO_SOFT_LABELS: "Systems may use ordinary training data, with one label an item, and no votes.",
     DEV_SOFT_LABELS: "Systems may use ordinary training data, and the votes on each task's 100 dev items.",
@@ -40,9 +63,9 @@ MARKS = {
     "⚠ flagged": "too good to be true, so not ranked",
 }
 
-TO_RUN = 'Run these in a clone of the repository, after `pip install ".[baselines]"`.'
+_TO_RUN = 'Run these in a clone of the repository, after `pip install ".[baselines]"`.'
 
-SUBMIT = [
+_SUBMIT = [
     (
         "Fork and clone the repository. In the clone, install it with Python 3.11 or later, and export a task's texts.",
         """python3 -m venv .venv
@@ -84,18 +107,22 @@ RULES = (
     "With `--predictor`, anyone can run and check your entry."
 )
 GUIDE = "has all the rules."
-GUIDE_WITH_NO_LINK = f"The guide, `docs/submitting.md` in the repository, {GUIDE}"
+_GUIDE_WITH_NO_LINK = f"The guide, `docs/submitting.md` in the repository, {GUIDE}"
 
-CITE = (
+_CITE = (
     "Cite the paper that defined the task, Zhou et al. (2022), and the data that you used. ChaosNLI's votes are by Nie "
     "et al. (2020), on texts from SNLI (Bowman et al., 2015), MNLI (Williams et al., 2018) and αNLI (Bhagavatula et "
     "al., 2020). PK2019 is by Pavlick and Kwiatkowski (2019), and UNLI, on SNLI's texts, by Chen et al. (2020). Quote "
     "the signature line that dnli-bench prints with your scores."
 )
-BIBTEX = Path(__file__).with_name("citations.bib").read_text(encoding="utf-8").strip()
-PAPER = "https://aclanthology.org/2022.findings-acl.79/"
+_BIBTEX = Path(__file__).with_name("citations.bib").read_text(encoding="utf-8").strip()
+_PAPER = "https://aclanthology.org/2022.findings-acl.79/"
 
-NOTES = {
+PARAMETERS = (
+    "These are the millions (M) of weights that one item passes through, with every member of an ensemble and every "
+    "pass counted, as the entry states them. Unlike time, they compare across machines."
+)
+_NOTES = {
     "Metrics": "JSD is the Jensen-Shannon distance between the predicted split and the votes, averaged over items: 0 "
     "is a perfect match. KL punishes misplaced confidence more. Accuracy is against the majority vote. Every entry's "
     "figures are recomputed from its committed predictions, on the test splits.",
@@ -106,9 +133,7 @@ NOTES = {
     "that the track allows, the best on the metric that the table is sorted by; it is copied, not rescored. "
     "Chance predicts an even split. "
     "Human and the paper are not ranked.",
-    "Parameters": "These are the millions (M) of weights that one item passes through, with every member of an "
-    "ensemble and every pass counted, as the entry states them. Unlike time, they compare across machines. Overall "
-    "shows the largest of the three tasks.",
+    "Parameters": f"{PARAMETERS} Overall shows the largest of the three tasks.",
     "Variants": "Of the same authors' entries that are one family or have the same figures, a table shows the best at "
     "first. The others keep their ranks, which is why some ranks seem to be missing.",
     "Slices": "An entry's details part each task's items by their majority label, and by agreement: the top label has "
@@ -121,4 +146,8 @@ NOTES = {
 }
 PUBLISHED_NOTE = (
     "From Zhou, Nie and Bansal (2022), with RoBERTa-large: JSD / KL / accuracy, and for UNLI Pearson / Spearman."
+)
+
+BENCHMARK_WORDING = Wording(
+    _TITLE, _INTRO, _TASKS, _TRACKS, "ChaosNLI labels seen", _TO_RUN, _SUBMIT, _CITE, _BIBTEX, _NOTES, _GUIDE_WITH_NO_LINK, _EXAMPLE, _PAPER
 )

@@ -139,7 +139,7 @@ def baseline(
         say(asked.plan(tasks, split=split.value, runs=runs or 1, data_dir=gold.data_dir))
         return
 
-    inputs = [*gold.files, *_files_of(saved or ())]
+    inputs = [*map(str, chosen.files), *_files_of(saved or ())]
     inputs += [name for value in flags.values() if isinstance(value, list) for name in value] + [flags["recipe"] or ""]
     for tag in methods:
         check_output(_tagged(output, tag), inputs)

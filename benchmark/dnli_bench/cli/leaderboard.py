@@ -1,6 +1,7 @@
 """`dnli-bench leaderboard`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from dnli_bench.cli.output import say, warn
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.files import write_files
 from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.text import one_line
 
 EXAMPLES = {"leaderboard": ["leaderboard", "leaderboard --check", "leaderboard --against ../main/submissions"]}
 
@@ -41,6 +43,10 @@ def leaderboard(
     repository: Annotated[
         str | None, typer.Option("--repository", metavar="URL", help="The project on GitHub, for the page's links.")
     ] = None,
+    task: Annotated[
+        list[str] | None, typer.Option("--task", "-t", help="A task file, for a board of your own. Repeat it for several.")
+    ] = None,
+    title: Annotated[str | None, typer.Option("--title", help="The heading of a board of your own.")] = None,
     data_dir: opt.DataDir = None,
 ) -> None:
     """Rescore every entry and write README.md, results.json and index.html."""
@@ -50,7 +56,9 @@ def leaderboard(
 
     if repository and not re.fullmatch(r"https://[\w./:-]+", repository):
         raise UsageError("--repository takes an address such as https://github.com/OWNER/dnli-bench.")
-    gold = TaskLoader([], data_dir)
+    gold = replace(TaskLoader.of(task, data_dir), may_lack_own=True)
+    if (task or title) and not gold.own:
+        raise UsageError("--task and --title make a board of your own, which needs a task file: --task NAME.toml.")
     if against:
         if check:
             raise UsageError("--check looks at the board's files, and --against at the entries. Give one of them.")
@@ -58,7 +66,7 @@ def leaderboard(
     if not check:
         check_replaceable(out)
     entries = rescore_all(submissions, gold)
-    files = board_files(build_board(entries, gold), out, repository)
+    files = board_files(build_board(entries, gold, title and one_line(title)[:300]), out, repository)
     warn(
         f"{each.entry.name} is not ranked. It is too good to be true on {task}: {why}."
         for each in entries

@@ -1,5 +1,6 @@
 """`dnli-bench report`."""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -50,8 +51,8 @@ def report(
     from dnli_bench.report.page import build_report
 
     named = find_systems(systems)
-    tasks, options = gold.load(task), reading.parsed(files_of(named))
-    inputs = [*files_of(named), *gold.files, *files_of_by(by)]
+    tasks, options = replace(gold.load(task), may_lack_own=True), reading.parsed(files_of(named))
+    inputs = [*files_of(named), *tasks.files, *files_of_by(by)]
     check_writable(output, inputs)
     opened = open_joining_parts(named, tasks, split.value, options)
     shorten = shortener([*inputs, *(each.name for each in named if each.named_by != "user")])

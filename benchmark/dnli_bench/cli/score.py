@@ -13,7 +13,7 @@ from dnli_bench.cli.slice_option import ByOption, files_of_by, one_by
 from dnli_bench.errors import UsageError
 from dnli_bench.files import check_writable, write_file
 from dnli_bench.item_scores import check_item_file, format_items
-from dnli_bench.metrics.catalogue import HEADLINE, METRICS, check_measured, metric_keys
+from dnli_bench.metrics.catalogue import headline, METRICS, check_measured, metric_keys
 from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given
 from dnli_bench.progress import note
 from dnli_bench.scoring import Score, SliceScore, TaskScore, score_system
@@ -59,7 +59,7 @@ def _print_tasks(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
     rows = []
     for name, task in result.tasks.items():
         title = f"{name} (PARTIAL)" if task.partial else name
-        for index, key in enumerate(key for key in metrics if key in task.metrics):
+        for index, key in enumerate(key for key in metrics or headline(task.main_metric) if key in task.metrics):
             start = [title, f"{task.n:,}"] if markdown or not index else ["", ""]
             human, noise = _ceilings(task, key)
             bounds = ["-" if human is None else f"{human:g}", "-" if noise is None else f"{noise:.3f}"]
@@ -100,7 +100,7 @@ def _print_table(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
         say("\n".join([*map(one_line, notes), result.signature]))
 
 
-def print_score(result: Score, format: opt.FormatName, metrics: Sequence[str] = HEADLINE) -> None:
+def print_score(result: Score, format: opt.FormatName, metrics: Sequence[str] = ()) -> None:
     if format == "json":
         print_json(result.to_dict())
     elif format == "csv":
@@ -144,13 +144,14 @@ def score(
 ) -> None:
     """Score predictions, with 95% intervals, beside the human bound and the noise in the votes."""
     chosen, named = metric_keys(metric or ()), _one_system(files)
+    tasks = gold.load(task)
     if per_item:
         check_item_file(per_item)
-        check_writable(per_item, [*files_of([named]), *gold.files, *files_of_by(by)])
-    system = open_given(named, gold.load(task), split.value, reading.parsed(files_of([named])))
+        check_writable(per_item, [*files_of([named]), *tasks.files, *files_of_by(by)])
+    system = open_given(named, tasks, split.value, reading.parsed(files_of([named])))
     result = score_system(system, one_by(by))
     check_measured(chosen, (key for each in result.tasks.values() for key in each.metrics))
     if per_item:
         write_file(per_item, format_items(result.per_item(), per_item))
         note(f"Wrote {sum(each.n for each in result.tasks.values()):,} items to {per_item}.")
-    print_score(result, format, chosen or HEADLINE)
+    print_score(result, format, chosen)

@@ -60,7 +60,7 @@ def submit(
         float | None, _about("--parameters", "Millions of weights an item. Default: from the meta file.", min=0)
     ] = None,
     family: Annotated[str | None, _about("--family", "The board folds your entries that share this name.")] = None,
-    labels_seen: Annotated[Seen | None, _about("--labels-seen", "ChaosNLI labels used. Default: the track's.")] = None,
+    labels_seen: Annotated[Seen | None, _about("--labels-seen", "The tasks' labels used. Default: the track's.")] = None,
     task: opt.Tasks = None,
     data_dir: opt.DataDir = None,
     label_order: opt.LabelOrder = None,
@@ -93,8 +93,6 @@ def submit(
     done = submitting.submit(runs, said, submissions, gold, reading, force, [*map(_checked, predictor or ())])
     warn(done.warnings)
     say(f"Wrote {done.folder}: {counted(len(files), 'run')} on {', '.join(done.tasks)}.")
-    say(f"It declares that these ChaosNLI labels were seen: {done.entry.labels_seen}.")
-    say(
-        f"Next: check {done.folder / 'entry.toml'}, run `dnli-bench leaderboard`, commit both folders, "
-        "and open a pull request."
-    )
+    say(f"It declares that these labels of its tasks were seen: {done.entry.labels_seen}.")
+    rebuild = "`dnli-bench leaderboard` with the board's task files" if gold.own else "`dnli-bench leaderboard`"
+    say(f"Next: check {done.folder / 'entry.toml'}, run {rebuild}, commit both folders, and open a pull request.")

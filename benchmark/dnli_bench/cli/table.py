@@ -1,6 +1,7 @@
 """`dnli-bench table`."""
 
 import textwrap
+from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated
 
@@ -74,7 +75,7 @@ def table(
     if not metric and format in ("json", "csv"):
         metric = ["all"]
     metrics, named = metric_keys(metric or ()), find_systems(systems)
-    tasks, options = gold.load(task), reading.parsed(files_of(named))
+    tasks, options = replace(gold.load(task), may_lack_own=True), reading.parsed(files_of(named))
     opened = [open_system(each, tasks, split.value, options) for each in named]
     figures = tabulate(opened, metrics, digits, references, gold.gold and name_of(gold.gold), one_by(by))
     result = Table(figures)

@@ -1,6 +1,7 @@
 """`dnli-bench verify`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,9 @@ import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_table, require_extra, say
-from dnli_bench.errors import InputError
+from dnli_bench.errors import InputError, UsageError
+from dnli_bench.predictions.reading import read_predictions
+from dnli_bench.text import some
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
 
@@ -21,6 +24,7 @@ def verify(
     if_checkable: Annotated[
         bool, typer.Option("--if-checkable", help="Do not fail for what has no predictor that others can rerun.")
     ] = False,
+    task: Annotated[list[str] | None, typer.Option("--task", "-t", help="The task files of its board.")] = None,
     data_dir: opt.DataDir = None,
 ) -> None:
     """Rerun an entry's saved predictor on freshly drawn test items, and fail if its predictions differ."""
@@ -34,7 +38,11 @@ def verify(
         raise InputError(f"{entry}: is not an entry. Name a folder that `dnli-bench submit` wrote.")
     check_no_links(folder)
     name, files = read_entry(folder.resolve()).name, run_files(folder)
-    opened = open_runs([[str(path)] for path in files], TaskLoader([], data_dir), ReadOptions())
+    gold = replace(TaskLoader.of(task, data_dir), may_lack_own=True)
+    opened = open_runs([[str(path)] for path in files], gold, ReadOptions())
+    rows = (row for path in files for row in read_predictions(path)._rows) if task else ()
+    if unchecked := sorted({row.task for row in rows if row.task} - opened[0].tasks.keys()):
+        raise UsageError(f"{name}: also covers {some(unchecked)}. Give a --task for each task of the entry.")
     runs, checks = dict(zip(files, opened, strict=True)), list[Check]()
     adapter_files(list(stored_predictors(folder).values()))
     for path, predictor in stored_predictors(folder).items():

@@ -1,11 +1,13 @@
 """What the votes alone say: how far people agree, and how well any predictor could do."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from dnli_bench.arrays import Floats
-from dnli_bench.metrics.per_item import floored, js_distance, kl_divergence
+from dnli_bench.metrics.per_item import floored
+from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.metrics.resampling import sample_rows
 from dnli_bench.tasks.task import Split
 
@@ -21,8 +23,11 @@ class VoteNoise:
     accuracy: float
 
 
-def vote_noise(gold: Split) -> VoteNoise | None:
-    """The observed shares stand for the true ones, so with few votes the figures are optimistic."""
+def noise_on(gold: Split, metrics: Iterable[str]) -> dict[str, float] | None:
+    """Return the vote noise on each of some metrics that are means over items, or None if the votes are not counted.
+
+    The observed shares stand for the true ones, so with few votes the figures are optimistic.
+    """
     if gold.vote_totals is None or not len(gold):
         return None
     rows = np.tile(sample_rows(len(gold), 5 * _DRAWS), 1 + _DRAWS // len(gold))
@@ -31,9 +36,16 @@ def vote_noise(gold: Split) -> VoteNoise | None:
     # A tie for the most fresh votes is shared, as either label could be recorded as the majority.
     is_top = fresh == fresh.max(axis=1, keepdims=True)
     accuracy = is_top[np.arange(len(rows)), truth.argmax(axis=1)] / is_top.sum(axis=1)
-    return VoteNoise(
-        *(float(each.mean()) for each in (js_distance(fresh, model), kl_divergence(fresh, model), accuracy))
-    )
+    steps, found = slice(None) if gold.scale is None else list(gold.scale), {}
+    for key in metrics:
+        formula = METRICS[key].formula
+        found[key] = float((formula(fresh[:, steps], model[:, steps]) if formula else accuracy).mean())
+    return found
+
+
+def vote_noise(gold: Split) -> VoteNoise | None:
+    found = noise_on(gold, ("jsd", "kl", "accuracy"))
+    return VoteNoise(**found) if found else None
 
 
 def krippendorff_alpha(counts: Floats) -> float | None:

@@ -50,6 +50,11 @@ METRICS = {
 HEADLINE = tuple(key for key, metric in METRICS.items() if metric.is_headline)
 
 
+def headline(main: str) -> tuple[str, ...]:
+    """Return the metrics that are shown for a task unless others are asked for, with its main one first."""
+    return tuple(dict.fromkeys([main, *HEADLINE]))
+
+
 def metric_keys(names: str | Iterable[str]) -> list[str]:
     """What the user asked for with --metric, with `all` spelled out and nothing twice."""
     chosen: list[str] = []
@@ -65,5 +70,5 @@ def check_measured(chosen: list[str], measured: Iterable[str]) -> None:
     """Each metric that was named must suit at least one of the tasks."""
     have = list(dict.fromkeys(measured))
     if len(chosen) < len(METRICS) and (lacking := [key for key in chosen if key not in have]):
-        hint = " It needs --gold and --ordinal." if METRICS[lacking[0]].kinds == ("ordinal",) else ""
+        hint = " It needs gold of your own that is --ordinal." if METRICS[lacking[0]].kinds == ("ordinal",) else ""
         raise UsageError(f"--metric {lacking[0]} suits none of these tasks.{hint} They have {', '.join(have)}.")

@@ -5,6 +5,7 @@ import hashlib
 import json
 import tomllib
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -90,3 +91,11 @@ def check_meta_is_free(output: Path) -> None:
             f"{output}: its meta file, {path.name}, already describes {other.name}, and would be lost. "
             "Choose a name that differs before the dot."
         )
+
+
+def stated_data(meta: Mapping[str, Any] | Path, task: str) -> str | None:
+    """Return the hash of the gold that a meta, or a meta file that can be read, states for a task."""
+    try:
+        return str((_parsed(meta) if isinstance(meta, Path) else meta)["tasks"][task]["data"])[:64]
+    except (InputError, KeyError, TypeError):
+        return None

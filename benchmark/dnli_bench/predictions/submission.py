@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -15,39 +16,77 @@ from dnli_bench.progress import note
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.records.fields import Fields
 from dnli_bench.records.problems import Problems
-from dnli_bench.tasks.catalogue import CUSTOM, load_task, task_names
+from dnli_bench.tasks.catalogue import CUSTOM, SPECS, is_task_file, load_task, task_names
+from dnli_bench.tasks.custom_task import CustomTask
+from dnli_bench.text import quoted
 from dnli_bench.tasks.task import Task
 
 Run = Predictions | PathLike | Sequence[PathLike] | Mapping[str, Any] | ArrayLike
 """One run as a user hands it over."""
-TaskChoice = Task | str | Sequence[Task | str] | None
+TaskChoice = Task | PathLike | Sequence[Task | PathLike] | None
 
 
 @dataclass
 class TaskLoader:
-    """The tasks that the user asked for, if any, and those loaded so far."""
+    """The names of the tasks that the user asked for, if any, and the tasks loaded so far.
+
+    A run must cover each task that is asked for, unless it `may_lack_own` and that task is not built in.
+    """
 
     asked: list[str]
     data_dir: PathLike | None = None
     _loaded: dict[str, Task] = field(default_factory=dict)
+    may_lack_own: bool = False
 
     @staticmethod
     def of(choice: TaskChoice, data_dir: PathLike | None = None) -> "TaskLoader":
-        chosen = [choice] if isinstance(choice, Task | str) else list(choice or ())
-        names = [name for task in chosen for name in ([task.name] if isinstance(task, Task) else task_names([task]))]
-        return TaskLoader(list(dict.fromkeys(names)), data_dir, {t.name: t for t in chosen if isinstance(t, Task)})
+        gold = TaskLoader([], data_dir)
+        gold.asked = gold.add(choice)
+        return gold
+
+    def add(self, choice: TaskChoice) -> list[str]:
+        """Return the names of these tasks, by which `task` then gives them. Task files are read at once."""
+        names = []
+        for each in [choice] if isinstance(choice, Task | str | os.PathLike) else choice or ():
+            for task in [each] if isinstance(each, Task) else task_names([each]):
+                if isinstance(task, str) and not is_task_file(task):
+                    names.append(task)
+                else:
+                    names.append(self._keep(load_task(task) if isinstance(task, str) else task))
+        return list(dict.fromkeys(names))
+
+    def _keep(self, task: Task) -> str:
+        for other in self._loaded.values():
+            is_same = (other.name, other.data, other.labels) == (task.name, task.data, task.labels)
+            if other.name.casefold() == task.name.casefold() and not is_same:
+                remedy = "Give each a task file (`dnli-bench tasks new`)" if task.name == CUSTOM else "Rename one"
+                raise UsageError(f"Two of the tasks are named {quoted(task.name)}, and their gold differs. {remedy}.")
+        return self._loaded.setdefault(task.name, task).name
 
     def task(self, name: str) -> Task:
         if name not in self._loaded:
             self._loaded[name] = load_task(name, data_dir=self.data_dir)
         return self._loaded[name]
 
+    @property
+    def own(self) -> list[Task]:
+        """The tasks asked for that are the user's own: task files, or the gold of --gold."""
+        return [self.task(name) for name in self.asked if name not in SPECS]
+
+    @property
+    def files(self) -> list[Path]:
+        """The user's files behind those tasks, which no output may replace."""
+        own = [task for task in self.own if isinstance(task, CustomTask)]
+        return [file for task in own for file in (*task.files, task.task_file) if file]
+
     def with_gold_uids(self, predictions: Predictions) -> Predictions:
-        return with_dev_uids(predictions, self.task(CUSTOM)) if CUSTOM in self.asked else predictions
+        for task in self.own:
+            predictions = with_dev_uids(predictions, task)
+        return predictions
 
     @property
     def custom_labels(self) -> tuple[str, ...]:
-        return self.task(CUSTOM).labels if CUSTOM in self.asked else ()
+        return tuple(dict.fromkeys(label for task in self.own for label in task.labels))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +123,13 @@ def _read(system: Run, gold: TaskLoader, split: str, reading: ReadOptions, probl
         return from_fields(({"uid": uid, "probs": value} for uid, value in system.items()), (), reading, "<mapping>")
     if is_frame(system) and _names_its_items(system, gold, reading):
         return from_fields(frame_rows(system), gold.custom_labels, reading, "<data frame>")
+    if hasattr(system, "run"):
+        raise UsageError("A predictor holds no predictions yet. Make them with its run(task).")
+    if isinstance(system, list | tuple) and system and isinstance(system[0], Predictions):
+        raise UsageError('This takes one run. For several, use dnli_bench.table({"Name": runs}).')
     if len(gold.asked) != 1:
         raise UsageError("An array holds no uids, so name its one task: score(probs, task).")
-    if gold.asked == [CUSTOM]:  # its items are sorted, so rows in the order of the user's file would be mismatched
+    if gold.own:  # its items are sorted, so rows in the order of the user's file would be mismatched
         raise UsageError("For your own gold, say which row is which: Predictions.from_arrays(uids, probs=…).")
     task = gold.task(gold.asked[0])
     items = task.full if len(as_rows(system, "<array>")) == len(task.full) else task.full.take(task.rows(split))
@@ -97,7 +140,7 @@ def _names_its_items(frame: Any, gold: TaskLoader, reading: ReadOptions) -> bool
     """By a column or by its index. pandas' own numbering is no id, but other numbers may be those of custom gold."""
     has_column = frame.ndim == 2 and Fields("", [dict.fromkeys(map(str, frame.columns))]).uid() is not None
     is_own_numbering = frame.index.name is None and set(frame.index) == set(range(len(frame)))
-    is_indexed = any(isinstance(uid, str) for uid in frame.index) or (gold.asked == [CUSTOM] and not is_own_numbering)
+    is_indexed = any(isinstance(uid, str) for uid in frame.index) or (gold.own and not is_own_numbering)
     return bool(has_column or is_indexed or any("uid=" in value for value in reading.columns))
 
 
@@ -105,6 +148,20 @@ def open_submission(system: Run, gold: TaskLoader, split: str, reading: ReadOpti
     """Raises one InputError that holds every problem."""
     problems = Problems()
     return check_submission(_read(system, gold, split, reading, problems), gold, split, reading, problems)
+
+
+def _warn_of_other_gold(predictions: Predictions, task: Task, problems: Problems) -> None:
+    """A user's ids are often 1, 2, 3 in every file, so they cannot tell that a run was made for another."""
+    if task.name in SPECS:
+        return
+    from dnli_bench.predictions.meta import meta_path, stated_data
+
+    for meta in (predictions.meta, *(meta_path(Path(file)) for file in predictions._files if Path(file).name)):
+        if (data := stated_data(meta, task.name)) not in (None, task.data):
+            problems.warn(
+                f"{predictions.name}: was made for other gold than this (data {data}, not {task.data}), or for this "
+                "gold when it was read in another way. Make sure that its uids mean the same items."
+            )
 
 
 def check_submission(
@@ -116,8 +173,10 @@ def check_submission(
         problems.warn(warning)
     aligned = {result.task.name: result for result in align(predictions, tasks, problems)}
     for task in gold.asked:
-        if aligned and task not in aligned:
+        if aligned and task not in aligned and not (gold.may_lack_own and task not in SPECS):
             problems.add("Missing task", name, f"holds no item of {task}. Predict it, or leave it out of --task.")
+    for result in aligned.values():
+        _warn_of_other_gold(predictions, result.task, problems)
     kept = {}
     for task, result in aligned.items():
         if not len(result.task.rows(split)):
@@ -135,13 +194,14 @@ def check_submission(
 
 def read_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) -> list[tuple[list[str], Predictions]]:
     """Each run's files and predictions. Files that share no uid, such as a dev and a test file, are one run."""
-    runs: list[tuple[list[str], Predictions, set[str]]] = []
+    runs: list[tuple[list[str], Predictions, set[tuple[str | None, str]]]] = []
+    named = {task.name for task in gold.own} if len(gold.asked) > 1 else set()  # their uids may collide
     for paths in map(parts_of, arguments):
         problems = Problems()
         found = replace(scan(paths, reading, gold.custom_labels, problems), warnings=tuple(problems.warnings))
         problems.raise_if_any()
         found = gold.with_gold_uids(found)
-        uids = {row.uid for row in found._rows}
+        uids = {(row.task if row.task in named else None, row.uid) for row in found._rows}
         index = next((index for index, (_, _, taken) in enumerate(runs) if taken.isdisjoint(uids)), None)
         if index is None:
             runs.append((paths, found, uids))

@@ -8,7 +8,7 @@ from dnli_bench.arrays import Indices
 from dnli_bench.board.published import PUBLISHED, papers_best
 from dnli_bench.cautions import warnings_about_systems
 from dnli_bench.errors import UsageError
-from dnli_bench.metrics.catalogue import HEADLINE, METRICS, check_measured
+from dnli_bench.metrics.catalogue import headline, METRICS, check_measured
 from dnli_bench.metrics.measuring import Measure
 from dnli_bench.metrics.seeds import TEST, level_with_best
 from dnli_bench.predictions.alignment import Aligned
@@ -16,7 +16,7 @@ from dnli_bench.predictions.systems import System, check_names_differ, on_shared
 from dnli_bench.scoring import estimate, measure_runs, signature, treatment_of
 from dnli_bench.seen_votes import seen_votes_warning, track_that_saw_the_votes
 from dnli_bench.slices import By, Slicing, slicing_for
-from dnli_bench.tasks.catalogue import SPECS, title_of
+from dnli_bench.tasks.catalogue import CUSTOM
 from dnli_bench.tasks.task import Task
 
 HUMAN, PAPER = "Human", "Zhou et al. (2022)"
@@ -156,7 +156,7 @@ def _task_figures(
         _mark_best(judged, metric, rivals, digits)
     partial = len(items) < len(task.rows(split))
     references = {} if partial else _references(task, split, metrics)
-    return TaskFigures(task, title_of(name), items, partial, metrics, figures, references, slices)
+    return TaskFigures(task, task.title, items, partial, metrics, figures, references, slices)
 
 
 def tabulate(
@@ -183,7 +183,7 @@ def tabulate(
     tasks = []
     for task, _ in scored:
         covering = [system for system in systems if task.name in system.tasks]
-        tasks.append(_task_figures(task.name, covering, metrics or HEADLINE, digits, slicing, unranked))
+        tasks.append(_task_figures(task.name, covering, metrics or headline(task.main_metric), digits, slicing, unranked))
     check_measured(list(metrics), (key for each in tasks for key in each.metrics))
     for each in tasks:
         if not each.metrics:
@@ -194,7 +194,7 @@ def tabulate(
         warnings += slicing.warnings
     tasks = [each if references else replace(each, references={}) for each in tasks if each.metrics]
     if title:
-        tasks = [each if each.task.name in SPECS else replace(each, title=title) for each in tasks]
+        tasks = [replace(each, title=title) if each.task.name == CUSTOM else each for each in tasks]
     stamp = signature(split, any(each.partial for each in tasks), treatment_of(systems)) + f"|{TEST}"
     runs = {system.name: len(system.runs) for system in systems}
     return Tabulation(split, runs, tasks, digits, slicing, saw_votes, unranked, stamp, warnings)

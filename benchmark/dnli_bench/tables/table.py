@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace, field
 from typing import Any
 
 from dnli_bench.errors import UsageError
@@ -94,7 +94,7 @@ def table(
     >>> [(each["name"], each["runs"]) for each in result.to_dict()["systems"]]
     [('Even', 1), ('Near', 2)]
     """
-    keys, gold = metric_keys(metrics), TaskLoader.of(task, data_dir)
+    keys, gold = metric_keys(metrics), replace(TaskLoader.of(task, data_dir), may_lack_own=True)
     reading = ReadOptions(
         label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
     )

@@ -1,6 +1,6 @@
 """A task and its splits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -83,17 +83,22 @@ def joined(first: Split, second: Split) -> Split:
 class Task:
     """`full` holds the dev items first. `data` is the start of the gold file's SHA-256.
 
-    `read` says how custom gold was taken.
+    `read` says how a user's gold was taken. `main_metric` is the key of the metric that ranks systems on the task.
     """
 
     name: str
-    full: Split
+    full: Split = field(repr=False)
     dev_size: int
     data: str
     human_bound: HumanBound | None = None
     labels_are_ordered: bool = True
     warnings: tuple[str, ...] = ()
     read: str | None = None
+    title: str = field(default="", kw_only=True)
+    main_metric: str = field(default="jsd", kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "title", self.title or self.name)
 
     @property
     def labels(self) -> tuple[str, ...]:
