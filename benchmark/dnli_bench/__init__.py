@@ -25,7 +25,8 @@ else:
         "compare": "comparison",
         "Table": "tables.table",
         "table": "tables.table",
-        "load_gold": "tasks.custom", "new_task": "tasks.task_writing",
+        "load_gold": "tasks.custom",
+        "new_task": "tasks.task_writing",
     }
 
     def __getattr__(name: str) -> object:

@@ -9,7 +9,7 @@ from dnli_bench.arrays import Indices
 from dnli_bench.cautions import warnings_about_systems
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.metrics import seeds
-from dnli_bench.metrics.catalogue import headline, check_measured, metric_keys
+from dnli_bench.metrics.catalogue import check_measured, headline, metric_keys
 from dnli_bench.metrics.measuring import Measure, mean_of
 from dnli_bench.metrics.resampling import PERMUTATIONS, holm, interval, permutation_p_values
 from dnli_bench.predictions.alignment import Aligned
@@ -137,7 +137,9 @@ def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()
         if lone := sorted({*reference.tasks} ^ {*other.tasks}):
             warnings.append(f"{other.name}: not compared on {', '.join(lone)}, which only one of the two covers.")
         for task in shared:
-            differences, keys = _on_task(reference, other, task, chosen or headline(reference.runs[0].tasks[task].task.main_metric), slicing)
+            differences, keys = _on_task(
+                reference, other, task, chosen or headline(reference.runs[0].tasks[task].task.main_metric), slicing
+            )
             rows += differences
             measured += keys
     check_measured(chosen, measured)

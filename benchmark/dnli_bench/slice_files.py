@@ -22,7 +22,6 @@ _FLAG = "--by"
 _MAPPING = "<mapping>"
 
 
-
 @dataclass(frozen=True)
 class StatedGroups:
     """What the `column` of a `source` says. `groups` has, by task, the group of each item of its gold, or None."""
@@ -134,7 +133,9 @@ def _from_gold(column: str, tasks: Sequence[Task]) -> StatedGroups:
         )
     cells = []
     for task in own:
-        for file, prefix in zip(task.files, ("", DEV_PREFIX if task.full.uids[0].startswith(DEV_PREFIX) else ""), strict=False):
+        for file, prefix in zip(
+            task.files, ("", DEV_PREFIX if task.full.uids[0].startswith(DEV_PREFIX) else ""), strict=False
+        ):
             cells += _cells_of_gold(str(file), column, task, prefix)
     return _stated(f"the field {quoted(column)}", column, cells, tasks, Problems())
 

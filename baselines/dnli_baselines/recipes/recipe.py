@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dnli_bench.schemas import fault_in
 from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import read_source
 from dnli_bench.records.problems import Problems
+from dnli_bench.schemas import fault_in
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 _SCHEMA = Path(__file__).with_name("recipe.schema.json")

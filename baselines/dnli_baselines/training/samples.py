@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from dnli_baselines.training.corpus import Corpus
-from dnli_baselines.training.graded import read_graded
 from dnli_baselines.training.sources import FileOptions, read_corpus
 from dnli_bench.errors import UsageError
 from dnli_bench.records.decoding import PathLike
@@ -198,6 +197,4 @@ def read_sample(name: str, data_dir: PathLike | None, said: FileOptions | None =
     if sample.labels_file and obtain_path(sample.labels_file, data_dir).parent != path.parent:
         raise UsageError(f"{path}: its labels, {sample.labels_file.path}, must lie beside it. Copy them there.")
     said = said or FileOptions()
-    if "score" in columns:
-        return read_graded(str(path), columns | dict(said.columns))
     return read_corpus(str(path), replace(said, columns=columns | dict(said.columns), code=said.code or code))

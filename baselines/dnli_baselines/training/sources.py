@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from dnli_baselines.training.corpus import Corpus
+from dnli_baselines.training.graded import read_graded
 from dnli_bench.errors import InputError, UnavailableError, UsageError
 from dnli_bench.progress import note
 from dnli_bench.records.cells import is_null
@@ -57,7 +58,7 @@ def layouts(
             raise UsageError(f"{flag} {values[0]}: names no file given to --train, --select or --fit-on.")
     return {
         file: FileOptions(
-            pairs_for(file, _FLAG, columns, ROLES), pairs_for(file, "--label-code", codes), tuple(dropped)
+            pairs_for(file, _FLAG, columns, (*ROLES, "score")), pairs_for(file, "--label-code", codes), tuple(dropped)
         )
         for file in files
     }
@@ -191,6 +192,8 @@ def _build(table: Table, sha256: str, options: FileOptions, labels: tuple[str, .
 
 
 def read_corpus(file: str, options: FileOptions, labels: tuple[str, ...] = NLI_LABELS) -> Corpus:
+    if "score" in options.columns:
+        return read_graded(file, options.columns)
     problems = Problems()
     table, sha256 = read_table(file, recognising.expected_of(Stated(options.columns, labels, flag=_FLAG)), problems)
     return _build(table, sha256, options, labels, problems)

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from dnli_bench.board.own_wording import task_flags
 from dnli_bench.board.views import Board, Cell, Described, cell_of, millions, task_title, wording_of
 from dnli_bench.metrics.catalogue import METRICS
-from dnli_bench.board.own_wording import task_flags
 from dnli_bench.text import counted
 
 _HUB = "https://huggingface.co/"
@@ -129,7 +129,9 @@ def details(board: Board) -> list[Details]:
     """Return every entry's details, in the order of their titles."""
     on_hub = _hub_names(board)
     found = [
-        Details(entry["name"], entry["title"] or entry["name"], _facts(entry, board, on_hub), _slice_tables(entry, board))
+        Details(
+            entry["name"], entry["title"] or entry["name"], _facts(entry, board, on_hub), _slice_tables(entry, board)
+        )
         for entry in board["entries"]
     ]
     return sorted(found, key=lambda each: each.title.casefold())

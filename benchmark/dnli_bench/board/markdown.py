@@ -81,7 +81,11 @@ def _opening(board: Board, tables: list[View]) -> list[str]:
     if advice := overview.advice(board, tables):
         rows = [[why, _name(row), row.cells[0].text, row.size, f"`{row.predict}`"] for why, row in advice.picks]
         header = ["", "System", advice.view.main.title, "Parameters", "Run it"]
-        parts += ["## Which model to use", f"{markdown_text(advice.basis)} {words.to_run}", markdown_table(header, rows)]
+        parts += [
+            "## Which model to use",
+            f"{markdown_text(advice.basis)} {words.to_run}",
+            markdown_table(header, rows),
+        ]
     return parts
 
 
@@ -101,7 +105,13 @@ def _entry(entry: Details) -> list[str]:
         for row in table.rows:
             place = "too small" if row.too_small else str(row.rank or "–")
             rows.append(
-                [markdown_text(table.task), markdown_text(row.title), f"{row.n:,}", f"{table.metric} {_figure(row.cell)}", place]
+                [
+                    markdown_text(table.task),
+                    markdown_text(row.title),
+                    f"{row.n:,}",
+                    f"{table.metric} {_figure(row.cell)}",
+                    place,
+                ]
             )
     return [
         f"### {markdown_text(entry.name)}",

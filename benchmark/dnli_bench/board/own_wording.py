@@ -1,4 +1,4 @@
-"""What a board of a lab's own tasks says. It comes from their task files, and holds nothing of the gold but its size."""
+"""What a board of a lab's own tasks says. It comes from their task files, and holds no text or vote."""
 
 import shlex
 from collections.abc import Mapping
@@ -7,24 +7,7 @@ from typing import Any
 from dnli_bench.board import wording
 from dnli_bench.board.tracks import ALL, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN
 from dnli_bench.board.wording import BENCHMARK_WORDING, Wording
-from dnli_bench.metrics.catalogue import METRICS
-
-_MEANINGS = {
-    "jsd": "is the Jensen-Shannon distance between the predicted split and the votes, and 0 is a perfect match",
-    "kl": "is the Kullback-Leibler divergence, which punishes misplaced confidence more",
-    "accuracy": "is against the majority vote",
-    "tvd": "is half the sum of the differences between predicted and voted shares",
-    "manhattan": "is the sum of the differences between predicted and voted shares",
-    "wasserstein": "is how many steps along the scale the predicted shares must move to become the votes",
-    "brier": "is the sum of the squared differences between predicted and voted shares",
-    "cross_entropy": "is the mean surprise of the votes under the prediction, in nats",
-    "js_divergence": "is the square of JSD",
-    "js_divergence_bits": "is the square of JSD, in bits",
-    "entce": "is the difference between the entropies of the prediction and of the votes",
-    "rankcs": "is the share of items whose labels are predicted in the order of their votes",
-    "pearson": "is the correlation with people's graded judgements",
-    "spearman": "is the correlation with the ranks of people's graded judgements",
-}
+from dnli_bench.metrics.meanings import MEANINGS
 
 _TRACKS = {
     ALL: BENCHMARK_WORDING.tracks[ALL],
@@ -63,7 +46,7 @@ def own_wording(board: Mapping[str, Any]) -> Wording:
     """Return the wording for a board whose results.json has "about"."""
     about, shared = board["about"], BENCHMARK_WORDING.notes
     shown = dict.fromkeys(key for reference in board["references"].values() for key in reference["chance"])
-    meanings = " ".join(f"{METRICS[key].title} {_MEANINGS[key]}." for key in shown)
+    meanings = " ".join(MEANINGS[key] for key in shown)
     citations = dict.fromkeys(task["citation"].strip() for task in about["tasks"].values() if task["citation"].strip())
     notes = {
         "Metrics": f"{meanings} Each figure is recomputed from the entry's committed predictions, on the test items.",

@@ -5,14 +5,13 @@ import os
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from dnli_bench.metrics.agreement import noise_on
-from dnli_bench.tasks.custom_task import CustomTask
 from typing import Any
 
 from dnli_bench.board.entry import Entry
 from dnli_bench.board.published import PUBLISHED
 from dnli_bench.board.rescoring import OVERALL, Measures, Rescored, chance_measures, overall
 from dnli_bench.board.tracks import RANKED
+from dnli_bench.metrics.agreement import noise_on
 from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.metrics.measuring import Measure, mean_of
 from dnli_bench.metrics.resampling import interval
@@ -20,6 +19,7 @@ from dnli_bench.metrics.seeds import level_with_best
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.scoring import METHOD
 from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS
+from dnli_bench.tasks.custom_task import CustomTask
 
 TABLES = (OVERALL, *BENCHMARK)
 
@@ -118,7 +118,11 @@ def _about(gold: TaskLoader, title: str | None) -> dict[str, Any]:
         if isinstance(task, CustomTask) and task.task_file:
             path = Path(os.path.relpath(task.task_file))
             path = Path(path.name) if ".." in path.parts else path  # a path from elsewhere names a user's folders
-            tasks[task.name] |= {"description": task.description, "citation": task.citation, "given_as": path.as_posix()}
+            tasks[task.name] |= {
+                "description": task.description,
+                "citation": task.citation,
+                "given_as": path.as_posix(),
+            }
     return {"title": title or f"Leaderboard: {', '.join(task['title'] for task in tasks.values())}", "tasks": tasks}
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dnli_bench.board import wording
-from dnli_bench.board.published import PUBLISHED, papers_best
 from dnli_bench.board.own_wording import own_wording
+from dnli_bench.board.published import PUBLISHED, papers_best
 from dnli_bench.board.rescoring import OVERALL
 from dnli_bench.board.tracks import ALL, EXTRA_SOFT_LABELS, OPEN, RANKED, TRACKS
 from dnli_bench.metrics.catalogue import METRICS, Metric

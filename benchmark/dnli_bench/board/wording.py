@@ -11,7 +11,7 @@ from dnli_bench.board.tracks import ALL, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_
 
 @dataclass(frozen=True)
 class Wording:
-    """What differs between the benchmark's board and one of a lab's own tasks. `submit` is steps, each with its code."""
+    """What differs between the benchmark's board and one of a lab's own tasks. `submit` is steps with their code."""
 
     title: str
     intro: str
@@ -149,5 +149,17 @@ PUBLISHED_NOTE = (
 )
 
 BENCHMARK_WORDING = Wording(
-    _TITLE, _INTRO, _TASKS, _TRACKS, "ChaosNLI labels seen", _TO_RUN, _SUBMIT, _CITE, _BIBTEX, _NOTES, _GUIDE_WITH_NO_LINK, _EXAMPLE, _PAPER
+    _TITLE,
+    _INTRO,
+    _TASKS,
+    _TRACKS,
+    "ChaosNLI labels seen",
+    _TO_RUN,
+    _SUBMIT,
+    _CITE,
+    _BIBTEX,
+    _NOTES,
+    _GUIDE_WITH_NO_LINK,
+    _EXAMPLE,
+    _PAPER,
 )

@@ -44,7 +44,8 @@ def leaderboard(
         str | None, typer.Option("--repository", metavar="URL", help="The project on GitHub, for the page's links.")
     ] = None,
     task: Annotated[
-        list[str] | None, typer.Option("--task", "-t", help="A task file, for a board of your own. Repeat it for several.")
+        list[str] | None,
+        typer.Option("--task", "-t", help="A task file, for a board of your own. Repeat it for several."),
     ] = None,
     title: Annotated[str | None, typer.Option("--title", help="The heading of a board of your own.")] = None,
     data_dir: opt.DataDir = None,

@@ -44,7 +44,7 @@ _GIVEN_ONCE = {"gold", "gold_dev"}
 
 Tasks = Annotated[
     list[str] | None,
-    typer.Option("--task", "-t", help="A task, or `all`. Repeat it for several.", rich_help_panel=_GOLD),
+    typer.Option("--task", "-t", help="A task, a task file, or `all`. Repeat it for several.", rich_help_panel=_GOLD),
 ]
 SplitOption = Annotated[SplitName, typer.Option("--split", help="The items to use.", rich_help_panel=_GOLD)]
 GoldFile = Annotated[
@@ -135,11 +135,6 @@ class GoldOptions:
     drop_vote: DropVote = None
     ordinal: Ordinal = False
     data_dir: DataDir = None
-
-    @property
-    def files(self) -> list[str]:
-        """The inputs that no output may replace."""
-        return [file for file in (self.gold, self.gold_dev) if file]
 
     def load(self, tasks: list[str] | None = None, *, trains: bool = False) -> TaskLoader:
         """Custom gold is read at once, and a line says how. A command that `trains` has other votes to drop."""

@@ -13,7 +13,7 @@ from dnli_bench.cli.slice_option import ByOption, files_of_by, one_by
 from dnli_bench.errors import UsageError
 from dnli_bench.files import check_writable, write_file
 from dnli_bench.item_scores import check_item_file, format_items
-from dnli_bench.metrics.catalogue import headline, METRICS, check_measured, metric_keys
+from dnli_bench.metrics.catalogue import METRICS, check_measured, headline, metric_keys
 from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given
 from dnli_bench.progress import note
 from dnli_bench.scoring import Score, SliceScore, TaskScore, score_system

@@ -60,7 +60,9 @@ def submit(
         float | None, _about("--parameters", "Millions of weights an item. Default: from the meta file.", min=0)
     ] = None,
     family: Annotated[str | None, _about("--family", "The board folds your entries that share this name.")] = None,
-    labels_seen: Annotated[Seen | None, _about("--labels-seen", "The tasks' labels used. Default: the track's.")] = None,
+    labels_seen: Annotated[
+        Seen | None, _about("--labels-seen", "The tasks' labels used. Default: the track's.")
+    ] = None,
     task: opt.Tasks = None,
     data_dir: opt.DataDir = None,
     label_order: opt.LabelOrder = None,

@@ -1,4 +1,4 @@
-"""`dnli-bench tasks`, `tasks describe`, `tasks fetch` and `tasks export`."""
+"""`dnli-bench tasks`, and its commands `describe`, `fetch`, `export`, `new` and `pin`."""
 
 import json
 from dataclasses import replace
@@ -12,11 +12,12 @@ from dnli_bench.cli.output import print_json, print_table, say, warn
 from dnli_bench.description import describe as describe_task
 from dnli_bench.errors import UsageError
 from dnli_bench.files import check_writable, write_file
+from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.progress import note
-from dnli_bench.tasks.catalogue import BENCHMARK, SPECS, task_names
+from dnli_bench.tasks.catalogue import BENCHMARK, SPECS, is_task_file
 from dnli_bench.tasks.downloads import location, obtain
 from dnli_bench.tasks.task import Task
-from dnli_bench.text import csv_table
+from dnli_bench.text import csv_table, one_line
 
 tasks = typer.Typer(rich_markup_mode="markdown", add_completion=False)
 
@@ -27,7 +28,7 @@ def _list(
     data_dir: opt.DataDir = None,
     format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
 ) -> None:
-    """List the tasks, describe or fetch their gold, or export their texts."""
+    """List the tasks, describe or fetch their gold, export their texts, or make a task of your own votes."""
     context.obj = data_dir
     if context.invoked_subcommand:
         return
@@ -112,7 +113,11 @@ def fetch(
 ) -> None:
     """Download the gold into the cache, or check the copy in your data folder."""
     folder = data_dir or context.obj
-    for file in dict.fromkeys(file for name in task_names(names or ["all"]) for file in SPECS[name].files):
+    chosen = TaskLoader.of(names or ["all"], folder)
+    for path in chosen.files:
+        if not is_task_file(path):
+            say(f"{path}: SHA-256 verified")
+    for file in dict.fromkeys(file for name in chosen.asked if name in SPECS for file in SPECS[name].files):
         obtain(file, folder)
         say(f"{location(file, folder)}: SHA-256 verified")
 
@@ -159,9 +164,57 @@ def export(
     if output is None or str(output) == "-":
         print("".join(lines), end="")
     else:
-        check_writable(output, gold.files)
+        check_writable(output, chosen.files)
         write_file(output, "".join(lines))
         note(
             f"Wrote {len(lines):,} items to {output}. Keep the uids away from the model: they can give the label away."
         )
     warn(warning for name in chosen.asked for warning in chosen.task(name).warnings)
+
+
+@tasks.command(epilog=opt.example("tasks new irony --gold votes.csv --gold-labels plain,ironic -o irony.toml"))
+@opt.with_groups
+def new(
+    name: Annotated[str, typer.Argument(help="The task's key in every output.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: NAME.toml.")] = None,
+    title: Annotated[str, typer.Option("--title", help="What tables and boards call it.")] = "",
+    description: Annotated[str, typer.Option("--description", help="A sentence on what its items are.")] = "",
+    citation: Annotated[str, typer.Option("--citation", help="What to cite.")] = "",
+    metric: Annotated[str, typer.Option("--metric", "-m", help="The metric that ranks systems on it.")] = "jsd",
+    force: Annotated[bool, typer.Option("--force", help="Replace a file that exists.")] = False,
+    *,
+    gold: opt.GoldOptions,
+) -> None:
+    """Write a task file for your own votes. It then works wherever a task's name does."""
+    from dnli_bench.tasks.task_writing import new_task
+
+    if gold.gold is None:
+        raise UsageError("tasks new needs your votes: --gold FILE.")
+    output = output or Path(f"{name}.toml")
+    task = new_task(
+        name,
+        gold.gold,
+        output,
+        labels=gold.gold_labels,
+        columns=",".join(gold.gold_columns or ()),
+        dev=gold.gold_dev,
+        drop_votes=gold.drop_vote or (),
+        ordinal=gold.ordinal,
+        title=title,
+        description=description,
+        citation=citation,
+        metric=metric.casefold().replace("-", "_"),
+        force=force,
+    )
+    note(f"Read {one_line(task.read or '')}")
+    warn(task.warnings)
+    say(f"Wrote {output}. Give it to --task.")
+
+
+@tasks.command(epilog=opt.example("tasks pin irony.toml"))
+def pin(file: Annotated[Path, typer.Argument(metavar="TASK_FILE")]) -> None:
+    """Accept a change to a task file's gold. Scores from before it do not compare with those after."""
+    from dnli_bench.tasks.task_writing import pin_again
+
+    changed = pin_again(file)
+    say(f"{file} now pins {' and '.join(map(str, changed))}." if changed else f"{file}: its gold has not changed.")

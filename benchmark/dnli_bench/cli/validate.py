@@ -1,6 +1,7 @@
 """`dnli-bench validate` and `dnli-bench schema`."""
 
 from dataclasses import replace
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -47,6 +48,16 @@ def validate(
     warn(warnings)
 
 
-def schema() -> None:
-    """Print the JSON Schema of one line of a predictions file."""
-    say(SCHEMA_FILE.read_text(encoding="utf-8").rstrip())
+class SchemaKind(StrEnum):
+    predictions = "predictions"
+    task = "task"
+
+
+def schema(kind: Annotated[SchemaKind, typer.Argument(metavar="[KIND]")] = SchemaKind.predictions) -> None:
+    """Print the JSON Schema of one line of a predictions file or, with `task`, of a task file."""
+    file = SCHEMA_FILE
+    if kind == SchemaKind.task:
+        from dnli_bench.tasks import task_file
+
+        file = task_file.SCHEMA_FILE
+    say(file.read_text(encoding="utf-8").rstrip())

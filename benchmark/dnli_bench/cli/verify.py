@@ -10,10 +10,10 @@ import typer
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_table, require_extra, say
 from dnli_bench.errors import InputError, UsageError
-from dnli_bench.predictions.reading import read_predictions
-from dnli_bench.text import some
 from dnli_bench.predictions.options import ReadOptions
+from dnli_bench.predictions.reading import read_predictions
 from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.text import some
 
 EXAMPLES = {"verify": ["verify submissions/my-model", "verify my-model --items 500"]}
 

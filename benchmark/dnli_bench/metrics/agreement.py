@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dnli_bench.arrays import Floats
-from dnli_bench.metrics.per_item import floored
 from dnli_bench.metrics.catalogue import METRICS
+from dnli_bench.metrics.per_item import floored
 from dnli_bench.metrics.resampling import sample_rows
 from dnli_bench.tasks.task import Split
 

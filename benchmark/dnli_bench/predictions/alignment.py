@@ -89,7 +89,7 @@ def with_dev_uids(predictions: Predictions, task: Task) -> Predictions:
     warnings = dict.fromkeys(predictions.warnings)
     for row in predictions._rows:
         is_dev = row.split.casefold() in DEV_SPLITS if row.split else by_name[row.source] and row.source not in marked
-        if is_dev and DEV_PREFIX + row.uid in dev:
+        if is_dev and DEV_PREFIX + row.uid in dev and (task.name == CUSTOM or row.task in (None, CUSTOM, task.name)):
             row = row._replace(uid=DEV_PREFIX + row.uid)
             if not row.split:
                 warnings[f"{row.source}: read as the dev split because of its name, as dev and test share ids."] = None
@@ -102,22 +102,34 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
     places = {task.name: dict(zip(task.full.uids, range(len(task.full)), strict=True)) for task in tasks}
     found: dict[str, dict[int, Prediction]] = {task.name: {} for task in tasks}
     stated = {text: known_name(text) or text for text in {row.task for row in predictions._rows} if text}
-    unknown, repeats = [], []
+    # Users' tasks share uids by chance, so a row that names another task is never taken for a task file's.
+    named, unknown, repeats = places.keys() - {*SPECS, CUSTOM}, [], []
     for row in predictions._rows:
         name = stated[row.task] if row.task else ""
         if row.uid not in places.get(name, ()):
-            if not (holders := [task for task, uids in places.items() if row.uid in uids]):
+            barred = named if name not in ("", CUSTOM) else ()
+            if not (holders := [task for task, uids in places.items() if row.uid in uids and task not in barred]):
                 unknown.append(row)
                 continue
             name = holders[0]
             if len(holders) > 1:
-                problems.add("Wrong task", row.where, f'is in both {" and ".join(holders)}. Say which, in "task".')
-            elif row.task and name != CUSTOM:
+                flag = f"--columns {shlex.quote(f'{Path(row.source).name}:task=@{name}')}"
+                message = f'is in both {" and ".join(holders)}. Say which in "task" or, for a whole file, as in {flag}'
+                problems.add("Wrong task", row.where, message)
+            elif row.task and name in SPECS:
                 message = f'"task" is {quoted(row.task)}, but this uid is in {name}. Correct the field or leave it out.'
                 problems.add("Wrong task", row.where, message)
         if (first := found[name].setdefault(places[name][row.uid], row)) is not row:
             repeats.append((row, first, DEV_PREFIX + row.uid in places[name]))
     _report_repeats(repeats, problems)
+    other_tasks = sorted({*stated.values()} - {*places, *SPECS, CUSTOM}) if CUSTOM not in places else []
+    if len(unknown) == len(predictions) and other_tasks and all(row.task for row in unknown):
+        asked = f", and not for {', '.join(places)}" if places else ""
+        message = (
+            f'its rows say in "task" that they are for {some(other_tasks)}{asked}. Give that task\'s file to --task.'
+        )
+        problems.add("No known uid", predictions.name, message)
+        return {}
     if len(unknown) == len(predictions) > 0:
         expected = f", such as {quoted(tasks[0].full.uids[0])}" if tasks else ""
         problems.add(
@@ -132,7 +144,7 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
     # Rows of a task that --task left out are not strays.
     others = [spec for name, spec in SPECS.items() if name not in found and CUSTOM not in found]
     left_out = re.compile("|".join(spec.uid_pattern for spec in others) or "(?!)")
-    if strays := [row.uid for row in unknown if not left_out.fullmatch(row.uid)]:
+    if strays := [row.uid for row in unknown if not left_out.fullmatch(row.uid) and row.task not in other_tasks]:
         problems.warn(f"{predictions.name}: ignored {counted(len(strays), 'uid')} of no task: {some(strays, 3)}.")
     return found
 

@@ -11,7 +11,7 @@ from dnli_bench.records.distributions import LOGARITHMS, Distribution
 from dnli_bench.records.labels import LabelIndex, label_number
 from dnli_bench.records.problems import RowError
 from dnli_bench.records.rows import plain
-from dnli_bench.tasks.catalogue import CUSTOM
+from dnli_bench.tasks.catalogue import SPECS
 from dnli_bench.tasks.custom_task import CustomTask
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted, some
@@ -144,9 +144,9 @@ class Columns:
         labels, remedy = self._task.labels, "Give one for each (a pipeline needs top_k=None)."
         if kind in LOGARITHMS:
             remedy = "Give one for each (-Infinity for a label that the model left out)."
-        if self._task.name == CUSTOM and size > len(labels):
+        if self._task.name not in SPECS and size > len(labels):
             remedy = "If a label got no vote, list them all in --gold-labels."
-        elif self._task.name == CUSTOM:
+        elif self._task.name not in SPECS:
             lacking = [label for index, label in enumerate(labels) if columns and index not in columns] or ["VALUE"]
             remedy += f" If a label is a spoilt vote in the gold, pass --drop-vote {shlex.quote(lacking[0][:60])}"
         message = f"has {counted(size, 'value')}, but {self._task.name} has the labels {some(labels, 10)}."

@@ -8,7 +8,7 @@ from dnli_bench.errors import UsageError
 from dnli_bench.records.labels import split_labels
 
 ANSWER_ROLES = ("logits", "log_probs", "probs", "counts", "votes")
-ROLES = ("uid", "item", *ANSWER_ROLES, "labels", "split")
+ROLES = ("uid", "item", *ANSWER_ROLES, "labels", "split", "task")
 
 ColumnChoice = str | Mapping[str, str] | None
 

@@ -110,12 +110,24 @@ def _native(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def _stated_task(said: dict[str, str]) -> str | None:
+    """Take the role `task` out of what --columns says of a file. It names no field, but the task of all its rows."""
+    if (task := said.pop("task", None)) is not None and not task.startswith("@"):
+        raise UsageError(f"{FLAG} task={task}: to say which task a file is for, write task=@NAME.")
+    return task and task[1:]
+
+
+def _of_task(rows: list[Prediction], task: str | None) -> list[Prediction]:
+    return [row._replace(task=task) for row in rows] if task else rows
+
+
 def from_fields(
     items: Iterable[Mapping[str, Any]], labels: Sequence[str], options: ReadOptions, name: str
 ) -> Predictions:
     """Rows in memory go through the checks of a file; their position stands for the line."""
     problems, rows = Problems(), (Row(number, _native(item), "") for number, item in enumerate(items, 1))
-    found = read_rows(rows, name, pairs_for(name, FLAG, options.columns, ROLES), labels, options, problems)
+    task = _stated_task(said := pairs_for(name, FLAG, options.columns, ROLES))
+    found = _of_task(read_rows(rows, name, said, labels, options, problems), task)
     problems.raise_if_any()
     return Predictions(name, found, options, tuple(problems.warnings))
 
@@ -127,10 +139,11 @@ def scan(paths: Sequence[PathLike], options: ReadOptions, labels: tuple[str, ...
         if times > 1:
             problems.add("Same uid in two files", os.fspath(path), f"is given {times} times. {SEVERAL_RUNS}")
         said = pairs_for(path, FLAG, options.columns, ROLES)
+        task = _stated_task(said)
         try:
             reader = read_format_1 if options.strict else read_records
             records = reader(path, expected_of(said, labels, options.system), problems)
-            rows += read_rows(records.rows, records.name, said, labels, options, problems)
+            rows += _of_task(read_rows(records.rows, records.name, said, labels, options, problems), task)
         except InputError as error:
             problems.add("Unreadable file", None, error)
     return Predictions(" + ".join(map(name_of, paths)), rows, options, _files=tuple(paths))

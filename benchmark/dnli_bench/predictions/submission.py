@@ -18,8 +18,8 @@ from dnli_bench.records.fields import Fields
 from dnli_bench.records.problems import Problems
 from dnli_bench.tasks.catalogue import CUSTOM, SPECS, is_task_file, load_task, task_names
 from dnli_bench.tasks.custom_task import CustomTask
-from dnli_bench.text import quoted
 from dnli_bench.tasks.task import Task
+from dnli_bench.text import quoted
 
 Run = Predictions | PathLike | Sequence[PathLike] | Mapping[str, Any] | ArrayLike
 """One run as a user hands it over."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from dnli_bench.charts import Chart, colour
 from dnli_bench.metrics.catalogue import METRICS
+from dnli_bench.metrics.meanings import MEANINGS
 from dnli_bench.pages import render
 from dnli_bench.predictions.systems import System
 from dnli_bench.report.findings import finding
@@ -19,16 +20,6 @@ from dnli_bench.tables.panels import Panel, notes_on, panel_of, slice_panel
 _WORST = 10
 _MOST_LABELS_SHOWN = 12
 _CM_AN_INCH = 2.54
-_MEANINGS = {
-    "jsd": "JSD is the Jensen-Shannon distance between the prediction and the votes, averaged over items: 0 is a "
-    "perfect match.",
-    "kl": "KL, the Kullback-Leibler divergence, punishes misplaced confidence more.",
-    "accuracy": "Accuracy is how often the likeliest label is the one with the most votes.",
-    "wasserstein": "Wasserstein is how many steps of the scale a prediction must move to match the votes, averaged "
-    "over items. It alone counts a near miss for less than a far one.",
-    "pearson": "Pearson is the correlation between the predicted and the human probabilities: 1 is the best.",
-    "spearman": "Spearman is the correlation between their ranks.",
-}
 
 
 @dataclass(frozen=True)
@@ -82,7 +73,7 @@ def _worst(subject: Subject, system: Plotted) -> list[Item]:
 
 def _section(table: Tabulation, figures: TaskFigures, systems: Sequence[System], width_cm: float) -> Section:
     task, items = figures.task, figures.items
-    if task.kind == "ordinal":  # only this metric knows the scale, so it leads
+    if task.kind == "ordinal" and task.main_metric == "jsd":  # only this metric knows the scale, so it leads
         figures = replace(figures, metrics=sorted(figures.metrics, key=lambda key: key != "wasserstein"))
     gold = task.full.take(items)
     plotted = [
@@ -125,7 +116,7 @@ def build_report(
         table=table,
         sections=sections,
         colours={system.name: colour(index) for index, system in enumerate(systems)},
-        meanings=[_MEANINGS[key] for key in _MEANINGS if key in metrics],
+        meanings=[MEANINGS[key] for key in MEANINGS if key in metrics],
         notes=notes_on(table, "Bold"),
         shorten=shorten,
         fewest_items=FEWEST_ITEMS,

@@ -8,7 +8,7 @@ from dnli_bench.arrays import Indices
 from dnli_bench.board.published import PUBLISHED, papers_best
 from dnli_bench.cautions import warnings_about_systems
 from dnli_bench.errors import UsageError
-from dnli_bench.metrics.catalogue import headline, METRICS, check_measured
+from dnli_bench.metrics.catalogue import METRICS, check_measured, headline
 from dnli_bench.metrics.measuring import Measure
 from dnli_bench.metrics.seeds import TEST, level_with_best
 from dnli_bench.predictions.alignment import Aligned
@@ -183,7 +183,9 @@ def tabulate(
     tasks = []
     for task, _ in scored:
         covering = [system for system in systems if task.name in system.tasks]
-        tasks.append(_task_figures(task.name, covering, metrics or headline(task.main_metric), digits, slicing, unranked))
+        tasks.append(
+            _task_figures(task.name, covering, metrics or headline(task.main_metric), digits, slicing, unranked)
+        )
     check_measured(list(metrics), (key for each in tasks for key in each.metrics))
     for each in tasks:
         if not each.metrics:

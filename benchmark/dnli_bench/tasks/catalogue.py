@@ -34,7 +34,9 @@ def is_task_file(choice: PathLike) -> bool:
 
 
 def _no_such_task(name: str, others: str) -> UsageError:
-    return UsageError(f"There is no task {quoted(name)}. Choose from {', '.join(SPECS)}, {others}a task file, NAME.toml.")
+    return UsageError(
+        f"There is no task {quoted(name)}. Choose from {', '.join(SPECS)}, {others}a task file, NAME.toml."
+    )
 
 
 def task_names(names: Iterable[PathLike]) -> list[str]:
@@ -86,4 +88,6 @@ def load_task(name: PathLike, *, data_dir: PathLike | None = None) -> Task:
     spec = SPECS[found]
     full = spec.build(*(obtain(file, data_dir) for file in spec.files))
     digest = spec.files[0].sha256 if spec.files else sha256_of(demo.FILE)
-    return Task(spec.name, full, spec.dev_size, digest[:8], spec.human_bound, title=spec.title, main_metric=spec.main_metric)
+    return Task(
+        spec.name, full, spec.dev_size, digest[:8], spec.human_bound, title=spec.title, main_metric=spec.main_metric
+    )

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -279,5 +280,6 @@ def load_gold(
         *(CUSTOM, full, len(dev_items), digest[:8], None, found.is_ordered, tuple(problems.warnings), read),
         layout=votes.layout,
         is_all_dev=is_all_dev,
+        files=tuple(Path(file) for file in (path, dev) if file is not None),
         vote_order=tuple(order) if order and len(order) == len(found.names) else (),
     )

@@ -1,6 +1,7 @@
 """The task that a user's own gold becomes."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dnli_bench.arrays import Indices
@@ -15,11 +16,16 @@ class CustomTask(Task):
     """`layout` is how the gold file was read. With `is_all_dev`, every split holds all items, and none is fitted on.
 
     `vote_order` is the labels in the order in which every item's votes first name them, if there is such an order.
+    `files` are the gold and any dev file. The last three fields come from a task file, if there is one.
     """
 
     layout: "Layout" = field(repr=False)
     is_all_dev: bool = False
     vote_order: tuple[int, ...] = ()
+    files: tuple[Path, ...] = ()
+    task_file: Path | None = None
+    description: str = ""
+    citation: str = ""
 
     def rows(self, split: str) -> Indices:
         return super().rows("full" if self.is_all_dev and split == "dev" else split)

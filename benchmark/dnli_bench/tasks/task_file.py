@@ -37,7 +37,9 @@ def check_settings(settings: Mapping[str, Any], where: str) -> None:
     if unknown := [role for role in settings["columns"] if role not in ROLES]:
         raise InputError(f"{where}: there is no role {some(unknown)} in [columns]. The roles are {', '.join(ROLES)}.")
     if settings.get("metric") == "wasserstein" and not settings.get("ordinal"):
-        raise InputError(f"{where}: wasserstein needs labels that are a scale. Make it ordinal, or choose another metric.")
+        raise InputError(
+            f"{where}: wasserstein needs labels that are a scale. Make it ordinal, or choose another metric."
+        )
 
 
 def read_settings(path: PathLike) -> dict[str, Any]:
@@ -45,7 +47,9 @@ def read_settings(path: PathLike) -> dict[str, Any]:
     try:
         settings = tomllib.loads(read_source(path, Problems()).text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}. Correct it, or run `dnli-bench tasks new` again.") from error
+        raise InputError(
+            f"{path}: not valid TOML: {error}. Correct it, or run `dnli-bench tasks new` again."
+        ) from error
     check_settings(settings, str(path))
     return settings
 
