@@ -52,7 +52,7 @@ def report(
 
     named = find_systems(systems)
     tasks, options = replace(gold.load(task), may_lack_own=True), reading.parsed(files_of(named))
-    inputs = [*files_of(named), *tasks.files, *files_of_by(by)]
+    inputs = [*files_of(named), *map(str, tasks.files), *files_of_by(by)]
     check_writable(output, inputs)
     opened = open_joining_parts(named, tasks, split.value, options)
     shorten = shortener([*inputs, *(each.name for each in named if each.named_by != "user")])

@@ -40,8 +40,8 @@ def verify(
     name, files = read_entry(folder.resolve()).name, run_files(folder)
     gold = replace(TaskLoader.of(task, data_dir), may_lack_own=True)
     opened = open_runs([[str(path)] for path in files], gold, ReadOptions())
-    rows = (row for path in files for row in read_predictions(path)._rows) if task else ()
-    if unchecked := sorted({row.task for row in rows if row.task} - opened[0].tasks.keys()):
+    covered = {row.task for path in files for row in read_predictions(path)._rows if row.task} if task else set()
+    if unchecked := sorted(covered - opened[0].tasks.keys()):
         raise UsageError(f"{name}: also covers {some(unchecked)}. Give a --task for each task of the entry.")
     runs, checks = dict(zip(files, opened, strict=True)), list[Check]()
     adapter_files(list(stored_predictors(folder).values()))

@@ -156,7 +156,8 @@ def _warn_of_other_gold(predictions: Predictions, task: Task, problems: Problems
         return
     from dnli_bench.predictions.meta import meta_path, stated_data
 
-    for meta in (predictions.meta, *(meta_path(Path(file)) for file in predictions._files if Path(file).name)):
+    metas: list[Mapping[str, Any] | Path] = [meta_path(Path(file)) for file in predictions._files if Path(file).name]
+    for meta in [predictions.meta, *metas]:
         if (data := stated_data(meta, task.name)) not in (None, task.data):
             problems.warn(
                 f"{predictions.name}: was made for other gold than this (data {data}, not {task.data}), or for this "

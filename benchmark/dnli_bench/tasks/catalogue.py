@@ -42,7 +42,7 @@ def _no_such_task(name: str, others: str) -> UsageError:
 def task_names(names: Iterable[PathLike]) -> list[str]:
     """Return what the user asked for, with `all` spelled out and nothing twice. A task file stays a path."""
     chosen: list[str] = []
-    for listed in map(os.fspath, names):
+    for listed in (os.fspath(name) for name in names):
         for name in [listed] if is_task_file(listed) and Path(listed).is_file() else listed.split(","):
             if name.casefold() == "all":
                 chosen += BENCHMARK

@@ -56,7 +56,7 @@ def read_settings(path: PathLike) -> dict[str, Any]:
 
 def _pinned_file(path: Path, settings: Mapping[str, Any], key: str) -> Path:
     """Return the file beside the task file or, if there is none, its download. Either must have the stated hash."""
-    file, (digest, url) = path.parent / settings[key], map(settings.get, PINNED[key])
+    file, (digest, url) = path.parent / str(settings[key]), map(settings.get, PINNED[key])
     if file.is_file():
         if sha256_of(file) != digest:
             raise InputError(
