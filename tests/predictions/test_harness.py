@@ -23,3 +23,10 @@ def test_repeats_that_a_filter_has_read_and_reduced_to_one_are_refused(cli):
     assert (result.code, "log.jsonl:1" in result.err, "majority_vote" in result.err) == (1, True, True)
     kept = [each | {"filtered_resps": row["resps"]} for each, row in zip(wordy, rows, strict=True)]
     assert score(cli, write_jsonl("log.jsonl", kept)).value() == pytest.approx(0.415652, abs=1e-6)
+
+
+def test_a_log_with_two_filters_is_refused_and_either_alone_is_read(cli):
+    result = score(cli, EXPORTS / "harness-two-filters.jsonl")
+    assert (result.code, '"strict-match", "flexible-extract"' in result.err) == (1, True)
+    rows = [row for row in read_jsonl(EXPORTS / "harness-two-filters.jsonl") if row["filter"] == "strict-match"]
+    assert score(cli, write_jsonl("log.jsonl", rows)).code == 0

@@ -28,7 +28,7 @@ class EngineSettings:
     batch_tokens: Annotated[int | None, Flag(int, "Default: 1024, and on a GPU 16384.", minimum=1)] = None
     max_length: Annotated[int | None, Flag(int, "Cut inputs to this many tokens.", minimum=8)] = None
     fast: Annotated[bool, Flag(bool, "Use the network's own forward pass.")] = True
-    cache: Annotated[bool, Flag(bool, "Neither read nor keep logits, models and replies.")] = True
+    cache: Annotated[bool, Flag(bool, "Use no kept logits, models or replies; kept replies are replaced.")] = True
     keep_loaded: bool = False
 
     def __post_init__(self) -> None:

@@ -129,7 +129,7 @@ def baseline(
         refuse(["--seeds"] if runs else [], "with softmax --runs")
         runs = flags["seeds"] if flags["seeds"] != 1 else None
         flags |= {"seeds": None, "fine_tune": True}
-    chosen = gold.load(task, trains=bool(flags["train"] or flags["fit_on"]))
+    chosen = gold.load(task, trains=bool(flags["train"] or flags["fit_on"] or flags["shots_from"]))
     flags |= {"drop_vote": gold.drop_vote, "invalid": reading.invalid, "smooth": reading.smooth}
     flags["columns"] = None if saved else reading.columns  # it is about the files of --from, or else those of --train
     asked = method_from(kind, flags, _saved_runs(kind, saved or [], chosen, reading))

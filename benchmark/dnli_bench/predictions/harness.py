@@ -1,13 +1,17 @@
 """lm-evaluation-harness's sample logs (`--log_samples`): each request's continuation names a label."""
 
+import json
+import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from dnli_bench.errors import InputError
 from dnli_bench.records.cells import as_number
 from dnli_bench.records.distributions import Distribution, from_logarithms
 from dnli_bench.records.labels import usual_label
 from dnli_bench.records.problems import RowError
+from dnli_bench.text import some
 
 FIELDS = ("arguments", "filtered_resps")
 
@@ -61,6 +65,15 @@ def _generated(row: Mapping[str, Any]) -> list[str] | None:
             "Log the run with a filter that ends in neither take_first nor majority_vote.",
         )
     return list(repeats)
+
+
+def check_one_filter(filters: Collection[str], name: str) -> None:
+    """Refuse a log with several filters, each of which gives every item a row and perhaps another answer."""
+    if len(filters) > 1:
+        raise InputError(
+            f"{name}: holds each item once for each of the filters {some(list(filters))}. Keep the rows of one, as "
+            f"with: jq -c {shlex.quote(f'select(.filter == {json.dumps(next(iter(filters)))})')} FILE"
+        )
 
 
 def read_sample(row: Mapping[str, Any]) -> Distribution:

@@ -146,6 +146,7 @@ def read_rows(
     found: list[Prediction] = []
     layouts: dict[tuple[str, ...], Layout] = {}
     names, before = {}, len(problems)
+    filters: dict[str, None] = {}
     is_numbered = ROW in said.values()
     for number, (line, row, _) in enumerate(rows, 1):
         if is_numbered:
@@ -166,6 +167,8 @@ def read_rows(
                 uid += "+" + read_uid(row, field, FLAG)
             if layout.names_in and (listed := listed_names(layout.names_in.of(row))):
                 names[len(found)] = listed
+            if layout.is_harness:
+                filters[str(row.get("filter", "none"))] = None
             values = _read_row(row, layout, said)
         except NoAnswerError as error:
             if options.invalid:
@@ -191,6 +194,7 @@ def read_rows(
                     line,
                 )
             )
+    harness.check_one_filter(filters, name)
     _name_positions(found, names, labels, problems)
     _check_whole_file(found, name, problems)
     if not found and len(problems) == before:
