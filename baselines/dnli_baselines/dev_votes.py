@@ -14,7 +14,7 @@ from dnli_bench.arrays import Indices
 from dnli_bench.errors import UsageError
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.progress import note
-from dnli_bench.tasks.catalogue import SPECS, task_names
+from dnli_bench.tasks.catalogue import SPECS
 from dnli_bench.tasks.task import Task
 
 
@@ -40,8 +40,9 @@ def tasks_in_split(tasks: Sequence[Task], split: str) -> list[Task]:
 
 
 def _related(task: Task, tasks: Sequence[Task]) -> list[Task]:
-    """Return the tasks that have this one's labels and a dev split."""
-    return [other for other in tasks if other.labels == task.labels and other.dev_size]
+    """Return the tasks that have this one's labels and kind of texts, and a dev split."""
+    kind = (task.labels, task.full.inputs.fields)
+    return [other for other in tasks if (other.labels, other.full.inputs.fields) == kind and other.dev_size]
 
 
 def _sources(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader) -> list[Task]:
@@ -62,7 +63,7 @@ def _sources(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: TaskLoad
             f"{task.name} has no dev split to fit on. {remedy} one: --calibrate-on chaosnli-m or -s (in Python, "
             'fitting=Fitting(calibrate_on="chaosnli-m")).'
         )
-    lenders = [gold.task(name) for name in task_names([fitting.calibrate_on])]
+    lenders = [gold.task(name) for name in gold.add(fitting.calibrate_on)]
     if any(lender.labels != task.labels or not lender.dev_size for lender in lenders):
         raise UsageError(f"--calibrate-on needs a task with a dev split and the labels of {task.name}.")
     return lenders

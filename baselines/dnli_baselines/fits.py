@@ -12,7 +12,7 @@ from dnli_baselines.models.stored import Stored, read_predictor, specs_within
 from dnli_bench.arrays import Distributions
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.decoding import PathLike
-from dnli_bench.tasks.catalogue import known_name
+from dnli_bench.tasks.catalogue import name_of_task
 from dnli_bench.tasks.inputs import Inputs
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted, quoted, some
@@ -35,9 +35,9 @@ class Fits:
         return Inputs(tuple(self.stored.tasks[task]["labels"]), tuple(self.stored.tasks[task]["fields"]), ())
 
     def named(self, task: str) -> str:
-        if (name := known_name(task) or task) not in self.stored.tasks:
+        if (name := name_of_task(task)) not in self.stored.tasks:
             raise UsageError(
-                f"This predictor was not fitted for {quoted(task)}. Choose from {', '.join(self.stored.tasks)}."
+                f"This predictor was not fitted for {quoted(name)}. Choose from {', '.join(self.stored.tasks)}."
             )
         return name
 
@@ -72,7 +72,7 @@ class Fits:
         if self._differing(suited):
             raise UsageError(
                 f"This predictor has no fit for {task.name}, and those for {' and '.join(suited)} differ. Choose one "
-                f'in Python, with load(…, task="{suited[0]}"), or fit it on {task.name} too.'
+                f'in Python, with load(…, task="{suited[0]}"), or fit it on {task.name} too, with calibrate_on if it has no dev.'
             )
         return suited[0]
 

@@ -11,7 +11,7 @@ from dnli_bench.errors import UsageError
 from dnli_bench.predictions.writing import rounded, write_predictions
 from dnli_bench.progress import note
 from dnli_bench.records.problems import place
-from dnli_bench.tasks.catalogue import known_name
+from dnli_bench.tasks.catalogue import CUSTOM, known_name
 from dnli_bench.tasks.texts import TextRow
 
 _CHUNK = 8192  # holds the whole benchmark, so that its items meet in the batches that they had in the run
@@ -21,7 +21,8 @@ def _predict_chunk(fits: Fits, chunk: list[TextRow], source: str, noticed: set[s
     """A row that names a task, as those of `tasks export` do, gets the fit for it unless --task chose another."""
     groups: dict[tuple[str | None, int], list[int]] = {}
     for index, row in enumerate(chunk):
-        groups.setdefault((known_name(row.task or ""), len(row.texts)), []).append(index)
+        named = row.task if row.task in fits.stored.tasks and row.task != CUSTOM else known_name(row.task or "")
+        groups.setdefault((named, len(row.texts)), []).append(index)
     predicted: list[dict[str, Any]] = [{} for _ in chunk]
     for (stated, texts), indices in groups.items():
         try:

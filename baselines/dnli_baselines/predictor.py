@@ -100,7 +100,7 @@ class Predictor:
         (1, 3)
         """
         fits = self._fits
-        if isinstance(texts, str):
+        if isinstance(texts, str | Mapping):
             raise UsageError("predict takes a list of items, such as [(premise, hypothesis)].")
         rows = texts.to_dict("records") if hasattr(texts, "columns") and hasattr(texts, "to_dict") else texts
         items = [_item(number, row) for number, row in enumerate(rows)]
@@ -142,7 +142,9 @@ class Predictor:
             gold = replace(self._origin.gold, asked=[self._fits.chosen] if self._fits.chosen else list(self.tasks))
             gold.data_dir = data_dir or gold.data_dir
             if self._fits.stored.is_saved and (own := [name for name in gold.asked if name not in SPECS]):
-                raise UsageError(f"This predictor was fitted on your own gold ({own[0]}). Pass that task to run().")
+                raise UsageError(
+                    f"This predictor was fitted on your own task {own[0]}. Pass that, or its file, to run()."
+                )
         else:
             gold = TaskLoader.of(task, data_dir or self._origin.gold.data_dir)
         models = {each: self._model_for(each) for each in tasks_in_split(list(map(gold.task, gold.asked)), split)}
@@ -191,7 +193,9 @@ class Predictor:
     def _model_for(self, task: Task) -> Model:
         """A saved model does not know the votes that it was fitted on, so the predictor's track is put around it."""
         name, stored = self._fits.fit_for(task), self._fits.stored
-        is_unguarded = task.name in BENCHMARK and name not in BENCHMARK and stored.track != NO_SOFT_LABELS
+        # Nobody has looked for this task's test items among the votes of other gold that the fit rests on.
+        is_other_gold = name != task.name or (not stored.is_saved and self._origin.gold.task(name).data != task.data)
+        is_unguarded = is_other_gold and not {name, task.name} <= BENCHMARK.keys() and stored.track != NO_SOFT_LABELS
         if not stored.is_saved and not is_unguarded:
             return self._fits.model(name)
         unknown = [*stored.unknown_tracks, stored.name] if is_unguarded else stored.unknown_tracks

@@ -53,7 +53,7 @@ class Fitting:
     Args:
         dev_size: Use only the first so many dev items.
         hard_labels: Use each item's majority label in place of its votes.
-        calibrate_on: A built-in task that lends its dev items to tasks that have none.
+        calibrate_on: A task, by its name or its task file, that lends its dev items to tasks that have none.
         shared_fit: Make one fit for all tasks with the same labels.
         oracle: Fit on the test votes, which forces the open track.
 

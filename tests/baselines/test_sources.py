@@ -5,14 +5,14 @@ import pytest
 
 import tiny
 from dnli_baselines.training.corpus import draw, joined
-from dnli_baselines.training.sources import FileOptions, hub_corpus, layouts, read_corpus
+from dnli_baselines.training.sources import FileOptions, file_options, hub_corpus, read_corpus
 from dnli_bench import InputError, UsageError
 from support import LABELS, write_jsonl
 from tasks.offers import offered
 
 
 def read(path, columns=(), codes=()):
-    return read_corpus(str(path), layouts([str(path)], columns, codes)[str(path)])
+    return read_corpus(str(path), file_options([str(path)], columns, codes)[str(path)])
 
 
 @pytest.mark.parametrize(
@@ -62,12 +62,12 @@ def test_art_in_the_hubs_columns():
 
 
 def test_a_flag_may_name_one_file():
-    assert layouts(["d/a", "b"], [], ["a:0=n", "0=e"]) == {
+    assert file_options(["d/a", "b"], [], ["a:0=n", "0=e"]) == {
         "d/a": FileOptions(code={"0": "n"}),
         "b": FileOptions(code={"0": "e"}),
     }
     with pytest.raises(UsageError, match="names no file"):
-        layouts(["a"], ["typo:label=x"], [])
+        file_options(["a"], ["typo:label=x"], [])
 
 
 def test_a_subset_is_drawn_evenly_and_apart_from_the_rest():
@@ -93,7 +93,7 @@ def test_a_file_with_both_trains_on_its_label_until_its_votes_are_chosen(
     plain = read_corpus(path, FileOptions(dropped=("x",)), labels)
     assert (len(plain), plain.has_votes, set(plain.targets.flat)) == (by_label, False, {0, 1})
     assert f"--columns {role}" in capsys.readouterr().err
-    voted = read_corpus(path, layouts([path], [role], [], ["x"])[path], labels)
+    voted = read_corpus(path, file_options([path], [role], [], ["x"])[path], labels)
     assert (len(voted), voted.has_votes, voted.targets[0].tolist()) == (by_votes, True, first)
 
 

@@ -130,3 +130,15 @@ def test_no_request_goes_to_an_entrys_endpoint_even_if_it_hides_it(cli, made_up_
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def test_an_entry_with_an_adapter_is_checked_on_a_task_file(cli, hub):
+    cli("tasks", "new", "toy", "--gold", tiny.write_gold("gold.jsonl", tiny.pairs(60, seed=1)))
+    train, task = write_jsonl("train.jsonl", tiny.pairs(40, seed=5)), ["--task", "toy.toml"]
+    flags = ["--recipe", tiny.write_recipe("lab/tiny", adapter_rank=2), "--train", train, "--save", "kept"]
+    assert cli("baseline", "recalibration", *flags, *task).code == 0
+    assert "not checkable" not in submit(cli, "recalibration.jsonl", "--predictor", "kept", *task).err
+    assert "verified" in cli("verify", "mine", *task).out
+    assert "Give that task's file to --task" in cli("verify", "mine").err
+    next(Path("submissions/mine/adapters").rglob("*.safetensors")).write_bytes(b"another")
+    assert "names by its hash" in cli("verify", "mine", *task).err

@@ -28,6 +28,8 @@ def one_at_a_time(network: Any, probe: Batch, name: str) -> Tensor:
     """Call it in float32: in half precision, rounding would hide a padding that the network does not ignore."""
     try:
         logits = Padding("single").logits(network, probe.sequences).cpu()
+    except torch.OutOfMemoryError:
+        raise
     except MISFITS as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise InputError(

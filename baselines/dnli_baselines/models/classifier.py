@@ -15,7 +15,7 @@ from dnli_bench.arrays import Floats
 from dnli_bench.board.tracks import NO_SOFT_LABELS
 from dnli_bench.errors import InputError
 from dnli_bench.records.labels import NLI_LABELS
-from dnli_bench.tasks.catalogue import BENCHMARK
+from dnli_bench.tasks.catalogue import can_be_ranked
 from dnli_bench.tasks.inputs import ABDUCTIVE, Inputs
 from dnli_bench.text import counted
 
@@ -68,7 +68,7 @@ class Classifier:
             self._truncated[items.what] = earlier + len(self.engine.truncated)
             if items.places:
                 self._first_cut.setdefault(items.what, items.places[self.engine.truncated[0] * len(items) // len(flat)])
-        self._unguarded |= items.task in BENCHMARK and items.task not in self._history.get("guarded", BENCHMARK)
+        self._unguarded |= can_be_ranked(items.task) and items.task not in self._history.get("guarded", [items.task])
         logits = (outputs @ readout).reshape(len(outputs), len(items), -1)
         if items.graded and self.has_graded_head:
             # The graded head gives the odds of entailment, and the other head shares out the rest.

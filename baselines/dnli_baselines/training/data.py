@@ -15,13 +15,13 @@ from dnli_baselines.settings import Training, paths_of
 from dnli_baselines.training.corpus import Corpus, draw, joined, track_of
 from dnli_baselines.training.leaks import drop_shared_premises, guard
 from dnli_baselines.training.samples import is_sample, read_sample
-from dnli_baselines.training.sources import hub_corpus, layouts, read_corpus
+from dnli_baselines.training.sources import FileOptions, file_options, hub_corpus, read_corpus
 from dnli_bench.arrays import Distributions
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.progress import note
 from dnli_bench.records.labels import ABDUCTIVE_LABELS, NLI_LABELS
-from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS
+from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS, can_be_ranked
 from dnli_bench.tasks.inputs import ABDUCTIVE, Inputs
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted
@@ -47,6 +47,10 @@ def is_alpha(task: Task) -> bool:
 def is_pinned(file: str) -> bool:
     """Say whether a name is that of a built-in sample, and of no file."""
     return is_sample(file) and not Path(file).exists()
+
+
+def _kind(inputs: Inputs) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return inputs.fields, inputs.labels
 
 
 def _disputed(corpus: Corpus) -> Corpus:
@@ -81,7 +85,7 @@ class TrainingData:
         self.shots_from, self._all_files = shots_from, all_files
         self._train, self._select = paths_of(training.train), paths_of(training.select)
         self._gold, self._tasks = gold, tasks
-        self._sets: dict[tuple[str, ...], TrainingSet] = {}
+        self._sets: dict[object, TrainingSet] = {}
 
     def settings(self, task: Task) -> Course:
         return self.recipe.alpha if is_alpha(task) else self.recipe.nli
@@ -90,20 +94,36 @@ class TrainingData:
     def _files(self) -> dict[str, Corpus]:
         files, training, corpora = [*self._train, *self._select, *self.fit_on, *self.shots_from], self.training, {}
         stated = map(as_tuple, (training.columns, training.label_code, training.drop_vote))
-        said = layouts(list(dict.fromkeys([*files, *self._all_files])), *stated)
-        labels = next((task.labels for task in self._tasks if not is_alpha(task)), NLI_LABELS)
+        said = file_options(list(dict.fromkeys([*files, *self._all_files])), *stated)
         for file in files:
             if is_pinned(file):
                 corpus = read_sample(file, self._gold.data_dir, said[file])
             else:
-                corpus = read_corpus(file, said[file], labels)
-            if all(corpus.inputs.fields != task.full.inputs.fields for task in self._tasks):
+                corpus = self._read(file, said[file])
+            if all(_kind(corpus.inputs) != _kind(task.full.inputs) for task in self._tasks):
                 hint = " Add --task chaosnli-alpha." if corpus.inputs.fields == ABDUCTIVE else ""
                 raise UsageError(
-                    f"{file}: its texts ({', '.join(corpus.inputs.fields)}) fit no task of this run.{hint}"
+                    f"{file}: its texts ({', '.join(corpus.inputs.fields)}) or its labels fit no task of this run.{hint}"
                 )
             corpora[file] = self._guarded(corpus)
         return corpora
+
+    def _read(self, file: str, options: FileOptions) -> Corpus:
+        """Read a file with the run's labels or, if its tasks differ in those, with the only ones that it can have."""
+        kinds = [_kind(task.full.inputs) for task in self._tasks if not is_alpha(task)]
+        if len(label_sets := list(dict.fromkeys(labels for _, labels in kinds)) or [NLI_LABELS]) == 1:
+            return read_corpus(file, options, label_sets[0])
+        read, errors = [], []
+        for labels in label_sets:
+            try:
+                read.append(read_corpus(file, options, labels))
+            except InputError as error:
+                errors.append(error)
+        if not read:
+            raise errors[0]
+        if len(suited := [corpus for corpus in read if _kind(corpus.inputs) in kinds]) > 1:
+            raise UsageError(f"{file}: its labels fit several of these tasks. Train each task in a run of its own.")
+        return (suited or read)[0]
 
     def guarded_tasks(self, fields: tuple[str, ...]) -> list[Task]:
         """Return the run's tasks and, since the model may later predict them, the benchmark's others of its kind."""
@@ -122,7 +142,7 @@ class TrainingData:
         return guard(corpus, tasks, self.training.allow_leak)
 
     def _local(self, task: Task, files: Sequence[str]) -> list[Corpus]:
-        return [self._files[file] for file in files if self._files[file].inputs.fields == task.full.inputs.fields]
+        return [self._files[file] for file in files if _kind(self._files[file].inputs) == _kind(task.full.inputs)]
 
     def has_files_for(self, task: Task) -> bool:
         return bool(self._local(task, self._train))
@@ -157,7 +177,7 @@ class TrainingData:
         ]
 
     def of(self, task: Task) -> TrainingSet:
-        kind = task.full.inputs.fields
+        kind = _kind(task.full.inputs)
         if kind not in self._sets:
             self._sets[kind] = self._gather(task)
         return self._sets[kind]
@@ -183,7 +203,9 @@ class TrainingData:
         facts = {
             "train": [corpus.record for corpus in train],
             "select": [corpus.record | {"held_out": held_out} for corpus in select],
-            "guarded": sorted(BENCHMARK.keys() & {each.name for each in self.guarded_tasks(task.full.inputs.fields)}),
+            "guarded": sorted(
+                each.name for each in self.guarded_tasks(task.full.inputs.fields) if can_be_ranked(each.name)
+            ),
         }
         graded = any(corpus.is_graded for corpus in train)
         if not graded and (file := next((corpus.name for corpus in select if corpus.is_graded), None)):

@@ -48,7 +48,7 @@ class FileOptions:
     dropped: tuple[str, ...] = ()
 
 
-def layouts(
+def file_options(
     files: Sequence[str], columns: Sequence[str], codes: Sequence[str], dropped: Sequence[str] = ()
 ) -> dict[str, FileOptions]:
     """Return each file's options, from the values of --columns, --label-code and --drop-vote."""

@@ -29,6 +29,11 @@ def known_name(name: str) -> str | None:
     return _NAMES.get(name.strip().casefold().replace("_", "-"))
 
 
+def can_be_ranked(name: str) -> bool:
+    """Say whether a task can have a board, and so a track that matters: the benchmark's can, and a task file's."""
+    return name not in ("", CUSTOM, demo.SPEC.name)
+
+
 def is_task_file(choice: PathLike) -> bool:
     return os.fspath(choice).casefold().endswith(".toml")
 

@@ -1,0 +1,59 @@
+"""Training, saving and checking models on task files."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tiny
+from support import LABELS, read_jsonl, read_meta, read_probs, write_jsonl
+
+BOTH = ["--task", "nli.toml", "--task", "cues.toml"]
+
+
+def with_cues(rows):
+    """The same toy language, with its cue words as the labels."""
+    return [row | {"label": tiny.CUES[LABELS.index(row["label"])]} for row in rows]
+
+
+@pytest.fixture
+def tasks(cli):
+    tiny.write_gold("nli.jsonl", tiny.pairs(40, seed=1))
+    rows = enumerate(with_cues(tiny.pairs(40, seed=2)))
+    votes = [
+        {"uid": f"item{at:03}", "split": "dev" if at < 20 else "test", "votes": [row["label"]] * 3 + list(tiny.CUES)}
+        | {key: row[key] for key in ("premise", "hypothesis")}
+        for at, row in rows
+    ]
+    write_jsonl("cues.jsonl", votes)
+    for name in ("nli", "cues"):
+        assert cli("tasks", "new", name, "--gold", f"{name}.jsonl").code == 0
+    return ["--recipe", tiny.write_recipe(tiny.save_model("start", spread=0.05), epochs=6, learning_rate=4e-3)]
+
+
+def test_one_predictor_holds_tasks_whose_labels_differ(cli, tasks):
+    files = [
+        write_jsonl("a.jsonl", tiny.pairs(120, seed=5)),
+        write_jsonl("b.jsonl", with_cues(tiny.pairs(120, seed=6))),
+    ]
+    command = ["baseline", "recalibration", *tasks, *BOTH, "--train", files[0], "--train", files[1]]
+    result = cli(*command, "--save", "kept", "--format", "json")
+    assert [result.value("accuracy", task) > 0.9 for task in ("nli", "cues")] == [True, True]
+    assert "unknown_tracks" not in read_meta("recalibration.jsonl")
+    cli("tasks", "export", "nli.toml", "cues.toml", "-o", "texts.jsonl")
+    assert cli("predict", "--predictor", "kept", "--input", "texts.jsonl", "-o", "again.jsonl").code == 0
+    assert [row["task"] for row in read_jsonl("again.jsonl")] == ["nli"] * 40 + ["cues"] * 40
+    np.testing.assert_allclose(read_probs("again.jsonl"), read_probs("recalibration.jsonl"), atol=1e-5)
+    Path("cues.jsonl").unlink()  # predicting needs no gold
+    one = cli("predict", "w1", "never w2", "--predictor", "kept", "--task", "cues.toml", "--format", "json").json
+    assert (one["task"], max(one["probs"], key=one["probs"].get)) == ("cues", "never")
+
+
+def test_a_task_files_test_items_are_guarded_and_a_model_trained_for_another_is_in_doubt(cli, tasks):
+    write_jsonl("leaky.jsonl", [*tiny.pairs(20, seed=5), tiny.pairs(40, seed=2)[30]])
+    refused = cli("baseline", "softmax", *tasks, *BOTH, "--train", "leaky.jsonl")
+    assert (refused.code, "leaky.jsonl:21" in refused.err, "1 in cues" in refused.err) == (1, True, True)
+    assert cli("baseline", "softmax", *tasks, *BOTH[:2], "--train", "leaky.jsonl", "--save-model", "bare").code == 0
+    cli("tasks", "new", "other", "--gold", tiny.write_gold("other.jsonl", tiny.pairs(40, seed=3)))
+    assert "Track: unknown" in cli("baseline", "softmax", "--model", "bare", "--task", "other.toml").err
+    assert "Track: no-soft-labels" in cli("baseline", "softmax", "--model", "bare", *BOTH[:2]).err
