@@ -59,7 +59,7 @@ STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
     },
     MC: {"no-votes": CHAOS_TASKS, "six-checkpoints": (S, M), "deberta-large-alpha-single": (ALPHA,)},
 }
-FIVE_TASKS = ("deberta-large-flan", "two-stacks", "no-votes")
+BEYOND_CHAOSNLI = ("base", "deberta-large-flan", "two-stacks", "no-votes")
 CLOSE = 0.01
 
 
@@ -256,7 +256,7 @@ def beating() -> str:
 
 def beyond() -> str:
     rows = []
-    for (task, key), name in itertools.product((("unli", "pearson"), ("pk2019", "jsd")), FIVE_TASKS):
+    for (task, key), name in itertools.product((("unli", "pearson"), ("pk2019", "jsd")), BEYOND_CHAOSNLI):
         method = papers_best(task, read_entry(ROOT / "submissions" / name).track)
         ours, theirs = str(estimate(entry(name, task)[key])), f"{paper(task, method)[key]:.4f} ({method})"
         rows.append([f"{title_of(task)}, {METRICS[key].title}", name, ours, theirs])

@@ -72,7 +72,7 @@ class Fits:
         if self._differing(suited):
             raise UsageError(
                 f"This predictor has no fit for {task.name}, and those for {' and '.join(suited)} differ. Choose one "
-                f'in Python, with load(…, task="{suited[0]}"), or fit it on {task.name} too, with calibrate_on if it has no dev.'
+                f'in Python, with load(…, task="{suited[0]}"), or fit it on {task.name} too.'
             )
         return suited[0]
 

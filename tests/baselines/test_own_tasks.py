@@ -28,7 +28,7 @@ def tasks(cli):
     write_jsonl("cues.jsonl", votes)
     for name in ("nli", "cues"):
         assert cli("tasks", "new", name, "--gold", f"{name}.jsonl").code == 0
-    return ["--recipe", tiny.write_recipe(tiny.save_model("start", spread=0.05), epochs=6, learning_rate=4e-3)]
+    return ["--recipe", tiny.write_recipe(tiny.save_model("start", spread=0.05), epochs=12, dropout=False)]
 
 
 def test_one_predictor_holds_tasks_whose_labels_differ(cli, tasks):

@@ -14,6 +14,7 @@ from dnli_baselines import predicting
 from dnli_baselines.engine import runner
 from dnli_baselines.models.stored import read_predictor
 from dnli_bench import InputError, UsageError
+from dnli_bench.board.stored_predictor import adapter_files
 from support import INPUTS, LABELS, ROOT, read_jsonl, read_meta, read_probs, write_jsonl
 
 QUICK = tiny.RECIPE.replace("epochs = 10", "epochs = 1")
@@ -160,9 +161,13 @@ def test_a_format_1_predictor_gives_its_formula(cli):
     assert list(found["probs"].values()) == pytest.approx([4 / 7, 2 / 7, 1 / 7])  # exp([2 ln 4, 2 ln 2, 0] / 2)
 
 
-def test_the_large_predictor_is_the_one_that_the_board_verifies():
-    built_in, entered = read_predictor("large"), read_predictor(ROOT / "submissions/public-stack")
-    assert (built_in.tasks, built_in.track, built_in.obstacle) == (entered.tasks, "dev-soft-labels", None)
+@pytest.mark.parametrize(
+    ("name", "entry", "track"), [("large", "public-stack", "dev-soft-labels"), ("base", "base", "extra-soft-labels")]
+)
+def test_a_built_in_predictor_is_the_one_that_the_board_verifies(name, entry, track):
+    built_in, entered = read_predictor(name), read_predictor(ROOT / "submissions" / entry)
+    assert (built_in.tasks, built_in.track, built_in.obstacle) == (entered.tasks, track, None)
+    assert all(map(adapter_files, ([each.folder / "predictor.json"] for each in (built_in, entered))))
 
 
 def test_the_built_in_predictor_needs_no_gold(cli, lacking):
@@ -177,6 +182,7 @@ def test_the_built_in_predictor_needs_no_gold(cli, lacking):
     expected = dict(zip(network.config.id2label.values(), (logits[0] / 2.757).softmax(0).tolist(), strict=True))
     assert result.json["probs"] == pytest.approx(expected, abs=1e-3)
     assert "--task" in result.err
+    assert result.err.count("--predictor base") == 1
     assert (
         json.loads(Path(dnli_baselines.__file__).with_name("predictors").joinpath("small/predictor.json").read_text())[
             "obstacle"

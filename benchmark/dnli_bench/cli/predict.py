@@ -77,9 +77,10 @@ def predict(
         typer.Argument(metavar="TEXT...", help="A premise and a hypothesis; αNLI's obs1 obs2 hyp1 hyp2; or one text."),
     ] = None,
     predictor: Annotated[
-        str, typer.Option("--predictor", metavar="DIR", help="small, large, or a folder from `baseline --save`.")
-    ] = "small",
-    task: Annotated[str | None, typer.Option("--task", "-t", help="Whose fit to use. Default: the first.")] = None,
+        str | None,
+        typer.Option("--predictor", metavar="DIR", help="small (the default), base, large, or a folder from `--save`."),
+    ] = None,
+    task: Annotated[str | None, typer.Option("--task", "-t", help="Whose fit to use, by name or task file. Default: the first.")] = None,
     file: Annotated[
         str | None, typer.Option("--input", metavar="FILE", help="Rows of texts, in place of TEXT.")
     ] = None,
@@ -99,15 +100,18 @@ def predict(
 ) -> None:
     """Say how people would split on new texts. Needs no gold."""
     from dnli_baselines.fits import open_fits
+    from dnli_baselines.models.stored import DEFAULT
 
     if bool(texts) == bool(file):
         raise UsageError('Give either the texts, as in: predict "A dog runs." "An animal moves.", or --input FILE.')
     if texts and (output or columns):
         raise UsageError("-o and --columns go with --input. For one item, use --format json.")
-    fits = open_fits(predictor, task=task, device=device, endpoint=endpoint, cache=not no_cache, timeout=timeout)
+    fits = open_fits(predictor or DEFAULT, task=task, device=device, endpoint=endpoint, cache=not no_cache, timeout=timeout)
     for extra in sorted(fits.stored.extras):
         require_extra(extra, "This predictor")
     if file:
         _whole_file(fits, file, columns or [], output, context.obj)
     else:
         _one_item(fits, texts or [], format)
+    if predictor is None:
+        note("This is the small predictor. --predictor base is much nearer to people, and so is the far slower large.")
