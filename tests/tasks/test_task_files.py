@@ -194,7 +194,9 @@ def board(cli, lab):
     return json.loads(Path("leaderboard/results.json").read_text())
 
 
-def test_a_board_ranks_by_its_tasks_metrics_and_holds_no_gold_and_no_word_of_the_benchmark(cli, lab, board):
+def test_a_board_ranks_by_its_tasks_metrics_and_holds_no_gold_and_no_word_of_the_benchmark(
+    cli, lab, board, monkeypatch
+):
     even, near = (entry["tasks"] for entry in board["entries"])
     expected = np.mean([cityblock(shares, 0.4 * shares + 0.3) for shares in lab.values()])
     assert next(iter(near["irony"]["metrics"].items()))[1]["value"] == round(expected, 4)
@@ -205,7 +207,10 @@ def test_a_board_ranks_by_its_tasks_metrics_and_holds_no_gold_and_no_word_of_the
     for path in (path for folder in ("leaderboard", "submissions") for path in Path(folder).rglob("*.*")):
         text = re.sub(r"(?s)<(style|script)>.*?</\1>", "", path.read_text(encoding="utf-8"))
         assert not re.search(r"(?i)chaos|paper|secret text|rater\d|\bNLI\b", text), path
-    assert cli("leaderboard", *BOTH, "--title", f"Our task {HOSTILE}", "--check").code == 0
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir("gold")
+        places = ["--task", "../irony.toml,../stars.toml", "--submissions", "../submissions", "--out", "../leaderboard"]
+        assert cli("leaderboard", *places, "--title", f"Our task {HOSTILE}", "--check").code == 0
     assert cli("leaderboard", *BOTH).code == 0
     Path("none").mkdir()
     assert "follow the rules" in cli("leaderboard", *BOTH, "--against", "none").out

@@ -11,11 +11,11 @@ from typing import Any
 
 from dnli_baselines.language.backend import Chat
 from dnli_baselines.language.examples import Example, Examples
-from dnli_baselines.schemas import fault_in
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.decoding import read_source
 from dnli_bench.records.labels import NLI_LABELS, label_columns
 from dnli_bench.records.problems import Problems
+from dnli_bench.schemas import fault_in
 from dnli_bench.tasks.inputs import ABDUCTIVE, PAIR, SINGLE, Inputs
 from dnli_bench.text import quoted, some
 

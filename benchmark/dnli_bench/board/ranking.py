@@ -110,13 +110,13 @@ def _references(tasks: list[str], gold: TaskLoader) -> dict[str, Any]:
     return found
 
 
-def _about(gold: TaskLoader, title: str | None) -> dict[str, Any]:
+def _about(gold: TaskLoader, title: str | None, root: Path) -> dict[str, Any]:
     """Return what a board of task files says of itself. Each task is `given_as` that to --task in its repository."""
     tasks = {}
     for task in map(gold.task, gold.asked):
         tasks[task.name] = {"title": task.title, "description": "", "citation": "", "given_as": task.name}
         if isinstance(task, CustomTask) and task.task_file:
-            path = Path(os.path.relpath(task.task_file))
+            path = Path(os.path.relpath(task.task_file.resolve(), root.resolve()))
             path = Path(path.name) if ".." in path.parts else path  # a path from elsewhere names a user's folders
             tasks[task.name] |= {
                 "description": task.description,
@@ -174,8 +174,13 @@ def _described(each: Rescored, gold: TaskLoader) -> dict[str, Any]:
     return fields | checking | {"runs": len(each.digests), "digests": each.digests, "tasks": results}
 
 
-def build_board(entries: list[Rescored], gold: TaskLoader, title: str | None = None) -> dict[str, Any]:
-    """Return the content of results.json. If `gold` has task files, the board is theirs alone, and has the `title`."""
+def build_board(
+    entries: list[Rescored], gold: TaskLoader, title: str | None = None, root: Path = Path()
+) -> dict[str, Any]:
+    """Return the content of results.json.
+
+    If `gold` has task files, the board is theirs alone. It then has the `title`, and names them from its `root`.
+    """
     described = [_described(each, gold) for each in entries]
     # A flag on one task casts doubt on all of an entry.
     ranked = [(e, row) for e, row in zip(entries, described, strict=True) if not e.flags and e.entry.track in RANKED]
@@ -193,5 +198,5 @@ def build_board(entries: list[Rescored], gold: TaskLoader, title: str | None = N
         "signature": f"dnli-bench|split:test|{METHOD}",  # no version: the board is the same in every release
         "entries": described,
         "references": _references(tasks, gold),
-        **({"about": _about(gold, title)} if gold.own else {"reported": PUBLISHED}),
+        **({"about": _about(gold, title, root)} if gold.own else {"reported": PUBLISHED}),
     }

@@ -67,7 +67,9 @@ def leaderboard(
     if not check:
         check_replaceable(out)
     entries = rescore_all(submissions, gold)
-    files = board_files(build_board(entries, gold, title and one_line(title)[:300]), out, repository)
+    files = board_files(
+        build_board(entries, gold, title and one_line(title)[:300], submissions.resolve().parent), out, repository
+    )
     warn(
         f"{each.entry.name} is not ranked. It is too good to be true on {task}: {why}."
         for each in entries

@@ -80,7 +80,9 @@ def predict(
         str | None,
         typer.Option("--predictor", metavar="DIR", help="small (the default), base, large, or a folder from `--save`."),
     ] = None,
-    task: Annotated[str | None, typer.Option("--task", "-t", help="Whose fit to use, by name or task file. Default: the first.")] = None,
+    task: Annotated[
+        str | None, typer.Option("--task", "-t", help="Whose fit to use, by name or task file. Default: the first.")
+    ] = None,
     file: Annotated[
         str | None, typer.Option("--input", metavar="FILE", help="Rows of texts, in place of TEXT.")
     ] = None,
@@ -106,7 +108,9 @@ def predict(
         raise UsageError('Give either the texts, as in: predict "A dog runs." "An animal moves.", or --input FILE.')
     if texts and (output or columns):
         raise UsageError("-o and --columns go with --input. For one item, use --format json.")
-    fits = open_fits(predictor or DEFAULT, task=task, device=device, endpoint=endpoint, cache=not no_cache, timeout=timeout)
+    fits = open_fits(
+        predictor or DEFAULT, task=task, device=device, endpoint=endpoint, cache=not no_cache, timeout=timeout
+    )
     for extra in sorted(fits.stored.extras):
         require_extra(extra, "This predictor")
     if file:

@@ -124,8 +124,7 @@ def new_task(
             f"states one ({found.layout}). Give them all the same fields, or state those with --gold-columns."
         )
     write_file(path, _as_toml(settings))
-    task = load_task_file(path)
-    return replace(task, warnings=tuple(dict.fromkeys([*found.warnings, *task.warnings])))
+    return replace(load_task_file(path), read=found.read, warnings=found.warnings)
 
 
 def pin_again(path: Path) -> list[Path]:

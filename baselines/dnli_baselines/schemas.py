@@ -1,1 +1,0 @@
-from dnli_bench.schemas import fault_in as fault_in
