@@ -20,7 +20,7 @@ def _wrong_order(aligned: Aligned, split: str) -> str | None:
     if scale:
         columns = relation.better_order_on_scale(human, probs, scale, task.labels)
     else:
-        columns = relation.better_order(human, probs)
+        columns = relation.better_order(human, probs, graded=task.is_graded)
     if columns is None:
         return None
     found = f"the label order looks wrong: another fits the {split} items far better."
@@ -46,7 +46,7 @@ def _mismatch(aligned: Aligned, split: str) -> str | None:
             f"the predictions look unrelated to the gold, and shifted: each item fits the prediction {place} its own. "
             "Check how uids and outputs are paired."
         )
-    is_opposed = relation.is_opposed(human, probs)
+    is_opposed = relation.is_opposed(human, probs, graded=aligned.task.is_graded)
     # Dev is asked first, so that test votes choose no setting where that can be helped.
     judges = ["dev", split] if len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM else [split]
     # With two labels, or on a scale, the reversed order is itself opposed to the gold.

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
 import tiny
@@ -123,3 +124,19 @@ def test_a_cut_text_is_named_by_its_row(cli, task):
     result = cli("predict", "--predictor", "kept", "--input", "pairs.jsonl", "-o", "out.tsv")
     assert ("2 inputs cut" in result.err, "The first is pairs.jsonl:2." in result.err) == (True, True)
     assert Path("out.tsv").read_text().startswith("uid\tprob_entailment\t")
+
+
+def test_each_point_of_a_curve_is_the_score_of_that_method(cli, gold, model):
+    common = ["--gold", gold, "--format", "json"]
+    runs = cli("baseline", "mc_dropout", "--model", model, "--passes", 2, "--runs", 3, *common).json["runs"]
+    points = cli("curves", "--model", model, "--passes", 3, "--from", "Runs=mc_dropout.seed*.jsonl", *common).json[
+        "points"
+    ]
+    found = {(point["curve"], point["k"]): point["metrics"]["jsd"] for point in points}
+    assert [found["MC dropout", 2], found["Ensemble", 1]] == pytest.approx(
+        [runs[0]["tasks"]["custom"]["metrics"]["jsd"]["value"]] * 2
+    )
+    mean = np.mean([read_probs(f"mc_dropout.seed{seed}.jsonl")[20:] for seed in range(3)], axis=0)
+    expected = jensenshannon(dnli_bench.load_gold(gold).test.human, mean, axis=1).mean()
+    assert (len(found), found["Ensemble", 3]) == (6, pytest.approx(expected))
+    assert Path("curves.png").read_bytes().startswith(b"\x89PNG")

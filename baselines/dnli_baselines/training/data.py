@@ -103,7 +103,7 @@ class TrainingData:
             if all(_kind(corpus.inputs) != _kind(task.full.inputs) for task in self._tasks):
                 hint = " Add --task chaosnli-alpha." if corpus.inputs.fields == ABDUCTIVE else ""
                 raise UsageError(
-                    f"{file}: its texts ({', '.join(corpus.inputs.fields)}) or its labels fit no task of this run.{hint}"
+                    f"{file}: its texts ({', '.join(corpus.inputs.fields)}) or labels fit no task of this run.{hint}"
                 )
             corpora[file] = self._guarded(corpus)
         return corpora

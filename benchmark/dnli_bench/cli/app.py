@@ -25,6 +25,7 @@ COMMANDS = {
     "report": "report",
     "predict": "predict",
     "baseline": "baseline",
+    "curves": "curves",
     "submit": "submit",
     "verify": "verify",
     "leaderboard": "leaderboard",

@@ -60,10 +60,10 @@ def _relation(human: Floats, model: Floats) -> _Relation:
     return _Relation(r, sd, min(r / sd, _z(products)), size_q / size_h)
 
 
-def _best_order(human: Floats, model: Floats) -> list[int]:
+def _best_order(human: Floats, model: Floats, graded: bool) -> list[int]:
     """The columns that covary most with the labels: the best of all orders for a few labels, greedily for many."""
     covariance, size = _centred(human).T @ model, model.shape[1]
-    if human.shape[1] == 1:
+    if graded:
         return [int(column) for column in np.argsort(-covariance[0] / (model.std(axis=0) + 1e-12), kind="stable")]
     if size <= 5:
         return list(max(itertools.permutations(range(size)), key=lambda order: covariance[range(size), order].sum()))
@@ -78,30 +78,30 @@ def _best_order(human: Floats, model: Floats) -> list[int]:
     return [int(column) for column in order]
 
 
-def _reordered_blind(human: Floats, model: Floats) -> Floats:
+def _reordered_blind(human: Floats, model: Floats, graded: bool) -> Floats:
     """Each half of the items under the order that suits the other half, so that no item picks its own."""
     first = np.zeros(len(human), dtype=bool)
     first[np.argsort(np.random.PCG64(0).random_raw(len(human)))[::2]] = True
     moved = np.empty_like(model)
     for half in (first, ~first):
-        moved[half] = _centred(model)[half][:, _best_order(human[~half], model[~half])]
+        moved[half] = _centred(model)[half][:, _best_order(human[~half], model[~half], graded)]
     return moved
 
 
-def better_order(human: Floats, probs: Floats) -> list[int] | None:
+def better_order(human: Floats, probs: Floats, *, graded: bool = False) -> list[int] | None:
     """Columns of `probs` that fit the labels far better than the given ones, if there are such.
 
     JSD alone would not do: a predictor that only has the base rates wrong also gains from another order.
     """
     human, probs = _thinned(human), _thinned(probs)
-    if len(human) < _FEWEST_ITEMS or probs.shape[1] == 1:
+    if len(human) < _FEWEST_ITEMS or probs.shape[1] < 2:
         return None
     model, width = floored(probs), human.shape[1]
-    if (best := _best_order(human, model))[:width] == list(range(width)):
+    if (best := _best_order(human, model, graded))[:width] == list(range(width)):
         return None
-    moved = _reordered_blind(human, model)
+    moved = _reordered_blind(human, model, graded)
     gain = (_centred(human) * (moved - _centred(model))[:, :width]).sum(axis=1)
-    is_closer = width == 1 or js_distance(human, model[:, best]).mean() < js_distance(human, model).mean()
+    is_closer = graded or js_distance(human, model[:, best]).mean() < js_distance(human, model).mean()
     return best if is_closer and _z(gain) > _SURE and _relation(human, moved).z > _SURE else None
 
 
@@ -128,16 +128,16 @@ def better_order_on_scale(
     return found
 
 
-def is_opposed(human: Floats, probs: Floats) -> bool:
+def is_opposed(human: Floats, probs: Floats, *, graded: bool = False) -> bool:
     """Whether the predictions fit with their logits negated, and no order of the labels fits better."""
     human, probs = _thinned(human), _thinned(probs)
     if len(human) < _FEWEST_ITEMS or np.vdot(_centred(human), probs[:, : human.shape[1]]) >= 0:
         return False
-    if probs.shape[1] == 1:
+    if graded and probs.shape[1] == 1:  # one score an item
         return _relation(human, -probs).z > _SURE
     inverse = 1 / floored(probs)
     negated = _relation(human, inverse / inverse.sum(axis=1, keepdims=True))
-    return negated.z > _SURE and negated.r > _relation(human, _reordered_blind(human, probs)).r - 1e-6
+    return negated.z > _SURE and negated.r > _relation(human, _reordered_blind(human, probs, graded)).r - 1e-6
 
 
 def better_lag(human: Floats, probs: Floats) -> int | None:
