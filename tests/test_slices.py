@@ -104,11 +104,11 @@ def test_a_field_is_found_for_a_row_a_vote_and_must_agree_within_an_item(own):
 def test_a_field_follows_items_that_share_an_id_or_come_from_the_dev_file(own):
     write_jsonl("dev.jsonl", [row | {"text": f"d{n}"} for n, row in enumerate(items("d", "d", "d"))])
     rows = [row | {"uid": f"i{n // 2}", "text": f"t{n}"} for n, row in enumerate(items("a", "b", "b", "b", "c"))]
-    rows.insert(1, rows[0])  # a copy is no item, and must not move the others' numbers
-    assert sizes(own(rows, "--gold-dev", "dev.jsonl")) == {"a": 1, "b": 3, "c": 1, "d": 3}
+    rows.insert(1, rows[0])  # a copy is an item of its own, and takes a number
+    assert sizes(own(rows, "--gold-dev", "dev.jsonl")) == {"a": 2, "b": 3, "c": 1, "d": 3}
     task = dnli_bench.load_gold("gold.jsonl", dev="dev.jsonl")
     slices = {row["uid"]: row["slice"] for row in dnli_bench.score("run.jsonl", task, by="genre").per_item()}
-    assert (slices["i0#1"], slices["i0#2"]) == ("a", "b")
+    assert [slices[f"i0#{number}"] for number in (1, 2, 3)] == ["a", "a", "b"]
 
 
 @pytest.mark.parametrize(

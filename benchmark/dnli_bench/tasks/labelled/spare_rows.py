@@ -63,11 +63,8 @@ def without_copies(table: Table, layout: Layout, problems: Problems) -> Table:
     kept = table.groups(*(field for _, fields in layout.roles() for field in fields)).first
     if not len(copies := np.setdiff1d(np.arange(len(table)), kept)):
         return table
-    if layout.kind == "votes":  # an annotation tool gives each vote a record
-        lists = evidence.lists_in(table, layout.answers[0].fields[0])
-        are_spare = any(isinstance(vote, dict) for votes in lists for vote in votes)
-    else:  # a copy would take one of the numbers that tell an id's items apart
-        are_spare = table.count(*layout.item) < len(kept)
+    lists = evidence.lists_in(table, layout.answers[0].fields[0]) if layout.kind == "votes" else []
+    are_spare = any(isinstance(vote, dict) for votes in lists for vote in votes)  # a tool gives each vote a record
     where, rows = place(table.source, table.lines[copies[0]]), counted(len(copies), "such row")
     outcome = f"Left out {rows}" if are_spare else f"Kept {rows}. To score each item once, remove the copies"
     problems.warn(f"{where}: the file has this item twice, with the same id, texts and votes. {outcome}.")
