@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The release that the committed figures were made with.
 TORCH := torch==2.13.0
 
-.PHONY: demo test board results cpu-torch
+.PHONY: demo test quick board results cpu-torch
 
 demo: .venv/analysis-installed
 	$(BIN)/dnli-bench demo
@@ -14,6 +14,12 @@ test: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
+
+# The tests that need no network, no checkpoint and no real data, less those that simulate or draw.
+NOT_QUICK := baselines language/test_local.py board/test_verify.py metrics/test_trainer_example.py \
+	audit/test_audit.py audit/test_learners.py audit/test_page.py report
+quick: .venv/dev-installed
+	$(BIN)/pytest -n 2 -m "not slow" $(NOT_QUICK:%=--ignore tests/%)
 
 # leaderboard/ and the README's headline table. Needs no torch.
 board: .venv/analysis-installed

@@ -23,6 +23,13 @@ SHARED = Path(os.environ.get("DNLI_BENCH_SHARED", ROOT.parent / "shared")).resol
 DATA = Path(os.environ.get("DNLI_BENCH_DATA", SHARED / "data")).resolve()
 
 
+def pytest_collection_modifyitems(items):
+    """`make quick` leaves out the tests that need a browser or real data, and the property tests."""
+    for item in items:
+        if {"browser", "real_data"} & set(item.fixturenames) or item.get_closest_marker("hypothesis"):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the user's cache, writes into the checkout, or asks a real host for gold."""

@@ -74,7 +74,7 @@ def _print_slices(result: Score, markdown: bool, metrics: Sequence[str]) -> None
         rows = []
         for group, part in task.slices.items():
             size = f"{part.n:,} (too small)" if part.too_small else f"{part.n:,}"
-            for index, key in enumerate(key for key in metrics if key in part.metrics):
+            for index, key in enumerate(key for key in metrics or headline(task.main_metric) if key in part.metrics):
                 start = [group, size] if markdown or not index else ["", ""]
                 rows.append([*start, METRICS[key].title, str(part.metrics[key])])
         if rows:

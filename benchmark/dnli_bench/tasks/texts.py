@@ -64,7 +64,7 @@ def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRo
                 f"{place(name, line)}: its {' or '.join(texts)} holds no text. Complete or remove the row."
             )
         task, split = (as_id(field.of(row)) if field else None for field in marks)
-        if item and (key := (known_name(task or ""), uid)) in line_of:
+        if item and (key := (known_name(task or "") or task, uid)) in line_of:
             raise InputError(
                 f"{place(name, line)}: the uid {quoted(uid)} is on line {line_of[key]} too. Give each row its own, or "
                 f"number the rows with {stated.with_roles({'item' if 'item' in stated.columns else 'uid': ROW})}"
