@@ -26,7 +26,7 @@ DATA = Path(os.environ.get("DNLI_BENCH_DATA", SHARED / "data")).resolve()
 def pytest_collection_modifyitems(items):
     """`make quick` leaves out the tests that need a browser or real data, and the property tests."""
     for item in items:
-        if {"browser", "real_data"} & set(item.fixturenames) or item.get_closest_marker("hypothesis"):
+        if {"browser", "real_data"} & set(item.fixturenames) or hasattr(item.function, "hypothesis"):
             item.add_marker(pytest.mark.slow)
 
 
