@@ -246,3 +246,26 @@ def test_three_lewidi_sets_give_their_known_values_in_one_table(cli, shared):
     uniform = "0.36371 0.80560 0.62616 1.50909 3.13545 0.49892 1.07765 1.34549"
     assert re.findall(r"\d\.\d{5}", table)[:9] == [*uniform.split(), "0.46948"]
     assert "1.60517" in table
+
+
+def test_a_board_names_the_version_of_its_gold_which_changes_with_the_order_of_the_labels(cli, lab):
+    assert cli("baseline", "chance", "--task", "stars.toml", "-o", "even.jsonl").code == 0
+    entry = ["--name", "even", "--track", "no-soft-labels", "--author", "Kim"]
+    assert cli("submit", "even.jsonl", *entry, "--task", "stars.toml").code == 0
+    assert cli("leaderboard", "--task", "stars.toml").code == 0
+    before = dnli_bench.load_task("stars.toml")
+    for name in ("README.md", "results.json", "index.html"):
+        assert before.data in Path("leaderboard", name).read_text(encoding="utf-8")
+    Path("stars.toml").write_text(re.sub(r'"1",(\s+)"2"', r'"2",\1"1"', Path("stars.toml").read_text()))
+    after = dnli_bench.load_task("stars.toml")
+    assert after.labels == ("2", "1", "3")
+    assert after.data != before.data
+    assert not before.warnings
+    assert "out of order" in cli("score", "even.jsonl", "--task", "stars.toml").err
+
+
+def test_pinning_again_names_a_new_column_that_the_task_file_leaves_out(cli):
+    Path("votes.csv").write_text("uid,kim,lee\na,yes,no\nb,no,no\n")
+    assert cli("tasks", "new", "irony", "--gold", "votes.csv", "--gold-columns", "votes=kim+lee").code == 0
+    Path("votes.csv").write_text("uid,kim,lee,sam\na,yes,no,no\nb,no,no,yes\n")
+    assert 'left out: the field "sam"' in cli("tasks", "pin", "irony.toml").err

@@ -48,8 +48,11 @@ def own_wording(board: Mapping[str, Any]) -> Wording:
     shown = dict.fromkeys(key for reference in board["references"].values() for key in reference["chance"])
     meanings = " ".join(MEANINGS[key] for key in shown)
     citations = dict.fromkeys(task["citation"].strip() for task in about["tasks"].values() if task["citation"].strip())
+    versions = ", ".join(f"{name} {task['data']}" for name, task in about["tasks"].items())
     notes = {
         "Metrics": f"{meanings} Each figure is recomputed from the entry's committed predictions, on the test items.",
+        "Versions": "Each task's gold has a fingerprint, which changes with its votes and with how they are read. "
+        f"Scores compare only under the same one. This board's are: {versions}.",
         "Uncertainty": shared["Uncertainty"],
         "Reference rows": "Vote noise is the ceiling: what a system that knew each item's true split would score "
         "against as many fresh votes. The recorded votes stand in for that split, so with few votes it is optimistic. "

@@ -115,6 +115,7 @@ def _about(gold: TaskLoader, title: str | None, root: Path) -> dict[str, Any]:
     tasks = {}
     for task in map(gold.task, gold.asked):
         tasks[task.name] = {"title": task.title, "description": "", "citation": "", "given_as": task.name}
+        tasks[task.name]["data"] = task.data
         if isinstance(task, CustomTask) and task.task_file:
             path = Path(os.path.relpath(task.task_file.resolve(), root.resolve()))
             path = Path(path.name) if ".." in path.parts else path  # a path from elsewhere names a user's folders

@@ -216,5 +216,7 @@ def pin(file: Annotated[Path, typer.Argument(metavar="TASK_FILE")]) -> None:
     """Accept a change to a task file's gold. Scores from before it do not compare with those after."""
     from dnli_bench.tasks.task_writing import pin_again
 
-    changed = pin_again(file)
+    task, changed = pin_again(file)
+    note(f"Read {one_line(task.read or '')}")
+    warn(task.warnings)
     say(f"{file} now pins {' and '.join(map(str, changed))}." if changed else f"{file}: its gold has not changed.")

@@ -175,7 +175,8 @@ def check_submission(
     aligned = {result.task.name: result for result in align(predictions, tasks, problems)}
     for task in gold.asked:
         if aligned and task not in aligned and not (gold.may_lack_own and task not in SPECS):
-            problems.add("Missing task", name, f"holds no item of {task}. Predict it, or leave it out of --task.")
+            remedy = "Predict it, leave it out of --task, or join one run's files with commas: A.jsonl,B.jsonl"
+            problems.add("Missing task", name, f"holds no item of {task}. {remedy}")
     for result in aligned.values():
         _warn_of_other_gold(predictions, result.task, problems)
     kept = {}
@@ -214,5 +215,5 @@ def read_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) 
             Predictions(name, first._rows + found._rows, found._options, warnings, _files=(*earlier, *paths)),
             taken | uids,
         )
-        note(f"Read as one run, since they share no uid: {name}")
+        note(f"Read as one run, since they share no item: {name}")
     return [(paths, found) for paths, found, _ in runs]

@@ -1,5 +1,7 @@
 """Reading a task file, which names a user's gold, pins it by hash, and states its whole layout. It is only data."""
 
+import hashlib
+import json
 import shlex
 import tomllib
 from collections.abc import Mapping
@@ -35,7 +37,10 @@ def check_settings(settings: Mapping[str, Any], where: str) -> None:
         meaning = known_name(name) or name.casefold()
         raise InputError(f"{where}: the name {quoted(name)} is taken, and means {quoted(meaning)}. Choose another.")
     if unknown := [role for role in settings["columns"] if role not in ROLES]:
-        raise InputError(f"{where}: there is no role {some(unknown)} in [columns]. The roles are {', '.join(ROLES)}.")
+        raise InputError(
+            f"{where}: there is no role {some(unknown)} in [columns]. The roles are {', '.join(ROLES)}. Any other key "
+            "goes above the line [columns]."
+        )
     if settings.get("metric") == "wasserstein" and not settings.get("ordinal"):
         raise InputError(
             f"{where}: wasserstein needs labels that are a scale. Make it ordinal, or choose another metric."
@@ -65,7 +70,10 @@ def _pinned_file(path: Path, settings: Mapping[str, Any], key: str) -> Path:
             )
         return file
     if not url:
-        raise InputError(f"{file}: is missing, and {path} gives no {PINNED[key][1]} for it. Put the gold there.")
+        raise InputError(
+            f"{file}: is missing, and {path} gives no {PINNED[key][1]} for it. Put the gold there. If it is private, "
+            "only those who have it can check or score predictions, so send them yours."
+        )
     folder, _, name = url.rpartition("/")
     source = f"{path.name} gives the address {url}"
     return obtain_path(DataFile(f"tasks/{digest}/{key}", str(digest), _MOST_BYTES, (f"{folder}/",), source, name))
@@ -82,8 +90,10 @@ def task_from(settings: Mapping[str, Any], files: Mapping[str, Path]) -> CustomT
         ordinal=settings.get("ordinal", False),
     )
     assert isinstance(task, CustomTask)
+    reading = json.dumps([task.data, settings["labels"], settings.get("ordinal", False)])
     return replace(
         task,
+        data=hashlib.sha256(reading.encode()).hexdigest()[:8],  # labels in another order can make other gold
         name=settings["name"],
         title=one_line(settings.get("title", "")) or settings["name"],
         main_metric=settings.get("metric", "jsd"),
@@ -93,15 +103,19 @@ def task_from(settings: Mapping[str, Any], files: Mapping[str, Path]) -> CustomT
     )
 
 
-def load_task_file(path: PathLike) -> CustomTask:
-    """Return the task that a task file describes."""
-    path = Path(path).expanduser()
-    settings = read_settings(path)
-    files = {key: _pinned_file(path, settings, key) for key in PINNED if key in settings}
+def described_task(path: Path, settings: Mapping[str, Any], files: Mapping[str, Path]) -> CustomTask:
+    """Like `task_from`, but a refusal points to the task file at `path`."""
     try:
         return replace(task_from(settings, files), task_file=path)
     except DnliError as error:
         raise InputError(
-            f"{path}: does not describe its gold. Where a flag is named below, correct the key of that meaning in this "
-            f"file, or write it anew with `dnli-bench tasks new --force`.\n{error}"
+            f"{path}: does not describe its gold. Where a flag is named below, correct its key in this file: labels "
+            f"for --gold-labels, drop_votes for --drop-vote, and [columns] for --gold-columns.\n{error}"
         ) from error
+
+
+def load_task_file(path: PathLike) -> CustomTask:
+    """Return the task that a task file describes."""
+    path = Path(path).expanduser()
+    settings = read_settings(path)
+    return described_task(path, settings, {key: _pinned_file(path, settings, key) for key in PINNED if key in settings})

@@ -18,7 +18,7 @@ from dnli_bench.tasks.catalogue import is_task_file
 from dnli_bench.tasks.custom import load_gold
 from dnli_bench.tasks.custom_task import CustomTask
 from dnli_bench.tasks.task import Task
-from dnli_bench.tasks.task_file import PINNED, check_settings, load_task_file, read_settings, task_from
+from dnli_bench.tasks.task_file import PINNED, check_settings, described_task, load_task_file, read_settings, task_from
 
 _SECTIONS = {
     "A dnli-bench task. Give this file to --task. Its name is its key in every output.": ("format", "name"),
@@ -127,8 +127,8 @@ def new_task(
     return replace(load_task_file(path), read=found.read, warnings=found.warnings)
 
 
-def pin_again(path: Path) -> list[Path]:
-    """Put the present hashes of a task file's gold in it, and change nothing else. Returns the files that differed."""
+def pin_again(path: Path) -> tuple[Task, list[Path]]:
+    """Put the present hashes of its gold in a task file. Returns its task, and the files that differed."""
     settings, text, changed = read_settings(path), read_source(path, Problems()).text, []
     files = {key: path.parent / settings[key] for key in PINNED if key in settings}
     for key, file in files.items():
@@ -137,6 +137,6 @@ def pin_again(path: Path) -> list[Path]:
         if (digest := sha256_of(file)) != (pinned := settings[PINNED[key][0]]):
             text = text.replace(pinned, digest)
             changed.append(file)
-    task_from(settings, files)  # gold that no longer has the stated layout is not pinned
+    task = described_task(path, settings, files)  # gold that no longer has the stated layout is not pinned
     write_file(path, text)
-    return changed
+    return task, changed

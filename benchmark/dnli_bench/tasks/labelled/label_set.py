@@ -104,9 +104,15 @@ def _inferred(files: Sequence[Votes], problems: Problems) -> LabelSet:
 
 
 def _scale(labels: LabelSet, stated: Stated, source: str, problems: Problems) -> tuple[int, ...]:
+    numbers = _numbers(labels.names)
     if stated.labels and labels.listed:
+        if numbers and numbers not in (sorted(numbers), sorted(numbers, reverse=True)):
+            problems.warn(
+                f"{source}: the scale is taken as stated, {some(labels.names, 12)}, though these numbers are out of "
+                "order. If that is not meant, list the labels from lowest to highest."
+            )
         return labels.listed
-    if (numbers := _numbers(labels.names)) is None:
+    if numbers is None:
         raise UsageError(
             f"--ordinal needs the order of {some(labels.names, 12)}. List them in --gold-labels, lowest first. If "
             f"these are annotators' columns, say so instead: give {stated.flag} the role votes=A+B+C."
