@@ -8,6 +8,6 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Distributions: TypeAlias = Floats
-"""(n, labels); each row sums to 1."""
+"""An array of shape (n, labels), each of whose rows sums to 1."""
 PerItem: TypeAlias = Floats
-"""(n,)."""
+"""An array of shape (n,), with one value for each item."""

@@ -1,4 +1,4 @@
-"""Warnings that a valid submission will still give a misleading number."""
+"""Warnings for predictions that are valid, but whose score is likely to mislead."""
 
 import shlex
 from collections.abc import Sequence
@@ -12,9 +12,11 @@ from dnli_bench.records.labels import NLI_LABELS
 from dnli_bench.text import counted
 
 _DEV_ITEMS_FOR_ALARM = 50
+_NOTABLE_SHARE_OF_KL = 0.01
 
 
-def _wrong_order(aligned: Aligned, split: str) -> str | None:
+def _label_order_warning(aligned: Aligned, split: str) -> str | None:
+    """Return a warning if another order of the labels fits the items of a split far better."""
     task, rows = aligned.task, aligned.covered(split)
     human, probs, scale = task.full.human[rows], aligned.probs[rows], task.full.scale
     if scale:
@@ -35,8 +37,11 @@ def _wrong_order(aligned: Aligned, split: str) -> str | None:
     return f"{found} If that is your model's order, pass --label-order {order}. Nothing was reordered."
 
 
-def _mismatch(aligned: Aligned, split: str) -> str | None:
-    """At most one cause is named, since each of these faults also looks a little like the others."""
+def _mismatch_warning(aligned: Aligned, split: str) -> str | None:
+    """Return a warning if the predictions look shifted, in another label order, negated or unrelated.
+
+    At most one cause is named, since each of these faults also looks a little like the others.
+    """
     rows = aligned.covered(split)
     human, probs = aligned.task.full.human[rows], aligned.probs[rows]
     as_written = slice(None) if aligned.written_at is None else aligned.written_at[rows].argsort()
@@ -48,12 +53,12 @@ def _mismatch(aligned: Aligned, split: str) -> str | None:
         )
     is_opposed = relation.is_opposed(human, probs, graded=aligned.task.is_graded)
     # Dev is asked first, so that test votes choose no setting where that can be helped.
-    judges = ["dev", split] if len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM else [split]
+    splits_to_try = ["dev", split] if len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM else [split]
     # With two labels, or on a scale, the reversed order is itself opposed to the gold.
     if not is_opposed or probs.shape[1] == 2 or aligned.task.kind == "ordinal":
-        for judge in dict.fromkeys(judges):
-            if order := _wrong_order(aligned, judge):
-                return order
+        for each in dict.fromkeys(splits_to_try):
+            if warning := _label_order_warning(aligned, each):
+                return warning
     if is_opposed:
         cause = "a flipped score: give P(entailment)" if aligned.is_one_score else "negated logits, or losses"
         return f"the predictions are opposed to the gold: they are high where it is low. Check for {cause}."
@@ -65,29 +70,40 @@ def _mismatch(aligned: Aligned, split: str) -> str | None:
     return None
 
 
+def _floor_warning(aligned: Aligned, split: str) -> str | None:
+    """Return a warning if a notable part of KL comes from labels that got votes and were given no probability."""
+    if aligned.task.is_graded:
+        return None
+    rows = aligned.covered(split)
+    items, share = alarms.floor_share(aligned.task.full.human[rows], aligned.probs[rows])
+    if share < _NOTABLE_SHARE_OF_KL:
+        return None
+    if aligned.has_zero_counts:
+        remedy = "Add to each count with --smooth, such as --smooth 1."
+    else:
+        remedy = "Save unrounded probabilities or logits."
+    return (
+        f"{share:.0%} of KL comes from the {FLOOR:g} floor: on {counted(items, 'item')}, a label that got votes has "
+        f"probability 0. {remedy}"
+    )
+
+
 def warnings_about(submission: Submission) -> list[str]:
-    """The reader's warnings, and those that need the gold."""
+    """Return the warnings of one run: those from reading it, and those from holding it against the gold."""
     found = list(submission.warnings)
     for name, aligned in submission.tasks.items():
-        rows = aligned.covered(submission.split)
-        gold, probs = aligned.task.full.take(rows), aligned.probs[rows]
-        if mismatch := _mismatch(aligned, submission.split):
+        if mismatch := _mismatch_warning(aligned, submission.split):
             found.append(f"{name}: {mismatch}")
-        items, share = (0, 0.0) if aligned.task.is_graded else alarms.floor_share(gold.human, probs)
-        if share >= 0.01:
-            remedy = "Save unrounded probabilities or logits."
-            remedy = "Add to each count with --smooth, such as --smooth 1." if aligned.has_zero_counts else remedy
-            found.append(
-                f"{name}: {share:.0%} of KL comes from the {FLOOR:g} floor: on {counted(items, 'item')}, a label that "
-                f"got votes has probability 0. {remedy}"
-            )
-        if reason := alarms.too_good(gold, probs):
+        if floor := _floor_warning(aligned, submission.split):
+            found.append(f"{name}: {floor}")
+        rows = aligned.covered(submission.split)
+        if reason := alarms.too_good(aligned.task.full.take(rows), aligned.probs[rows]):
             found.append(f"{name}: too good to be true: {reason}. Did gold labels reach the predictions?")
     return found
 
 
 def attributed(name: str, warnings: Sequence[str]) -> list[str]:
-    """Among several systems, each warning says whose it is."""
+    """Return the warnings, each beginning with `name`, so that among several runs it is clear whose they are."""
     return [warning if warning.startswith(name) else f"{name}: {warning}" for warning in warnings]
 
 

@@ -1,7 +1,8 @@
-"""matplotlib figures as files and as images inside a page."""
+"""Making matplotlib figures, and saving them as files or as images inside a page."""
 
 import base64
 import io
+import math
 from dataclasses import dataclass
 
 import matplotlib
@@ -17,13 +18,14 @@ _NO_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def colour(index: int) -> str:
+    """Return the colour of the system with this index. The colours repeat when they run out."""
     return COLOURS[index % len(COLOURS)]
 
 
 def panels(count: int = 1, width: float = 6.4, height: float = 3.6, columns: int = 3) -> tuple[Figure, list[Axes]]:
-    """`count` panels, `columns` to a row, each of this size."""
+    """Return a figure and its `count` axes, with `columns` to a row. `width` and `height` are of each, in inches."""
     columns = min(count, columns)
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for each in axes:
@@ -42,6 +44,7 @@ class Chart:
     key: tuple[str, ...] = ()
 
     def saved(self, format: str) -> bytes:
+        """Return the figure as the bytes of a png, svg or pdf file. The same figure always gives the same bytes."""
         out = io.BytesIO()
         # Publishers refuse the Type 3 fonts that a PDF would get by default.
         with matplotlib.rc_context({"svg.hashsalt": "dnli-bench", "pdf.fonttype": 42}):

@@ -33,9 +33,27 @@ _ABOUT_RUNS = (
 
 @dataclass(frozen=True)
 class Difference:
-    """The `difference` b − a, on the `n` items that both cover. The figures are None where the metric is undefined.
+    """One row of a `Comparison`: how system b differs from system a, on one metric and one task or slice.
 
-    `slice` is None for a whole task. A slice that is `too_small` is not tested, and has no p-values.
+    Attributes:
+        a: The name of the reference system.
+        b: The name of the other system.
+        task: The task's name.
+        metric: The metric's key.
+        difference: The score of b minus that of a. It and the next three are None where the metric is undefined.
+        ci: The 95% bootstrap interval of the difference, over items.
+        p_value: The two-sided p-value of the test that the systems do not differ.
+        p_holm: That p-value after Holm's correction for all the rows of the comparison.
+        n: The number of items that both systems cover.
+        partial: Whether those are fewer than the split has.
+        slice: The slice's name, or None for a whole task.
+        too_small: Whether the slice has too few items to be tested. It then has no p-values.
+
+    >>> import dnli_bench
+    >>> task = dnli_bench.load_task("demo")
+    >>> row = dnli_bench.compare([[1 / 3] * 3] * 40, 0.7 * task.test.human + 0.1, task=task).comparisons[0]
+    >>> row.metric, row.n, row.ci[1] < 0
+    ('jsd', 40, True)
     """
 
     a: str
@@ -54,9 +72,19 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The differences between systems. `note` says what their tests and intervals cover.
+    """The differences between systems, as `compare` returns them.
 
-    With slices, `by` names what they are by.
+    Attributes:
+        signature: A line that says how the figures were computed.
+        comparisons: A `Difference` for each system but the reference, and each task, slice and metric.
+        warnings: The reasons, if any, why a figure is likely to mislead.
+        note: A few sentences on what the tests and the intervals cover.
+        by: What the items were sliced by, or None.
+
+    >>> import dnli_bench
+    >>> result = dnli_bench.compare([[1 / 3] * 3] * 40, [[0.5, 0.3, 0.2]] * 40, task="demo")
+    >>> [row.metric for row in result.comparisons]
+    ['jsd', 'kl', 'accuracy']
     """
 
     signature: str
@@ -66,8 +94,17 @@ class Comparison:
     by: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what `compare --format json` prints."""
-        rows = [asdict(row) | {"ci": row.ci and list(row.ci)} for row in self.comparisons]
+        """Return the comparison as plain data.
+
+        Returns:
+            The dictionary that `compare --format json` prints.
+
+        >>> import dnli_bench
+        >>> result = dnli_bench.compare([[1 / 3] * 3] * 40, [[0.5, 0.3, 0.2]] * 40, task="demo")
+        >>> result.to_dict()["comparisons"][0]["task"]
+        'demo'
+        """
+        rows = [asdict(row) | {"ci": list(row.ci) if row.ci else None} for row in self.comparisons]
         found: dict[str, Any] = {"format": 1, "signature": self.signature}
         if self.by:
             found["by"] = self.by
@@ -78,26 +115,32 @@ class Comparison:
 
 
 def _p_values(before: Sequence[list[Measure]], after: Sequence[list[Measure]]) -> list[float]:
-    """Test each metric, given its measures by run: by swapping items if both have one run, and else over runs too."""
+    """Return a p-value for each metric, given two systems' measures by metric and then by run.
+
+    Two single runs get the permutation test, which swaps items. Several runs get the test over items and runs.
+    """
     pairs = list(zip(before, after, strict=True))
     if all(len(a) == len(b) == 1 for a, b in pairs):
         return permutation_p_values([b[0].per_item - a[0].per_item for a, b in pairs])
     return [seeds.p_value(a, b) for a, b in pairs]
 
 
-def _on_rows(
-    blank: Difference, a: Sequence[Aligned], b: Sequence[Aligned], rows: Indices, wanted: Sequence[str]
+def _differences_on_rows(
+    template: Difference, a: Sequence[Aligned], b: Sequence[Aligned], rows: Indices, wanted: Sequence[str]
 ) -> tuple[list[Difference], list[str]]:
-    """Fill in `blank` for each wanted metric on some rows of a task. Also return the keys of all the task's metrics."""
+    """Return b − a for each wanted metric on some rows of a task, and the keys of all the task's metrics.
+
+    Each difference is `template` with its metric and figures filled in.
+    """
     before, after = measure_runs(a, rows), measure_runs(b, rows)
     metrics = [key for key in wanted if key in before]
     p_values = {}
-    if metrics and not blank.too_small:
+    if metrics and not template.too_small:
         tested = _p_values([before[key] for key in metrics], [after[key] for key in metrics])
         p_values = dict(zip(metrics, tested, strict=True))
     found = []
     for key in metrics:
-        row, old, new = replace(blank, metric=key, n=len(rows)), mean_of(before[key]), mean_of(after[key])
+        row, old, new = replace(template, metric=key, n=len(rows)), mean_of(before[key]), mean_of(after[key])
         if math.isfinite(change := new.value - old.value):
             ci = interval(new.replicates - old.replicates) if len(rows) > 1 else None
             row = replace(row, difference=change, ci=ci, p_value=p_values.get(key))
@@ -105,17 +148,19 @@ def _on_rows(
     return found, list(before)
 
 
-def _on_task(
+def _differences_on_task(
     a: System, b: System, name: str, wanted: Sequence[str], slicing: Slicing | None
 ) -> tuple[list[Difference], list[str]]:
     """Return b − a on a whole task and then on each of its slices, and the keys of all the task's metrics."""
     first, second = on_shared_items([a, b], name)
     task, rows = first[0].task, first[0].covered(a.split)
-    blank = Difference(a.name, b.name, name, "", None, None, None, None, 0, len(rows) < len(task.rows(a.split)))
-    found, measured = _on_rows(blank, first, second, rows, wanted)
-    for each in slicing.slices(task, rows) if slicing else ():
-        of_slice = replace(blank, slice=each.name, too_small=each.is_too_small)
-        found += _on_rows(of_slice, first, second, each.rows, wanted)[0]
+    template = Difference(a.name, b.name, name, "", None, None, None, None, 0, len(rows) < len(task.rows(a.split)))
+    found, measured = _differences_on_rows(template, first, second, rows, wanted)
+    slices = slicing.slices(task, rows) if slicing else []
+    for each in slices:
+        of_slice = replace(template, slice=each.name, too_small=each.is_too_small)
+        differences, _ = _differences_on_rows(of_slice, first, second, each.rows, wanted)
+        found += differences
     return found, measured
 
 
@@ -126,7 +171,9 @@ def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()
     reference, *others = systems
     chosen, slicing = metric_keys(metrics), slicing_for(by, scored_rows(systems))
     warnings = warnings_about_systems(systems)
-    warnings += [seen_votes_warning(each, track) for each in systems if (track := track_that_saw_the_votes(each))]
+    for system in systems:
+        if track := track_that_saw_the_votes(system):
+            warnings.append(seen_votes_warning(system, track))
     rows, measured = [], []
     for other in others:
         shared = [task for task in reference.tasks if task in other.tasks]
@@ -137,9 +184,8 @@ def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()
         if lone := sorted({*reference.tasks} ^ {*other.tasks}):
             warnings.append(f"{other.name}: not compared on {', '.join(lone)}, which only one of the two covers.")
         for task in shared:
-            differences, keys = _on_task(
-                reference, other, task, chosen or headline(reference.runs[0].tasks[task].task.main_metric), slicing
-            )
+            wanted = chosen or headline(reference.runs[0].tasks[task].task.main_metric)
+            differences, keys = _differences_on_task(reference, other, task, wanted, slicing)
             rows += differences
             measured += keys
     check_measured(chosen, measured)
@@ -181,7 +227,7 @@ def compare(
 
     Args:
         reference: A system, given as to `score`.
-        others: One or more systems, given so too.
+        others: One or more systems, given in the same way.
         metrics: Keys of metrics, or "all". By default each task gets those that `score` shows.
 
     The other arguments are those of `score`.

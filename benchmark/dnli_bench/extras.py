@@ -17,6 +17,7 @@ def has_extra(extra: str, *more: str) -> bool:
 
 
 def require_extra(extra: str, what: str, *more: str) -> None:
+    """Raise an UnavailableError if an extra is not installed. `what` names the command that needs it."""
     if not has_extra(extra, *more):
         raise UnavailableError(
             f'{what} needs the {extra} extra. In the dnli-bench folder, run: pip install ".[{extra}]"'

@@ -14,7 +14,7 @@ from dnli_bench.errors import InputError
 
 
 def cache_root() -> Path:
-    """The folder for downloads, logits and trained models."""
+    """Return the folder for downloads, logits and trained models."""
     if chosen := os.environ.get("DNLI_BENCH_CACHE"):
         return Path(chosen).expanduser()
     import platformdirs
@@ -28,32 +28,37 @@ def sha256_of(path: Path) -> str:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _explaining_write_errors(path: Path) -> Iterator[None]:
+    """Turn an OSError within the block into an InputError that names `path`."""
     try:
         yield
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
 
 
-def _draft_of(path: Path) -> Path:
+def _draft_path(path: Path) -> Path:
+    """Return an unused, hidden name beside `path`, for a file that will replace it once it is whole."""
     return path.resolve().with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
 
 
 def write_files(contents: Mapping[Path, str | bytes]) -> None:
-    """Write every file beside its target first, so that a full disk leaves all the old ones as they were."""
+    """Write several files, all or none.
+
+    Each is written beside its target first, so that a full disk leaves all the old ones as they were.
+    """
     drafts: dict[Path, Path] = {}
     try:
         for path, content in contents.items():
             data = content.encode("utf-8", "replace") if isinstance(content, str) else content
-            with _writing(path):
+            with _explaining_write_errors(path):
                 if path.exists() and not path.is_file():
                     path.write_bytes(data)  # a pipe or a device must not be replaced; a folder fails here
                     continue
                 path.parent.mkdir(parents=True, exist_ok=True)
-                drafts[path] = _draft_of(path)
+                drafts[path] = _draft_path(path)
                 drafts[path].write_bytes(data)
         for path, draft in drafts.items():
-            with _writing(path):
+            with _explaining_write_errors(path):
                 draft.replace(path.resolve())
     finally:
         for draft in drafts.values():
@@ -62,6 +67,7 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
 
 
 def write_file(path: Path, content: str | bytes) -> None:
+    """Write one file, whole or not at all."""
     write_files({path: content})
 
 
@@ -71,13 +77,13 @@ def streamed_file(path: Path) -> Iterator[BinaryIO]:
 
     Until then the content has no name on disk, so a run that is killed leaves nothing behind.
     """
-    with _writing(path):
+    with _explaining_write_errors(path):
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
             with path.open("wb") as stream:
                 yield stream
             return
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = _draft_of(path)
+        draft = _draft_path(path)
         with tempfile.TemporaryFile(dir=draft.parent) as content:
             yield content
             content.seek(0)
@@ -90,8 +96,8 @@ def streamed_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def check_writable(path: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
-    """Find out before a long run, not after it, that its output cannot be written or would replace an input."""
-    with _writing(path):
+    """Raise an InputError if `path` cannot be written, or is one of `inputs`. Call it before a long run."""
+    with _explaining_write_errors(path):
         if path.exists() and any(Path(other).exists() and path.samefile(other) for other in inputs):
             raise InputError(f"{path}: is also an input, and would be lost. Choose another name for the output.")
         folder = next(parent for parent in path.resolve().parents if parent.exists()) if path.name else path

@@ -10,7 +10,8 @@ from dnli_bench.predictions.systems import System, on_shared_items
 from dnli_bench.slices import Slicing
 
 
-def _columns(aligned: Aligned, split: str) -> dict[str, list[Any]]:
+def _item_columns(aligned: Aligned, split: str) -> dict[str, list[Any]]:
+    """Return the figures of one run's scored items on one task, as a list of values for each column."""
     task, rows = aligned.task, aligned.covered(split)
     gold, probs, choice = task.full.take(rows), aligned.probs[rows], aligned.choice[rows]
     found: dict[str, list[Any]] = {
@@ -34,7 +35,7 @@ def item_rows(system: System, slicing: Slicing | None) -> Iterator[dict[str, Any
     for task in system.tasks:
         (shared,) = on_shared_items([system], task)
         for run, aligned in zip(system.runs, shared, strict=True):
-            columns = _columns(aligned, system.split)
+            columns = _item_columns(aligned, system.split)
             if slicing:
                 rows = aligned.covered(system.split)
                 names = {row: each.name for each in slicing.slices(aligned.task, rows) for row in each.rows}

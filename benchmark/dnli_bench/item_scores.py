@@ -1,5 +1,6 @@
-"""The file of items that `score --per-item` writes."""
+"""Writing the file of `score --per-item`, in the format that its name asks for."""
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +20,9 @@ def format_items(rows: Sequence[Mapping[str, Any]], path: Path) -> str:
     """Return the rows as CSV or a JSON array if the name ends so, and else as JSON Lines."""
     suffix = path.suffix.casefold()
     if suffix == ".csv":
-        header = list(dict.fromkeys(key for keys in dict.fromkeys(map(tuple, rows)) for key in keys))
+        header = list(dict.fromkeys(itertools.chain.from_iterable(rows)))  # tasks with other labels add columns
         return csv_table(header, ([row.get(key) for key in header] for row in rows))
     lines = [json.dumps(row, allow_nan=False) for row in rows]
-    return "[\n" + ",\n".join(lines) + "\n]\n" if suffix == ".json" else "\n".join(lines) + "\n"
+    if suffix == ".json":
+        return "[\n" + ",\n".join(lines) + "\n]\n"
+    return "\n".join(lines) + "\n"

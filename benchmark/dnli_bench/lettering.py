@@ -15,7 +15,8 @@ _LONGEST_LINE = 80
 
 
 @functools.cache
-def _characters(family: str) -> frozenset[int]:
+def _code_points_of(family: str) -> frozenset[int]:
+    """Return the characters that a font family can draw."""
     try:
         path = font_manager.findfont(font_manager.FontProperties(family=[family]), fallback_to_default=False)
         return frozenset(font_manager.get_font(path).get_charmap())
@@ -23,27 +24,28 @@ def _characters(family: str) -> frozenset[int]:
         return frozenset()
 
 
-def _lacking(text: str, families: Iterable[str]) -> set[int]:
+def _missing_code_points(text: str, families: Iterable[str]) -> set[int]:
+    """Return the characters of `text` that none of the font families can draw."""
     lacking = set(map(ord, one_line(text)))
     for family in families:
-        lacking -= _characters(family)
+        lacking -= _code_points_of(family)
     return lacking
 
 
 def font_families(texts: Iterable[str]) -> list[str]:
     """Return matplotlib's font families, and then installed ones that have the characters which those lack."""
     families = list(matplotlib.rcParams["font.family"])
-    lacking = _lacking(" ".join(texts), families)
+    lacking = _missing_code_points(" ".join(texts), families)
     regular = {font.name for font in font_manager.fontManager.ttflist if (font.weight, font.style) == (400, "normal")}
     # Last Resort has a box for every character. Sans-serif fonts go best with the default one.
     for family in sorted(regular, key=lambda name: ("Sans" not in name, name)):
-        if lacking and not family.startswith("Last Resort") and lacking & _characters(family):
+        if lacking and not family.startswith("Last Resort") and lacking & _code_points_of(family):
             families.append(family)
-            lacking -= _characters(family)
+            lacking -= _code_points_of(family)
     return families
 
 
-def _inches(line: str, points: float) -> float:
+def _width_in_inches(line: str, points: float) -> float:
     width = text_to_path.get_text_width_height_descent(line, font_manager.FontProperties(size=points), False)[0]
     return float(width) / _POINTS_AN_INCH
 
@@ -51,13 +53,13 @@ def _inches(line: str, points: float) -> float:
 def fitted(text: str, inches: float, points: float, most_lines: int) -> str | None:
     """Return the whole of `text`, wrapped to a width and safe to draw, or None if it does not fit or lacks a font."""
     line = one_line(text)
-    if not line or _lacking(line, matplotlib.rcParams["font.family"]):
+    if not line or _missing_code_points(line, matplotlib.rcParams["font.family"]):
         return None
     for columns in range(min(len(line), _LONGEST_LINE), 0, -1):
         lines = textwrap.wrap(line, columns)
         if len(lines) > most_lines:
             break
-        if all(_inches(each, points) <= inches for each in lines):
+        if all(_width_in_inches(each, points) <= inches for each in lines):
             # A dollar sign would start mathtext, and a leading underscore would hide a legend's entry.
             safe = "\n".join(lines).replace("$", r"\$")
             return f" {safe}" if safe.startswith("_") else safe

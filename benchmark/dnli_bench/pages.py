@@ -1,4 +1,4 @@
-"""Self-contained HTML pages. Templates escape every value."""
+"""Rendering self-contained HTML pages from the templates, which escape every value."""
 
 from pathlib import Path
 from typing import Any
@@ -19,4 +19,5 @@ _TEMPLATES.globals["counted"] = counted
 
 
 def render(template: str, **values: Any) -> str:
+    """Return the page that a file in `templates` makes of these values."""
     return printable(_TEMPLATES.get_template(template).render(**values))

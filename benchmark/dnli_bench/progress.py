@@ -12,16 +12,18 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 def is_main_process() -> bool:
-    """Under torchrun or `accelerate launch`, only the first process speaks and writes results."""
+    """Say whether this process prints and writes results. Under torchrun or accelerate, only the first does."""
     return int(os.environ.get("WORLD_SIZE", "1")) == 1 or os.environ.get("RANK", "0") == "0"
 
 
 def note(message: str) -> None:
+    """Print a message on stderr, unless this is one of the other processes of a distributed run."""
     if is_main_process():
         print(printable(message), file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
+    """Return a length of time as a whole number in a unit that suits it, such as "3 min"."""
     for size, unit in ((86400, "days"), (3600, "h"), (60, "min")):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
@@ -30,7 +32,7 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the amount of work just finished."""
+    """Show the progress of a job of size `total`. The function that is yielded takes the amount just finished."""
     if sys.stderr.isatty() and is_main_process():
         from rich.console import Console
         from rich.markup import escape
@@ -41,15 +43,15 @@ def progress(description: str, total: float) -> Iterator[Callable[[float], None]
             yield lambda amount: bar.advance(job, amount)
         return
 
-    start = spoke = time.monotonic()
+    start = last_line_at = time.monotonic()
     done = 0.0
 
     def advance(amount: float) -> None:
-        nonlocal done, spoke
+        nonlocal done, last_line_at
         done += amount
         now = time.monotonic()
-        if now - spoke > _SECONDS_BETWEEN_LINES and 0 < done < total:
-            spoke = now
+        if now - last_line_at > _SECONDS_BETWEEN_LINES and 0 < done < total:
+            last_line_at = now
             note(f"{description}: {done / total:.0%}, about {duration((now - start) * (total / done - 1))} left")
 
     yield advance

@@ -1,4 +1,4 @@
-"""Task + predictions -> Score."""
+"""Scoring one system's predictions against its tasks' gold, and the `Score` that results."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -36,9 +36,19 @@ METHOD = f"jsd:distance,ln|floor:{FLOOR:g}|bs:{RESAMPLES},seed{SEED}"
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its 95% bootstrap interval over items. Either is None where it is undefined.
+    """The value of one metric, with its uncertainty.
 
-    Of several runs, `value` is the mean and `sd` the standard deviation.
+    Attributes:
+        value: The figure or, of several runs, their mean. It is None where the metric is undefined.
+        ci: The 95% bootstrap interval over items, or None where that is undefined.
+        sd: The standard deviation over runs, or None for a single run.
+
+    >>> import dnli_bench
+    >>> jsd = dnli_bench.score([[0.5, 0.3, 0.2]] * 40, "demo").tasks["demo"].metrics["jsd"]
+    >>> jsd.ci[0] < jsd.value < jsd.ci[1]
+    True
+    >>> print(dnli_bench.Estimate(0.2, (0.19, 0.21), sd=0.005))
+    0.2000 ± 0.0050 [0.1900, 0.2100]
     """
 
     value: float | None
@@ -58,7 +68,18 @@ class Estimate:
 
 @dataclass(frozen=True)
 class SliceScore:
-    """The score on one slice of a task's items. One that is `too_small` has too few of them to be judged."""
+    """The score on one slice, which is a group of a task's items that `score(..., by=...)` scores by itself.
+
+    Attributes:
+        n: The number of items in the slice.
+        too_small: Whether the slice has under 30 items, which is too few to judge by.
+        metrics: Each metric's `Estimate`, by its key.
+
+    >>> import dnli_bench
+    >>> slices = dnli_bench.score([[0.5, 0.3, 0.2]] * 40, "demo", by="label").tasks["demo"].slices
+    >>> slices["entailment"].metrics["accuracy"].value, slices["entailment"].too_small
+    (1.0, True)
+    """
 
     n: int
     too_small: bool
@@ -67,9 +88,25 @@ class SliceScore:
 
 @dataclass(frozen=True)
 class TaskScore:
-    """The score on one task. `human` is the published estimate, and `vote_noise` comes from the gold's own votes.
+    """The score of one system on one task.
 
-    `slices` is empty unless slices were asked for.
+    Attributes:
+        split: The split that was scored: "test", "dev" or "full".
+        n: The number of items that were scored.
+        partial: Whether the predictions lack some items of the split.
+        data: The gold's fingerprint. Scores compare only under the same one.
+        metrics: Each metric's `Estimate`, by its key, such as "jsd".
+        human: The published estimate of people's own score, or None if there is none.
+        labels: The task's labels, in order.
+        read: For your own gold, a sentence on how its file was read.
+        vote_noise: What a perfect predictor would score, or None if the gold has no vote counts.
+        slices: Each slice's `SliceScore`, by its name. It is empty unless slices were asked for.
+        main_metric: The key of the metric that ranks systems on this task.
+
+    >>> import dnli_bench
+    >>> result = dnli_bench.score([[0.5, 0.3, 0.2]] * 40, "demo").tasks["demo"]
+    >>> result.split, result.n, result.partial, result.main_metric
+    ('test', 40, False, 'jsd')
     """
 
     split: str
@@ -88,7 +125,7 @@ class TaskScore:
 def _metrics_as_dict(metrics: Mapping[str, Estimate]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, figure in metrics.items():
-        found[key] = {"value": figure.value, "ci": figure.ci and list(figure.ci)}
+        found[key] = {"value": figure.value, "ci": list(figure.ci) if figure.ci else None}
         if figure.sd is not None:
             found[key]["sd"] = figure.sd
     return found
@@ -103,15 +140,26 @@ def _task_as_dict(task: TaskScore) -> dict[str, Any]:
     return found
 
 
-def _headline(metrics: Mapping[str, Estimate], main: str) -> str:
+def _headline_text(metrics: Mapping[str, Estimate], main: str) -> str:
     return ", ".join(f"{METRICS[key].title} {metrics[key]}" for key in headline(main) if key in metrics)
 
 
 @dataclass(frozen=True)
 class Score:
-    """The score of one system, by task. Each figure is the mean over its `runs`.
+    """The score of one system on each of its tasks, as `score` returns it. Printing it gives a summary.
 
-    With slices, `by` names what they are by, and `about_slices` says so in a sentence.
+    Attributes:
+        signature: A line that says how the figures were computed. Quote it with them.
+        tasks: Each task's `TaskScore`, by its name.
+        warnings: The reasons, if any, why a figure is likely to mislead.
+        runs: The number of runs that each figure is the mean of.
+        by: What the items were sliced by, or None.
+        about_slices: A sentence that says what a slice is, or None.
+
+    >>> import dnli_bench
+    >>> result = dnli_bench.score([[0.5, 0.3, 0.2]] * 40, "demo")
+    >>> list(result.tasks), result.runs, result.warnings
+    (['demo'], 1, ())
     """
 
     signature: str
@@ -123,7 +171,15 @@ class Score:
     _item_rows: Callable[[], Iterable[dict[str, Any]]] = field(default=tuple, kw_only=True, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what `score --format json` prints."""
+        """Return the score as plain data.
+
+        Returns:
+            The dictionary that `score --format json` prints.
+
+        >>> import dnli_bench
+        >>> dnli_bench.score([[0.5, 0.3, 0.2]] * 40, "demo").to_dict()["tasks"]["demo"]["n"]
+        40
+        """
         tasks = {name: _task_as_dict(task) for name, task in self.tasks.items()}
         found: dict[str, Any] = {"format": 1, "signature": self.signature}
         if self.runs > 1:
@@ -155,10 +211,10 @@ class Score:
                 about.append(f"mean of {self.runs} runs")
             if task.partial:
                 about.append("PARTIAL")
-            lines.append(f"{name} ({', '.join(about)}): {_headline(task.metrics, task.main_metric)}")
+            lines.append(f"{name} ({', '.join(about)}): {_headline_text(task.metrics, task.main_metric)}")
             for group, each in task.slices.items():
                 size = f"n={each.n}, too small to judge" if each.too_small else f"n={each.n}"
-                lines.append(f"  {one_line(group)} ({size}): {_headline(each.metrics, task.main_metric)}")
+                lines.append(f"  {one_line(group)} ({size}): {_headline_text(each.metrics, task.main_metric)}")
         return "\n".join([*lines, self.signature, *(f"warning: {warning}" for warning in self.warnings)])
 
 
@@ -172,16 +228,18 @@ def estimate(*runs: Measure) -> Estimate:
 
 
 def signature(split: str, is_partial: bool, treatment: str = "") -> str:
+    """Return the line that says how a score was computed. `treatment` is from `treatment_of`."""
     ending = "|partial" if is_partial else ""
     return f"dnli-bench:{__version__}|split:{split}|{METHOD}{treatment}{ending}"
 
 
 def treatment_of(systems: Sequence[System]) -> str:
-    """Return the end of a signature that says what was done to any run's values."""
+    """Return the part of a signature that says whether any run's counts were smoothed or its gaps filled."""
     return "".join(dict.fromkeys(run.treatment for system in systems for run in system.runs))
 
 
 def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
+    """Return each metric's measure of one run, on the items of a split that it covers."""
     rows = aligned.covered(split)
     return measure(aligned.task.full.take(rows), aligned.probs[rows], aligned.choice[rows])
 
@@ -198,6 +256,7 @@ def _estimates(runs: Sequence[Aligned], rows: Indices) -> dict[str, Estimate]:
 
 
 def _task_score(runs: Sequence[Aligned], split: str, slicing: Slicing | None) -> TaskScore:
+    """Return the score of one system's runs, which all cover the same items of one task."""
     task, rows = runs[0].task, runs[0].covered(split)
     slices = slicing.slices(task, rows) if slicing else []
     return TaskScore(
@@ -216,6 +275,7 @@ def _task_score(runs: Sequence[Aligned], split: str, slicing: Slicing | None) ->
 
 
 def score_system(system: System, by: By = None) -> Score:
+    """Return the score of a system whose runs are already read and checked."""
     slicing = slicing_for(by, scored_rows([system]))
     tasks = {name: _task_score(on_shared_items([system], name)[0], system.split, slicing) for name in system.tasks}
     stamp = signature(system.split, any(task.partial for task in tasks.values()), treatment_of([system]))
@@ -227,6 +287,7 @@ def score_system(system: System, by: By = None) -> Score:
 
 
 def score_submission(submission: Submission) -> Score:
+    """Return the score of a single run that is already read and checked."""
     return score_system(System(submission.name, [submission]))
 
 
@@ -279,21 +340,18 @@ def score(
 def score_arrays(
     predictions: ArrayLike, references: ArrayLike, *, from_logits: bool, majority: ArrayLike | None
 ) -> dict[str, float | None]:
-    """Rows of predictions against rows of votes, through the same checks as a file."""
+    """Return each metric of rows of predictions against rows of votes, after the same checks as a file gets."""
     votes = np.array(as_rows(references, "references"))
-    if (
-        votes.ndim != 2
-        or votes.shape[1] < 2
-        or not ((votes >= 0).all() and (votes.sum(axis=1) > 0).all())
-        or np.isinf(votes).any()
-    ):
+    is_table = votes.ndim == 2 and votes.shape[1] >= 2
+    if not (is_table and np.isfinite(votes).all() and (votes >= 0).all() and (votes.sum(axis=1) > 0).all()):
         raise InputError("references: give one row an item, with the votes or the share of each label.")
     winners = votes.argmax(axis=1) if majority is None else np.asarray(majority)
     if winners.shape != (len(votes),) or not np.isin(winners, range(votes.shape[1])).all():
         raise InputError("majority: give one label index an item.")
     uids, labels = tuple(map(str, range(len(votes)))), tuple(map(str, range(votes.shape[1])))
     gold = Split(uids, Inputs(labels, (), ((),) * len(uids)), votes / votes.sum(axis=1, keepdims=True), winners)
-    rows = Predictions.from_arrays(
-        uids, logits=predictions if from_logits else None, probs=None if from_logits else predictions
-    )
+    if from_logits:
+        rows = Predictions.from_arrays(uids, logits=predictions)
+    else:
+        rows = Predictions.from_arrays(uids, probs=predictions)
     return {key: found.value for key, found in score(rows, Task(CUSTOM, gold, 0, "")).tasks[CUSTOM].metrics.items()}

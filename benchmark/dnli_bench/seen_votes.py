@@ -22,6 +22,7 @@ def track_that_saw_the_votes(system: System) -> str | None:
 
 
 def seen_votes_warning(system: System, track: str) -> str:
+    """Return the warning for a system whose `track` allows fitting on the votes that it is scored against."""
     remedy = "" if track == "open" else " Compare systems on the test split."
     return (
         f"{system.name}: its track is {track}, so it may have been fitted or chosen on votes of the {system.split} "

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 
 
-def _short(path: str, others: Iterable[str]) -> str:
+def _shortest_distinct_tail(path: str, others: Iterable[str]) -> str:
     """Return the fewest last parts of `path` that tell it from `others`."""
     parts, rivals = PurePath(path).parts, [PurePath(other).parts for other in others]
     for count in range(1, len(parts)):
@@ -17,6 +17,6 @@ def _short(path: str, others: Iterable[str]) -> str:
 def shortener(paths: Iterable[str]) -> Callable[[str], str]:
     """Return a function that shortens each of `paths` wherever a text holds it."""
     distinct = sorted(set(filter(None, paths)), key=len, reverse=True)
-    short = {path: _short(path, distinct) for path in distinct}
+    short = {path: _shortest_distinct_tail(path, distinct) for path in distinct}
     pattern = re.compile("|".join(map(re.escape, distinct)) or "(?!)")
     return lambda text: pattern.sub(lambda found: short[found[0]], text)

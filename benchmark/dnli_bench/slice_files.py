@@ -24,7 +24,7 @@ _MAPPING = "<mapping>"
 
 @dataclass(frozen=True)
 class StatedGroups:
-    """What the `column` of a `source` says. `groups` has, by task, the group of each item of its gold, or None."""
+    """The groups that a `column` of a `source` states. `groups` has, by task, each item's group or None."""
 
     source: str
     column: str
@@ -33,6 +33,8 @@ class StatedGroups:
 
 
 class _Cell(NamedTuple):
+    """The `value` that one row gives as the group of the item `uid`. `where` names the row's file and line."""
+
     where: str
     uid: str
     value: Any
@@ -55,7 +57,10 @@ def _group_of_uids(cells: Iterable[_Cell], column: str, uids: Collection[str], p
     return {uid: group for uid, (group, _) in found.items()}
 
 
-def _stated(source: str, column: str, cells: list[_Cell], tasks: Sequence[Task], problems: Problems) -> StatedGroups:
+def _groups_from_cells(
+    source: str, column: str, cells: list[_Cell], tasks: Sequence[Task], problems: Problems
+) -> StatedGroups:
+    """Return the groups that the cells give the tasks' items, with a warning if two are spelled almost alike."""
     group_of = _group_of_uids(cells, column, {uid for task in tasks for uid in task.full.uids}, problems)
     problems.raise_if_any()
     spellings = defaultdict(list)
@@ -67,7 +72,7 @@ def _stated(source: str, column: str, cells: list[_Cell], tasks: Sequence[Task],
     return StatedGroups(source, column, groups, problems.warnings)
 
 
-def _read(path: str, names: Sequence[str], problems: Problems) -> tuple[Fields, list[str]]:
+def _read_rows(path: str, names: Sequence[str], problems: Problems) -> tuple[Fields, list[str]]:
     """Return a file's rows, and where each of them is. `names` tell its header from any title above it."""
     known = {*UID_NAMES, *map(plain, names)}
     is_headerless = len(names) > 1 and are_positions(names)
@@ -96,11 +101,12 @@ def _uid_field(fields: Fields, tasks: Sequence[Task]) -> Field:
 
 
 def _from_table(path: str, column: str, tasks: Sequence[Task]) -> StatedGroups:
+    """Read the groups from a column of a table that has the items' uids."""
     problems = Problems()
-    fields, places = _read(path, [column], problems)
+    fields, places = _read_rows(path, [column], problems)
     group, uid = fields.one(column, _FLAG), _uid_field(fields, tasks)
     cells = [_Cell(at, as_id(uid.of(row)) or "", group.of(row)) for at, row in zip(places, fields.rows, strict=True)]
-    return _stated(fields.source, group.name, cells, tasks, problems)
+    return _groups_from_cells(fields.source, group.name, cells, tasks, problems)
 
 
 def _cells_of_gold(path: str, column: str, task: CustomTask, prefix: str) -> list[_Cell]:
@@ -115,7 +121,7 @@ def _cells_of_gold(path: str, column: str, task: CustomTask, prefix: str) -> lis
         if match := re.fullmatch(r"(.*)#\d+", uid, re.DOTALL):
             numbered[match[1], texts].append(uid)
     names = [column, *(field.name for _, fields in layout.roles() for field in fields)]
-    fields, places = _read(path, names, Problems())  # `load_gold` has given the file's warnings
+    fields, places = _read_rows(path, names, Problems())  # `load_gold` has given the file's warnings
     group, cells = fields.one(column, _FLAG), []
     for number, (at, row) in enumerate(zip(places, fields.rows, strict=True), 1):
         uid = prefix + "+".join(as_id(field.of({**row, ROW: number})) or "" for field in layout.item)
@@ -125,6 +131,7 @@ def _cells_of_gold(path: str, column: str, task: CustomTask, prefix: str) -> lis
 
 
 def _from_gold(column: str, tasks: Sequence[Task]) -> StatedGroups:
+    """Read the groups from a field of the user's own gold."""
     own = [task for task in tasks if isinstance(task, CustomTask)]
     if not own:
         raise UsageError(
@@ -133,25 +140,27 @@ def _from_gold(column: str, tasks: Sequence[Task]) -> StatedGroups:
         )
     cells = []
     for task in own:
-        for file, prefix in zip(
-            task.files, ("", DEV_PREFIX if task.full.uids[0].startswith(DEV_PREFIX) else ""), strict=False
-        ):
+        dev_prefix = DEV_PREFIX if task.full.uids[0].startswith(DEV_PREFIX) else ""
+        for file, prefix in zip(task.files, ("", dev_prefix), strict=False):  # the test file, and any dev file
             cells += _cells_of_gold(str(file), column, task, prefix)
-    return _stated(f"the field {quoted(column)}", column, cells, tasks, Problems())
+    return _groups_from_cells(f"the field {quoted(column)}", column, cells, tasks, Problems())
+
+
+def _as_builtin(value: Any) -> Any:
+    """Return a NumPy scalar, such as a pandas Series holds, as Python's own type."""
+    return value.item() if hasattr(value, "item") else value
 
 
 def stated_groups(by: Any, tasks: Sequence[Task]) -> StatedGroups:
     """Read the groups that `by` names: "FILE:COLUMN", a field of the user's gold, or a mapping from uid to group."""
-    if len({uid for task in tasks for uid in task.full.uids}) < sum(len(task.full) for task in tasks) and any(
-        isinstance(task, CustomTask) for task in tasks
-    ):
+    uids = [uid for task in tasks for uid in task.full.uids]
+    if len(set(uids)) < len(uids) and any(isinstance(task, CustomTask) for task in tasks):
         raise UsageError(f"{_FLAG} finds an item's group by its uid, and these tasks share uids. Give one --task.")
     if not isinstance(by, str):
         if not hasattr(by, "items"):
             raise UsageError('by takes "label", "agreement", a field, "FILE:COLUMN", or a mapping from uid to group.')
-        native = ([each.item() if hasattr(each, "item") else each for each in pair] for pair in by.items())
-        cells = [_Cell(_MAPPING, as_id(uid) or "", group) for uid, group in native]
-        return _stated(_MAPPING, "group", cells, tasks, Problems())
+        cells = [_Cell(_MAPPING, as_id(_as_builtin(uid)) or "", _as_builtin(group)) for uid, group in by.items()]
+        return _groups_from_cells(_MAPPING, "group", cells, tasks, Problems())
     # Both a path and a column's name may hold a colon.
     for at in (index for index, character in enumerate(by) if character == ":"):
         if at and Path(by[:at]).exists():

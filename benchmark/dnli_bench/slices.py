@@ -1,4 +1,4 @@
-"""Slices: the scored items of a task, parted into groups that are scored each by itself."""
+"""Slices, which are groups of a task's items that are each scored by themselves."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,9 +49,9 @@ class Groups:
 
 @dataclass(frozen=True, eq=False)
 class Slicing:
-    """A way to part items. `by` names it, and `meaning` is a sentence that says what a slice is.
+    """A way to split items into slices. `by` names it, and `meaning` is a sentence that says what a slice is.
 
-    `groups` lacks a task that cannot be parted in this way.
+    `groups` is by task, and lacks any task that cannot be split in this way.
     """
 
     by: str
@@ -60,7 +60,7 @@ class Slicing:
     warnings: Sequence[str]
 
     def slices(self, task: Task, rows: Indices) -> list[Slice]:
-        """Part `rows` of a task, so that each is in exactly one slice. Items with no group make the last."""
+        """Split `rows` of a task into slices, so that each row is in exactly one. Items with no group come last."""
         if task.name not in self.groups:
             return []
         groups = self.groups[task.name]
@@ -71,11 +71,13 @@ class Slicing:
 
 
 def _by_label(task: Task) -> Groups:
+    """Group a task's items by their majority label."""
     order = [task.labels[column] for column in task.full.scale or range(len(task.labels))]
     return Groups([task.labels[index] for index in task.full.majority], order)
 
 
 def _by_agreement(task: Task) -> Groups:
+    """Group a task's items by the top label's share of the votes."""
     top = task.full.human.max(axis=1).round(6)  # or three votes of five might fall just short of 0.6
     return Groups([_AGREEMENT_LEVELS[level] for level in np.digitize(top, _AGREEMENT_BOUNDS)], _AGREEMENT_LEVELS)
 
@@ -93,6 +95,7 @@ def _tie_warnings(task: Task, rows: Indices) -> list[str]:
 
 
 def _by_votes(by: str, scored: Sequence[tuple[Task, Indices]]) -> Slicing:
+    """Return the slicing by "label" or by "agreement". Graded tasks have no labels, and get a warning instead."""
     with_labels = [(task, rows) for task, rows in scored if not task.is_graded]
     graded = [task.name for task, _ in scored if task.is_graded]
     if not with_labels:
@@ -121,6 +124,7 @@ def _in_natural_order(names: Iterable[str]) -> list[str]:
 
 
 def _by_stated_groups(by: By, scored: Sequence[tuple[Task, Indices]]) -> Slicing:
+    """Return the slicing by groups that the user states, in a field of their gold, a table or a mapping."""
     from dnli_bench.slice_files import stated_groups  # a plain `score` is spared the import
 
     stated = stated_groups(by, [task for task, _ in scored])

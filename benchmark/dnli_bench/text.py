@@ -1,4 +1,4 @@
-"""Keeping users' text as text in the terminal, Markdown and CSV."""
+"""Wording for messages, and escaping that keeps a user's text from acting as code in a terminal, Markdown or CSV."""
 
 import csv
 import io
@@ -12,22 +12,23 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]|~$]|(?<=www)\.|:(?=//)|@")
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey. Line ends stay."""
+    """Return the text with the control codes that a terminal would obey spelled out. Line ends stay."""
     return _UNPRINTABLE.sub(lambda found: found.group().encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
+    """Return the text as one printable line, with each run of white space made a single space."""
     return printable(" ".join(text.split()))
 
 
 def quoted(value: object, width: int = 60) -> str:
-    """A user's value, short enough for a message."""
+    """Return a user's value in double quotes, cut to `width` characters so that it fits in a message."""
     text = printable(str(value)[: width + 1]).replace("\n", "\\n")
     return f'"{text[:width]}…"' if len(text) > width else f'"{text}"'
 
 
 def some(values: Sequence[object], shown: int = 5) -> str:
-    """The first few of many values."""
+    """Return the first `shown` values, quoted and joined by commas, with a count of the rest."""
     more = f" and {len(values) - shown:,} more" if len(values) > shown else ""
     return ", ".join(quoted(value) for value in values[:shown]) + more
 
@@ -40,16 +41,18 @@ def listed(names: Sequence[str]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 item" or "1,499 items"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
 def markdown_text(text: str) -> str:
+    """Return the text on one line, escaped so that Markdown makes no markup, link or mention of it."""
     escaped = _MARKDOWN.sub(r"\\\g<0>", one_line(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Cells are Markdown already: pass users' text through `markdown_text` first."""
+    """Return a Markdown table. The cells must be Markdown already: pass users' text through `markdown_text`."""
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 

@@ -16,7 +16,22 @@ _DRAWS = 4000  # items' worth, which leaves a standard error of about 1% of each
 
 @dataclass(frozen=True)
 class VoteNoise:
-    """What a predictor that knows each item's distribution would get against as many fresh votes."""
+    """The score of a perfect predictor, which knows each item's true distribution, against as many fresh votes.
+
+    Votes are a sample, so no system can be expected to do better. With few votes an item, the figures are optimistic.
+
+    Attributes:
+        jsd: Its Jensen-Shannon distance.
+        kl: Its Kullback-Leibler divergence.
+        accuracy: Its accuracy.
+
+    >>> import dnli_bench, pathlib
+    >>> _ = pathlib.Path("unanimous.csv").write_text("uid,yes,no\\na,5,0\\nb,0,5\\n")
+    >>> gold = dnli_bench.load_gold("unanimous.csv", columns="counts=yes+no")
+    >>> run = {"a": {"yes": 0.9, "no": 0.1}, "b": {"yes": 0.2, "no": 0.8}}
+    >>> dnli_bench.score(run, gold).tasks["custom"].vote_noise.accuracy
+    1.0
+    """
 
     jsd: float
     kl: float
@@ -49,7 +64,10 @@ def vote_noise(gold: Split) -> VoteNoise | None:
 
 
 def krippendorff_alpha(counts: Floats) -> float | None:
-    """Nominal alpha of (n, labels) counts; None unless some items have two votes, and not all for one label."""
+    """Return Krippendorff's nominal alpha for vote counts of shape (n, labels).
+
+    It is None unless some items have two votes or more, and those votes are not all for one label.
+    """
     counts = counts[counts.sum(axis=1) >= 2]
     votes, by_label = counts.sum(axis=1), counts.sum(axis=0)
     observed = ((votes**2 - np.square(counts).sum(axis=1)) / (votes - 1)).sum()

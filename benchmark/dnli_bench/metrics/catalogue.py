@@ -1,5 +1,6 @@
 """The one table of metrics. A new one is a function in `per_item` and a line here."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -12,9 +13,11 @@ from dnli_bench.text import quoted
 
 @dataclass(frozen=True)
 class Metric:
-    """`formula` takes the human and the floored model distributions. Without one, `measuring` computes the metric.
+    """One metric, with the `key` that names it in JSON and the `title` that tables show.
 
-    A headline metric is shown unless others are asked for. `is_mean` is false of correlations.
+    `formula` takes the human and the floored model distributions. Without one, `measuring` computes the metric. `kinds`
+    are the kinds of gold that it suits. A headline metric is shown unless others are asked for. `is_mean` says that it
+    is a mean over items, which a correlation is not.
     """
 
     key: str
@@ -24,6 +27,12 @@ class Metric:
     kinds: tuple[Kind, ...] = ("categorical", "ordinal")
     is_headline: bool = False
     is_mean: bool = True
+
+    def sort_key(self, value: float | None) -> float:
+        """Return a key that sorts this metric's best value first, and an undefined one last."""
+        if value is None:
+            return math.inf
+        return value if self.lower_is_better else -value
 
 
 METRICS = {
@@ -56,18 +65,22 @@ def headline(main: str) -> tuple[str, ...]:
 
 
 def metric_keys(names: str | Iterable[str]) -> list[str]:
-    """What the user asked for with --metric, with `all` spelled out and nothing twice."""
+    """Return the keys of the metrics that the user named, with `all` spelled out and nothing twice."""
     chosen: list[str] = []
-    lists = [names] if isinstance(names, str) else names
-    for name in (part.strip().casefold().replace("-", "_") for listed in lists for part in listed.split(",")):
-        if name != "all" and name not in METRICS:
-            raise UsageError(f"There is no metric {quoted(name)}. Choose from {', '.join(METRICS)}, or all.")
-        chosen += METRICS if name == "all" else [name]
+    for listed in [names] if isinstance(names, str) else names:
+        for name in listed.split(","):
+            key = name.strip().casefold().replace("-", "_")
+            if key == "all":
+                chosen += METRICS
+            elif key in METRICS:
+                chosen.append(key)
+            else:
+                raise UsageError(f"There is no metric {quoted(key)}. Choose from {', '.join(METRICS)}, or all.")
     return list(dict.fromkeys(chosen))
 
 
 def check_measured(chosen: list[str], measured: Iterable[str]) -> None:
-    """Each metric that was named must suit at least one of the tasks."""
+    """Raise a UsageError if a chosen metric was measured on none of the tasks, unless all were chosen."""
     have = list(dict.fromkeys(measured))
     if len(chosen) < len(METRICS) and (lacking := [key for key in chosen if key not in have]):
         hint = " It needs gold of your own that is --ordinal." if METRICS[lacking[0]].kinds == ("ordinal",) else ""

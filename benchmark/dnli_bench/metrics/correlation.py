@@ -6,25 +6,26 @@ from dnli_bench.arrays import Floats, PerItem
 
 
 def standardised(x: PerItem) -> PerItem:
-    """Mean 0 and variance 1; all zero if `x` is constant up to rounding."""
+    """Return `x` scaled to mean 0 and variance 1, or all zeros if it is constant up to rounding."""
     scaled = x / (np.abs(x).max() or 1.0)
     return (scaled - scaled.mean()) / scaled.std() if np.ptp(scaled) > 1e-12 else np.zeros_like(x)
 
 
 def ranks(x: PerItem) -> PerItem:
-    """Tied values share their mean rank."""
+    """Return the rank of each value, from 1. Tied values share their mean rank."""
     _, group, sizes = np.unique(x, return_inverse=True, return_counts=True)
     middle: Floats = sizes.cumsum() - (sizes - 1) / 2
     return middle[group]
 
 
 def moments(x: PerItem, y: PerItem) -> Floats:
-    """(n, 5): the columns whose means determine Pearson's r."""
+    """Return x, y, x², y² and xy of the standardised values, as (n, 5). Their means determine Pearson's r."""
     x, y = standardised(x), standardised(y)
     return np.column_stack([x, y, x * x, y * y, x * y])
 
 
-def _ratio(covariance: Floats, variance_x: Floats, variance_y: Floats) -> Floats:
+def _correlation(covariance: Floats, variance_x: Floats, variance_y: Floats) -> Floats:
+    """Return the covariance over the product of the standard deviations, or NaN where either is zero."""
     defined = (variance_x > 1e-12) & (variance_y > 1e-12)
     return np.where(
         defined, np.clip(covariance / np.sqrt(np.where(defined, variance_x * variance_y, 1)), -1, 1), np.nan
@@ -32,9 +33,9 @@ def _ratio(covariance: Floats, variance_x: Floats, variance_y: Floats) -> Floats
 
 
 def pearson_from(means: Floats) -> Floats:
-    """Means of `moments`, (..., 5) -> (...)."""
+    """Return Pearson's r from means of `moments`. The shape (..., 5) becomes (...)."""
     x, y, xx, yy, xy = np.moveaxis(means, -1, 0)
-    return _ratio(xy - x * y, xx - x * x, yy - y * y)
+    return _correlation(xy - x * y, xx - x * x, yy - y * y)
 
 
 def pearson(x: PerItem, y: PerItem) -> float:
@@ -42,7 +43,7 @@ def pearson(x: PerItem, y: PerItem) -> float:
 
 
 class Reranker:
-    """Ranks of one variable within resamples, from one sort rather than one for each resample."""
+    """A function that ranks one variable within each resample. It sorts once, and not once for each resample."""
 
     def __init__(self, x: PerItem) -> None:
         _, group, sizes = np.unique(x, return_inverse=True, return_counts=True)
@@ -50,7 +51,10 @@ class Reranker:
         self._above, self._below = sizes.cumsum()[group], (sizes.cumsum() - sizes)[group]
 
     def __call__(self, weights: Floats) -> Floats:
-        """How often each item was drawn, (resamples, n) -> twice its rank less the mean rank, (resamples, n)."""
+        """Return twice each item's distance from the mean rank, given how often each resample drew it.
+
+        Both `weights` and the result are (resamples, n).
+        """
         size = weights.shape[1]
         drawn = np.zeros((len(weights), size + 1), dtype=np.int32)
         np.cumsum(weights.astype(np.int32).take(self._order, axis=1), axis=1, out=drawn[:, 1:])
@@ -58,7 +62,9 @@ class Reranker:
 
 
 def resampled_spearman(x: Reranker, y: Reranker, weights: Floats) -> Floats:
-    """(resamples, n) -> (resamples,)."""
+    """Return Spearman's correlation in each resample, given the items' `weights` as (resamples, n)."""
     rank_x, rank_y = x(weights), y(weights)
     weighted_x = weights * rank_x
-    return _ratio(np.vecdot(weighted_x, rank_y), np.vecdot(weighted_x, rank_x), np.vecdot(weights * rank_y, rank_y))
+    return _correlation(
+        np.vecdot(weighted_x, rank_y), np.vecdot(weighted_x, rank_x), np.vecdot(weights * rank_y, rank_y)
+    )

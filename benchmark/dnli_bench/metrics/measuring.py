@@ -17,9 +17,10 @@ Resamples = Callable[[int], Iterable[Floats]]
 
 @dataclass(frozen=True, eq=False)
 class Measure:
-    """`value` is the mean of `per_item`, or NaN if undefined.
+    """One metric of one run on one set of items.
 
-    Systems scored on the same items share their resamples.
+    `value` is the mean of `per_item`, or NaN if the metric is undefined. `replicates` has the metric in each bootstrap
+    resample. Systems that are scored on the same items share their resamples.
     """
 
     value: float
@@ -28,7 +29,7 @@ class Measure:
 
 
 def mean_of(measures: Sequence[Measure]) -> Measure:
-    """The mean over several runs on the same items."""
+    """Return the mean of several runs' measures on the same items."""
     return Measure(
         float(np.mean([measure.value for measure in measures])),
         np.mean([measure.per_item for measure in measures], axis=0),
@@ -36,11 +37,12 @@ def mean_of(measures: Sequence[Measure]) -> Measure:
     )
 
 
-def _correlation(moments: Floats, replicates: Floats) -> Measure:
+def _correlation_measure(moments: Floats, replicates: Floats) -> Measure:
     return Measure(float(correlation.pearson_from(moments.mean(axis=0))), moments[:, -1], replicates)
 
 
-def _graded(gold: PerItem, predicted: PerItem, resamples: Resamples) -> dict[str, Measure]:
+def _graded_measures(gold: PerItem, predicted: PerItem, resamples: Resamples) -> dict[str, Measure]:
+    """Return the two correlations that score a task whose gold is one probability an item."""
     moments = correlation.moments(gold, predicted)
     rerankers = correlation.Reranker(gold), correlation.Reranker(predicted)
     means, spearman = [], []
@@ -49,13 +51,13 @@ def _graded(gold: PerItem, predicted: PerItem, resamples: Resamples) -> dict[str
         spearman.append(correlation.resampled_spearman(*rerankers, weights))
     rank_moments = correlation.moments(correlation.ranks(gold), correlation.ranks(predicted))
     return {
-        "pearson": _correlation(moments, correlation.pearson_from(np.concatenate(means))),
-        "spearman": _correlation(rank_moments, np.concatenate(spearman)),
+        "pearson": _correlation_measure(moments, correlation.pearson_from(np.concatenate(means))),
+        "spearman": _correlation_measure(rank_moments, np.concatenate(spearman)),
     }
 
 
 def per_item_values(gold: Split, probs: Floats, choice: Indices) -> dict[str, PerItem]:
-    """The metrics that are means over items and suit this gold, in the table's order."""
+    """Return each item's value of every metric that is a mean over items and suits this gold."""
     steps = slice(None) if gold.scale is None else list(gold.scale)
     human, model = gold.human[:, steps], floored(probs)[:, steps]
     found = {key: m.formula(human, model) for key, m in METRICS.items() if m.formula and gold.kind in m.kinds}
@@ -68,9 +70,12 @@ def per_item_values(gold: Split, probs: Floats, choice: Indices) -> dict[str, Pe
 def measure(
     gold: Split, probs: Floats, choice: Indices, resamples: Resamples = bootstrap_weights
 ) -> dict[str, Measure]:
-    """`probs` and `choice` are in the order of `gold`."""
+    """Return every metric that suits the gold, by its key.
+
+    `probs` is (n, labels) and `choice` is each item's predicted label, both in the order of `gold`.
+    """
     if gold.kind == "graded":
-        return _graded(gold.human[:, 0], probs[:, 0], resamples)
+        return _graded_measures(gold.human[:, 0], probs[:, 0], resamples)
     model, columns = floored(probs), per_item_values(gold, probs, choice)
     names = list(columns)
     # Rounded, or the floor would give one-hot predictions an entropy that varies.
@@ -78,4 +83,6 @@ def measure(
     table = np.column_stack([*(columns[name] for name in names), moments])
     means = np.concatenate([weights @ table for weights in resamples(len(table))]) / len(table)
     measures = {name: Measure(float(columns[name].mean()), columns[name], means[:, i]) for i, name in enumerate(names)}
-    return measures | {"entropy_correlation": _correlation(moments, correlation.pearson_from(means[:, len(names) :]))}
+    return measures | {
+        "entropy_correlation": _correlation_measure(moments, correlation.pearson_from(means[:, len(names) :]))
+    }

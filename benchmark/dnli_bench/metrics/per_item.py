@@ -1,4 +1,8 @@
-"""Metrics with one value an item: (n, labels), (n, labels) -> (n,). Natural logarithms; `model` is floored."""
+"""The metrics that have one value for each item.
+
+Each takes the human and the model distributions as (n, labels), and returns (n,). `model` is already floored, and
+logarithms are natural.
+"""
 
 import numpy as np
 
@@ -13,13 +17,13 @@ def _sum_over_labels(values: Floats) -> PerItem:
 
 
 def floored(model: Distributions) -> Distributions:
-    """No probability is below the floor, as in the authors' scorer, so that KL is finite."""
+    """Raise each probability to at least FLOOR and renormalise, as the authors' scorer does, so that KL is finite."""
     raised = np.maximum(model, FLOOR)
     return raised / _sum_over_labels(raised)[:, None]
 
 
 def _x_log_y(x: Floats, y: Floats) -> Floats:
-    """x ln y, with 0 ln 0 = 0."""
+    """Return x ln y, taking 0 ln 0 as 0."""
     return x * np.log(np.where(x > 0, y, 1.0))
 
 
@@ -32,7 +36,7 @@ def cross_entropy(human: Distributions, model: Distributions) -> PerItem:
 
 
 def kl_divergence(human: Distributions, model: Distributions) -> PerItem:
-    """KL(human ‖ model). Rounding can leave a tiny negative where the two are equal."""
+    """Return KL(human ‖ model). It is clipped at 0, since rounding can leave a tiny negative for equal rows."""
     return np.maximum(_sum_over_labels(_x_log_y(human, human / model)), 0.0)
 
 
@@ -46,7 +50,7 @@ def js_divergence_bits(human: Distributions, model: Distributions) -> PerItem:
 
 
 def js_distance(human: Distributions, model: Distributions) -> PerItem:
-    """The benchmark's "JSD": the square root is taken for each item, before the mean."""
+    """Return the benchmark's "JSD", which is the square root of each item's divergence, taken before any mean."""
     return np.sqrt(js_divergence(human, model))
 
 
@@ -59,7 +63,7 @@ def total_variation(human: Distributions, model: Distributions) -> PerItem:
 
 
 def wasserstein(human: Distributions, model: Distributions) -> PerItem:
-    """In steps of the scale, which the columns must follow."""
+    """Return the earth mover's distance, in steps of the scale. The columns must be in the scale's order."""
     return manhattan(human.cumsum(axis=1), model.cumsum(axis=1))
 
 
@@ -68,11 +72,12 @@ def brier(human: Distributions, model: Distributions) -> PerItem:
 
 
 def entropy_error(human: Distributions, model: Distributions) -> PerItem:
+    """Return the absolute difference between the two entropies, whose mean is EntCE."""
     return np.abs(entropy(model) - entropy(human))
 
 
 def same_ranking(human: Distributions, model: Distributions) -> PerItem:
-    """1 where the model strictly orders, the same way, every pair of labels that people strictly order."""
+    """Return 1 for an item if the model strictly orders each pair of labels as people strictly do, and else 0."""
     order = np.lexsort((model, human), axis=1)
     human_steps, model_steps = (np.diff(np.take_along_axis(p, order, axis=1), axis=1) for p in (human, model))
     agrees: PerItem = ((human_steps == 0) | (model_steps > 0)).all(axis=1).astype(float)

@@ -1,4 +1,4 @@
-"""How predictions go with the gold, item by item: as they should, under another order, backwards, or not at all.
+"""Tests of how predictions relate to the gold: as they should, under another label order, backwards, or not at all.
 
 `human` is (n, labels), or (n, 1) for P(entailment), which is then held against the model's first column.
 """
@@ -16,16 +16,17 @@ from dnli_bench.metrics.resampling import sample_rows
 
 _FEWEST_ITEMS = 10
 _ENOUGH_ITEMS = 5000
-_SURE = 3.5  # standard errors: once in 4,000 by chance
+_CONVINCING_Z = 3.5  # standard errors: once in 4,000 by chance
 _WEAKEST_USEFUL = 0.25  # correlation
 _CLEAR_GAIN = 0.15  # in correlation
 _LAGS = (1, -1, 2, -2)
 
 
 class _Relation(NamedTuple):
-    """`r` is the correlation over all labels, and `sd` its spread were the rows shuffled.
+    """How closely a model follows the gold.
 
-    `z` is the evidence that r > 0. `spread` is how far the model varies, relative to the gold.
+    `r` is the correlation over all labels, and `sd` its standard deviation if the rows were shuffled. `z` is the
+    evidence that r > 0, in standard errors. `spread` is how far the model varies, relative to the gold.
     """
 
     r: float
@@ -34,8 +35,8 @@ class _Relation(NamedTuple):
     spread: float
 
 
-def _z(values: PerItem) -> float:
-    """How many standard errors the mean lies above zero."""
+def _z_score(values: PerItem) -> float:
+    """Return how many standard errors the mean lies above zero."""
     return float(values.mean() / (values.std(ddof=1) / np.sqrt(len(values)) + 1e-12))
 
 
@@ -44,7 +45,8 @@ def _centred(values: Floats) -> Floats:
     return centred
 
 
-def _thinned(values: Floats) -> Floats:
+def _subsample(values: Floats) -> Floats:
+    """Return enough of the rows to judge by. Arrays of the same length get the same rows."""
     return values[sample_rows(len(values), _ENOUGH_ITEMS)]
 
 
@@ -57,11 +59,14 @@ def _relation(human: Floats, model: Floats) -> _Relation:
     sd = float(np.sqrt(max(float(np.vdot(h.T @ h, q.T @ q)), 0.0) / (len(h) - 1))) / (size_h * size_q) + 1e-12
     r = float(products.sum())
     # Rare labels skew the products, which misleads one of these two measures or the other.
-    return _Relation(r, sd, min(r / sd, _z(products)), size_q / size_h)
+    return _Relation(r, sd, min(r / sd, _z_score(products)), size_q / size_h)
 
 
 def _best_order(human: Floats, model: Floats, graded: bool) -> list[int]:
-    """The columns that covary most with the labels: the best of all orders for a few labels, greedily for many."""
+    """Return, for each label, the model's column that covaries most with it.
+
+    All orders are tried for up to five labels. For more, labels and columns are paired greedily.
+    """
     covariance, size = _centred(human).T @ model, model.shape[1]
     if graded:
         return [int(column) for column in np.argsort(-covariance[0] / (model.std(axis=0) + 1e-12), kind="stable")]
@@ -78,8 +83,11 @@ def _best_order(human: Floats, model: Floats, graded: bool) -> list[int]:
     return [int(column) for column in order]
 
 
-def _reordered_blind(human: Floats, model: Floats, graded: bool) -> Floats:
-    """Each half of the items under the order that suits the other half, so that no item picks its own."""
+def _reordered_by_other_half(human: Floats, model: Floats, graded: bool) -> Floats:
+    """Return the centred model, with each half of the items in the order that suits the other half.
+
+    No item then has a say in its own order, so chance alone gives no gain.
+    """
     first = np.zeros(len(human), dtype=bool)
     first[np.argsort(np.random.PCG64(0).random_raw(len(human)))[::2]] = True
     moved = np.empty_like(model)
@@ -89,20 +97,20 @@ def _reordered_blind(human: Floats, model: Floats, graded: bool) -> Floats:
 
 
 def better_order(human: Floats, probs: Floats, *, graded: bool = False) -> list[int] | None:
-    """Columns of `probs` that fit the labels far better than the given ones, if there are such.
+    """Return an order of the columns of `probs` that fits the labels far better than the given one, or None.
 
-    JSD alone would not do: a predictor that only has the base rates wrong also gains from another order.
+    JSD alone would not do as the test: a predictor that only has the base rates wrong also gains from another order.
     """
-    human, probs = _thinned(human), _thinned(probs)
+    human, probs = _subsample(human), _subsample(probs)
     if len(human) < _FEWEST_ITEMS or probs.shape[1] < 2:
         return None
     model, width = floored(probs), human.shape[1]
     if (best := _best_order(human, model, graded))[:width] == list(range(width)):
         return None
-    moved = _reordered_blind(human, model, graded)
+    moved = _reordered_by_other_half(human, model, graded)
     gain = (_centred(human) * (moved - _centred(model))[:, :width]).sum(axis=1)
     is_closer = graded or js_distance(human, model[:, best]).mean() < js_distance(human, model).mean()
-    return best if is_closer and _z(gain) > _SURE and _relation(human, moved).z > _SURE else None
+    return best if is_closer and _z_score(gain) > _CONVINCING_Z and _relation(human, moved).z > _CONVINCING_Z else None
 
 
 def better_order_on_scale(
@@ -116,50 +124,57 @@ def better_order_on_scale(
     """
     if len(human) < _FEWEST_ITEMS:
         return None
-    human, probs, steps = _thinned(human), _thinned(probs), np.argsort(scale)
+    human, probs, steps = _subsample(human), _subsample(probs), np.argsort(scale)
     target, given = standardised(human @ steps), standardised(probs @ steps)
     backwards, as_text = [scale[-1 - step] for step in steps], [sorted(labels).index(label) for label in labels]
     found, most = None, 0.0
     for order, margin in ((backwards, 0.0), (as_text, 0.0), (better_order(human, probs), _CLEAR_GAIN)):
         if order:
             gain = target * (standardised(probs[:, order] @ steps) - given)
-            if gain.mean() > most + margin and _z(gain) > _SURE:
+            if gain.mean() > most + margin and _z_score(gain) > _CONVINCING_Z:
                 found, most = order, gain.mean()
     return found
 
 
 def is_opposed(human: Floats, probs: Floats, *, graded: bool = False) -> bool:
-    """Whether the predictions fit with their logits negated, and no order of the labels fits better."""
-    human, probs = _thinned(human), _thinned(probs)
+    """Say whether the predictions fit once their logits are negated, and no order of the labels fits better."""
+    human, probs = _subsample(human), _subsample(probs)
     if len(human) < _FEWEST_ITEMS or np.vdot(_centred(human), probs[:, : human.shape[1]]) >= 0:
         return False
     if graded and probs.shape[1] == 1:  # one score an item
-        return _relation(human, -probs).z > _SURE
+        return _relation(human, -probs).z > _CONVINCING_Z
     inverse = 1 / floored(probs)
     negated = _relation(human, inverse / inverse.sum(axis=1, keepdims=True))
-    return negated.z > _SURE and negated.r > _relation(human, _reordered_blind(human, probs, graded)).r - 1e-6
+    return (
+        negated.z > _CONVINCING_Z
+        and negated.r > _relation(human, _reordered_by_other_half(human, probs, graded)).r - 1e-6
+    )
 
 
 def better_lag(human: Floats, probs: Floats) -> int | None:
-    """With rows in the order of the user's file: how many rows below an item its prediction stands, if not 0."""
+    """Return how many rows below its item each prediction seems to stand, or None if they are not shifted.
+
+    The rows must be in the order of the user's file. A negative lag means above.
+    """
     human, probs = human[:_ENOUGH_ITEMS], probs[:_ENOUGH_ITEMS]
     if len(human) < _FEWEST_ITEMS:
         return None
     h, q = _centred(human), _centred(probs[:, : human.shape[1]])
     products = {lag: (h * np.roll(q, -lag, axis=0)).sum(axis=1) for lag in (0, *_LAGS)}
     lag = max(products, key=lambda lag: products[lag].sum())
-    if lag == 0 or _z(products[lag] - products[0]) < _SURE:
+    if lag == 0 or _z_score(products[lag] - products[0]) < _CONVINCING_Z:
         return None
-    return lag if _relation(human, np.roll(probs, -lag, axis=0)).z > _SURE + 0.5 else None
+    return lag if _relation(human, np.roll(probs, -lag, axis=0)).z > _CONVINCING_Z + 0.5 else None
 
 
 def is_unrelated(human: Floats, probs: Floats) -> bool:
-    """No sign of a relation, on enough items to rule out a useful one, in predictions that vary as if they had one.
+    """Say whether the predictions show no relation to the gold, although they vary as if they had one.
 
-    A calibrated model that varies `spread` times as much as the gold correlates with it by `spread`.
+    There must be enough items to rule out a useful relation. A calibrated model that varies `spread` times as much as
+    the gold correlates with it by `spread`.
     """
     if len(human) < 10 * _FEWEST_ITEMS:
         return False
-    found = _relation(_thinned(human), _thinned(probs))
+    found = _relation(_subsample(human), _subsample(probs))
     margin = 3 * found.sd
     return found.r < margin and found.r + margin < _WEAKEST_USEFUL and max(found.r, 0) + margin < found.spread / 2

@@ -3,6 +3,7 @@
 Draws come from PCG64's raw bits, which NumPy keeps the same in every release, unlike its distributions.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ _FEWEST_ROWS = 10  # beyond that, resamples share each pass over the items
 
 
 def bootstrap_weights(size: int) -> Iterator[Floats]:
-    """How often each item is drawn in each resample, as chunks of (some resamples, size)."""
+    """Yield how often each of `size` items is drawn in each resample, in chunks of (some resamples, size)."""
     bits, rows = np.random.PCG64(SEED), max(_FEWEST_ROWS, _CHUNK // size)
     offsets = np.arange(rows)[:, None] * size
     for start in range(0, RESAMPLES, rows):
@@ -40,7 +41,7 @@ def sample_rows(size: int, most: int) -> Indices:
 
 
 def interval(replicates: Floats) -> tuple[float, float] | None:
-    """The 95% percentile interval; None if the statistic is undefined in over 5% of the resamples."""
+    """Return the 95% percentile interval, or None if the statistic is undefined in over 5% of the resamples."""
     defined = np.sort(replicates[np.isfinite(replicates)])
     if len(defined) < 0.95 * len(replicates):
         return None
@@ -49,7 +50,10 @@ def interval(replicates: Floats) -> tuple[float, float] | None:
 
 
 def permutation_p_values(differences: Sequence[PerItem]) -> list[float]:
-    """Two-sided p-values that each mean difference is zero, from swapping the two systems item by item."""
+    """Return, for each array of per-item differences, the two-sided p-value that its mean is zero.
+
+    The test swaps the two systems at random, item by item.
+    """
     columns = np.column_stack(differences)
     size, total = len(columns), columns.sum(axis=0)
     # Swaps that tie with the observed sum count against it, whatever the rounding.
@@ -57,14 +61,14 @@ def permutation_p_values(differences: Sequence[PerItem]) -> list[float]:
     bits, rows = np.random.PCG64(SEED), max(1, 8 * _CHUNK // size)
     as_extreme = np.zeros(columns.shape[1])
     for start in range(0, PERMUTATIONS, rows):
-        raw = bits.random_raw((min(rows, PERMUTATIONS - start), -(-size // 64))).astype("<u8", copy=False)
+        raw = bits.random_raw((min(rows, PERMUTATIONS - start), math.ceil(size / 64))).astype("<u8", copy=False)
         swapped = np.unpackbits(raw.view(np.uint8), axis=1, count=size).astype(float)
         as_extreme += (np.abs(total - 2 * (swapped @ columns)) >= observed).sum(axis=0)
     return [float(count + 1) / (PERMUTATIONS + 1) for count in as_extreme]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false rejection among them stays at the chosen level."""
+    """Return p-values adjusted by Holm's method, so that the chance of any false rejection stays at the level."""
     adjusted, highest = [0.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))

@@ -21,7 +21,10 @@ _MOST_DEGREES = 1e5
 
 
 def student_p_value(t: float, degrees: float) -> float:
-    """P(|T| ≥ |t|), for an installation without SciPy. With T = √ν tan θ, the density of θ is c · cos(θ) ** (ν − 1)."""
+    """Return P(|T| ≥ |t|) under Student's distribution, by integration, so that scoring needs no SciPy.
+
+    With T = √ν tan θ, the density of θ is proportional to cos(θ) ** (ν − 1).
+    """
     degrees = min(degrees, _MOST_DEGREES)
     start, midpoints = math.atan(abs(t) / math.sqrt(degrees)), (np.arange(_STEPS) + 0.5) / _STEPS
     inside = start * float((np.cos(start * midpoints) ** (degrees - 1)).mean())
@@ -30,6 +33,7 @@ def student_p_value(t: float, degrees: float) -> float:
 
 
 def _t_test(a: Sequence[Measure], b: Sequence[Measure]) -> float:
+    """Return the two-sided p-value of the t-test whose variance adds the spread over runs to that over items."""
     values = [np.array([run.value for run in runs]) for runs in (a, b)]
     replicates = [np.array([run.replicates for run in runs]) for runs in (a, b)]  # (runs, resamples)
     defined = np.isfinite(np.vstack(replicates)).all(axis=0)

@@ -1,4 +1,4 @@
-"""Systems to figures: the mean and spread over runs, the best of each column, and those level with it."""
+"""Computing a table's figures: the mean and spread over runs, the best of each column, and those level with it."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -24,7 +24,10 @@ HUMAN, PAPER = "Human", "Zhou et al. (2022)"
 
 @dataclass(frozen=True)
 class Figure:
-    """`value` is the mean of `values`, one a run, or None if one is undefined. `ci` covers the choice of items."""
+    """One system's figure on one metric, and whether it is the `best` or cannot be told from the best.
+
+    `value` is the mean of the runs' `values`, or None if one of them is undefined. `ci` covers the choice of items.
+    """
 
     value: float | None
     sd: float | None = None
@@ -104,7 +107,7 @@ def _mark_best(sets: Sequence[tuple[Figures, _Measures]], metric: str, rivals: C
     for figures, measures in sets:
         values = {name: value for name in rivals if (value := figures[name][metric].value) is not None}
         if len(values) > 1:
-            best = (min if METRICS[metric].lower_is_better else max)(values, key=values.__getitem__)
+            best = min(values, key=lambda name: METRICS[metric].sort_key(values[name]))
             contested.append((figures, values, best))
             contests.append(({name: measures[name][metric] for name in values}, best))
     for (figures, values, best), level in zip(contested, level_with_best(contests), strict=True):
@@ -115,7 +118,10 @@ def _mark_best(sets: Sequence[tuple[Figures, _Measures]], metric: str, rivals: C
             )
 
 
-def _measured(runs: Mapping[str, Sequence[Aligned]], rows: Indices, wanted: Sequence[str]) -> tuple[Figures, _Measures]:
+def _figures_and_measures(
+    runs: Mapping[str, Sequence[Aligned]], rows: Indices, wanted: Sequence[str]
+) -> tuple[Figures, _Measures]:
+    """Return each system's figures on some rows of a task, and the runs' measures behind them."""
     measures = {system: measure_runs(aligned, rows) for system, aligned in runs.items()}
     figures = {system: {key: _figure(each[key]) for key in wanted if key in each} for system, each in measures.items()}
     return figures, measures
@@ -140,16 +146,18 @@ def _task_figures(
     slicing: Slicing | None,
     unranked: Collection[str],
 ) -> TaskFigures:
+    """Return the figures of the systems on the task `name` and on its slices, with the best ones marked."""
     split, shared = systems[0].split, on_shared_items(systems, name)
     task, items = shared[0][0].task, shared[0][0].covered(split)
     runs = {system.name: aligned for system, aligned in zip(systems, shared, strict=True)}
-    figures, measures = _measured(runs, items, wanted)
+    figures, measures = _figures_and_measures(runs, items, wanted)
     slices, judged = [], []
-    for each in slicing.slices(task, items) if slicing else ():
-        of_slice = _measured(runs, each.rows, wanted)
-        slices.append(SliceFigures(each.name, len(each.rows), each.is_too_small, of_slice[0]))
-        if not each.is_too_small:
-            judged.append(of_slice)
+    parts = slicing.slices(task, items) if slicing else []
+    for part in parts:
+        slice_figures, slice_measures = _figures_and_measures(runs, part.rows, wanted)
+        slices.append(SliceFigures(part.name, len(part.rows), part.is_too_small, slice_figures))
+        if not part.is_too_small:
+            judged.append((slice_figures, slice_measures))
     metrics, rivals = list(figures[systems[0].name]), [system for system in runs if system not in unranked]
     for metric in metrics:
         _mark_best([(figures, measures)], metric, rivals, digits)
@@ -167,7 +175,10 @@ def tabulate(
     title: str | None = None,
     by: By = None,
 ) -> Tabulation:
-    """Give each task those of `metrics` that suit it, or its headline ones. `title` heads the user's own gold."""
+    """Compute all the figures of a table.
+
+    Each task gets those of `metrics` that suit it, or by default its headline ones. `title` heads the user's own gold.
+    """
     if not systems:
         raise UsageError("A table needs at least one system.")
     if not 1 <= digits <= 10:
@@ -194,7 +205,9 @@ def tabulate(
             warnings.append(f"{each.task.name}: every figure is on the {len(each.items):,} items that all runs cover.")
     if slicing:
         warnings += slicing.warnings
-    tasks = [each if references else replace(each, references={}) for each in tasks if each.metrics]
+    tasks = [each for each in tasks if each.metrics]
+    if not references:
+        tasks = [replace(each, references={}) for each in tasks]
     if title:
         tasks = [replace(each, title=title) if each.task.name == CUSTOM else each for each in tasks]
     stamp = signature(split, any(each.partial for each in tasks), treatment_of(systems)) + f"|{TEST}"

@@ -9,27 +9,28 @@ from dnli_bench.tables.panels import Cell, Panel, caption
 from dnli_bench.text import csv_table, markdown_table, markdown_text
 
 
-def _metrics(figures: Mapping[str, Figure]) -> dict[str, Any]:
+def _metrics_as_dict(figures: Mapping[str, Figure]) -> dict[str, Any]:
     return {
-        key: asdict(figure) | {"ci": figure.ci and list(figure.ci), "values": list(figure.values)}
+        key: asdict(figure) | {"ci": list(figure.ci) if figure.ci else None, "values": list(figure.values)}
         for key, figure in figures.items()
     }
 
 
-def _result(task: TaskFigures, system: str) -> dict[str, Any]:
-    found = {"n": len(task.items), "partial": task.partial, "metrics": _metrics(task.systems[system])}
+def _task_as_dict(task: TaskFigures, system: str) -> dict[str, Any]:
+    found = {"n": len(task.items), "partial": task.partial, "metrics": _metrics_as_dict(task.systems[system])}
     if task.slices:
         found["slices"] = {
-            part.name: {"n": part.n, "too_small": part.too_small, "metrics": _metrics(part.systems[system])}
+            part.name: {"n": part.n, "too_small": part.too_small, "metrics": _metrics_as_dict(part.systems[system])}
             for part in task.slices
         }
     return found
 
 
 def as_dict(table: Tabulation) -> dict[str, Any]:
+    """Return what `table --format json` prints."""
     systems = []
     for name, runs in table.runs.items():
-        tasks = {each.task.name: _result(each, name) for each in table.tasks if name in each.systems}
+        tasks = {each.task.name: _task_as_dict(each, name) for each in table.tasks if name in each.systems}
         systems.append({"name": name, "runs": runs, "tasks": tasks})
     found: dict[str, Any] = {"format": 1, "signature": table.signature}
     if table.slicing:
@@ -62,6 +63,7 @@ def _markdown_cell(cell: Cell) -> str:
 
 
 def as_markdown(table: Tabulation, panels: Sequence[Panel]) -> str:
+    """Return a Markdown table for each panel, and then the caption with the signature."""
     blocks = []
     for panel in panels:
         rows = [

@@ -44,7 +44,8 @@ _LONG_NAME = 24
 _CHARACTERS_IN_A_COLUMN = 48  # of a two-column paper, in small type
 
 
-def _character(character: str) -> str | None:
+def _latex_character(character: str) -> str | None:
+    """Return the LaTeX for one character, or None if pdflatex cannot set it."""
     if character in _SIGNS or character.isascii():
         return _SIGNS.get(character, character)
     parts = unicodedata.normalize("NFD", character)
@@ -53,19 +54,24 @@ def _character(character: str) -> str | None:
     return None
 
 
-def _clean(text: str) -> str:
+def _normalised(text: str) -> str:
+    """Return the text on one line, with each letter and its accent composed into one character."""
     return unicodedata.normalize("NFC", one_line(text))
 
 
 def lacks_glyphs(text: str) -> bool:
-    return any(_character(character) is None for character in _clean(text))
+    """Say whether the text has a character that pdflatex cannot set."""
+    return any(_latex_character(character) is None for character in _normalised(text))
 
 
 def latex_text(text: str, may_break_after: str = "") -> str:
-    """A character that pdflatex cannot set becomes its code point."""
-    clean, parts = _clean(text), []
+    """Return plain text escaped for LaTeX. A character that pdflatex cannot set becomes its code point.
+
+    A line may break after each of the characters in `may_break_after`.
+    """
+    clean, parts = _normalised(text), []
     for character, following in itertools.zip_longest(clean, clean[1:]):
-        parts.append(_character(character) or f"[U+{ord(character):04X}]")
+        parts.append(_latex_character(character) or f"[U+{ord(character):04X}]")
         if character == "-" == following:
             parts.append("{}")  # or two hyphens would be a dash
         if character in may_break_after:
@@ -73,7 +79,7 @@ def latex_text(text: str, may_break_after: str = "") -> str:
     return "".join(parts)
 
 
-def _cell(cell: Cell) -> str:
+def _latex_cell(cell: Cell) -> str:
     value = re.sub("^-", "$-$", cell.value).replace("–", "--")
     if cell.is_best:
         value = rf"\textbf{{{value}}}"
@@ -83,11 +89,12 @@ def _cell(cell: Cell) -> str:
     return f"{value}${scripts}$" if scripts else value
 
 
-def _interval(cell: Cell) -> str:
+def _latex_interval(cell: Cell) -> str:
     return rf"{{\scriptsize {cell.interval.replace('-', '$-$')}}}" if cell.interval else ""
 
 
-def _name(name: str) -> str:
+def _latex_name(name: str) -> str:
+    """Return a system's name as the first cell of its row. A long name wraps."""
     if len(name) > _LONG_NAME:
         return rf"\parbox[t]{{11em}}{{\raggedright {latex_text(name, '_/.')}\strut}}"
     if name.startswith(("[", "*")):  # after the \\ of the row above, these would be read as its argument
@@ -95,7 +102,9 @@ def _name(name: str) -> str:
     return latex_text(name)
 
 
-def _panel(panel: Panel, width: int, with_runs: bool) -> list[str]:
+def _panel_lines(panel: Panel, width: int, with_runs: bool) -> list[str]:
+    """Return the lines of one panel inside a tabular that has `width` columns of figures."""
+
     def line(name: str, runs: object, cells: Sequence[str]) -> str:
         start = [name, str(runs or "")] if with_runs else [name]
         return " & ".join([*start, *cells, *[""] * (width - len(cells))]) + r" \\"
@@ -103,9 +112,9 @@ def _panel(panel: Panel, width: int, with_runs: bool) -> list[str]:
     def block(rows: Sequence[Row]) -> list[str]:
         lines = [r"\midrule"] if rows else []
         for row in rows:
-            lines.append(line(_name(row.name), row.runs, [*map(_cell, row.cells)]))
+            lines.append(line(_latex_name(row.name), row.runs, [*map(_latex_cell, row.cells)]))
             if any(cell.interval for cell in row.cells):
-                lines.append(line("", None, [*map(_interval, row.cells)]))
+                lines.append(line("", None, [*map(_latex_interval, row.cells)]))
         return lines
 
     leading = 2 if with_runs else 1
@@ -124,6 +133,7 @@ def _panel(panel: Panel, width: int, with_runs: bool) -> list[str]:
 
 
 def _fits_a_column(panel: Panel, with_runs: bool) -> bool:
+    """Estimate, from its number of characters, whether a panel fits one column of a two-column paper."""
     rows = panel.systems + panel.references
     names = min(_LONG_NAME, max(len(row.name) for row in rows))
     figures = 0
@@ -135,20 +145,21 @@ def _fits_a_column(panel: Panel, with_runs: bool) -> bool:
 
 
 def latex_table(table: Tabulation, panels: Sequence[Panel]) -> str:
+    """Return a float that holds all the panels and the caption. It spans both columns of a page if it must."""
     width, with_runs = max(len(panel.headings) for panel in panels), len(set(table.runs.values())) > 1
-    float_ = "table" if all(_fits_a_column(panel, with_runs) for panel in panels) else "table*"
-    body = [line for panel in panels for line in (r"\toprule", *_panel(panel, width, with_runs))]
+    environment = "table" if all(_fits_a_column(panel, with_runs) for panel in panels) else "table*"
+    body = [line for panel in panels for line in (r"\toprule", *_panel_lines(panel, width, with_runs))]
     signature = latex_text(table.signature, may_break_after="|,:")
     lines = [
         r"% Needs \usepackage{booktabs}",
         f"% {table.signature}",
-        rf"\begin{{{float_}}}[t]",
-        rf"\centering\small\setlength{{\tabcolsep}}{{{3 if float_ == 'table' else 5}pt}}",
+        rf"\begin{{{environment}}}[t]",
+        rf"\centering\small\setlength{{\tabcolsep}}{{{3 if environment == 'table' else 5}pt}}",
         rf"\begin{{tabular}}{{@{{}}l{'c' if with_runs else ''}{'l' * width}@{{}}}}",
         *body,
         r"\bottomrule",
         r"\end{tabular}",
         rf"\caption{{{latex_text(caption(table, 'Bold'))} Signature: {signature}}}",
-        rf"\end{{{float_}}}",
+        rf"\end{{{environment}}}",
     ]
     return "\n".join(lines)

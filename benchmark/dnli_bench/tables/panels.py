@@ -30,6 +30,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a panel. `runs` is None for a row of quoted figures, such as Human."""
+
     name: str
     runs: int | None
     cells: list[Cell]
@@ -56,10 +58,12 @@ class Panel:
 
 
 def heading(metric: str) -> str:
+    """Return a metric's column heading, with an arrow that points towards better."""
     return f"{METRICS[metric].title} {'↓' if METRICS[metric].lower_is_better else '↑'}"
 
 
 def _cell(figure: Figure | None, digits: int, with_interval: bool) -> Cell:
+    """Format a system's figure. `figure` is None if the system does not cover the task."""
     if figure is None:
         return Cell("–")
     if figure.value is None:
@@ -70,11 +74,15 @@ def _cell(figure: Figure | None, digits: int, with_interval: bool) -> Cell:
 
 
 def _quoted_cell(value: float | None, digits: int) -> Cell:
-    """With no more digits than its source gives."""
-    return Cell("–" if value is None else f"{value:.{min(digits, 2 if round(value, 2) == value else 4)}f}")
+    """Format a figure that is quoted from a paper, with no more decimals than the paper gives."""
+    if value is None:
+        return Cell("–")
+    published_digits = 2 if round(value, 2) == value else 4
+    return Cell(f"{value:.{min(digits, published_digits)}f}")
 
 
 def panel_of(table: Tabulation, tasks: Sequence[TaskFigures], with_intervals: bool = False) -> Panel:
+    """Lay out some tasks side by side, with a row for each system or reference that covers any of them."""
     digits = table.digits
     columns = [(each, metric) for each in tasks for metric in each.metrics]
     systems = [
@@ -100,7 +108,10 @@ def slice_panel(table: Tabulation, task: TaskFigures, part: SliceFigures) -> Pan
 
 
 def panels_of(table: Tabulation, wide: bool | None) -> list[Panel]:
-    """Lay out the tasks in one wide panel, or one each, and then the slices. Unless told, wide if it fits a page."""
+    """Return the tasks in one wide panel or in one each, followed by a panel for each slice.
+
+    If `wide` is None, the tasks share a panel if that fits a page.
+    """
     if wide is None:
         most = _MOST_COLUMNS_WITH_SD if max(table.runs.values()) > 1 else _MOST_COLUMNS
         wide = sum(len(each.metrics) for each in table.tasks) <= most
@@ -109,6 +120,7 @@ def panels_of(table: Tabulation, wide: bool | None) -> list[Panel]:
 
 
 def _about_marks(table: Tabulation, best_mark: str) -> list[str]:
+    """Return the caption's sentences on the marks for the best system and for those level with it."""
     counts, sentences = set(table.runs.values()), []
     sets = [each.systems for each in table.tasks] + [part.systems for each in table.tasks for part in each.slices]
     if any(figure.best for figures in sets for row in figures.values() for figure in row.values()):
@@ -128,6 +140,7 @@ def _about_marks(table: Tabulation, best_mark: str) -> list[str]:
 
 
 def _about_references(table: Tabulation) -> list[str]:
+    """Return the caption's sentences on the rows that are quoted from the paper."""
     methods: dict[str, list[str]] = {}
     for each in table.tasks:
         if PAPER in each.references:

@@ -1,4 +1,4 @@
-"""The public way to a table for a paper."""
+"""`table`, which sets systems side by side for a paper, and the `Table` that it returns."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -20,10 +20,15 @@ from dnli_bench.tables.panels import panels_of
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Systems side by side, as `table` returns them.
+    """Systems side by side, as `table` returns them. Printing it gives Markdown, followed by any warnings.
 
-    In `to_latex` and `to_markdown`, `wide` puts the tasks side by side (True) or in blocks (False). By default they
-    are side by side if that fits a page.
+    Attributes:
+        warnings: The reasons, if any, why a figure is likely to mislead.
+
+    >>> import dnli_bench
+    >>> result = dnli_bench.table({"Even": [[1 / 3] * 3] * 40}, "demo")
+    >>> result.warnings
+    ()
     """
 
     _figures: Tabulation = field(repr=False)
@@ -34,19 +39,59 @@ class Table:
         return tuple(self._figures.warnings)
 
     def to_latex(self, *, wide: bool | None = None) -> str:
-        """Return a LaTeX float with its caption. It needs the package booktabs."""
+        """Return the table in LaTeX.
+
+        Args:
+            wide: Whether tasks stand side by side (True) or in blocks (False). By default they stand side by side if
+                that fits a page.
+
+        Returns:
+            A float with its caption. It needs the package booktabs.
+
+        >>> import dnli_bench
+        >>> "tabular" in dnli_bench.table({"Even": [[1 / 3] * 3] * 40}, "demo").to_latex()
+        True
+        """
         return latex_table(self._figures, panels_of(self._figures, wide))
 
     def to_markdown(self, *, wide: bool | None = None) -> str:
-        """Return the table in Markdown, with its caption."""
+        """Return the table in Markdown.
+
+        Args:
+            wide: As in `to_latex`.
+
+        Returns:
+            One table or several, and then the caption.
+
+        >>> import dnli_bench
+        >>> result = dnli_bench.table({"Even": [[1 / 3] * 3] * 40}, "demo", metrics="jsd", digits=2)
+        >>> result.to_markdown().splitlines()[2]
+        '| Even | 1 | 0.41 |'
+        """
         return as_markdown(self._figures, panels_of(self._figures, wide))
 
     def to_csv(self) -> str:
-        """Return CSV with a row for each system, task, slice and metric."""
+        """Return the table's figures as CSV.
+
+        Returns:
+            A header, and a row for each system, task, slice and metric.
+
+        >>> import dnli_bench
+        >>> dnli_bench.table({"Even": [[1 / 3] * 3] * 40}, "demo").to_csv().split(",")[:3]
+        ['system', 'runs', 'task']
+        """
         return as_csv(self._figures)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what `table --format json` prints."""
+        """Return the table's figures as plain data.
+
+        Returns:
+            The dictionary that `table --format json` prints.
+
+        >>> import dnli_bench
+        >>> dnli_bench.table({"Even": [[1 / 3] * 3] * 40}, "demo").to_dict()["systems"][0]["name"]
+        'Even'
+        """
         return as_dict(self._figures)
 
     def __str__(self) -> str:
@@ -71,11 +116,13 @@ def table(
     smooth: float = 0.0,
     by: By = None,
 ) -> Table:
-    """Tabulate systems: the mean ± sd over each one's runs, the best, and those level with it.
+    """Set systems side by side, each with the mean and the standard deviation over its runs.
+
+    The table marks the best system of each column, and those that a test over items and runs cannot tell from it.
 
     Args:
         systems: Each system's name and its list of runs. A run is anything that `score` takes, and a lone run, a glob
-            or an entry's folder may stand for the list. A list of the command's arguments serves too.
+            or an entry's folder may stand for the list. A list of paths and "NAME=GLOB" texts serves too.
         task: A task, its name, or a list of these. By default the uids find it.
         metrics: Keys of metrics, or "all". By default each task gets those that `score` shows.
         digits: The decimals to show. Figures that print alike are the best together.

@@ -18,6 +18,8 @@ Returns:
 
 
 class Dnli(evaluate.Metric):  # type: ignore[misc]
+    """The metric that `evaluate.load(dnli_bench.EVALUATE_MODULE)` returns."""
+
     def _info(self) -> Any:
         rows = datasets.Sequence(datasets.Value("float64"))
         return evaluate.MetricInfo(
