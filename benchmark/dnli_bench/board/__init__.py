@@ -1,1 +1,1 @@
-"""Entries to ranks, and ranks to Markdown, JSON and HTML."""
+"""The leaderboard: writing and checking entries, ranking them, and publishing the ranks as Markdown, JSON and HTML."""

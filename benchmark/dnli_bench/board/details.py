@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from dnli_bench.board.own_wording import task_flags
-from dnli_bench.board.views import Board, Cell, Described, cell_of, millions, task_title, wording_of
+from dnli_bench.board.views import Board, Cell, EntryData, cell_of, millions, task_title, wording_of
 from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.text import counted
 
@@ -24,6 +24,8 @@ class Fact(NamedTuple):
 
 
 class SliceRow(NamedTuple):
+    """An entry's figure and rank on one slice of a task, or on all its items."""
+
     title: str
     n: int
     too_small: bool
@@ -41,6 +43,8 @@ class SliceTable(NamedTuple):
 
 @dataclass(frozen=True)
 class Details:
+    """All that the board shows of one entry below the tables. `name` is its folder's."""
+
     name: str
     title: str
     facts: list[Fact]
@@ -53,12 +57,13 @@ def _hub_names(board: Board) -> set[str]:
     return {match["name"] for match in found if match and match["revision"]}
 
 
-def _model(checkpoint: str, on_hub: set[str]) -> Fact:
+def _model_fact(checkpoint: str, on_hub: set[str]) -> Fact:
+    """Return the line for one checkpoint, with a link if the checkpoint is known to be on the hub."""
     match = _CHECKPOINT.fullmatch(checkpoint)
     return Fact("Model", checkpoint, link=_HUB + match["name"] if match and match["name"] in on_hub else None)
 
 
-def _parameters(entry: Described, board: Board) -> str:
+def _parameters_sentence(entry: EntryData, board: Board) -> str:
     if entry["parameters"] is None:
         return ""
     text = f"An item passes through {millions(entry['parameters'])} weights"
@@ -70,7 +75,7 @@ def _parameters(entry: Described, board: Board) -> str:
     return f"{text}, but {', '.join(by_task)}." if by_task else f"{text}."
 
 
-def _minutes(entry: Described) -> str:
+def _time_sentence(entry: EntryData) -> str:
     if not entry["core_minutes"]:
         return ""
     return (
@@ -79,7 +84,8 @@ def _minutes(entry: Described) -> str:
     )
 
 
-def _facts(entry: Described, board: Board, on_hub: set[str]) -> list[Fact]:
+def _facts(entry: EntryData, board: Board, on_hub: set[str]) -> list[Fact]:
+    """Return the lines of an entry's details, leaving out those that it has nothing to say in."""
     facts = []
     if flagged := ", ".join(task_title(board, task) for task, result in entry["tasks"].items() if result["flagged"]):
         facts.append(
@@ -89,28 +95,27 @@ def _facts(entry: Described, board: Board, on_hub: set[str]) -> list[Fact]:
         Fact("Description", entry["description"]),
         Fact("Authors", ", ".join(entry["authors"])),
         Fact("Track", f"{entry['track']} ({wording_of(board).labels_seen}: {entry['labels_seen']})"),
-        *(
-            Fact(f"Run it as on {task_title(board, task)}", each["predict"] or "", "copy")
-            for task, each in entry["tasks"].items()
-        ),
     ]
+    for task, result in entry["tasks"].items():
+        if result["predict"]:
+            facts.append(Fact(f"Run it as on {task_title(board, task)}", result["predict"], "copy"))
     if entry["checkable"]:
         flags = task_flags(board["about"]) if "about" in board else ""
         facts.append(Fact("Check it", f"dnli-bench verify submissions/{entry['name']} {flags}".strip(), "copy"))
     else:
         facts.append(Fact("Checkable", f"No. {entry['obstacle']}"))
     facts += [
-        *(_model(checkpoint, on_hub) for checkpoint in entry["checkpoint"]),
+        *(_model_fact(checkpoint, on_hub) for checkpoint in entry["checkpoint"]),
         *(Fact("Training data", source) for source in entry["training_data"]),
         *(Fact("Link", link, link=link) for link in entry["links"]),
-        Fact("Parameters", _parameters(entry, board)),
-        Fact("Time", _minutes(entry)),
+        Fact("Parameters", _parameters_sentence(entry, board)),
+        Fact("Time", _time_sentence(entry)),
         Fact("Made with", entry["command"], "code"),
     ]
     return [fact for fact in facts if fact.text]
 
 
-def _slice_tables(entry: Described, board: Board) -> list[SliceTable]:
+def _slice_tables(entry: EntryData, board: Board) -> list[SliceTable]:
     tables = []
     for task, result in entry["tasks"].items():
         metric, size = next(iter(result["metrics"])), board["references"][task]["n"]

@@ -1,4 +1,4 @@
-"""entry.toml: what an entry says about itself, and the checks on that."""
+"""Reading and checking entry.toml, in which an entry says what it is."""
 
 import json
 import math
@@ -12,7 +12,6 @@ import jsonschema
 
 from dnli_bench.board.tracks import LABELS_SEEN, TRACKS, widest
 from dnli_bench.errors import InputError
-from dnli_bench.predictions.systems import run_files as run_files
 from dnli_bench.records.decoding import read_source
 from dnli_bench.records.problems import Problems
 from dnli_bench.text import quoted
@@ -26,6 +25,8 @@ _VALIDATOR = jsonschema.Draft202012Validator(json.loads(SCHEMA_FILE.read_text(en
 
 @dataclass(frozen=True)
 class Entry:
+    """The content of an entry.toml. docs/submitting.md explains its keys."""
+
     format: int
     name: str
     track: str
@@ -45,15 +46,19 @@ class Entry:
 
 
 def check_name(name: str) -> None:
+    """Raise an InputError unless an entry's name is safe as a folder's name on every system."""
     if not _NAME.fullmatch(name) or ".." in name or _WINDOWS_DEVICE.fullmatch(name):
         raise InputError(
-            f"{quoted(name)} is not safe as a folder name. Use up to 64 letters, digits, dots, "
-            "hyphens and underscores, "
-            "beginning and ending with a letter or digit."
+            f"{quoted(name)} is not safe as a folder name. Use up to 64 letters, digits, dots, hyphens and "
+            "underscores, beginning and ending with a letter or digit."
         )
 
 
 def checked_entry(table: dict[str, Any], where: str) -> Entry:
+    """Return the entry that a TOML table describes, or raise an InputError that begins with `where`.
+
+    The table must fit the schema, and its track must allow all that the entry and its meta files say was used.
+    """
     if isinstance(table.get("format"), int) and table["format"] > 1:
         raise InputError(
             f"{where}: is in format {table['format']}, which is newer than this release. Upgrade dnli-bench."
@@ -78,6 +83,7 @@ def checked_entry(table: dict[str, Any], where: str) -> Entry:
 
 
 def read_entry(folder: Path) -> Entry:
+    """Read and check the entry.toml in a folder."""
     path = folder / "entry.toml"
     try:
         table = tomllib.loads(read_source(path, Problems()).text)
@@ -92,11 +98,14 @@ def read_entry(folder: Path) -> Entry:
 
 
 def entry_folders(submissions: Path) -> list[Path]:
-    """Whatever should be an entry: all but hidden files and notes."""
+    """Return every path in `submissions` that should be an entry, which is all but hidden files and notes."""
     paths = sorted(submissions.iterdir(), key=lambda path: path.name) if submissions.is_dir() else []
     return [path for path in paths if not path.name.startswith(".") and (path.is_dir() or path.suffix != ".md")]
 
 
 def check_no_links(folder: Path) -> None:
-    if link := folder if folder.is_symlink() else next((path for path in folder.rglob("*") if path.is_symlink()), None):
-        raise InputError(f"{link}: is a symbolic link. Commit the file itself.")
+    """Raise an InputError if the folder is or holds a symbolic link, which could lead to any file of the machine."""
+    paths = [folder] if folder.is_symlink() else folder.rglob("*")
+    for path in paths:
+        if path.is_symlink():
+            raise InputError(f"{path}: is a symbolic link. Commit the file itself.")

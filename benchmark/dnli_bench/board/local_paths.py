@@ -1,4 +1,4 @@
-"""Absolute paths, which tell the world a user's name and folders and help nobody to repeat a run."""
+"""Removing absolute paths, which tell the world a user's name and folders and help nobody to repeat a run."""
 
 import re
 from typing import Any
@@ -12,11 +12,17 @@ _HOME = re.compile(r"(?i)(?:file://)?(?:[a-z]:)?/(?:home|users)/[^/]+")
 
 
 def _last_name(path: str) -> str:
+    """Return the last part of a path, or "~" for a home folder, whose last part is a user's name."""
     path = path.replace("\\", "/").rstrip("/")
     return "~" if _HOME.fullmatch(path) else path.rpartition("/")[2]
 
 
-def _cut(text: str, is_command: bool, found: list[str]) -> str:
+def _cut_paths(text: str, is_command: bool, found: list[str]) -> str:
+    """Return the text with each path cut to its last name, and add the paths to `found`.
+
+    A text that starts as a path is one whole path, spaces included, unless it is a command.
+    """
+
     def last_name(match: re.Match[str]) -> str:
         found.append(match[0])
         return _last_name(match[0])
@@ -27,7 +33,7 @@ def _cut(text: str, is_command: bool, found: list[str]) -> str:
 
 
 def without_local_paths(value: Any) -> tuple[Any, list[str]]:
-    """JSON or TOML data with each path cut down to its last name, and the paths that it held."""
+    """Return JSON or TOML data with each path cut to its last name, and the paths that it held."""
     found: list[str] = []
 
     def walk(value: Any, key: str = "") -> Any:
@@ -35,6 +41,6 @@ def without_local_paths(value: Any) -> tuple[Any, list[str]]:
             return {walk(name): walk(item, name) for name, item in value.items()}
         if isinstance(value, list):
             return [walk(item, key) for item in value]
-        return _cut(value, key in ("command", "warnings"), found) if isinstance(value, str) else value
+        return _cut_paths(value, key in ("command", "warnings"), found) if isinstance(value, str) else value
 
     return walk(value), list(dict.fromkeys(found))

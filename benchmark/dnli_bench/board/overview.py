@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dnli_bench.board.rescoring import OVERALL
 from dnli_bench.board.tracks import ALL
-from dnli_bench.board.views import Board, Row, View, badness
+from dnli_bench.board.views import Board, Row, View
 
 _SCORE_TICKS = 5
 _MOST_PICKS = 3
@@ -24,7 +24,7 @@ class Standing:
         return [row for row in self.view.rows if row is self.best or row in self.view.references]
 
     @property
-    def measure(self) -> str:
+    def caption(self) -> str:
         where = "mean of the three ChaosNLI tasks" if self.view.task == OVERALL else self.view.task_title
         if self.view.main.lower_is_better:
             return f"Distance from people's votes ({self.view.main.title}, {where}). Lower is better."
@@ -32,43 +32,51 @@ class Standing:
             return f"Agreement with people's votes ({self.view.main.title}, {where}). Higher is better."
         return f"Correlation with people's judgements ({self.view.main.title}, {where}). Higher is better."
 
-    def length(self, row: Row) -> str:
-        return f"{max(row.value or 0, 0) / max(0.01, *(other.value or 0 for other in self.rows)):.1%}"
+    def bar_length(self, row: Row) -> str:
+        """Return the length of a row's bar, as a CSS percentage of the longest."""
+        longest = max(0.01, *(other.value or 0 for other in self.rows))
+        return f"{max(row.value or 0, 0) / longest:.1%}"
 
 
 def standing(tables: Sequence[View]) -> Standing | None:
     """Return the standing on the first task that has a ranked entry."""
-    leaders = (Standing(view, row) for view in tables if view.track == ALL for row in view.entries if row.rank == 1)
-    return next(leaders, None)
+    for view in tables:
+        for row in view.entries:
+            if view.track == ALL and row.rank == 1:
+                return Standing(view, row)
+    return None
 
 
 def best_for_their_size(view: View, rows: Sequence[Row]) -> list[Row]:
     """Return the rows that beat every smaller one, from the best down. One of unknown size counts as the largest."""
     found: list[Row] = []
-    for row in sorted(rows, key=lambda row: (row.parameters or math.inf, badness(view.main, row.value))):
-        if not found or badness(view.main, row.value) < badness(view.main, found[-1].value):
+    for row in sorted(rows, key=lambda row: (row.parameters or math.inf, view.main.sort_key(row.value))):
+        if not found or view.main.sort_key(row.value) < view.main.sort_key(found[-1].value):
             found.append(row)
     return found[::-1]
 
 
 @dataclass(frozen=True)
 class Advice:
-    """The entries that anyone can run, and that no smaller such entry beats on one task. `picks` says why each."""
+    """The entries to recommend: those that anyone can run, and that no smaller such entry beats on one task.
+
+    `picks` has each entry with the reason for it, such as "The smallest".
+    """
 
     view: View
     picks: list[tuple[str, Row]]
 
     @property
     def basis(self) -> str:
-        better = "lower" if self.view.main.lower_is_better else "higher"
+        """The sentence that says how the entries were chosen."""
         return (
             "These are chosen from the ranked entries that are ready to run, having a saved predictor, by "
-            f"{self.view.main.title} on {self.view.task_title} ({better} is better)."
+            f"{self.view.main.title} on {self.view.task_title} ({self.view.main.better} is better)."
         )
 
 
 def advice(board: Board, tables: Sequence[View]) -> Advice | None:
-    """Advise on the task that the most ready entries cover, and of several such, on the largest."""
+    """Return the advice for the task that the most runnable entries cover, and of several such, the largest."""
     ready = [(view, [row for row in view.entries if row.predict and row.rank]) for view in tables if view.track == ALL]
     if not any(rows for _, rows in ready):
         return None
@@ -82,7 +90,10 @@ def advice(board: Board, tables: Sequence[View]) -> Advice | None:
 
 @dataclass(frozen=True)
 class SizePlot:
-    """Entries' scores against their parameters, on a logarithmic axis. `sizes` and `scores` are the axes' ticks."""
+    """A plot of entries' scores against their parameters, on a logarithmic axis.
+
+    `front` has the entries that beat every smaller one. `sizes` and `scores` are the ticks of the two axes.
+    """
 
     rows: list[Row]
     front: list[Row]
@@ -90,9 +101,11 @@ class SizePlot:
     scores: list[float]
 
     def x(self, parameters: float) -> str:
+        """Return the place of a size on the axis, as a CSS percentage from the left."""
         return f"{math.log(parameters / self.sizes[0]) / math.log(self.sizes[-1] / self.sizes[0]):.1%}"
 
     def y(self, score: float) -> str:
+        """Return the place of a score on the axis, as a CSS percentage from the top."""
         return f"{(self.scores[-1] - score) / (self.scores[-1] - self.scores[0]):.1%}"
 
 

@@ -1,4 +1,4 @@
-"""What a board of a lab's own tasks says. It comes from their task files, and holds no text or vote."""
+"""The wording of a board of a lab's own tasks. It comes from their task files, and holds no item's text or votes."""
 
 import shlex
 from collections.abc import Mapping
@@ -19,10 +19,12 @@ _TRACKS = {
 
 
 def task_flags(about: Mapping[str, Any]) -> str:
+    """Return the --task flags that name all the tasks of a lab's board."""
     return " ".join(f"--task {shlex.quote(task['given_as'])}" for task in about["tasks"].values())
 
 
-def _steps(about: Mapping[str, Any]) -> list[tuple[str, str]]:
+def _submit_steps(about: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return the steps to enter a lab's board, each as a sentence and its code."""
     flags, names = task_flags(about), " ".join(shlex.quote(task["given_as"]) for task in about["tasks"].values())
     return [
         (
@@ -74,7 +76,7 @@ def own_wording(board: Mapping[str, Any]) -> Wording:
         tracks=_TRACKS,
         labels_seen="labels seen",
         to_run='Run these in a clone of the repository, after installing dnli-bench with its "baselines" extra.',
-        submit=_steps(about),
+        submit=_submit_steps(about),
         cite="Cite the data that you used, and quote the signature line that dnli-bench prints with your scores.",
         bibtex="\n\n".join(citations),
         notes=notes,

@@ -1,8 +1,13 @@
-"""The figures of Zhou, Nie and Bansal (2022), for RoBERTa-large. Their predictions are not public."""
+"""The figures that Zhou, Nie and Bansal (2022) report for RoBERTa-large. Their predictions are not public."""
+
+from collections.abc import Mapping, Sequence
 
 from dnli_bench.board.tracks import DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN, TRACKS
 from dnli_bench.metrics.catalogue import METRICS
-from dnli_bench.tasks.catalogue import BENCHMARK
+from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS
+
+TRANSFER_TASKS = ("pk2019", "unli")
+"""The tasks that have no dev split, on which the paper tests models that were fitted elsewhere."""
 
 _Figures = tuple[float, ...]
 
@@ -25,16 +30,18 @@ _TRANSFER: dict[str, tuple[_Figures, _Figures]] = {
 }
 
 
-def _named(task: str, figures: _Figures) -> dict[str, float]:
-    return dict(zip(("pearson", "spearman") if task == "unli" else ("jsd", "kl", "accuracy"), figures, strict=True))
+def _by_task(tasks: Sequence[str], table: Mapping[str, Sequence[_Figures]]) -> dict[str, dict[str, dict[str, float]]]:
+    """Return a table of the paper, whose columns are `tasks`, as figures by task, method and metric."""
+    found = {}
+    for column, task in enumerate(tasks):
+        metrics = ("pearson", "spearman") if task == "unli" else ("jsd", "kl", "accuracy")
+        reported = {method: row[column] for method, row in table.items() if row[column]}
+        found[task] = {method: dict(zip(metrics, figures, strict=True)) for method, figures in reported.items()}
+    return found
 
 
-PUBLISHED: dict[str, dict[str, dict[str, float]]] = {
-    task: {method: _named(task, row[column]) for method, row in table.items() if row[column]}
-    for tasks, table in ((("chaosnli-s", "chaosnli-m", "chaosnli-alpha"), _CHAOS), (("pk2019", "unli"), _TRANSFER))
-    for column, task in enumerate(tasks)
-}
-"""By task, then method, then metric."""
+PUBLISHED = _by_task(CHAOS_TASKS, _CHAOS) | _by_task(TRANSFER_TASKS, _TRANSFER)
+"""The paper's figures by task, then method, then metric."""
 
 _TRACKS = {
     "MC dropout, tuned rate": DEV_SOFT_LABELS,
@@ -52,4 +59,4 @@ def papers_best(task: str, track: str = EXTRA_SOFT_LABELS, metric: str | None = 
     allowed = TRACKS[: TRACKS.index(track) + 1]
     methods = {name: row for name, row in PUBLISHED[task].items() if _TRACKS.get(name, NO_SOFT_LABELS) in allowed}
     key = metric or BENCHMARK[task].main_metric
-    return (min if METRICS[key].lower_is_better else max)(methods, key=lambda name: methods[name][key])
+    return min(methods, key=lambda name: METRICS[key].sort_key(methods[name][key]))

@@ -55,7 +55,7 @@ def board_files(board: Board, folder: Path, repository: str | None = None) -> di
     }
 
 
-def _stored(path: Path) -> str:
+def _text_on_disk(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
     except OSError as error:
@@ -63,8 +63,9 @@ def _stored(path: Path) -> str:
 
 
 def check_replaceable(folder: Path) -> None:
+    """Raise an InputError if writing the board to `folder` would replace a file that is not a board's."""
     for name, sign in _SIGNS.items():
-        if (stored := _stored(folder / name)) and not re.search(sign, stored[:2000]):
+        if (stored := _text_on_disk(folder / name)) and not re.search(sign, stored[:2000]):
             raise InputError(
                 f"{folder / name}: is not a file that `dnli-bench leaderboard` wrote, and would be lost. "
                 "Choose another --out, or move it away."
@@ -72,11 +73,11 @@ def check_replaceable(folder: Path) -> None:
 
 
 def stale_diff(files: dict[Path, str]) -> list[str]:
-    """The start of a diff for each file that differs from the one on disk."""
+    """Return the first lines of a diff for each file whose content differs from the one on disk."""
     lines = []
     for path, fresh in files.items():
         diff = difflib.unified_diff(
-            _stored(path).split("\n"), fresh.split("\n"), str(path), f"{path} (rescored)", n=0, lineterm=""
+            _text_on_disk(path).split("\n"), fresh.split("\n"), str(path), f"{path} (rescored)", n=0, lineterm=""
         )
         lines += [line[:200] for line in itertools.islice(diff, _DIFF_LINES)]
     return lines

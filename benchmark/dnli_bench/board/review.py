@@ -1,18 +1,18 @@
-"""A pull request's entries against those before it: the rules for what is new, and a summary in Markdown."""
+"""Reviewing a pull request: its new and changed entries are held to the rules, and summarised in Markdown."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from dnli_bench.board import rules
-from dnli_bench.board.entry import entry_folders, run_files
+from dnli_bench.board.entry import entry_folders
 from dnli_bench.board.local_paths import without_local_paths
 from dnli_bench.board.markdown import markdown_view
 from dnli_bench.board.ranking import build_board
 from dnli_bench.board.rescoring import Rescored, rescore
 from dnli_bench.board.stored_predictor import (
     adapter_files,
-    check_predictor_fits,
+    check_predictor_track,
     read_stored_predictor,
     stored_predictors,
 )
@@ -20,17 +20,23 @@ from dnli_bench.board.tracks import ALL
 from dnli_bench.board.views import views
 from dnli_bench.errors import InputError
 from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.predictions.systems import run_files
 from dnli_bench.text import markdown_text, some
 
 
 @dataclass(frozen=True)
 class Review:
+    """The `summary` in Markdown, and the reasons, if any, why the change is not accepted."""
+
     summary: str
     refusals: list[str]
 
 
 def _contents(folder: Path) -> dict[Path, bytes | Path]:
-    """Links are never followed: they could lead to any file of the machine."""
+    """Return the bytes of each file in a folder, and the target of each link.
+
+    Links are never followed, since they could lead to any file of the machine.
+    """
     paths = [folder] if folder.is_symlink() else [folder, *folder.rglob("*")]
     return {
         path.relative_to(folder): path.readlink() if path.is_symlink() else path.read_bytes()
@@ -39,7 +45,10 @@ def _contents(folder: Path) -> dict[Path, bytes | Path]:
     }
 
 
-def _check(each: Rescored, folder: Path, former: Path | None, others: Sequence[Rescored], gold: TaskLoader) -> None:
+def _check_entry(
+    each: Rescored, folder: Path, former: Path | None, others: Sequence[Rescored], gold: TaskLoader
+) -> None:
+    """Raise an InputError if a new or changed entry breaks a rule. `former` is its folder before the change."""
     entry, names = each.entry, [str(path) for path in run_files(folder)]
     if former is None:
         rules.check_new_name(entry.name, [other.name for other in entry_folders(folder.parent)])
@@ -51,17 +60,18 @@ def _check(each: Rescored, folder: Path, former: Path | None, others: Sequence[R
     adapter_files(list(stored_predictors(folder).values()))
     for path in stored_predictors(folder).values():
         public[path] = read_stored_predictor(path)
-        check_predictor_fits(public[path], entry, path)
+        check_predictor_track(public[path], entry, path)
     for path, content in public.items():
         if found := without_local_paths(content)[1]:
             raise InputError(f"{path}: holds local paths: {some(found)}. Take them out, as `dnli-bench submit` does.")
 
 
-def _listed(title: str, items: Sequence[str]) -> list[str]:
+def _bullet_section(title: str, items: Sequence[str]) -> list[str]:
     return [f"## {title}", "\n".join(f"- {markdown_text(item)}" for item in items)] if items else []
 
 
 def review(before: Path, after: Path, gold: TaskLoader) -> Review:
+    """Review the entries in the folder `after` that differ from those in `before`."""
     if not before.is_dir():
         raise InputError(f"{before}: no such folder. Name the entries as they were before the change.")
     old, new = ({folder.name: folder for folder in entry_folders(side)} for side in (before, after))
@@ -72,24 +82,24 @@ def review(before: Path, after: Path, gold: TaskLoader) -> Review:
             entries[name] = rescore(folder, gold)
         except InputError as error:
             refusals.append(f"entry {name}: {error}")
-    for name in (name for name in touched if name in entries):
+    flags = []
+    for name in touched:
+        if name not in entries:
+            continue
+        for task, reason in entries[name].flags.items():
+            flags.append(f"{name}, on {task}: {reason}. It is listed, but not ranked.")
         try:
             others = [each for key, each in entries.items() if key != name]
-            _check(entries[name], new[name], old.get(name), others, gold)
+            _check_entry(entries[name], new[name], old.get(name), others, gold)
         except InputError as error:
             refusals.append(f"entry {name}: {error}")
-    flags = [
-        f"{name}, on {task}: {reason}. It is listed, but not ranked."
-        for name in touched
-        for task, reason in (entries[name].flags.items() if name in entries else ())
-    ]
     parts = [
         "# Not accepted" if refusals else "# The entries follow the rules",
-        *_listed("To correct", refusals),
-        *_listed("Removed", [name for name in old if name not in new]),
-        *_listed("Changed", [name for name in touched if name in old]),
-        *_listed("New", [name for name in touched if name not in old]),
-        *_listed("Too good to be true", flags),
+        *_bullet_section("To correct", refusals),
+        *_bullet_section("Removed", [name for name in old if name not in new]),
+        *_bullet_section("Changed", [name for name in touched if name in old]),
+        *_bullet_section("New", [name for name in touched if name not in old]),
+        *_bullet_section("Too good to be true", flags),
     ]
     if touched and not refusals:
         for view in views(build_board(list(entries.values()), gold)):

@@ -5,32 +5,37 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dnli_bench.board.entry import Entry, run_files
+from dnli_bench.board.entry import Entry
 from dnli_bench.board.tracks import TRACKS, widest
 from dnli_bench.errors import InputError
 from dnli_bench.files import sha256_of
+from dnli_bench.predictions.systems import run_files
 from dnli_bench.records.decoding import read_json
 from dnli_bench.text import quoted
 
 PREDICTOR_FILE = "predictor.json"
 MOST_ADAPTER_BYTES = 10_000_000
-"""For all the adapters of one entry together."""
+"""The limit on the size of all the adapters of one entry together."""
 
 _ADAPTER_FILE = re.compile(r"adapters/[0-9a-f]{16}/(?:adapter_config\.json|adapter_model\.safetensors|config\.json)")
 
 
 def predictor_path(run: str, is_first: bool) -> Path:
-    """Within an entry. With one run, the entry's folder is thus a predictor's folder too."""
+    """Return the path of a run's predictor.json within an entry.
+
+    The first run's lies at the top, so that an entry's folder is a predictor's folder too.
+    """
     return Path(PREDICTOR_FILE) if is_first else Path("predictors", run, PREDICTOR_FILE)
 
 
 def stored_predictors(folder: Path) -> dict[Path, Path]:
-    """The predictor's file for each run that has one."""
+    """Return, by the file of each run of an entry that has a predictor, the path of its predictor.json."""
     paths = {run: folder / predictor_path(run.stem, index == 0) for index, run in enumerate(run_files(folder))}
     return {run: path for run, path in paths.items() if path.exists()}
 
 
 def read_stored_predictor(path: Path) -> dict[str, Any]:
+    """Return the content of a predictor.json, having checked only the keys that the board uses."""
     remedy = "Save one with `dnli-bench baseline … --save DIR`."
     try:
         stored = read_json(path)
@@ -74,13 +79,14 @@ def adapter_files(predictors: Sequence[Path]) -> dict[Path, list[str]]:
     return {path: list(files) for path, files in named.items()}
 
 
-def check_predictor_fits(stored: dict[str, Any], entry: Entry, where: Path) -> None:
+def check_predictor_track(stored: dict[str, Any], entry: Entry, where: Path) -> None:
+    """Refuse a predictor whose track is wider than its entry's."""
     if (track := stored.get("track")) in TRACKS and widest([track, entry.track]) != entry.track:
         raise InputError(f"{where}: the track cannot be {entry.track}: the predictor's is {track}. Use that track.")
 
 
 def obstacle_to_checking(folder: Path, tasks: Sequence[str]) -> str | None:
-    """Why a stranger cannot `verify` every run on every task, if they cannot."""
+    """Return the reason why a stranger cannot `verify` every run on every task, or None if they can."""
     paths = stored_predictors(folder)
     if not paths:
         return "It has no saved predictor."

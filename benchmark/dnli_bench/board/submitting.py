@@ -1,4 +1,4 @@
-"""Predictions to a folder under submissions/."""
+"""Writing predictions as an entry, which is a folder under submissions/."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ from dnli_bench.board.local_paths import without_local_paths
 from dnli_bench.board.stored_predictor import (
     PREDICTOR_FILE,
     adapter_files,
-    check_predictor_fits,
+    check_predictor_track,
     obstacle_to_checking,
     predictor_path,
     read_stored_predictor,
@@ -35,21 +35,22 @@ from dnli_bench.text import counted, some
 
 @dataclass(frozen=True)
 class Submitted:
+    """An entry that has just been written, with its folder, its tasks and the warnings for its author."""
+
     folder: Path
     entry: Entry
     tasks: list[str]
     warnings: list[str]
 
 
-def open_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: ReadOptions) -> list[Submission]:
-    """Whole runs on a board's tasks, all on the same ones."""
+def open_whole_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: ReadOptions) -> list[Submission]:
+    """Open an entry's runs, each given as its files. All must cover every test item of the same tasks."""
     # Gaps are refused here: the reader's own refusal would recommend --allow-partial.
     opened = [open_submission(parts, gold, "test", replace(reading, allow_partial=True)) for parts in runs]
     for run in opened:
         for name, aligned in run.tasks.items():
-            if missing := [
-                aligned.task.full.uids[row] for row in aligned.task.rows("test") if not aligned.present[row]
-            ]:
+            missing = [aligned.task.full.uids[row] for row in aligned.task.rows("test") if not aligned.present[row]]
+            if missing:
                 raise InputError(
                     f"{run.name}: lacks {counted(len(missing), 'test item')} of {name}: {some(missing)}. "
                     "Predict them too: the board takes no partial run."
@@ -68,35 +69,51 @@ def open_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: ReadOpti
 
 
 def _without_nulls(value: Any) -> Any:
-    """TOML has no null."""
+    """Return JSON data with every null left out, since TOML has none."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
 
 
 def _run_meta(parts: Sequence[str]) -> dict[str, Any]:
+    """Return the meta data of a run. That of several files lists each one's as "parts", under their widest track."""
     metas = [meta for part in parts if (meta := read_meta(Path(part)))]
     if len(metas) < 2:
         return metas[0] if metas else {}
     return {"track": widest(meta["track"] for meta in metas if meta.get("track") in TRACKS), "parts": metas}
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
+def _dicts_in(value: Any) -> list[dict[str, Any]]:
+    """Return the dictionaries in a list, or none if the value is no list."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _parts(metas: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [part for meta in metas for part in _objects(meta.get("parts")) or [meta]]
+def _metas_of_parts(metas: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the meta data of every file of these runs, undoing the nesting that `_run_meta` makes."""
+    return [part for meta in metas for part in _dicts_in(meta.get("parts")) or [meta]]
 
 
-def _from_metas(metas: list[dict[str, Any]]) -> dict[str, Any]:
-    """What the meta files know of the entry's fields. They may be anyone's, so nothing is taken for granted."""
-    whole = _parts(metas)
-    models = [model for meta in whole for model in _objects(meta.get("models"))]
-    trainings = _objects([model.get("training") for model in models])
-    sources = [source for training in trainings for source in _objects(training.get("train"))]
-    tasks = [task for each in _objects([meta.get("tasks") for meta in whole]) for task in _objects([*each.values()])]
-    sources += [file for fit in _objects([task.get("fitted") for task in tasks]) for file in _objects(fit.get("files"))]
+def _training_sources(metas: list[dict[str, Any]], models: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return what the meta files say of each file that a model was trained on, or that a method was fitted on."""
+    sources = []
+    for model in models:
+        if isinstance(training := model.get("training"), dict):
+            sources += _dicts_in(training.get("train"))
+    for meta in metas:
+        tasks = meta["tasks"] if isinstance(meta.get("tasks"), dict) else {}
+        for task in _dicts_in(list(tasks.values())):
+            if isinstance(fitted := task.get("fitted"), dict):
+                sources += _dicts_in(fitted.get("files"))
+    return sources
+
+
+def _fields_from_metas(metas: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return the entry's checkpoints, training data and command, as far as the runs' meta files know them.
+
+    The files may be anyone's, so no key or type is taken for granted.
+    """
+    parts = _metas_of_parts(metas)
+    models = [model for meta in parts for model in _dicts_in(meta.get("models"))]
     names = [
         f"{model['checkpoint']}@{model['revision']}" if model.get("revision") else str(model["checkpoint"])
         for model in models
@@ -104,18 +121,19 @@ def _from_metas(metas: list[dict[str, Any]]) -> dict[str, Any]:
     ]
     data = [
         f"{source['source']} (SHA-256 {source['sha256']})" if source.get("sha256") else str(source["source"])
-        for source in sources
+        for source in _training_sources(parts, models)
         if source.get("source")
     ]
     return {
         "checkpoint": list(dict.fromkeys(names)),
         "training_data": list(dict.fromkeys(data)),
-        "command": " && ".join(dict.fromkeys(str(meta["command"]) for meta in whole if meta.get("command"))),
+        "command": " && ".join(dict.fromkeys(str(meta["command"]) for meta in parts if meta.get("command"))),
     }
 
 
 def _stated_weights(meta: dict[str, Any], task: str) -> int | None:
-    for part in _parts([meta]):
+    """Return the number of weights that an item of a task passes through, if a run's meta data states it."""
+    for part in _metas_of_parts([meta]):
         tasks = part.get("tasks")
         match tasks.get(task) if isinstance(tasks, dict) else None:
             case {"parameters": int(count)} if 0 <= count < 1e18:
@@ -141,7 +159,10 @@ def _old_predictors(folder: Path) -> list[Path]:
 
 
 def _install(files: Mapping[str, str | bytes], folder: Path) -> None:
-    """The folder is built aside and swapped in, so that it is the old entry or the new, never a mixture."""
+    """Write an entry's files into its folder, in place of any earlier runs and predictors.
+
+    The folder is built aside and swapped in, so that it is the old entry or the new, and never a mixture.
+    """
     outdated = {folder / "entry.toml", *folder.glob("runs/*.jsonl")}
     for path in _old_predictors(folder):
         outdated |= {path, *path.parent.glob(f"adapters/{'[0-9a-f]' * 16}")}
@@ -168,6 +189,7 @@ def _install(files: Mapping[str, str | bytes], folder: Path) -> None:
 
 
 def _check_place(name: str, submissions: Path, force: bool) -> None:
+    """Refuse a name that is unsafe, or that is taken and not to be replaced."""
     check_name(name)
     taken = [folder.name for folder in entry_folders(submissions)]
     if name not in taken:
@@ -177,38 +199,42 @@ def _check_place(name: str, submissions: Path, force: bool) -> None:
     check_no_links(submissions / name)
 
 
-def _unknown_tracks(metas: list[dict[str, Any]]) -> bool:
-    return any(meta.get("unknown_tracks") or meta.get("track") == UNKNOWN_TRACK for meta in _parts(metas))
+def _has_unknown_track(metas: list[dict[str, Any]]) -> bool:
+    return any(meta.get("unknown_tracks") or meta.get("track") == UNKNOWN_TRACK for meta in _metas_of_parts(metas))
 
 
 def submit(
     runs: Sequence[Sequence[str]],
-    said: dict[str, Any],
+    stated: dict[str, Any],
     submissions: Path,
     gold: TaskLoader,
     reading: ReadOptions,
     force: bool,
     predictors: Sequence[Path] = (),
 ) -> Submitted:
-    """`said` holds the entry's fields that the user gave; the meta files fill in the others."""
+    """Check some runs, each given as its files, and write them as an entry in the folder `submissions`.
+
+    `stated` holds the entry's fields that the user gave, and the meta files fill in the others. `predictors` are the
+    folders of the runs' saved predictors, in the same order.
+    """
     if len(predictors) > len(runs):
         raise UsageError("There are more predictors than runs. Give one --predictor for each run, in the same order.")
-    folder = submissions / said["name"]
-    _check_place(said["name"], submissions, force)
-    rules.check_title(said.get("title"))
-    opened = open_runs(runs, gold, reading)
+    folder = submissions / stated["name"]
+    _check_place(stated["name"], submissions, force)
+    rules.check_title(stated.get("title"))
+    opened = open_whole_runs(runs, gold, reading)
     tasks, warnings = list(opened[0].tasks), [warning for run in opened for warning in warnings_about(run)]
     treated = {"treatment": reading.treatment.lstrip("|")} if reading.treatment else {}
     metas = {f"run{number}": _without_nulls(_run_meta(parts)) | treated for number, parts in enumerate(runs, 1)}
-    table = {"format": 1, "labels_seen": LABELS_SEEN[said["track"]], **_from_metas(list(metas.values()))}
-    if said.get("parameters") is None:
+    table = {"format": 1, "labels_seen": LABELS_SEEN[stated["track"]], **_fields_from_metas(list(metas.values()))}
+    if stated.get("parameters") is None:
         table |= _parameters_from_metas(list(metas.values()), tasks)
-    table |= {key: value for key, value in said.items() if value not in (None, "", [])}
+    table |= {key: value for key, value in stated.items() if value not in (None, "", [])}
     table["meta"] = {run: meta for run, meta in metas.items() if meta}
     public, paths = without_local_paths({key: table[key] for key in rules.PUBLIC_KEYS})
     entry = checked_entry(table | public, opened[0].name)
 
-    probs, names = [*map(rules.run_of, opened)], [run.name for run in opened]
+    probs, names = [*map(rules.probs_on_test, opened)], [run.name for run in opened]
     rules.check_runs_differ(probs, names)
     rules.check_no_copy(entry, probs, names, rules.read_rivals(entry_folders(submissions), [*map(gold.task, tasks)]))
 
@@ -219,7 +245,7 @@ def submit(
     for run, predictor in zip(metas, predictors, strict=False):
         path = predictor / PREDICTOR_FILE
         stored, more = without_local_paths(read_stored_predictor(path))
-        check_predictor_fits(stored, entry, path)
+        check_predictor_track(stored, entry, path)
         in_entry = predictor_path(run, run == "run1")
         files[str(in_entry)] = json.dumps(stored, indent=2) + "\n"
         files |= {str(in_entry.parent / name): (predictor / name).read_bytes() for name in adapters[path]}
@@ -230,7 +256,7 @@ def submit(
         warnings.append("The entry names no author. Pass --author NAME, with --force to write it again.")
     if paths:
         warnings.append(f"An entry is public, so local paths were cut to their last name: {some(sorted({*paths}))}.")
-    if _unknown_tracks(list(metas.values())):
+    if _has_unknown_track(list(metas.values())):
         warnings.append(
             f"The run uses a model or a file whose track is not known. Make sure that {entry.track} allows it."
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 from dnli_bench.board import wording
 from dnli_bench.board.own_wording import own_wording
-from dnli_bench.board.published import PUBLISHED, papers_best
+from dnli_bench.board.published import PUBLISHED, TRANSFER_TASKS, papers_best
 from dnli_bench.board.rescoring import OVERALL
 from dnli_bench.board.tracks import ALL, EXTRA_SOFT_LABELS, OPEN, RANKED, TRACKS
 from dnli_bench.metrics.catalogue import METRICS, Metric
@@ -15,7 +15,8 @@ from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
 from dnli_bench.text import counted
 
 Board = dict[str, Any]
-Described = dict[str, Any]
+"""The content of results.json."""
+EntryData = dict[str, Any]
 """One of the entries in results.json."""
 Figure = dict[str, Any]
 """One metric in results.json: its value and, for an entry, ci, sd and best."""
@@ -23,6 +24,8 @@ Figure = dict[str, Any]
 
 @dataclass(frozen=True)
 class Cell:
+    """One figure, as its `value` to sort by and as the texts that are shown."""
+
     value: float | None
     text: str
     sd: str = ""
@@ -60,6 +63,7 @@ class Row:
 
     @property
     def place(self) -> str:
+        """The rank as it is shown, with ≈ for an entry that cannot be told from the best."""
         if self.rank is None:
             return "–" if self.kind == "entry" else ""
         return f"{self.rank} ≈" if self.is_level and self.rank > 1 else str(self.rank)
@@ -70,14 +74,16 @@ class Row:
 
     @property
     def size(self) -> str:
+        """The number of parameters as it is shown, or an empty text if the entry states none."""
         return "" if self.parameters is None else millions(self.parameters)
 
 
 @dataclass(frozen=True)
 class View:
-    """One table. Its rows are in the order of the main metric, the first of `columns`, with flagged entries last.
+    """One table of the board, for one task and one track.
 
-    `left_out` counts the track's entries that lack a task of Overall.
+    Its rows are in the order of the main metric, the first of `columns`, with flagged entries last. `left_out` counts
+    the track's entries that lack a task of Overall. `explanation` has a sentence on the task and one on the track.
     """
 
     task: str
@@ -97,7 +103,7 @@ class View:
         return f"{self.task_title}: {track_title(self.track)}"
 
     @property
-    def absent(self) -> str:
+    def left_out_note(self) -> str:
         if not self.left_out:
             return ""
         return f"Entries that lack one of the three tasks ({self.left_out}) are in their own tasks' tables."
@@ -112,13 +118,14 @@ class View:
         return [row for row in self.rows if self.main.key in row.shown_for]
 
     @property
-    def folded(self) -> str:
-        """A count of the entries that do not show at first, or nothing."""
+    def folded_count(self) -> str:
+        """The number of entries that do not show at first, as in "2 variants", or an empty text if none."""
         count = sum(self.main.key not in row.shown_for for row in self.entries)
         return counted(count, "variant") if count else ""
 
     @property
     def references(self) -> list[Row]:
+        """The rows that the chart draws as lines: people, the ceiling, the paper and chance."""
         return [row for row in self.unfolded if row.kind != "entry" and row.value is not None]
 
     @property
@@ -138,11 +145,13 @@ class View:
         return math.floor(min(shown) * 10) / 10, (math.floor(max(shown) * 10) + 1) / 10
 
     def position(self, value: float) -> str:
+        """Return the place of a value on the chart's axis, as a CSS percentage."""
         low, high = self.axis
         return f"{(value - low) / (high - low):.1%}"
 
 
 def wording_of(board: Board) -> wording.Wording:
+    """Return the benchmark's wording, or that of a lab's own board."""
     return own_wording(board) if "about" in board else wording.BENCHMARK_WORDING
 
 
@@ -157,17 +166,12 @@ def track_title(track: str) -> str:
 
 
 def millions(parameters: float) -> str:
+    """Format a number of parameters that is given in millions, as in "184 M"."""
     return f"{parameters:,.0f} M" if parameters >= 10 else f"{parameters:.2g} M"
 
 
-def badness(metric: Metric, value: float | None) -> float:
-    """Return a key that sorts the best figure first, and an undefined one last."""
-    if value is None:
-        return math.inf
-    return value if metric.lower_is_better else -value
-
-
 def cell_of(figure: Figure) -> Cell:
+    """Format one metric of results.json."""
     if figure["value"] is None:
         return Cell(None, "–")
     return Cell(
@@ -178,11 +182,12 @@ def cell_of(figure: Figure) -> Cell:
     )
 
 
-def _result(entry: Described, task: str) -> Any:
+def _result(entry: EntryData, task: str) -> Any:
+    """Return an entry's part of results.json for a task or for Overall, or None if it has none."""
     return entry[OVERALL] if task == OVERALL else entry["tasks"].get(task)
 
 
-def _entry_row(entry: Described, task: str, track: str) -> Row:
+def _entry_row(entry: EntryData, task: str, track: str) -> Row:
     result = _result(entry, task)
     standing = result["across_tracks"] if track == ALL else result
     return Row(
@@ -205,7 +210,7 @@ def _values(row: Row) -> tuple[float | None, ...]:
     return tuple(figure["value"] for figure in row.figures)
 
 
-def _families(entries: list[Described], rows: list[Row]) -> list[list[Row]]:
+def _families(entries: list[EntryData], rows: list[Row]) -> list[list[Row]]:
     """Group rows of the same authors that name the same family, or that have the very same figures."""
     groups: list[tuple[set[object], list[Row]]] = []
     for entry, row in zip(entries, rows, strict=True):
@@ -221,22 +226,25 @@ def _families(entries: list[Described], rows: list[Row]) -> list[list[Row]]:
     return [members for _, members in groups]
 
 
-def _preference(row: Row) -> tuple[int, bool, float, str]:
-    """Order rows whose figures are equal: the stricter track first, then one that can be run, then the smaller."""
+def _tie_break(row: Row) -> tuple[int, bool, float, str]:
+    """Return a key for rows with equal figures: the stricter track first, then a runnable row, then the smaller."""
     return TRACKS.index(row.track), not row.predict, row.parameters or math.inf, row.name
 
 
-def _with_folds(entries: list[Described], rows: list[Row], columns: list[Metric]) -> list[Row]:
-    """Show each family's best on each metric, so that no entry is ever folded away behind a worse one."""
+def _with_folds(entries: list[EntryData], rows: list[Row], columns: list[Metric]) -> list[Row]:
+    """Return the rows with `shown_for` set to the metrics on which each is the best of its family.
+
+    No entry is then ever folded away behind a worse one.
+    """
     found = []
     for family in _families(entries, rows):
-        family.sort(key=lambda row: (badness(columns[0], row.value), _preference(row)))
+        family.sort(key=lambda row: (columns[0].sort_key(row.value), _tie_break(row)))
         best = {}
         for at, metric in enumerate(columns):
-            keys = [badness(metric, _values(row)[at]) for row in family]
+            keys = [metric.sort_key(_values(row)[at]) for row in family]
             best[metric.key] = family[keys.index(min(keys))].name
         found += [replace(row, shown_for=tuple(key for key in best if best[key] == row.name)) for row in family]
-    return sorted(found, key=_preference)
+    return sorted(found, key=_tie_break)
 
 
 def _paper_rows(task: str, track: str, columns: list[Metric]) -> list[Row]:
@@ -255,6 +263,7 @@ def _paper_rows(task: str, track: str, columns: list[Metric]) -> list[Row]:
 
 
 def _view(board: Board, task: str, track: str) -> View:
+    """Return the table of one task and track, with the reference rows among the entries."""
     reference = board["references"][task]
     keys = tuple(reference["chance"])
     columns = [METRICS[key] for key in keys]
@@ -273,7 +282,7 @@ def _view(board: Board, task: str, track: str) -> View:
     if "reported" in board:
         rows += _paper_rows(task, track, columns)
     rows.append(chance)
-    rows.sort(key=lambda row: (row.flagged, badness(columns[0], row.value)))
+    rows.sort(key=lambda row: (row.flagged, columns[0].sort_key(row.value)))
     title, words = task_title(board, task), wording_of(board)
     explanation = {title: words.tasks[task], track_title(track): words.tracks[track]}
     return View(task, track, columns, rows, len(of_track) - len(entries) if task == OVERALL else 0, title, explanation)
@@ -286,16 +295,17 @@ def views(board: Board) -> list[View]:
 
 
 def published_tables(board: Board) -> list[tuple[list[str], list[list[str]]]]:
+    """Return the header and the rows of each table of the paper's figures. A lab's own board has none."""
     if "reported" not in board:
         return []
     reported, tables = board["reported"], []
-    for tasks in (CHAOS_TASKS, ("pk2019", "unli")):
-        rows = [
-            [
-                method,
-                *(" / ".join(f"{v:.4f}" for v in reported[task].get(method, {}).values()) or "–" for task in tasks),
-            ]
-            for method in reported[tasks[-1]]
-        ]
+
+    def cell(task: str, method: str) -> str:
+        if method not in reported[task]:
+            return "–"
+        return " / ".join(f"{value:.4f}" for value in reported[task][method].values())
+
+    for tasks in (CHAOS_TASKS, TRANSFER_TASKS):
+        rows = [[method, *(cell(task, method) for task in tasks)] for method in reported[tasks[-1]]]
         tables.append((["Method", *map(title_of, tasks)], rows))
     return tables

@@ -11,7 +11,10 @@ from dnli_bench.board.tracks import ALL, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_
 
 @dataclass(frozen=True)
 class Wording:
-    """What differs between the benchmark's board and one of a lab's own tasks. `submit` is steps with their code."""
+    """The texts that differ between the benchmark's board and a board of a lab's own tasks.
+
+    `submit` has the steps to enter the board, each as a sentence and its code.
+    """
 
     title: str
     intro: str
@@ -149,17 +152,17 @@ PUBLISHED_NOTE = (
 )
 
 BENCHMARK_WORDING = Wording(
-    _TITLE,
-    _INTRO,
-    _TASKS,
-    _TRACKS,
-    "ChaosNLI labels seen",
-    _TO_RUN,
-    _SUBMIT,
-    _CITE,
-    _BIBTEX,
-    _NOTES,
-    _GUIDE_WITH_NO_LINK,
-    _EXAMPLE,
-    _PAPER,
+    title=_TITLE,
+    intro=_INTRO,
+    tasks=_TASKS,
+    tracks=_TRACKS,
+    labels_seen="ChaosNLI labels seen",
+    to_run=_TO_RUN,
+    submit=_SUBMIT,
+    cite=_CITE,
+    bibtex=_BIBTEX,
+    notes=_NOTES,
+    guide_with_no_link=_GUIDE_WITH_NO_LINK,
+    example=_EXAMPLE,
+    paper=_PAPER,
 )

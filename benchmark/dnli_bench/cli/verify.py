@@ -1,21 +1,37 @@
 """`dnli-bench verify`."""
 
 import os
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.output import print_table, require_extra, say
-from dnli_bench.errors import InputError, UsageError
-from dnli_bench.predictions.options import ReadOptions
-from dnli_bench.predictions.reading import read_predictions
+from dnli_bench.cli.output import print_table, say
+from dnli_bench.errors import InputError
+from dnli_bench.extras import require_extra
 from dnli_bench.predictions.submission import TaskLoader
-from dnli_bench.text import some
+
+if TYPE_CHECKING:
+    from dnli_bench.board.verifying import Rerunnable
 
 EXAMPLES = {"verify": ["verify submissions/my-model", "verify my-model --items 500"]}
+
+
+def _open_predictor(path: Path) -> "tuple[Rerunnable, Container[str]] | None":
+    """Open a stranger's predictor for the board, which cannot import the baselines. See `OpenPredictor`."""
+    require_extra("analysis", "verify")
+    from dnli_baselines.fits import open_fits
+    from dnli_baselines.models.stored import read_predictor
+
+    stored = read_predictor(path)
+    if stored.obstacle:
+        return None
+    for extra in stored.extras:
+        require_extra(extra, "This predictor")
+    return open_fits(path, device="cpu", trusted=False), stored.tasks
 
 
 def verify(
@@ -28,34 +44,14 @@ def verify(
     data_dir: opt.DataDir = None,
 ) -> None:
     """Rerun an entry's saved predictor on freshly drawn test items, and fail if its predictions differ."""
-    from dnli_bench.board.entry import check_no_links, read_entry, run_files
-    from dnli_bench.board.stored_predictor import adapter_files, obstacle_to_checking, stored_predictors
-    from dnli_bench.board.submitting import open_runs
-    from dnli_bench.board.verifying import TOLERANCE, Check, check_run
+    from dnli_bench.board.verifying import TOLERANCE, verify_entry
 
     folder = entry if os.path.lexists(entry) else "submissions" / entry
     if not folder.is_dir():
         raise InputError(f"{entry}: is not an entry. Name a folder that `dnli-bench submit` wrote.")
-    check_no_links(folder)
-    name, files = read_entry(folder.resolve()).name, run_files(folder)
     gold = replace(TaskLoader.of(task, data_dir), may_lack_own=True)
-    opened = open_runs([[str(path)] for path in files], gold, ReadOptions())
-    covered = {row.task for path in files for row in read_predictions(path)._rows if row.task} if task else set()
-    if unchecked := sorted(covered - opened[0].tasks.keys()):
-        raise UsageError(f"{name}: also covers {some(unchecked)}. Give a --task for each task of the entry.")
-    runs, checks = dict(zip(files, opened, strict=True)), list[Check]()
-    adapter_files(list(stored_predictors(folder).values()))
-    for path, predictor in stored_predictors(folder).items():
-        require_extra("analysis", "verify")
-        from dnli_baselines.fits import open_fits
-        from dnli_baselines.models.stored import read_predictor
-
-        if not (stored := read_predictor(predictor)).obstacle:
-            for extra in stored.extras:
-                require_extra(extra, "This predictor")
-            checks += check_run(
-                path, runs[path], open_fits(predictor, device="cpu", trusted=False), stored.tasks, items
-            )
+    result = verify_entry(folder, gold, items, _open_predictor)
+    name, checks = result.name, result.checks
     if checks:
         rows = [[c.run, c.task, f"{c.items:,}", f"{c.differing:,}", f"{c.largest:.6f}"] for c in checks]
         print_table(["Run", "Task", "Items", "Differing", "Largest difference"], rows)
@@ -64,8 +60,9 @@ def verify(
             f"{name}: is not what its predictor gives. {differing:,} of {sum(check.items for check in checks):,} "
             f"items differ by more than {TOLERANCE:g}. Submit the predictor's own output, made on a CPU in float32."
         )
-    if obstacle := obstacle_to_checking(folder, list(opened[0].tasks)):
-        message = f"{name}: is not checkable{' as a whole' * bool(checks)}. {obstacle}"
+    if result.obstacle:
+        extent = " as a whole" if checks else ""
+        message = f"{name}: is not checkable{extent}. {result.obstacle}"
         if not if_checkable:
             raise InputError(f"{message} docs/submitting.md says how to make an entry checkable.")
         say(message)

@@ -28,6 +28,16 @@ class Metric:
     is_headline: bool = False
     is_mean: bool = True
 
+    @property
+    def better(self) -> str:
+        """The word for the better direction: "lower" or "higher"."""
+        return "lower" if self.lower_is_better else "higher"
+
+    @property
+    def heading(self) -> str:
+        """The title of a table's column, with an arrow that points in the better direction."""
+        return f"{self.title} {'↓' if self.lower_is_better else '↑'}"
+
     def sort_key(self, value: float | None) -> float:
         """Return a key that sorts this metric's best value first, and an undefined one last."""
         if value is None:

@@ -1,4 +1,4 @@
-"""A task's result in a few sentences, each of which its tables bear out."""
+"""Summing up a task's result in a few sentences, each of which its tables bear out."""
 
 from collections.abc import Mapping
 
@@ -11,12 +11,13 @@ _MOST_NAMED = 3
 
 
 def _column(figures: Figures, metric: str) -> dict[str, Figure]:
+    """Return each system's figure on one metric, leaving out those that are undefined."""
     return {name: row[metric] for name, row in figures.items() if row[metric].value is not None}
 
 
-def _ranking(column: Mapping[str, Figure], metric: str, items: int) -> str:
-    """Say who leads. `column` holds only the systems that can be marked as the best."""
-    title, better = METRICS[metric].title, "lower" if METRICS[metric].lower_is_better else "higher"
+def _ranking_sentence(column: Mapping[str, Figure], metric: str, items: int) -> str:
+    """Return the sentence that says who leads. `column` has only systems that can be marked as the best."""
+    title, better = METRICS[metric].title, METRICS[metric].better
     best = [name for name, figure in column.items() if figure.best] or list(column)
     score = f"{title} {column[best[0]].value:.4f} ({better} is better)"
     level = [name for name, figure in column.items() if figure.level_with_best and not figure.best]
@@ -34,7 +35,8 @@ def _ranking(column: Mapping[str, Figure], metric: str, items: int) -> str:
     return sentence
 
 
-def _for_scale(figures: TaskFigures, metric: str) -> list[str]:
+def _reference_sentences(figures: TaskFigures, metric: str) -> list[str]:
+    """Return a sentence with the figures of the paper and of people, if the task has any."""
     scale = [
         f"{who} {figures.references[key][metric]:.4f}"
         for key, who in ((PAPER, f"the best of {PAPER} has"), (HUMAN, "people have"))
@@ -43,13 +45,13 @@ def _for_scale(figures: TaskFigures, metric: str) -> list[str]:
     return [f"For scale, {listed(scale)}."] if scale else []
 
 
-def _slices(figures: TaskFigures, metric: str, leader: str) -> list[str]:
-    """Say where the leader does worst, and where another system is ahead of it."""
+def _slice_sentences(figures: TaskFigures, metric: str, leader: str) -> list[str]:
+    """Return sentences on where the leader does worst, and on where another system is ahead of it."""
     columns = {part.name: _column(part.systems, metric) for part in figures.slices if not part.too_small}
     values = {name: column[leader].value or 0.0 for name, column in columns.items() if leader in column}
     sentences = []
     if len(values) > 1:
-        worst = (max if METRICS[metric].lower_is_better else min)(values, key=values.__getitem__)
+        worst = max(values, key=lambda name: METRICS[metric].sort_key(values[name]))
         among = "Of the slices" if len(values) == len(figures.slices) else "Of the slices that can be judged"
         sentences.append(f"{among}, {leader} has its worst figure on {quoted(worst)}: {values[worst]:.4f}.")
     upsets = []
@@ -66,18 +68,21 @@ def _slices(figures: TaskFigures, metric: str, leader: str) -> list[str]:
 
 
 def finding(figures: TaskFigures, unranked: list[str]) -> str:
-    """Sum a task up, on its first metric. The systems in `unranked` may have been fitted on the scored votes."""
+    """Return a paragraph that sums up a task on its first metric.
+
+    The systems in `unranked` may have been fitted on the scored votes, so none of them is called the best.
+    """
     metric = figures.metrics[0]
     title, column = METRICS[metric].title, _column(figures.systems, metric)
     ranked = {name: figure for name, figure in column.items() if name not in unranked}
-    sentences = [_ranking(ranked, metric, len(figures.items))] if ranked else []
+    sentences = [_ranking_sentence(ranked, metric, len(figures.items))] if ranked else []
     for name in figures.systems:
         if name not in column:
             sentences.append(f"{title} is undefined for {name}, as its predictions or the gold never vary.")
         elif name not in ranked:
             sentences.append(f"{name} has {title} {column[name].value:.4f}, but may have been fitted on these votes.")
-    sentences += _for_scale(figures, metric)
+    sentences += _reference_sentences(figures, metric)
     if ranked:
         leader = next((name for name, figure in ranked.items() if figure.best), next(iter(ranked)))
-        sentences += _slices(figures, metric, leader)
+        sentences += _slice_sentences(figures, metric, leader)
     return " ".join(sentences)

@@ -11,8 +11,8 @@ from dnli_bench.metrics.meanings import MEANINGS
 from dnli_bench.pages import render
 from dnli_bench.predictions.systems import System
 from dnli_bench.report.findings import finding
+from dnli_bench.report.plot_data import PlotData, PlottedSystem
 from dnli_bench.report.plots import charts_for
-from dnli_bench.report.subject import Plotted, Subject
 from dnli_bench.slices import FEWEST_ITEMS, By
 from dnli_bench.tables.figures import SliceFigures, Tabulation, TaskFigures, tabulate
 from dnli_bench.tables.panels import Panel, notes_on, panel_of, slice_panel
@@ -48,22 +48,25 @@ class Section:
 
 @dataclass(frozen=True)
 class Report:
+    """The page, its plots by themselves, and the warnings about the systems on it."""
+
     html: str
     charts: list[Chart]
     warnings: list[str]
 
 
-def _worst_by(subject: Subject) -> str | None:
+def _metric_for_worst(data: PlotData) -> str | None:
     """Return the metric that picks the worst items, or None for gold that is one probability."""
-    return {"categorical": "kl", "ordinal": "wasserstein"}.get(subject.gold.kind)
+    return {"categorical": "kl", "ordinal": "wasserstein"}.get(data.gold.kind)
 
 
-def _worst(subject: Subject, system: Plotted) -> list[Item]:
-    gold, probs, metric = subject.gold, system.runs[0], _worst_by(subject)
-    errors = subject.errors(probs, metric) if metric else np.abs(gold.human - probs)[:, 0]
+def _worst_items(data: PlotData, system: PlottedSystem) -> list[Item]:
+    """Return the items on which a system's first run is furthest from the gold, from the worst."""
+    gold, probs, metric = data.gold, system.runs[0], _metric_for_worst(data)
+    errors = data.errors(probs, metric) if metric else np.abs(gold.human - probs)[:, 0]
     items = []
     for row in np.argsort(-errors, kind="stable")[:_WORST]:
-        shares = [(gold.inputs.labels[at], gold.human[row, at], probs[row, at]) for at in subject.label_order]
+        shares = [(gold.inputs.labels[at], gold.human[row, at], probs[row, at]) for at in data.label_order]
         if len(shares) > _MOST_LABELS_SHOWN:
             shares = [share for share in shares if max(share[1:]) >= 0.005]
         texts = list(zip(gold.inputs.fields, gold.texts[row], strict=True))
@@ -72,12 +75,13 @@ def _worst(subject: Subject, system: Plotted) -> list[Item]:
 
 
 def _section(table: Tabulation, figures: TaskFigures, systems: Sequence[System], width_cm: float) -> Section:
+    """Return one task's part of the page, with plots that are `width_cm` wide."""
     task, items = figures.task, figures.items
     if task.kind == "ordinal" and task.main_metric == "jsd":  # only this metric knows the scale, so it leads
         figures = replace(figures, metrics=sorted(figures.metrics, key=lambda key: key != "wasserstein"))
     gold = task.full.take(items)
     plotted = [
-        Plotted(
+        PlottedSystem(
             system.name,
             index,
             np.stack([run.tasks[task.name].probs[items, : gold.human.shape[1]] for run in system.runs]),
@@ -85,17 +89,17 @@ def _section(table: Tabulation, figures: TaskFigures, systems: Sequence[System],
         for index, system in enumerate(systems)
         if system.name in figures.systems
     ]
-    subject = Subject(figures, gold, plotted, width_cm / _CM_AN_INCH)
-    worst_by = _worst_by(subject)
+    data = PlotData(figures, gold, plotted, width_cm / _CM_AN_INCH)
+    worst_by = _metric_for_worst(data)
     return Section(
         f"{figures.title} (PARTIAL)" if figures.partial else figures.title,
         finding(figures, table.unranked),
         figures,
         panel_of(table, [figures], with_intervals=True),
         [(part, slice_panel(table, figures, part)) for part in figures.slices],
-        charts_for(subject),
+        charts_for(data),
         METRICS[worst_by].title if worst_by else "Absolute error",
-        {system.name: _worst(subject, system) for system in plotted},
+        {system.name: _worst_items(data, system) for system in plotted},
     )
 
 

@@ -1,5 +1,6 @@
 """The report's plots, drawn at the width of a paper's column. Each takes the systems that were scored on one task."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +14,8 @@ from dnli_bench.charts import Chart, colour, panels
 from dnli_bench.lettering import font_families
 from dnli_bench.metrics.catalogue import METRICS
 from dnli_bench.metrics.resampling import sample_rows
+from dnli_bench.report.plot_data import FONT_SIZE, PlotData, PlotNames, PlottedSystem
 from dnli_bench.report.spread import FEWEST_FOR_INTERVAL, as_drawn_votes, error_bins, mean_step, spread
-from dnli_bench.report.subject import FONT_SIZE, Names, Plotted, Subject
 from dnli_bench.slices import FEWEST_ITEMS
 from dnli_bench.text import quoted
 
@@ -28,65 +29,67 @@ _LINE = 0.15  # inches for a line of text
 _LEGEND_HANDLE = 0.5  # inches
 
 
-def _chart(subject: Subject, name: str, figure: Figure, names: Names, *sentences: str) -> Chart:
+def _chart(data: PlotData, name: str, figure: Figure, names: PlotNames, *sentences: str) -> Chart:
+    """Return a finished chart, whose caption is the `sentences` followed by the key to any stand-in names."""
     caption = " ".join(filter(None, [*sentences, *names.key]))
-    return Chart(f"{subject.figures.task.name}-{name}", caption, figure, _DPI, tuple(names.key))
+    return Chart(f"{data.figures.task.name}-{name}", caption, figure, _DPI, tuple(names.key))
 
 
-def _first_run(subject: Subject) -> str:
-    return "Of several runs, the first is shown." if any(len(each.runs) > 1 for each in subject.systems) else ""
+def _first_run_note(data: PlotData) -> str:
+    return "Of several runs, the first is shown." if any(len(each.runs) > 1 for each in data.systems) else ""
 
 
-def _lines(texts: Sequence[str]) -> list[int]:
+def _line_counts(texts: Sequence[str]) -> list[int]:
     return [1 + text.count("\n") for text in texts]
 
 
-def _with_legend(subject: Subject, names: Names, height: float) -> tuple[Figure, Axes, list[dict[str, Any]]]:
+def _with_legend(data: PlotData, names: PlotNames, height: float) -> tuple[Figure, Axes, list[dict[str, Any]]]:
     """Return a figure of one panel with room for a legend below, and the style in which to draw each system."""
-    labels = [names.system(system, subject.width - _LEGEND_HANDLE) for system in subject.systems]
-    figure, (axes,) = panels(1, subject.width, height + _LINE * (sum(_lines(labels)) + 1))
+    labels = [names.system(system, data.width - _LEGEND_HANDLE) for system in data.systems]
+    figure, (axes,) = panels(1, data.width, height + _LINE * (sum(_line_counts(labels)) + 1))
     styles = [
         {"label": label, "color": colour(system.index), "marker": _MARKERS[system.index % len(_MARKERS)]}
-        for system, label in zip(subject.systems, labels, strict=True)
+        for system, label in zip(data.systems, labels, strict=True)
     ]
     return figure, axes, styles
 
 
-def _spread_words(subject: Subject) -> tuple[str, str, str]:
-    """Return the measure of spread as a file's name has it, as a title, and its unit."""
-    if subject.gold.scale:
+def _spread_words(data: PlotData) -> tuple[str, str, str]:
+    """Return three words for the gold's measure of spread: one for file names, its title, and its unit."""
+    if data.gold.scale:
         return "spread", "Standard deviation", "steps"
     return "entropy", "Entropy", "nats"
 
 
-def _by_slice(subject: Subject) -> Chart:
-    names, slices, metric = Names(), subject.figures.slices, METRICS[subject.metric]
+def _by_slice(data: PlotData) -> Chart:
+    """Draw each system's main metric on each slice, with its interval."""
+    names, slices, metric = PlotNames(), data.figures.slices, METRICS[data.metric]
     ticks = [
-        names.drawn(part.name, f"Slice {number}", subject.width / 3, lines=2, points=7) + f"\nn = {part.n:,}"
+        names.drawn(part.name, f"Slice {number}", data.width / 3, lines=2, points=7) + f"\nn = {part.n:,}"
         for number, part in enumerate(slices, 1)
     ]
-    each = max(0.09 * len(subject.systems), _LINE * max(_lines(ticks))) + 0.1
-    figure, axes, styles = _with_legend(subject, names, 0.5 + each * len(slices))
+    slice_height = max(0.09 * len(data.systems), _LINE * max(_line_counts(ticks))) + 0.1
+    figure, axes, styles = _with_legend(data, names, 0.5 + slice_height * len(slices))
     offsets = 0.7 * ((np.arange(len(styles)) + 0.5) / len(styles) - 0.5)
-    for system, style, offset in zip(subject.systems, styles, offsets, strict=True):
-        figures = [part.systems[system.name][subject.metric] for part in slices]
+    for system, style, offset in zip(data.systems, styles, offsets, strict=True):
+        figures = [part.systems[system.name][data.metric] for part in slices]
         places = np.arange(len(slices)) + offset
         axes.plot(np.array([figure.value for figure in figures], dtype=float), places, linestyle="", **style)
         low, high = np.transpose([figure.ci or (np.nan, np.nan) for figure in figures])
         axes.hlines(places, low, high, style["color"])
-    better = "lower" if metric.lower_is_better else "higher"
     axes.set_yticks(range(len(slices)), ticks)
-    axes.set(xlabel=f"{metric.title} ({better} is better)", ylim=(len(slices) - 0.5, -0.5))
+    axes.set(xlabel=f"{metric.title} ({metric.better} is better)", ylim=(len(slices) - 0.5, -0.5))
     figure.legend(loc="outside lower left", frameon=False)
-    return _chart(subject, "by-slice", figure, names, f"{metric.title} on each slice, with its 95% interval.")
+    return _chart(data, "by-slice", figure, names, f"{metric.title} on each slice, with its 95% interval.")
 
 
-def _error_by_spread(subject: Subject) -> Chart:
-    names, title, (word, measure, unit) = Names(), METRICS[subject.metric].title, _spread_words(subject)
-    figure, axes, styles = _with_legend(subject, names, 0.66 * subject.width)
-    human, is_binned = spread(subject.gold, subject.gold.human), len(subject.gold) >= FEWEST_ITEMS
-    for system, style in zip(subject.systems, styles, strict=True):
-        errors = np.mean([subject.errors(probs, subject.metric) for probs in system.runs], axis=0)
+def _error_by_spread(data: PlotData) -> Chart:
+    """Draw each system's error against how far people disagree on an item."""
+    names, title, (word, measure, unit) = PlotNames(), METRICS[data.metric].title, _spread_words(data)
+    figure, axes, styles = _with_legend(data, names, 0.66 * data.width)
+    human, is_binned = spread(data.gold, data.gold.human), len(data.gold) >= FEWEST_ITEMS
+    for system, style in zip(data.systems, styles, strict=True):
+        errors = np.mean([data.errors(probs, data.metric) for probs in system.runs], axis=0)
         if is_binned:
             x, y, margins = np.transpose(error_bins(human, errors))
             axes.errorbar(x, y, margins, capsize=2, **style)
@@ -102,59 +105,61 @@ def _error_by_spread(subject: Subject) -> Chart:
         )
     else:
         sentences.append("A point is one item.")
-    if subject.few_votes:
+    if data.has_few_votes:
         sentences.append("With so few votes, an item can look agreed or disputed by luck, which bends the trend.")
-    return _chart(subject, f"error-by-{word}", figure, names, *sentences)
+    return _chart(data, f"error-by-{word}", figure, names, *sentences)
 
 
-def _spread_quantiles(subject: Subject) -> Chart:
-    names, gold, (word, measure, unit) = Names(), subject.gold, _spread_words(subject)
-    figure, axes, styles = _with_legend(subject, names, 0.66 * subject.width + _LINE)
+def _spread_quantiles(data: PlotData) -> Chart:
+    """Draw the quantiles of each system's spread beside those of the votes, to show who is surer."""
+    names, gold, (word, measure, unit) = PlotNames(), data.gold, _spread_words(data)
+    figure, axes, styles = _with_legend(data, names, 0.66 * data.width + _LINE)
     levels = np.linspace(0, 1, 201)
 
     def curve(probs: Floats) -> Floats:
         return np.quantile(spread(gold, probs), levels, method="inverted_cdf")
 
     axes.plot(levels, curve(gold.human), "--", color=_HUMAN, label="Human", zorder=3)
-    for system, style in zip(subject.systems, styles, strict=True):
+    for system, style in zip(data.systems, styles, strict=True):
         runs = list(system.runs)
-        if subject.few_votes and gold.vote_totals is not None:
+        if data.has_few_votes and gold.vote_totals is not None:
             runs = [as_drawn_votes(probs, gold.vote_totals) for probs in runs]
         axes.plot(levels, curve(np.concatenate(runs)), markevery=40, **style)
     axes.set(xlabel="Share of items, from the surest", ylabel=f"{measure} ({unit})")
     figure.legend(loc="outside lower left", frameon=False)
     sentences = ["How unsure each system is. Below the dashed curve, it is surer than the votes, and above, less sure."]
-    if subject.few_votes:
+    if data.has_few_votes:
         sentences.append(
             "A few votes look surer than the people are, so a system's curve is of as many votes, drawn from its "
             "predictions."
         )
     elif gold.vote_totals is None:
         sentences.append("If the gold's shares come from a few votes, even a perfect predictor lies above the curve.")
-    return _chart(subject, f"{word}-quantiles", figure, names, *sentences)
+    return _chart(data, f"{word}-quantiles", figure, names, *sentences)
 
 
-def _cloud(axes: Axes, points: Floats, shade: str) -> None:
-    """Scatter (n, 2) points. As an image, thousands of them keep a PDF small."""
+def _scatter(axes: Axes, points: Floats, shade: str) -> None:
+    """Draw points of shape (n, 2). They are drawn as an image, so that thousands of them keep a PDF small."""
     size, alpha = (2.5, 0.35) if len(points) > 300 else (7, 0.6)
     shown = points[sample_rows(len(points), _MOST_POINTS)]
     axes.scatter(shown[:, 0], shown[:, 1], size, shade, alpha=alpha, lw=0, rasterized=True, clip_on=False)
 
 
-def _against_diagonal(axes: Axes, human: Floats, model: Floats, system: Plotted, top: int = 1) -> None:
-    _cloud(axes, np.column_stack([human.ravel(), model.ravel()]), colour(system.index))
+def _against_diagonal(axes: Axes, human: Floats, model: Floats, system: PlottedSystem, top: int = 1) -> None:
+    """Draw predicted against human values from 0 to `top`, with the diagonal on which they would agree."""
+    _scatter(axes, np.column_stack([human.ravel(), model.ravel()]), colour(system.index))
     axes.plot([0, top], [0, top], "--", color=_HUMAN, lw=0.7)
     axes.set(xticks=[0, top], yticks=[0, top])
 
 
-def _against_human_by_label(subject: Subject) -> Chart:
-    """Draw a row for each system, with a panel for each of three labels."""
-    names, side, human = Names(), subject.width / 3, subject.gold.human
-    titles = [names.system(system, 0.75 * subject.width) for system in subject.systems]
-    labels = names.labels(subject.gold.inputs.labels, 0.85 * side, lines=2)
-    height = side + _LINE * (max(_lines(titles)) + max(_lines(labels)) / len(titles))
+def _against_human_by_label(data: PlotData) -> Chart:
+    """Draw predicted against human probability, with a row a system and a panel for each of 3 labels."""
+    names, side, human = PlotNames(), data.width / 3, data.gold.human
+    titles = [names.system(system, 0.75 * data.width) for system in data.systems]
+    labels = names.labels(data.gold.inputs.labels, 0.85 * side, lines=2)
+    height = side + _LINE * (max(_line_counts(titles)) + max(_line_counts(labels)) / len(titles))
     figure, axes = panels(3 * len(titles), side, height, columns=3)
-    for row, (system, title) in enumerate(zip(subject.systems, titles, strict=True)):
+    for row, (system, title) in enumerate(zip(data.systems, titles, strict=True)):
         for column in range(3):
             _against_diagonal(axes[3 * row + column], human[:, column], system.runs[0][:, column], system)
         axes[3 * row + 1].set_title(title)
@@ -163,18 +168,21 @@ def _against_human_by_label(subject: Subject) -> Chart:
     figure.supxlabel("Human probability")
     figure.supylabel("Predicted")
     caption = "Predicted against human probability, a point for each item and label. Closer to the diagonal is better."
-    return _chart(subject, "against-human", figure, names, caption, _first_run(subject))
+    return _chart(data, "against-human", figure, names, caption, _first_run_note(data))
 
 
-def _against_human(subject: Subject) -> Chart:
-    """Draw a panel for each system. A scale is shown by its mean, and two labels by one, as the other mirrors it."""
-    names, gold, labels = Names(), subject.gold, subject.gold.inputs.labels
-    columns = min(2, len(subject.systems))
-    side, rows = subject.width / columns, -(-len(subject.systems) // columns)
-    titles = [names.system(system, side - 0.35) for system in subject.systems]
-    figure, axes = panels(len(titles), side, side + _LINE * (max(_lines(titles)) + 1 / rows), columns)
+def _against_human(data: PlotData) -> Chart:
+    """Draw predicted against human probability, with a panel for each system.
+
+    A scale is shown by its mean. Of two labels only one is shown, as the other mirrors it.
+    """
+    names, gold, labels = PlotNames(), data.gold, data.gold.inputs.labels
+    columns = min(2, len(data.systems))
+    side, rows = data.width / columns, math.ceil(len(data.systems) / columns)
+    titles = [names.system(system, side - 0.35) for system in data.systems]
+    figure, axes = panels(len(titles), side, side + _LINE * (max(_line_counts(titles)) + 1 / rows), columns)
     shown = slice(1, 2) if len(labels) == 2 else slice(None)
-    for each, system, title in zip(axes, subject.systems, titles, strict=True):
+    for each, system, title in zip(axes, data.systems, titles, strict=True):
         if gold.scale:
             _against_diagonal(
                 each, mean_step(gold, gold.human), mean_step(gold, system.runs[0]), system, len(labels) - 1
@@ -195,47 +203,50 @@ def _against_human(subject: Subject) -> Chart:
     figure.supxlabel("Human mean" if gold.scale else "Human probability")
     figure.supylabel("Predicted")
     caption = f"Predicted against human {what}. Closer to the diagonal is better."
-    return _chart(subject, "against-human", figure, names, caption, _first_run(subject))
+    return _chart(data, "against-human", figure, names, caption, _first_run_note(data))
 
 
-def _triangle(subject: Subject) -> Chart:
-    names, side = Names(), subject.width / 2
-    clouds = [("Human", subject.gold.human, _HUMAN)]
-    clouds += [(names.system(each, side - 0.15), each.runs[0], colour(each.index)) for each in subject.systems]
-    labels = names.labels(subject.gold.inputs.labels, 0.45 * side, points=6.5)
-    figure, axes = panels(len(clouds), side, side + _LINE * max(_lines([title for title, _, _ in clouds])), columns=2)
+def _triangle(data: PlotData) -> Chart:
+    """Draw the votes and each system's predictions in the triangle whose corners are the three labels."""
+    names, side = PlotNames(), data.width / 2
+    clouds = [("Human", data.gold.human, _HUMAN)]
+    clouds += [(names.system(each, side - 0.15), each.runs[0], colour(each.index)) for each in data.systems]
+    labels = names.labels(data.gold.inputs.labels, 0.45 * side, points=6.5)
+    figure, axes = panels(
+        len(clouds), side, side + _LINE * max(_line_counts([title for title, _, _ in clouds])), columns=2
+    )
     for each, (title, probs, shade) in zip(axes, clouds, strict=True):
         each.fill(*_CORNERS.T, fill=False, color="#999999", lw=0.6)
-        _cloud(each, probs @ _CORNERS, shade)
+        _scatter(each, probs @ _CORNERS, shade)
         for (x, y), label, align in zip(_CORNERS, labels, ("left", "center", "right"), strict=True):
             each.text(x, y + (0.03 if y else -0.1), label, ha=align, fontsize=6.5)
         each.set(aspect="equal", xlim=(-0.02, 1.02), ylim=(-0.13, 0.97))
         each.set_title(title)
         each.set_axis_off()
     sentences = ["The label triangle: a corner is certainty, the centre an even split."]
-    if subject.few_votes:
+    if data.has_few_votes:
         sentences.append("A few votes can fall on few points only, so Human's points may hide each other.")
     else:
         sentences.append("More like Human is better.")
-    return _chart(subject, "triangle", figure, names, *sentences, _first_run(subject))
+    return _chart(data, "triangle", figure, names, *sentences, _first_run_note(data))
 
 
-def charts_for(subject: Subject) -> list[Chart]:
+def charts_for(data: PlotData) -> list[Chart]:
     """Draw the plots that suit the gold: one probability has no spread, and only three labels make a triangle."""
-    gold, plots = subject.gold, []
+    gold, plots = data.gold, []
     has_three_labels = gold.human.shape[1] == len(_CORNERS)
-    if 0 < len(subject.figures.slices) <= _MOST_SLICES:
+    if 0 < len(data.figures.slices) <= _MOST_SLICES:
         plots.append(_by_slice)
     if gold.kind != "graded":
         plots += [_error_by_spread, _spread_quantiles]
     plots.append(_against_human_by_label if has_three_labels and not gold.scale else _against_human)
     if has_three_labels:
         plots.append(_triangle)
-    texts = [*gold.inputs.labels, *(each.name for each in subject.systems), *(s.name for s in subject.figures.slices)]
+    texts = [*gold.inputs.labels, *(each.name for each in data.systems), *(s.name for s in data.figures.slices)]
     style: Any = dict.fromkeys(["font.size", "axes.titlesize", "figure.labelsize"], FONT_SIZE)
     style |= {"font.family": font_families(texts), "lines.linewidth": 1.1, "lines.markersize": 3}
     with matplotlib.rc_context(style):
-        charts = [plot(subject) for plot in plots]
+        charts = [plot(data) for plot in plots]
     for axes in (axes for chart in charts for axes in chart.figure.axes):
         axes.tick_params(labelsize=7, length=2, pad=2)
     return charts

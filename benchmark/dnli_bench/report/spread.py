@@ -1,4 +1,4 @@
-"""How far a distribution is spread, and errors by how far the votes are: the figures behind two of the plots."""
+"""Measuring how far a distribution is spread, and grouping errors by the spread of the votes, for two of the plots."""
 
 from typing import NamedTuple
 

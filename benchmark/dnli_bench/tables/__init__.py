@@ -1,1 +1,1 @@
-"""Named systems with several runs each, to a table for a paper."""
+"""Tables for a paper, of named systems that have one or more runs each."""

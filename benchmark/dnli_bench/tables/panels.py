@@ -57,11 +57,6 @@ class Panel:
         return ["System", "Runs", *(f"{title} {each}" for title, headings in self.groups for each in headings)]
 
 
-def heading(metric: str) -> str:
-    """Return a metric's column heading, with an arrow that points towards better."""
-    return f"{METRICS[metric].title} {'↓' if METRICS[metric].lower_is_better else '↑'}"
-
-
 def _cell(figure: Figure | None, digits: int, with_interval: bool) -> Cell:
     """Format a system's figure. `figure` is None if the system does not cover the task."""
     if figure is None:
@@ -96,7 +91,9 @@ def panel_of(table: Tabulation, tasks: Sequence[TaskFigures], with_intervals: bo
         if any(name in each.references for each in tasks)
     ]
     titles = [f"{each.title} (PARTIAL, n = {len(each.items):,})" if each.partial else each.title for each in tasks]
-    groups = [(title, [*map(heading, each.metrics)]) for title, each in zip(titles, tasks, strict=True)]
+    groups = [
+        (title, [METRICS[key].heading for key in each.metrics]) for title, each in zip(titles, tasks, strict=True)
+    ]
     return Panel(groups, systems, references)
 
 

@@ -1,4 +1,4 @@
-"""What the plots of one task draw, and the names that they draw it under."""
+"""The data that the plots of one task draw, and the names that they draw it under."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _WHOLE_NAME = 300
 
 
 @dataclass(frozen=True, eq=False)
-class Plotted:
+class PlottedSystem:
     """A system's `runs`, as (runs, n, labels). `index` is its place in the whole report, and gives its colour."""
 
     name: str
@@ -28,12 +28,12 @@ class Plotted:
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
-    """What is plotted for one task, and how many inches wide. `figures` has the task's main metric first."""
+class PlotData:
+    """What the plots of one task draw, and their `width` in inches. `figures` has the task's main metric first."""
 
     figures: TaskFigures
     gold: Split
-    systems: list[Plotted]
+    systems: list[PlottedSystem]
     width: float
 
     @property
@@ -46,7 +46,7 @@ class Subject:
         return list(self.gold.scale or range(self.gold.human.shape[1]))
 
     @property
-    def few_votes(self) -> bool:
+    def has_few_votes(self) -> bool:
         """Whether items have so few votes that their shares look surer than the people are."""
         return self.gold.vote_totals is not None and bool(np.median(self.gold.vote_totals) < _FEW_VOTES)
 
@@ -56,12 +56,13 @@ class Subject:
 
 
 @dataclass
-class Names:
-    """Users' names as one plot draws them. One that has no room or no font gets a stand-in, which `key` explains."""
+class PlotNames:
+    """Users' names as one plot draws them. A name with no room or no font gets a stand-in, which `key` explains."""
 
     key: list[str] = field(default_factory=list)
 
     def drawn(self, name: str, stand_in: str, inches: float, lines: int = 3, points: float = FONT_SIZE) -> str:
+        """Return `name` wrapped to fit `lines` of this width, or else `stand_in`, which the key then explains."""
         if text := fitted(name, inches, points, lines):
             return text
         sentence = f"{stand_in} is {quoted(name, _WHOLE_NAME)}."
@@ -69,8 +70,10 @@ class Names:
             self.key.append(sentence)
         return stand_in
 
-    def system(self, system: Plotted, inches: float) -> str:
+    def system(self, system: PlottedSystem, inches: float) -> str:
+        """Return a system's name as it is drawn in this width."""
         return self.drawn(system.name, f"System {system.index + 1}", inches)
 
     def labels(self, labels: Sequence[str], inches: float, lines: int = 1, points: float = FONT_SIZE) -> list[str]:
+        """Return the labels' names as they are drawn in this width."""
         return [self.drawn(label, f"Label {number}", inches, lines, points) for number, label in enumerate(labels, 1)]
