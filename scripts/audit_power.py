@@ -42,7 +42,7 @@ class Prompt(NamedTuple):
 
 
 def _assignments(rng: random.Random, classes: int) -> Iterator[tuple[Prompt, int]]:
-    """Without end, a prompt and who is to write an example for it.
+    """Yield, without end, a prompt and the writer who is to write an example for it.
 
     Prompts are handed out by luck, but for the stock one: it may go to two writers only, as a pilot task would.
     """
@@ -65,7 +65,10 @@ def _assignments(rng: random.Random, classes: int) -> Iterator[tuple[Prompt, int
 
 
 def made_up(size: int, planted: str | None, seed: int) -> list[dict[str, Any]]:
-    """Sentence pairs or multiple choice. The text echoes its premise, and often holds a cue that everyone uses."""
+    """Return the rows of an invented data set of sentence pairs or multiple choice, with any `planted` bias.
+
+    The text echoes its premise, and often holds a cue that everyone uses.
+    """
     rng = random.Random(f"{size} {planted} {seed}")
     classes, has_choices, rows = rng.choice([2, 2, 3]), rng.random() < 0.25, list[dict[str, Any]]()
     for (given, writer), _ in zip(_assignments(rng, classes), range(size), strict=False):
@@ -92,6 +95,7 @@ def made_up(size: int, planted: str | None, seed: int) -> list[dict[str, Any]]:
 
 
 def audited(size: int, planted: str | None, seed: int) -> Audit:
+    """Return the linear audit of one invented data set."""
     with tempfile.TemporaryDirectory() as folder:
         path, problems = Path(folder, "data.jsonl"), Problems()
         path.write_text("".join(json.dumps(row) + "\n" for row in made_up(size, planted, seed)), encoding="utf-8")
@@ -103,18 +107,27 @@ def has_finding(audit: Audit) -> bool:
     return any(finding.clear for finding in audit.findings)
 
 
-def _outcomes(audits: Sequence[Audit]) -> str:
+def _shows_in_accuracy(audit: Audit) -> bool:
+    """Say whether an audit found bias in a model's accuracy, and not only in the text."""
+    return any(finding.bias and finding.experiment != "recognition" for finding in audit.findings)
+
+
+def _outcome_counts(audits: Sequence[Audit]) -> str:
+    """Return how many audits found bias, found none, and had too little data, as "3 / 40 / 7"."""
     outcomes = (Outcome.found, Outcome.not_found, Outcome.too_little_data)
     return " / ".join(str(sum(audit.verdict.outcome == outcome for audit in audits)) for outcome in outcomes)
 
 
-def _typical_limit(audits: Sequence[Audit], experiment: str) -> float:
+def _median_smallest_effect(audits: Sequence[Audit], experiment: str) -> float:
     tested = [audit for audit in audits if any(finding.experiment == experiment for finding in audit.findings)]
     return statistics.median(audit.verdict.smallest_effects[experiment] or math.inf for audit in tested)
 
 
-def _limits_kept(audits: Sequence[Audit]) -> str:
-    """Whether the stated smallest effect is true: writers whose F1 is near it should mostly be recognised."""
+def _smallest_effect_check(audits: Sequence[Audit]) -> str:
+    """Return a sentence on how many writers whose F1 is near the stated smallest effect were found.
+
+    If the stated effect is true, most of them are.
+    """
     near = []
     for audit in audits:
         if found := audit.results["recognition"]:
@@ -133,11 +146,15 @@ def main() -> int:
     for size in SIZES:
         clean = [audited(size, None, seed) for seed in range(each)]
         planted = [[audited(size, kind, seed) for seed in range(each // len(PLANTED))] for kind in PLANTED]
-        false_findings += (wrong := sum(map(has_finding, clean)))
+        wrong = sum(map(has_finding, clean))
+        false_findings += wrong
         all_planted += [audit for audits in planted for audit in audits]
-        limits = f"{_typical_limit(clean, 'recognition'):.2f}; {_typical_limit(clean, 'generalisation'):.0f}"
-        by_accuracy = sum(any(f.bias and f.experiment != "recognition" for f in a.findings) for a in planted[-1])
-        rows.append([f"{size:,}", f"{wrong} of {each}", *map(_outcomes, [clean, *planted]), str(by_accuracy), limits])
+        f1, points = _median_smallest_effect(clean, "recognition"), _median_smallest_effect(clean, "generalisation")
+        limits = f"{f1:.2f}; {points:.0f}"
+        by_accuracy = sum(map(_shows_in_accuracy, planted[-1]))
+        rows.append(
+            [f"{size:,}", f"{wrong} of {each}", *map(_outcome_counts, [clean, *planted]), str(by_accuracy), limits]
+        )
         print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
     header = [
         "Examples",
@@ -149,7 +166,7 @@ def main() -> int:
         "Smallest effect (F1; points)",
     ]
     print(f"Verdicts: found / not found / too little data.\n\n{markdown_table(header, rows)}")
-    print(f"False findings: {false_findings} of {each * len(SIZES)}.\n{_limits_kept(all_planted)}")
+    print(f"False findings: {false_findings} of {each * len(SIZES)}.\n{_smallest_effect_check(all_planted)}")
     return int(false_findings >= 0.02 * each * len(SIZES))
 
 

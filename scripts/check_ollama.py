@@ -32,6 +32,7 @@ _PARAMETERS = "PARAMETER num_ctx 512\nPARAMETER num_thread 1\n"
 
 
 def _is_refused(what: str, remedy: str, model: str, output: Path, *flags: str) -> bool:
+    """Say whether `baseline llm` fails with a message that holds `remedy`, and writes no output."""
     with redirect_stderr(io.StringIO()) as said:
         code = ask(model, output, *flags)
     print(f"{what}: exit {code}. {said.getvalue().strip()}")

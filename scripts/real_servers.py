@@ -22,11 +22,13 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOLERANCE = 0.02
 
 
-def _json(file: str) -> Any:
+def _model_json(file: str) -> Any:
+    """Return the content of one of the model's JSON files on the hub."""
     return json.loads(Path(hf_hub_download(MODEL, file)).read_bytes())
 
 
-def _describe(writer: Any, config: dict[str, Any]) -> None:
+def _add_metadata(writer: Any, config: dict[str, Any]) -> None:
+    """Add the model's sizes, its tokenizer and its chat template to a GGUF file."""
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])
@@ -35,7 +37,7 @@ def _describe(writer: Any, config: dict[str, Any]) -> None:
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    tokenizer = _json("tokenizer.json")
+    tokenizer = _model_json("tokenizer.json")
     vocabulary, special = tokenizer["model"]["vocab"], {token["content"] for token in tokenizer["added_tokens"]}
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
@@ -48,13 +50,16 @@ def _describe(writer: Any, config: dict[str, Any]) -> None:
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(_json("tokenizer_config.json")["chat_template"])
+    writer.add_chat_template(_model_json("tokenizer_config.json")["chat_template"])
 
 
 def write_gguf(path: Path) -> None:
-    """In float32. llama.cpp rotates neighbouring units where transformers rotates halves, so Q and K are permuted."""
-    config, writer = _json("config.json"), gguf.GGUFWriter(path, "llama")
-    _describe(writer, config)
+    """Write the model as a GGUF file, in float32.
+
+    llama.cpp rotates neighbouring units where transformers rotates halves, so the weights of Q and K are permuted.
+    """
+    config, writer = _model_json("config.json"), gguf.GGUFWriter(path, "llama")
+    _add_metadata(writer, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, tensor in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
@@ -75,6 +80,7 @@ def free_port() -> int:
 
 
 def _wait_for(address: str) -> None:
+    """Wait until a server on this machine answers, or exit after two minutes."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     for _ in range(120):
         try:
@@ -102,6 +108,7 @@ def ask(model: str, output: Path, *flags: str) -> int:
 
 
 def _predict(model: str, output: Path, *flags: str) -> Any:
+    """Return the probabilities that `baseline llm` writes for the demo task, or exit if it fails."""
     if ask(model, output, *flags):
         sys.exit(1)
     return np.array([list(json.loads(line)["probs"].values()) for line in output.read_text().splitlines()])

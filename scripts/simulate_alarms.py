@@ -39,7 +39,11 @@ def _softmax(logits: Floats) -> Floats:
 
 
 def alarms_on_one_file(rng: np.random.Generator, labels: int, items: int, fault: str) -> list[str]:
-    """Uneven base rates and 3 to 100 votes; a model with as much noise as signal or less, biased and miscalibrated."""
+    """Simulate one gold and one run with a fault, and return the names of the alarms that fire.
+
+    The gold has uneven base rates and 3 to 100 votes an item. The model is biased and miscalibrated, and has at most as
+    much noise as signal.
+    """
     base, signal = rng.normal(0, rng.uniform(0, 1), labels), rng.normal(0, rng.uniform(1.5, 3), (items, labels))
     votes = int(rng.choice([3, 5, 10, 100]))
     human = rng.multinomial(votes, _softmax(base + signal)) / votes
@@ -54,6 +58,7 @@ def alarms_on_one_file(rng: np.random.Generator, labels: int, items: int, fault:
 
 
 def count_alarms(labels: int, sizes: Iterable[int], fault: str, files: int) -> Counter[str]:
+    """Return how often each alarm fires on so many simulated files, which take the `sizes` in turn."""
     rng = np.random.default_rng([labels, list(FAULTS).index(fault)])
     items = itertools.islice(itertools.cycle(sizes), files)
     return Counter(name for size in items for name in alarms_on_one_file(rng, labels, size, fault))

@@ -57,17 +57,22 @@ for line in sys.stdin:
 
 
 def seconds(work: Callable[[], object], clock: str) -> float:
+    """Return how long `work` takes, by the function of the `time` module that `clock` names."""
     start: float = getattr(time, clock)()
     work()
     return float(getattr(time, clock)() - start)
 
 
 def peak_megabytes(who: int) -> float:
+    """Return the peak memory of this process (RUSAGE_SELF) or of its children (RUSAGE_CHILDREN)."""
     return resource.getrusage(who).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def sorted_batches(checkpoint: Checkpoint, count: int) -> Batches:
-    """ChaosNLI-S and -M are sorted and cut into batches whole, so that the sample has no more padding than they."""
+    """Return `count` batches of pairs, evenly spaced among those of ChaosNLI-S and -M sorted by length.
+
+    The two tasks are sorted and cut into batches whole, so that the sample has no more padding than they have.
+    """
     texts = [pair for task in ("chaosnli-s", "chaosnli-m") for pair in load_task(task).full.texts]
     order = np.argsort([len(sequence.ids) for sequence in encode(checkpoint.tokenizer, texts, 512)[0]], kind="stable")
     starts = [int((place + 0.5) / count * (len(texts) // BATCH)) * BATCH for place in range(count)]
@@ -75,7 +80,7 @@ def sorted_batches(checkpoint: Checkpoint, count: int) -> Batches:
 
 
 def matrix_rate(clock: str) -> float:
-    """The best GFLOP/s of torch's two routines on large products, each kept up for about half a second."""
+    """Return the best GFLOP/s of torch's two routines on large products, each run for about half a second."""
     rates = []
     for onednn in (False, True):
         for rows, width, outputs in ((2048, 768, 3072), (2048, 2048, 2048)):
@@ -87,7 +92,10 @@ def matrix_rate(clock: str) -> float:
 
 
 def runtimes(network: Any, example: dict[str, Any], folder: Path) -> dict[str, Callable[[dict[str, Any]], Any]]:
-    """ONNX Runtime and OpenVINO on one exported graph, in float32. Both would report their use to their makers."""
+    """Export the network, and return functions that run it in float32 with ONNX Runtime and with OpenVINO.
+
+    Both would report their use to their makers, so that is switched off.
+    """
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import onnxruntime
@@ -109,6 +117,7 @@ def runtimes(network: Any, example: dict[str, Any], folder: Path) -> dict[str, C
 
 
 def prediction(options: argparse.Namespace, folder: Path) -> None:
+    """Time the engine against a plain transformers loop and the two runtimes, with and without dropout."""
     checkpoint = find_checkpoint(options.model)
     config, batches = checkpoint.config, sorted_batches(checkpoint, options.batches)
     texts = [pair for batch in batches for pair in batch]
@@ -162,6 +171,7 @@ def prediction(options: argparse.Namespace, folder: Path) -> None:
 
 
 def memory(options: argparse.Namespace, folder: Path) -> None:
+    """Measure the peak memory of one pass of `baseline mc_dropout`."""
     command = ["baseline", "mc_dropout", "--model", options.model, "--task", "pk2019", "--passes", "1", "--no-cache"]
     subprocess.run(
         [sys.executable, "-m", "dnli_bench", *command, "-o", folder / "run.jsonl"], check=True, capture_output=True
@@ -172,9 +182,12 @@ def memory(options: argparse.Namespace, folder: Path) -> None:
 
 
 def versions(options: argparse.Namespace, folder: Path) -> None:
+    """Time the engine of this checkout on the default model, taking turns with that of --against if it is given."""
     model = load_recipe("cpu").model
     texts = [pair for batch in sorted_batches(find_checkpoint(model), options.batches) for pair in batch]
-    roots = {"this version": Path(__file__).parent.parent} | ({"--against": options.against} if options.against else {})
+    roots = {"this version": Path(__file__).parent.parent}
+    if options.against:
+        roots["--against"] = options.against
     workers: dict[str, Any] = {}
 
     def ask(worker: Any, message: object) -> str:
@@ -191,7 +204,9 @@ def versions(options: argparse.Namespace, folder: Path) -> None:
             env=os.environ | {"PYTHONPATH": paths},
         )
         ask(workers[name], [model, options.clock, texts])
-    rounds = [[[float(ask(w, mc)) for mc in (False, True)] for w in workers.values()] for _ in range(options.rounds)]
+    rounds = []  # (rounds, workers, 2): the seconds without and with dropout
+    for _ in range(options.rounds):
+        rounds.append([[float(ask(worker, False)), float(ask(worker, True))] for worker in workers.values()])
     print(f"{model}: {len(texts)} pairs")
     for (name, worker), (plain, mc) in zip(workers.items(), np.min(rounds, axis=0), strict=True):
         worker.communicate()
@@ -199,7 +214,10 @@ def versions(options: argparse.Namespace, folder: Path) -> None:
 
 
 def members(options: argparse.Namespace, folder: Path) -> None:
-    """Each is timed whole: loading, training, choosing the checkpoint, saving, loading again and predicting."""
+    """Time the training of an ensemble's members, with and without the cache of frozen layers.
+
+    Each is timed whole: loading, training, choosing the checkpoint, saving, loading again and predicting.
+    """
     from dnli_baselines.training.fine_tuning import Job, fine_tune
 
     os.environ["DNLI_BENCH_CACHE"] = str(folder)
@@ -225,6 +243,7 @@ def members(options: argparse.Namespace, folder: Path) -> None:
 
 
 def dataset(options: argparse.Namespace, folder: Path) -> None:
+    """Time building a large training set of made-up pairs, opening it again, and grouping it by length."""
     from dnli_baselines.training.resuming import Shuffler
 
     start, rng = find_checkpoint(options.model), random.Random(0)
@@ -251,6 +270,7 @@ PARTS = {part.__name__: part for part in (prediction, memory, versions, members,
 
 
 def run_part(name: str, options: argparse.Namespace) -> None:
+    """Run one of PARTS, with a temporary folder of its own."""
     with tempfile.TemporaryDirectory() as folder:
         PARTS[name](options, Path(folder))
     sys.stdout.flush()

@@ -18,6 +18,7 @@ from dnli_baselines.language.prompt import load_prompt
 
 
 def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct", items: str = "30") -> None:
+    """Time both on the first `items` dev items of ChaosNLI-M, and print how far their probabilities differ."""
     checkpoint, prompt = find_checkpoint(name), load_prompt("nli")
     inputs = dnli_bench.load_task("chaosnli-m").dev.take(np.arange(int(items))).inputs
     chats, answers = prompt.chats(inputs, prompt.orders(3, None), stated=False), prompt.answers_for(inputs.labels)

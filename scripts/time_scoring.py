@@ -20,7 +20,7 @@ LABELS = ("entailment", "neutral", "contradiction")
 
 
 def measure(command: list[str]) -> tuple[float, float]:
-    """CPU seconds and peak megabytes."""
+    """Run a command, and return its CPU seconds and its peak memory in megabytes."""
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -29,7 +29,7 @@ def measure(command: list[str]) -> tuple[float, float]:
 
 
 def write_random(path: Path, seed: int) -> None:
-    """Random predictions for all five tasks, as the product writes them."""
+    """Write random predictions for all five tasks, in the form that dnli-bench itself writes."""
     rng, rows = random.Random(seed), []
     for row in map(json.loads, Path("chance.jsonl").read_text().splitlines()):
         weights = {label: rng.random() for label in row["probs"]}
@@ -38,6 +38,7 @@ def write_random(path: Path, seed: int) -> None:
 
 
 def time_score() -> float:
+    """Time `score` on five tasks against the imports that it cannot avoid, and return its seconds."""
     commands = [[sys.executable, "-c", "import numpy, typer, rich.table"], [*DNLI, "score", "run.jsonl"]]
     rounds = [[measure(command) for command in commands] for _ in range(12)]
     (start_up, _), (score, memory) = (min(times) for times in zip(*rounds, strict=True))
@@ -49,6 +50,7 @@ def time_score() -> float:
 
 
 def time_growth() -> None:
+    """Time `score` on custom gold of two sizes, to show that its time and memory grow linearly."""
     for size in (100_000, 1_000_000):
         rng = random.Random(0)
         for name, field in (("gold.jsonl", "counts"), ("big.jsonl", "logits")):
@@ -78,7 +80,7 @@ def time_votes() -> None:
 
 
 def time_labels() -> None:
-    """Every row lists its labels in another order."""
+    """Time `score` on hundreds of labels, which every row lists in another order."""
     for width in (250, 1000):
         rng, labels = random.Random(0), [f"topic-{number}" for number in range(width)]
         for name, field in (("gold.jsonl", "counts"), ("big.jsonl", "logits")):
@@ -89,6 +91,7 @@ def time_labels() -> None:
 
 
 def time_board(score: float) -> None:
+    """Time `leaderboard` on 200 entries, against the seconds that one `score` takes."""
     measure([*DNLI, "submit", "run.jsonl", "--name", "entry-0", "--track", "no-soft-labels"])
     for number in range(1, 200):
         folder = shutil.copytree(Path("submissions/entry-0"), Path(f"submissions/entry-{number}"))

@@ -29,7 +29,7 @@ def test_running_out_of_memory_ends_in_an_error_line(cli, monkeypatch, error):
     def exhaust(*_):
         raise error
 
-    monkeypatch.setattr(tasks, "_exported", exhaust)
+    monkeypatch.setattr(tasks, "exported_items", exhaust)
     result = cli("tasks", "export", "demo")
     assert (result.code, result.err.startswith("error: Out of memory.")) == (1, True)
 

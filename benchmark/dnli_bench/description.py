@@ -1,4 +1,4 @@
-"""Describing a task's gold: its size, its votes and how far people agree."""
+"""Describing tasks: which ones are built in, and a gold's size, its votes and how far people agree."""
 
 from dataclasses import asdict
 from typing import Any
@@ -7,7 +7,24 @@ import numpy as np
 
 from dnli_bench.metrics.agreement import krippendorff_alpha, vote_noise
 from dnli_bench.metrics.per_item import entropy
+from dnli_bench.records.decoding import PathLike
+from dnli_bench.tasks.catalogue import BENCHMARK
+from dnli_bench.tasks.downloads import location
 from dnli_bench.tasks.task import Task
+
+
+def built_in_tasks(data_dir: PathLike | None) -> dict[str, dict[str, Any]]:
+    """Return the "tasks" of `tasks --format json`, without reading or downloading any gold."""
+    return {
+        name: {
+            "labels": spec.labels,
+            "dev": spec.dev_size,
+            "test": spec.test_size,
+            "metric": spec.main_metric,
+            "on_disk": all(location(file, data_dir).is_file() for file in spec.files),
+        }
+        for name, spec in BENCHMARK.items()
+    }
 
 
 def describe(task: Task, split: str) -> dict[str, Any]:

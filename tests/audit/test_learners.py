@@ -70,7 +70,7 @@ def test_vectors_are_the_mean_token_whatever_the_padding_and_are_computed_once(m
         means = [network(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(dim=0) for text in texts]
     expected = np.array([(mean / mean.norm()).numpy() for mean in means])
     assert SentenceEncoder(model, "cpu")(texts) == pytest.approx(expected, abs=1e-5)
-    monkeypatch.delattr(SentenceEncoder, "_network")
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", lambda *_, **__: pytest.fail("loaded again"))
     assert SentenceEncoder(model, "cpu")(texts) == pytest.approx(expected, abs=1e-5)
 
 

@@ -135,11 +135,11 @@ def test_copies_of_an_example_add_no_evidence():
 
 
 def test_the_smallest_effect_is_the_textbooks_2_8_standard_errors():
-    assert Effect(0, 2).smallest(0.05) == pytest.approx(5.6, abs=0.01)
+    assert Effect(0, 2).smallest_detectable(0.05) == pytest.approx(5.6, abs=0.01)
 
 
 def test_a_writer_whom_no_shuffle_moves_could_have_shown_nothing():
     rows = [{"writer": "one", "premise": "long", "hypothesis": f"h{n}", "label": n % 2} for n in range(40)]
     rows += [{"writer": n % 4, "premise": f"p{n}", "hypothesis": WORDS[n % 7], "label": n % 2} for n in range(120)]
     (one, other, *_), _, _ = recognition.recognise(dataset(write_jsonl("data.jsonl", rows)), LinearLearner(), 0, None)
-    assert (one.p_value, one.smallest(0.001), 0.1 < other.smallest(0.001) < 0.6) == (1, 1, True)
+    assert (one.p_value, one.smallest_detectable(0.001), 0.1 < other.smallest_detectable(0.001) < 0.6) == (1, 1, True)

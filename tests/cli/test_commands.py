@@ -9,7 +9,6 @@ import jsonschema
 import pytest
 
 import dnli_bench
-from dnli_bench import extras
 from dnli_bench.cli.app import COMMANDS
 from support import HOSTILE, noisy_rows, read_jsonl, write_jsonl
 
@@ -107,7 +106,7 @@ def test_exit_codes(cli, run, arguments, code):
 
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
-    monkeypatch.setitem(extras._EXTRAS, "baselines", ("not_installed",))
+    monkeypatch.setitem(sys.modules, "accelerate", None)  # Python then takes it for not installed
     result = cli("baseline", "softmax", "--task", "demo")
     assert (result.code, 'pip install ".[baselines]"' in result.err) == (3, True)
 

@@ -1,4 +1,4 @@
-"""From the cells of an annotator column to people: one a row, each spelt one way."""
+"""Reading the cells of an annotator column, so that each row has one person and each person one spelling."""
 
 import re
 import unicodedata
@@ -21,16 +21,22 @@ _VARIANTS: dict[str, Callable[[str], str]] = {
 
 
 def annotator_in(cell: Any) -> str | list[Any] | None:
-    """A name, or the members of a list of several. 11, 11.0, "11.0" and [11] are all "11"."""
-    if isinstance(value := as_collection(cell), dict):
+    """Return the name that a cell holds, its members if it holds several, or None if it is empty.
+
+    11, 11.0, "11.0" and [11] all give "11".
+    """
+    value = as_collection(cell)
+    if isinstance(value, dict):
         return list(value)
-    if isinstance(value, list):
-        return value if len(value) > 1 else as_name(value[0]) if value else None
-    return as_name(value)
+    if not isinstance(value, list):
+        return as_name(value)
+    if len(value) > 1:
+        return value
+    return as_name(value[0]) if value else None
 
 
 def names_for_nobody(names: Collection[str], skip_unknown: bool, problems: Problems) -> set[str]:
-    """Those that mark a missing value. Among initials, NA is a person too."""
+    """Return the names that mark a missing value, such as "null". Among initials, "NA" is a person too."""
     nobody = {name for name in names if name.casefold() in _NOBODY}
     others = set(names) - nobody
     if "NA" in nobody and others and all(map(_INITIALS.fullmatch, others)) and not skip_unknown:
@@ -42,9 +48,9 @@ def names_for_nobody(names: Collection[str], skip_unknown: bool, problems: Probl
 
 
 def joined_lists(names: Collection[str], problems: Problems) -> set[str]:
-    """Those that are several names in one text, as in "w1,w2", and not one name such as "Smith, Jo".
+    """Return the names that are several names in one text, as "w1,w2" is and "Smith, Jo" is not.
 
-    They are lists if their pieces are numbered, or if one piece is seen both first (or alone) and further on.
+    Such texts are lists if their pieces are numbered, or if one piece is seen both first (or alone) and further on.
     """
     pieces = {name: [piece for piece in _SEPARATOR.split(name) if piece] for name in names}
     for name, found in pieces.items():
@@ -53,9 +59,9 @@ def joined_lists(names: Collection[str], problems: Problems) -> set[str]:
     several = {name: found for name, found in pieces.items() if len(found) > 1}
     leading = {found[0] for found in pieces.values() if found}
     marked = [name for name in several if _SEPARATOR.search(name)]
-    if any(leading.intersection(found[1:]) for found in several.values()) or (
-        marked and all(_has_digit(piece) for name in marked for piece in several[name])
-    ):
+    has_moving_piece = any(leading.intersection(found[1:]) for found in several.values())
+    are_numbered = bool(marked) and all(_has_digit(piece) for name in marked for piece in several[name])
+    if has_moving_piece or are_numbered:
         return set(several)
     if marked:
         problems.warn(f"IDs such as {quoted(min(marked))} count as one person each. If they list several, name one.")
@@ -67,7 +73,11 @@ def _has_digit(text: str) -> bool:
 
 
 def warn_of_variants(names: Collection[str], problems: Problems) -> None:
-    """Spreadsheets drop leading zeros and group digits, and people mix cases. Each can also tell two people apart."""
+    """Warn of names that differ only in case, leading zeros or punctuation.
+
+    Spreadsheets drop leading zeros and group digits, and people mix cases. But each of these can also tell two people
+    apart, so the names are not merged.
+    """
     for what, unified in _VARIANTS.items():
         spellings = defaultdict(list)
         for name in sorted(names):

@@ -1,4 +1,4 @@
-"""The experiments. Each returns its part of the JSON, and adds the claims that it can test."""
+"""The audit's experiments. Each returns its part of the JSON, and adds to the study the claims that it can test."""
 
 import math
 import statistics
@@ -27,9 +27,10 @@ _ID_EXPLAINED = "What points to the answer differs from writer to writer: true I
 
 @dataclass
 class Study:
-    """`repeats` caps the folds and repeats of every experiment.
+    """The data and the learner that all experiments share, and the notes and claims that they have made so far.
 
-    `when_seen` has each example's points with its writer in training, once an experiment has measured them.
+    `repeats` caps the folds and repeats of every experiment. `points_when_seen` has each example's points with its
+    writer in training, once an experiment has measured them.
     """
 
     data: Dataset
@@ -38,24 +39,27 @@ class Study:
     repeats: int | None = None
     notes: list[str] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
-    when_seen: Floats | None = None
+    points_when_seen: Floats | None = None
 
     @cached_property
     def held_out(self) -> dict[str, list[HeldOut]]:
+        """The splits that hold out one annotator ("single") and those that hold out several ("multi")."""
         return {
             "single": splits.single_splits(self.data, self.notes),
             "multi": splits.multi_splits(self.data, self.notes),
         }
 
     def seeds(self, usual: int) -> range:
+        """Return a seed for each repeat of an experiment, which has `usual` repeats unless the study caps them."""
         return range(self.seed, self.seed + min(usual, self.repeats or usual))
 
     def fold_runs(self, task: LearningTask) -> list[Run]:
+        """Return a run for each fold of a cross-validation."""
         folds = splits.folds(self.data.grouping.group, self.seed, self.repeats)
         return [Run(task, train, test, self.seed) for train, test in folds]
 
     def points(self, runs: list[Run], what: str) -> list[Floats]:
-        """For each run, 100 where a test example was answered rightly and 0 where not."""
+        """Train each run, and return its points: 100 for a test example that it answers rightly, and else 0."""
         answers = self.learner.predict(runs, what)
         return [100.0 * (found == run.task.answers[run.test]) for run, found in zip(runs, answers, strict=True)]
 
@@ -65,6 +69,7 @@ def _sd(values: list[float]) -> float | None:
 
 
 def coverage(study: Study) -> dict[str, Any]:
+    """Measure how much of the data each annotator wrote."""
     data = study.data
     shares = (np.bincount(data.writers) / len(data)).tolist()
     return {
@@ -77,16 +82,19 @@ def coverage(study: Study) -> dict[str, Any]:
 
 
 def id_feature(study: Study) -> dict[str, Any] | None:
+    """Test whether a model gains from being told who wrote each example. None means that there are no folds."""
     data, task = study.data, study.data.task
-    if not (plain := study.fold_runs(task)):
+    if not (runs_without_id := study.fold_runs(task)):
         return None
     shuffle = shuffled_writers(data.grouping, data.writers, 1, np.random.PCG64(study.seed))[0][data.grouping.batch]
-    told, misled = (study.fold_runs(replace(task, writer_ids=ids)) for ids in (data.writers, shuffle))
-    points, folds = study.points(plain + told + misled, "ID as a feature"), len(plain)
+    runs_with_id = study.fold_runs(replace(task, writer_ids=data.writers))
+    runs_with_shuffled = study.fold_runs(replace(task, writer_ids=shuffle))
+    points = study.points(runs_without_id + runs_with_id + runs_with_shuffled, "ID as a feature")
+    folds = len(runs_without_id)
     without, with_id, with_shuffled = (np.concatenate(points[n * folds : (n + 1) * folds]) for n in range(3))
-    tested = np.concatenate([run.test for run in plain])
-    study.when_seen = np.full(len(data), np.nan)
-    study.when_seen[tested] = without
+    tested = np.concatenate([run.test for run in runs_without_id])
+    study.points_when_seen = np.full(len(data), np.nan)
+    study.points_when_seen[tested] = without
     effect, control = (paired_effect(with_id - each, data.grouping.group[tested]) for each in (without, with_shuffled))
     # Any ID gives the learner more weights to fit, which can help or hurt. So the test is against shuffled IDs, and
     # the true ones must also beat having none.
@@ -103,6 +111,7 @@ def id_feature(study: Study) -> dict[str, Any] | None:
 
 
 def recognition(study: Study) -> dict[str, Any] | None:
+    """Test whether the top annotators can be recognised from their text. None means that there are no folds."""
     data = study.data
     found, folds, used = recognise(data, study.learner, study.seed, study.repeats)
     if not found:
@@ -118,7 +127,9 @@ def recognition(study: Study) -> dict[str, Any] | None:
         )
         who = f"The annotator of rank {rank}"
         yes, no = f"{who} can be recognised from the text: {figures}", f"{who} is not clearly recognised: {figures}"
-        study.claims.append(Claim("recognition", each.p_value, True, yes, no, each.smallest, 1 - each.shuffled_f1))
+        study.claims.append(
+            Claim("recognition", each.p_value, True, yes, no, each.smallest_detectable, 1 - each.shuffled_f1)
+        )
     columns = {
         key: [getattr(each, key) for each in found] for key in ("f1", "ci", "shuffled_f1", "p_value", "shuffles")
     }
@@ -126,7 +137,8 @@ def recognition(study: Study) -> dict[str, Any] | None:
     return columns | {"chance": chance, "folds": folds, "examples": used}
 
 
-def _described(split: HeldOut, data: Dataset) -> dict[str, Any]:
+def _split_data(split: HeldOut, data: Dataset) -> dict[str, Any]:
+    """Return what the JSON says of a split itself: the ranks that it holds out, and how much they wrote."""
     return {
         "ranks": [split.ranks.start + 1, split.ranks.stop],
         "examples": len(split.test),
@@ -135,6 +147,10 @@ def _described(split: HeldOut, data: Dataset) -> dict[str, Any]:
 
 
 def _against_random(study: Study, split: HeldOut, seeds: range) -> tuple[dict[str, Any], Effect]:
+    """Compare the accuracy on held-out annotators with that on random test sets of the same size.
+
+    The result is the split's row of the JSON, and the difference as an effect.
+    """
     data = study.data
     runs = [Run(data.task, split.train, split.test, seed) for seed in seeds]
     runs += [
@@ -150,18 +166,18 @@ def _against_random(study: Study, split: HeldOut, seeds: range) -> tuple[dict[st
     # Repeats test the annotators on the same examples, so the luck of those examples does not average out.
     variance = luck[0] + ((_sd(theirs) or 0) ** 2 + of_random) / len(seeds)
     effect = Effect(statistics.mean(differences), math.sqrt(variance))
-    seen = None if study.when_seen is None else float(study.when_seen[split.test].mean()) / 100
+    seen = None if study.points_when_seen is None else float(study.points_when_seen[split.test].mean()) / 100
     accuracies = {
         "accuracy": statistics.mean(theirs) / 100,
         "random_accuracy": statistics.mean(random) / 100,
         "seen_accuracy": None if seen is None or math.isnan(seen) else seen,
     }
     spread = {"sd": _sd(differences), "repeats": len(seeds)}
-    return _described(split, data) | accuracies | effect.to_dict() | spread, effect
+    return _split_data(split, data) | accuracies | effect.to_dict() | spread, effect
 
 
-def _explained(row: dict[str, Any]) -> str:
-    """Why held-out writers score otherwise than a random test set."""
+def _explanation(row: dict[str, Any]) -> str:
+    """Return a sentence on why held-out writers score otherwise than a random test set."""
     unseen, random, seen = row["accuracy"], row["random_accuracy"], row["seen_accuracy"]
     if unseen > random:
         return (
@@ -178,6 +194,7 @@ def _explained(row: dict[str, Any]) -> str:
 
 
 def generalisation(study: Study) -> dict[str, Any]:
+    """Test whether a model does worse on annotators that it has not seen than on a random test set."""
     result: dict[str, Any] = {"means": {}}
     for kind, held in study.held_out.items():
         found = [_against_random(study, split, study.seeds(_REPEATS[kind])) for split in held]
@@ -185,7 +202,7 @@ def generalisation(study: Study) -> dict[str, Any]:
         for split, (row, effect) in zip(held, found, strict=True):
             subject = f"Testing on unseen annotators ({split.title})"
             study.claims.append(
-                claim_of_change("generalisation", subject, effect, 100 * row["random_accuracy"], _explained(row))
+                claim_of_change("generalisation", subject, effect, 100 * row["random_accuracy"], _explanation(row))
             )
         if len(found) > 1:
             error = math.hypot(*(effect.error for _, effect in found)) / len(found)
@@ -198,7 +215,10 @@ def generalisation(study: Study) -> dict[str, Any]:
 
 
 def augmented_runs(data: Dataset, split: HeldOut, seed: int) -> list[Run]:
-    """With none and with each of FRACTIONS moved into training. The test rows and the training size stay the same."""
+    """Return runs that move none, and then each of FRACTIONS, of the held-out examples into training.
+
+    The test rows and the size of the training set are the same in all of them.
+    """
     batch = data.grouping.batch
     theirs, others = splits.shuffled(batch, split.test, seed, 1), splits.shuffled(batch, split.train, seed, 2)
     moved = [min(round(fraction * len(theirs)), len(others)) for fraction in (0, *FRACTIONS)]
@@ -227,16 +247,20 @@ def _augmented(study: Study, split: HeldOut) -> tuple[Indices, Floats, list[floa
 
 
 def _gains(points: Floats) -> list[float]:
+    """Return the mean gain of each column of `points` over the first column."""
     return [float(gain) for gain in (points[:, 1:] - points[:, :1]).mean(axis=0)]
 
 
 def augmentation(study: Study) -> dict[str, Any]:
-    """Every figure is a mean over tested examples, so that of a kind of split lies among those of its splits."""
+    """Test whether a model gains on held-out annotators once some of their examples move into training.
+
+    Every figure is a mean over tested examples, so the figure for a kind of split lies among those of its splits.
+    """
     result: dict[str, Any] = {"fractions": list(FRACTIONS), "means": {}}
     for kind, held in study.held_out.items():
         found = [(split, *each) for split in held if (each := _augmented(study, split))]
         result[kind] = [
-            _described(split, study.data) | {"gain": _gains(points), "sd": sd} for split, _, points, sd in found
+            _split_data(split, study.data) | {"gain": _gains(points), "sd": sd} for split, _, points, sd in found
         ]
         if found:
             tested, points = np.concatenate([each[1] for each in found]), np.concatenate([each[2] for each in found])

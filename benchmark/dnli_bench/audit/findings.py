@@ -1,4 +1,4 @@
-"""From measured effects to sentences. Nothing is claimed unless it stands out among all the audit's tests."""
+"""Turning measured effects into sentences. Nothing is claimed unless it stands out among all the audit's tests."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ LARGE_EFFECT = 10.0
 class Claim:
     """One test, with its sentence for either result. The `explanation` holds if the effect is real.
 
-    `smallest` gives the least effect that the test would find at a level, and `room` is the largest there could be.
+    `smallest_detectable` gives the least effect that the test would find at a level of significance.
     """
 
     experiment: str
@@ -23,8 +23,8 @@ class Claim:
     points_to_bias: bool
     if_real: str
     if_noise: str
-    smallest: Callable[[float], float]
-    room: float
+    smallest_detectable: Callable[[float], float]
+    largest_possible: float
     explanation: str | None = None
 
 
@@ -35,7 +35,7 @@ def _interval(effect: Effect) -> str:
 def claim_of_change(
     experiment: str, subject: str, effect: Effect, before: float, explanation: str | None = None
 ) -> Claim:
-    """Claim that accuracy moves either way from `before`, in points. A loss points to bias."""
+    """Return the claim that accuracy moves either way from `before`, in points. A loss points to bias."""
     low, high = effect.ci
     doubt = ", which could be chance among this many tests" if low * high > 0 else ""
     return Claim(
@@ -45,7 +45,7 @@ def claim_of_change(
         f"{subject} {'raises' if effect.value > 0 else 'lowers'} accuracy by {abs(effect.value):.1f} points "
         f"{_interval(effect)}.",
         f"{subject} has no clear effect: {effect.value:+.1f} points {_interval(effect)}{doubt}.",
-        effect.smallest,
+        effect.smallest_detectable,
         max(before, LARGE_EFFECT),
         explanation,
     )
@@ -54,9 +54,13 @@ def claim_of_change(
 def claim_of_gain(
     experiment: str, subject: str, effect: Effect, before: float, explanation: str | None = None
 ) -> Claim:
-    """Claim that accuracy rises from `before`, which points to bias. A loss says only that the learner fitted noise."""
+    """Return the claim that accuracy rises from `before`, which points to bias.
+
+    A loss says only that the learner fitted noise, so it is never a finding.
+    """
     claim = replace(
-        claim_of_change(experiment, subject, effect, before, explanation), room=max(100 - before, LARGE_EFFECT)
+        claim_of_change(experiment, subject, effect, before, explanation),
+        largest_possible=max(100 - before, LARGE_EFFECT),
     )
     if effect.value > 0:
         return replace(claim, points_to_bias=True)
@@ -66,10 +70,11 @@ def claim_of_gain(
 
 @dataclass(frozen=True)
 class Finding:
-    """`clear` is outside the noise; `bias` is clear, and in the direction that annotator bias predicts.
+    """A claim that has been judged among all the audit's tests.
 
-    `smallest_effect` is the least that this test would find four times in five: in F1 above that of shuffled writers
-    for recognition, else in accuracy points. It is None if no effect that is possible would be found.
+    It is `clear` if it stands out from the noise, and shows `bias` if it is clear and in the direction that annotator
+    bias predicts. `smallest_effect` is the least that this test would find four times in five: in F1 above that of
+    shuffled writers for recognition, else in accuracy points. It is None if no effect that is possible would be found.
     """
 
     experiment: str
@@ -82,12 +87,13 @@ class Finding:
 
 
 def judge(claims: list[Claim]) -> list[Finding]:
+    """Return a finding for each claim, after Holm's correction over all of them."""
     findings = []
     for claim, p_holm in zip(claims, holm([claim.p_value for claim in claims]), strict=True):
         clear = p_holm < LEVEL
         text, explanation = (claim.if_real, claim.explanation) if clear else (claim.if_noise, None)
-        smallest = claim.smallest(LEVEL / len(claims))
-        possible = smallest if smallest < claim.room else None
+        smallest = claim.smallest_detectable(LEVEL / len(claims))
+        possible = smallest if smallest < claim.largest_possible else None
         findings.append(
             Finding(claim.experiment, text, p_holm, clear, clear and claim.points_to_bias, possible, explanation)
         )

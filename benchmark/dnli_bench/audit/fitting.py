@@ -1,4 +1,4 @@
-"""What the two quick learners share: features made once, and each distinct run fitted once."""
+"""What the linear and the frozen learner share: features that are made once, and runs that are fitted once."""
 
 import hashlib
 import os
@@ -15,32 +15,39 @@ from dnli_bench.progress import progress
 
 
 class FeatureRows:
-    """Features have a row for each example or, in multiple choice, for each choice."""
+    """The map from a task's examples to the rows of its features.
+
+    An example has one row or, in multiple choice, a row for each choice. `sizes` and `starts` give each example's
+    rows. In multiple choice, `targets` is (rows, 1) and says whether a choice is right. Otherwise it is
+    (rows, classes) and says whether the example is of a class.
+    """
 
     def __init__(self, task: LearningTask) -> None:
         self._has_choices = task.choices is not None
-        self.sizes = np.array([len(each) for each in task.choices or [[0]] * len(task.texts)])
+        if task.choices:
+            self.sizes = np.array([len(choices) for choices in task.choices])
+        else:
+            self.sizes = np.ones(len(task.texts), dtype=int)
         self.starts = self.sizes.cumsum() - self.sizes
-        answers = task.answers
-        self.targets = (
-            np.isin(np.arange(self.sizes.sum()), self.starts + answers)[:, None]
-            if self._has_choices
-            else answers[:, None] == np.arange(answers.max() + 1)
-        )
-        """(rows, 1): whether a choice is right; or (rows, classes): whether the example is of a class."""
+        if self._has_choices:
+            self.targets = np.isin(np.arange(self.sizes.sum()), self.starts + task.answers)[:, None]
+        else:
+            self.targets = task.answers[:, None] == np.arange(task.answers.max() + 1)
 
     def _places(self, examples: Indices) -> tuple[Indices, Indices]:
+        """Return, for each row of these examples, which of them it belongs to and its position within that one."""
         sizes = self.sizes[examples]
         owner = np.arange(len(examples)).repeat(sizes)
         return owner, np.arange(len(owner)) - (sizes.cumsum() - sizes)[owner]
 
     def of(self, examples: Indices) -> Indices:
+        """Return the rows of these examples."""
         owner, position = self._places(examples)
         rows: Indices = self.starts[examples][owner] + position
         return rows
 
     def answers(self, examples: Indices, scores: Floats) -> Indices:
-        """`scores` are shaped like the targets of the examples' rows."""
+        """Return each example's best class or choice, given `scores` that are shaped like its rows' targets."""
         if self._has_choices:
             table = np.full((len(examples), self.sizes.max()), -np.inf)
             table[self._places(examples)] = scores[:, 0]
@@ -50,6 +57,8 @@ class FeatureRows:
 
 
 class QuickLearner(ABC):
+    """A learner on fixed features, which fits its runs side by side in threads."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self._prepared: dict[LearningTask, Callable[[Run], Indices]] = {}
@@ -58,7 +67,7 @@ class QuickLearner(ABC):
 
     @abstractmethod
     def prepare(self, task: LearningTask) -> Callable[[Run], Indices]:
-        """Make the features, and return what trains on a run's rows and answers its test."""
+        """Make the features, and return a function that trains on a run's rows and answers its test rows."""
 
     def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
         for task in dict.fromkeys(run.task for run in runs if run.task not in self._prepared):

@@ -1,4 +1,4 @@
-"""The middle learner: a ridge head on the vectors of a frozen sentence encoder."""
+"""The frozen learner, which fits a ridge head on the vectors of a sentence encoder that is not trained."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -12,21 +12,22 @@ from dnli_bench.audit.fitting import FeatureRows, QuickLearner
 from dnli_bench.audit.learner import LearningTask, Matrix, Run, Writing
 
 Embed: TypeAlias = Callable[[Sequence[str]], Matrix]
-"""Texts to vectors of unit length: (texts, width)."""
+"""A function from texts to vectors of unit length, of shape (texts, width)."""
 
 _RIDGE = 30.0  # the best on LingNLI's first round and CommonsenseQA's dev set, taken together
 
 
 def _standardised(block: Matrix) -> Matrix:
-    """Centred, with rows of length 1 on average, so that one penalty suits any encoder."""
+    """Return the features centred, with rows of length 1 on average, so that one penalty suits any encoder."""
     centred: Matrix = block - block.mean(axis=0)
     return centred / np.float32(max(float((centred**2).sum(axis=1).mean()), 1e-12) ** 0.5)
 
 
-class _Head:
-    """Runs leave few rows out, so each takes its normal equations from those of all the rows.
+class _RidgeHead:
+    """A function that fits a ridge regression on a run's training rows, and answers its test rows.
 
-    Its intercept is the classes' shares in all the data, for the reason that the linear learner weighs them so.
+    Runs leave few rows out, so each takes its normal equations from those of all the rows. The intercept is the
+    classes' shares in all the data, for the reason that the linear learner weighs them so.
     """
 
     def __init__(self, features: Matrix, rows: FeatureRows, targets: Floats, writers: Indices | None) -> None:
@@ -57,6 +58,8 @@ class _Head:
 
 
 class FrozenLearner(QuickLearner):
+    """A learner that embeds each distinct text once, and fits only a linear head for each run."""
+
     def __init__(self, name: str, embed: Embed) -> None:
         super().__init__(name)
         self._embed, self._vectors = embed, dict[str, Matrix]()
@@ -73,10 +76,15 @@ class FrozenLearner(QuickLearner):
         return products
 
     def _blocks(self, task: LearningTask) -> list[Matrix]:
-        """Of a pair or a question and a choice, the second and how it differs from the first, as in InferSent."""
+        """Return the blocks of features for each row, as in InferSent.
+
+        For a pair, or for a question and a choice, they are the second text's vector and how it differs from the
+        first's.
+        """
         pairs = task.texts
         if task.choices:
-            pairs = tuple((" ".join(q), c) for q, cs in zip(task.texts, task.choices, strict=True) for c in cs)
+            questions = zip(task.texts, task.choices, strict=True)
+            pairs = tuple((" ".join(texts), choice) for texts, choices in questions for choice in choices)
         *given, own = (self._embedded(texts) for texts in zip(*pairs, strict=True))
         if not given:
             return [own]
@@ -90,4 +98,4 @@ class FrozenLearner(QuickLearner):
             for values in (features, targets):
                 values -= (np.add.reduceat(values, rows.starts) / rows.sizes[:, None]).repeat(rows.sizes, axis=0)
         writers = None if task.writer_ids is None else task.writer_ids.repeat(rows.sizes)
-        return _Head(features, rows, targets, writers)
+        return _RidgeHead(features, rows, targets, writers)

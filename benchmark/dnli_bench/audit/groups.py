@@ -1,4 +1,4 @@
-"""Which examples belong together, and shuffling writers without parting them."""
+"""Grouping the examples that belong together, and shuffling writers without splitting those groups."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ _STOCK_SHARE, _STOCK_ROWS = 0.05, 20
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """Three numbers for each example.
+    """Three numberings of the examples, which say which of them belong together.
 
-    A `group` shares its first text, and no fold parts it. A `batch` is one writer's examples in a group: they were
+    A `group` shares its first text, and no fold splits it. A `batch` is one writer's examples in a group: they were
     handed out together, so they change writer together. `stock` is 0, or the number of a stock prompt: a first text
     that several writers used so often that it cannot stay in one fold. Its examples are grouped by all their text.
     """
@@ -24,38 +24,40 @@ class Grouping:
     stock: Indices
 
     def of(self, rows: Indices) -> "Grouping":
-        """Those of some examples, with the batches numbered from 0 again."""
+        """Return the grouping of some of the examples, with the batches numbered from 0 again."""
         return Grouping(self.group[rows], np.unique(self.batch[rows], return_inverse=True)[1], self.stock[rows])
 
     @property
     def firsts(self) -> Indices:
-        """One example of each batch."""
+        """The index of the first example of each batch."""
         return np.unique(self.batch, return_index=True)[1]
 
 
 def _numbered(keys: Iterable[Hashable]) -> Indices:
+    """Return a number for each key, counting from 0, that is the same for equal keys."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
 def group_examples(texts: Sequence[tuple[str, ...]], writers: Indices) -> Grouping:
-    """`texts` are all the texts of each example, the premise or question first."""
-    first = _numbered(_plain(each[0]) for each in texts)
+    """Return the grouping of examples, given each one's writer and its texts, the premise or question first."""
+    first = _numbered(_normalised(each[0]) for each in texts)
     people = np.bincount(np.unique(np.column_stack([first, writers]), axis=0)[:, 0])
     is_stock = (np.bincount(first) > max(_STOCK_ROWS, _STOCK_SHARE * len(texts))) & (people > 1)
     stock = np.where(is_stock[first], first + 1, 0)
     group = _numbered(
-        tuple(map(_plain, each)) if alone else number for each, number, alone in zip(texts, first, stock, strict=True)
+        tuple(map(_normalised, each)) if alone else number
+        for each, number, alone in zip(texts, first, stock, strict=True)
     )
     return Grouping(group, _numbered(zip(group.tolist(), writers.tolist(), strict=True)), stock)
 
 
 def shuffled_writers(grouping: Grouping, writers: Indices, count: int, bits: np.random.PCG64) -> Indices:
-    """`count` other ways in which the batches might have been handed out: (count, batches).
+    """Return `count` other ways in which the batches might have been handed out, as (count, batches).
 
     A batch swaps its writer only with batches of like size and the same stock prompt. So who was given which prompt,
     and how many examples each was asked for, are the same in every shuffle, and cannot pass for style.

@@ -21,9 +21,10 @@ class Writing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LearningTask:
-    """`answers` are classes or, where there are `choices`, positions among them.
+    """What a learner is to predict from each example's texts.
 
-    `writer_ids` are shown to the learner, if given.
+    `answers` are classes or, where there are `choices`, positions among them. `writer_ids`, if given, are shown to the
+    learner.
     """
 
     texts: tuple[tuple[str, ...], ...]
@@ -32,13 +33,18 @@ class LearningTask:
     writer_ids: Indices | None = None
 
     def writing(self, row: int) -> Writing:
-        """Of a pair, the writer was given the first text and wrote the second. Choices are always theirs."""
+        """Return one example as its writer met it.
+
+        Of a pair, the writer was given the first text and wrote the second. Choices are always the writer's own.
+        """
         *given, last = self.texts[row]
         return Writing(" ".join(given), (last, " ; ".join(self.choices[row])) if self.choices else (last,))
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """One training of a learner. `train` and `test` are the indices of the task's examples on each side."""
+
     task: LearningTask
     train: Indices
     test: Indices
@@ -46,10 +52,15 @@ class Run:
 
 
 class Learner(Protocol):
+    """A kind of model that the experiments can train and test."""
+
     name: str
 
     def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
-        """For each run, the answers on its test rows after training afresh on its train rows."""
+        """Train afresh on each run's train rows, and return its answers on its test rows.
+
+        `what` names the work in the progress bar.
+        """
 
 
 @runtime_checkable
@@ -57,4 +68,4 @@ class FixedFeatures(Protocol):
     """A learner whose features do not depend on the answers, so that it can be refitted for every shuffle of them."""
 
     def similarity(self, writings: Sequence[Writing]) -> Matrix:
-        """The inner products of the examples' features, which have about unit length: (n, n)."""
+        """Return the inner products, as (n, n), of the examples' features, which have about unit length."""

@@ -15,7 +15,9 @@ _SPLIT_NAMES = ("split", "set", "partition")
 _RANDOM_TEST = 0.1
 
 
-class Part(NamedTuple):
+class SplitWriters(NamedTuple):
+    """One split of a data set, with the annotator of each of its examples."""
+
     name: str
     annotators: Sequence[str]
 
@@ -32,7 +34,8 @@ class Overlap:
     share: float
 
 
-def overlaps(parts: Sequence[Part | InputFile]) -> list[Overlap]:
+def overlaps(parts: Sequence[SplitWriters | InputFile]) -> list[Overlap]:
+    """Return the overlap of every pair of splits, which are given from the earliest to the latest."""
     found = []
     for earlier, later in itertools.combinations(parts, 2):
         both = set(earlier.annotators) & set(later.annotators)
@@ -42,27 +45,35 @@ def overlaps(parts: Sequence[Part | InputFile]) -> list[Overlap]:
 
 
 def _stage(name: str) -> int | None:
-    """0 for a name that says training, 1 for dev, 2 for test."""
+    """Return 0 if a split's name says training, 1 if it says dev, 2 if it says test, and else None."""
     words = re.findall("[a-z]+", name.casefold())
     stages = ({"train", "training"}, {"dev", "val", "valid", "validation"}, {"test", "testing"})
     return next((stage for stage, names in enumerate(stages) if names.intersection(words)), None)
 
 
-def splits_of(files: Sequence[InputFile]) -> list[Part]:
-    """The files, or the parts that one file's split column names; training first and test last, where names tell."""
-    parts = [Part(file.name, file.annotators) for file in files]
+def splits_of(files: Sequence[InputFile]) -> list[SplitWriters]:
+    """Return the data's splits: its files, or the parts that a single file's split column names.
+
+    Where their names tell, training comes first and test last.
+    """
+    parts = [SplitWriters(file.name, file.annotators) for file in files]
     if len(files) == 1 and (field := files[0].fields.usual(_SPLIT_NAMES)):
         by_name: dict[str, list[str]] = {}
         for row, annotator in zip(files[0].rows, files[0].annotators, strict=True):
             by_name.setdefault(as_name(field.of(row.fields)) or "", []).append(annotator)
-        parts = [Part(name, people) for name, people in by_name.items() if _stage(name) is not None] or parts
-    return sorted(parts, key=lambda part: 1 if (stage := _stage(PurePath(part.name).name)) is None else stage)
+        parts = [SplitWriters(name, people) for name, people in by_name.items() if _stage(name) is not None] or parts
+
+    def place(part: SplitWriters) -> int:
+        stage = _stage(PurePath(part.name).name)
+        return 1 if stage is None else stage
+
+    return sorted(parts, key=place)
 
 
-def overlap_sentence(parts: Sequence[Part]) -> str:
-    """Say how far the last split shares writers with the first or, if not at all, how far any two do.
+def overlap_sentence(parts: Sequence[SplitWriters]) -> str:
+    """Return a sentence on how far the last split shares writers with the first, or else any two splits do.
 
-    For data with no splits, say what a random one would be expected to give.
+    For data with no splits, it says what a random split would be expected to give.
     """
     if len(parts) > 1:
         (found,) = overlaps([parts[0], parts[-1]])

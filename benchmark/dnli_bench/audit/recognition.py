@@ -27,7 +27,10 @@ _RESAMPLES = 1000
 
 @dataclass(frozen=True)
 class Recognised:
-    """One writer's result. `batches` is how many they wrote, fewer if those differ in size."""
+    """How well one writer is recognised, beside the mean and the sd of the F1 with the writers shuffled.
+
+    `batches` is the effective number of batches that they wrote, which is lower if those differ in size.
+    """
 
     f1: float
     ci: list[float]
@@ -37,8 +40,11 @@ class Recognised:
     shuffles: int
     batches: float
 
-    def smallest(self, level: float) -> float:
-        """The least F1 above that of shuffles that would pass a test at this level four times in five; 1 if none."""
+    def smallest_detectable(self, level: float) -> float:
+        """Return the least gain in F1 over shuffles that a test at this level finds four times in five.
+
+        It is 1 if no gain would be found.
+        """
         if self.batches < splits.FOLDS or not self.shuffled_sd:  # too few to learn from, or no shuffle moves them
             return 1.0
         by_luck = math.sqrt(self.shuffled_f1 * (1 - self.shuffled_f1) / self.batches)
@@ -48,8 +54,11 @@ class Recognised:
 
 
 @dataclass(frozen=True, eq=False)
-class _Trial:
-    """`classes` are the top writers' ranks, and TOP for OTHER. An example stands for `weights[its class]` examples."""
+class _PermutationTest:
+    """The test of whether a recogniser finds the true writers better than it finds shuffled ones.
+
+    `classes` are the top writers' ranks, and TOP for OTHER. An example stands for `weights[its class]` examples.
+    """
 
     recogniser: Recogniser
     grouping: Grouping
@@ -66,14 +75,16 @@ class _Trial:
         return shuffled_writers(self.grouping, self.classes, _SHUFFLES, np.random.PCG64([self.seed, number]))
 
     def _scored(self, writer: int, ways: Indices) -> tuple[Marks, Matrix]:
-        """For each way of handing out the batches, which tested examples are the writer's, and their scores."""
+        """Return, for each way to hand out the batches, which tested examples are the writer's, and all scores."""
         theirs = ways == writer
         return theirs[:, self.grouping.batch[self.tested]], self.recogniser.scores(writer, theirs)
 
     def _later_rounds(self, writer: int) -> Iterator[Floats]:
+        """Yield the test's statistic for one more round of shuffles at a time, for as long as it is asked."""
         return (_covariance(*self._scored(writer, self._shuffles(number))) for number in range(1, _ROUNDS))
 
     def judge(self, writer: int) -> Recognised:
+        """Return how well the writer of this rank is recognised. Row 0 of each array is the true assignment."""
         batch = self.grouping.batch[self.tested]
         ways = np.vstack([self.classes[self.grouping.firsts], self._first_shuffles])
         theirs, scores = self._scored(writer, ways)
@@ -86,7 +97,7 @@ class _Trial:
         sizes = np.bincount(batch, theirs[0])
         return Recognised(
             float(f1[0]),
-            _interval(np.bincount(batch, hits[0]), np.bincount(batch, both[0])),
+            _f1_interval(np.bincount(batch, hits[0]), np.bincount(batch, both[0])),
             float(f1[1:].mean()),
             float(f1[1:].std()) * widening,
             # Scores can lean the right way while the F1 that we report is still no better than luck or guessing.
@@ -101,21 +112,24 @@ def _f1(hits: Floats, written_and_named: Floats) -> Floats:
 
 
 def _covariance(theirs: Marks, scores: Matrix) -> Floats:
-    """The test's statistic. It varies far less by luck than F1, which sees only one side of a threshold."""
+    """Return the test's statistic, which is the covariance of the scores with being the writer's.
+
+    It varies far less by luck than F1, which sees only one side of a threshold.
+    """
     centred = scores - scores.mean(axis=1, keepdims=True)
     found: Floats = (centred * theirs).sum(axis=1, dtype=np.float64)
     return found
 
 
-def _interval(hits: ArrayLike, written_and_named: ArrayLike) -> list[float]:
-    """F1's 95% interval, from resampling batches."""
+def _f1_interval(hits: ArrayLike, written_and_named: ArrayLike) -> list[float]:
+    """Return the 95% bootstrap interval of F1, given the counts of each batch."""
     kinds, counts = np.unique(np.column_stack([hits, written_and_named]), axis=0, return_counts=True)
     drawn = np.random.default_rng(0).multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES) @ kinds
     return [float(bound) for bound in np.quantile(_f1(*drawn.T), [0.025, 0.975])]
 
 
 def permutation_p_value(observed: float, first: Floats, later: Iterator[Floats], widening: float) -> tuple[float, int]:
-    """The share of shuffles that do as well, and how many were drawn.
+    """Return the share of shuffles that do as well as `observed`, and how many shuffles were drawn.
 
     Drawing stops once several have done as well (Besag and Clifford's rule), or where the observed value lies so far
     out that, by Cantelli's inequality, no distribution of this mean and spread would reach it once in all the rounds.
@@ -132,22 +146,22 @@ def permutation_p_value(observed: float, first: Floats, later: Iterator[Floats],
 
 
 def _sample(data: Dataset, classes: Indices, seed: int) -> Indices:
-    """At most MOST_EXAMPLES, as evenly from each class as they allow, so that a small share is kept whole."""
+    """Return at most MOST_EXAMPLES examples, as evenly from each class as can be, so that a small class is whole."""
     order = splits.shuffled(data.grouping.batch, np.arange(len(data)), seed)
     # Long batches give their first few examples only, until every batch has given some.
-    order = order[np.argsort(_places(data.grouping.batch[order]) // 3, kind="stable")]
-    return np.sort(order[np.argsort(_places(classes[order]), kind="stable")[:MOST_EXAMPLES]])
+    order = order[np.argsort(_occurrence_numbers(data.grouping.batch[order]) // 3, kind="stable")]
+    return np.sort(order[np.argsort(_occurrence_numbers(classes[order]), kind="stable")[:MOST_EXAMPLES]])
 
 
-def _places(keys: Indices) -> Indices:
-    """For each key, how many like it come before."""
+def _occurrence_numbers(keys: Indices) -> Indices:
+    """Return, for each key, how many equal keys come before it."""
     order, places = np.argsort(keys, kind="stable"), np.empty(len(keys), dtype=np.intp)
     places[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
     return places
 
 
 def recognise(data: Dataset, learner: Learner, seed: int, repeats: int | None) -> tuple[list[Recognised], int, int]:
-    """Each top writer's result, the number of folds, and the number of examples used."""
+    """Return each top writer's result, the number of folds, and the number of examples that were used."""
     classes = np.minimum(data.writers, TOP)
     rows = _sample(data, classes, seed) if isinstance(learner, FixedFeatures) else np.arange(len(data))
     grouping, writings = data.grouping.of(rows), [data.task.writing(row) for row in rows]
@@ -163,5 +177,5 @@ def recognise(data: Dataset, learner: Learner, seed: int, repeats: int | None) -
         guesses = learner.predict([Run(task, train, test, seed) for train, test in folds], "Recognition")
         recogniser = Guesses(np.concatenate(guesses), math.sqrt(len(folds)))
     weights = np.bincount(classes) / np.bincount(classes[rows])
-    trial = _Trial(recogniser, grouping, classes[rows], weights, np.concatenate(tests), seed)
-    return [trial.judge(writer) for writer in range(min(TOP, len(data.annotators)))], len(folds), len(rows)
+    permutation_test = _PermutationTest(recogniser, grouping, classes[rows], weights, np.concatenate(tests), seed)
+    return [permutation_test.judge(writer) for writer in range(min(TOP, len(data.annotators)))], len(folds), len(rows)

@@ -1,67 +1,16 @@
-"""Splits in which no annotator is on two sides, and the commands that make and check them."""
+"""The remedy that an audit suggests: the commands that make and check a split with no annotator on two sides."""
 
 import itertools
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from dnli_bench.arrays import Indices
 from dnli_bench.audit.copying import suffix_of
+from dnli_bench.audit.disjoint_split import PARTS
 from dnli_bench.audit.inputs import InputFile
 from dnli_bench.audit.overlap import Overlap
 from dnli_bench.errors import InputError
-from dnli_bench.text import counted
-
-PARTS = ("train", "dev", "test")
-_ATTEMPTS = 200
-
-
-def _filled(counts: Indices, free: Indices, room: float, most: int) -> tuple[Indices, float]:
-    """Which of the `free` annotators go in, as positions among them, and the room that is left.
-
-    They are taken in order, each if they fit, and then the smallest of the rest if that brings the size nearer.
-    """
-    sizes, taken = counts[free], np.zeros(len(free), dtype=bool)
-    waiting = np.arange(len(free))
-    while most and len(waiting := waiting[sizes[waiting] <= room]):
-        run = waiting[: min(most, np.searchsorted(sizes[waiting].cumsum(), room, side="right"))]
-        taken[run], room, most, waiting = True, room - sizes[run].sum(), most - len(run), waiting[len(run) :]
-    rest = np.flatnonzero(~taken)
-    smallest = rest[np.argmin(sizes[rest] * len(counts) + free[rest])]
-    if most and (not taken.any() or sizes[smallest] < 2 * room):
-        taken[smallest], room = True, room - sizes[smallest]
-    return np.flatnonzero(taken), room
-
-
-def assign(annotators: Sequence[str], shares: dict[str, float], seed: int) -> dict[str, str]:
-    """The part for each annotator.
-
-    Parts are filled from the smallest up, with annotators in random order, so that a test set has many writers rather
-    than one who happens to fit. The first attempt that comes closest to the requested sizes wins.
-    """
-    tally = Counter(annotators)
-    names, parts = sorted(tally), sorted(shares, key=shares.__getitem__)
-    if len(names) < len(parts):
-        raise InputError(
-            f"{counted(len(names), 'annotator')} cannot fill {len(parts)} disjoint parts. Set a part's size to 0."
-        )
-    counts, rooms = np.array([tally[name] for name in names]), [shares[part] * len(annotators) for part in parts[:-1]]
-    bits, unavoidable = np.random.PCG64(seed), sum(abs(room - round(room)) for room in rooms)
-    least, best = np.inf, np.zeros(len(names), dtype=int)
-    for _ in range(_ATTEMPTS):
-        free, chosen, miss = np.argsort(bits.random_raw(len(names))), np.full(len(names), len(rooms)), 0.0
-        for index, room in enumerate(rooms):
-            taken, left = _filled(counts, free, room, len(free) - (len(rooms) - index))
-            chosen[free[taken]], free, miss = index, np.delete(free, taken), miss + abs(left)
-        if miss < least:
-            least, best = miss, chosen
-        if least <= unavoidable:
-            break
-    return {name: parts[index] for name, index in zip(names, best.tolist(), strict=True)}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""One audit: the chosen experiments, and their findings."""
+"""Running one audit: the chosen experiments, their findings, and what is known of the files."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from dnli_bench.arrays import Indices
 from dnli_bench.audit.experiments import EXPERIMENTS, Study
 from dnli_bench.audit.findings import Finding, judge
+from dnli_bench.audit.inputs import InputFile
 from dnli_bench.audit.learner import Run
-from dnli_bench.audit.overlap import Overlap
-from dnli_bench.audit.remedy import Remedy
+from dnli_bench.audit.overlap import Overlap, overlap_sentence, overlaps, splits_of
+from dnli_bench.audit.remedy import Remedy, remedy_for
 from dnli_bench.audit.splits import TOP
 from dnli_bench.audit.verdict import Verdict, reach_verdict
 
@@ -29,9 +31,18 @@ class Context:
         return {"read": self.read, "overlaps": [*map(asdict, self.overlaps)], "remedy": self.remedy.commands}
 
 
+def context_of(
+    files: Sequence[InputFile], read: str, data: Sequence[str], flags: Sequence[str], beside: Path
+) -> Context:
+    """Return the context of the audited files. `read` says how they were read, and the rest is as for `remedy_for`."""
+    parts = splits_of(files)
+    shared = overlaps(parts)
+    return Context(read, overlap_sentence(parts), shared, remedy_for(files, shared, data, flags, beside))
+
+
 @dataclass(frozen=True)
 class Audit:
-    """`results` has each experiment's figures, or None for one that was not run."""
+    """The result of an audit. `results` has each experiment's figures, or None for one that was not run."""
 
     data: str
     learner: str
@@ -56,7 +67,7 @@ class Audit:
 
 
 def run_audit(study: Study, chosen: Sequence[str]) -> Audit:
-    """No `chosen` means all. Coverage costs nothing, and is always there."""
+    """Run the chosen experiments, or all if none is chosen, and judge their claims. Coverage is always run."""
     wanted = {"coverage", *(chosen or EXPERIMENTS)}
     results = {name: experiment(study) if name in wanted else None for name, experiment in EXPERIMENTS.items()}
     findings = judge(study.claims)
@@ -66,7 +77,9 @@ def run_audit(study: Study, chosen: Sequence[str]) -> Audit:
 
 
 @dataclass
-class _Counting:
+class _RecordingLearner:
+    """A learner that trains nothing, and only keeps the runs that it is asked for."""
+
     name: str = ""
     runs: list[Run] = field(default_factory=list)
 
@@ -76,7 +89,7 @@ class _Counting:
 
 
 def planned_runs(study: Study, chosen: Sequence[str]) -> list[Run]:
-    """The trainings that `run_audit` would ask for."""
-    counting = _Counting()
-    run_audit(replace(study, learner=counting, notes=[], claims=[]), chosen)
-    return counting.runs
+    """Return the trainings that `run_audit` would ask for, without making them."""
+    recorder = _RecordingLearner()
+    run_audit(replace(study, learner=recorder, notes=[], claims=[]), chosen)
+    return recorder.runs

@@ -16,32 +16,39 @@ _FIRST_MULTI_RANK, _MULTI_SPLITS, _MULTI_SIZE = 20, 5, 5
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
+    """A split that tests on the annotators of some `ranks`, counted from 0, and trains on all the others."""
+
     ranks: range
     test: Indices
     train: Indices
 
     @property
     def title(self) -> str:
-        return f"rank {self.ranks.stop}" if len(self.ranks) == 1 else f"ranks {self.ranks.start + 1}–{self.ranks.stop}"
+        return ranks_title(self.ranks.start + 1, self.ranks.stop)
+
+
+def ranks_title(first: int, last: int) -> str:
+    """Return the name of a run of ranks that are counted from 1, such as "rank 3" or "ranks 21–25"."""
+    return f"rank {first}" if first == last else f"ranks {first}–{last}"
 
 
 def shuffled(together: Indices, rows: Indices, *seed: int) -> Indices:
-    """`rows` in random order. Those with the same number in `together` stay side by side."""
+    """Return `rows` in random order, keeping side by side those that have the same number in `together`."""
     keys = np.random.PCG64(list(seed)).random_raw(together.max() + 1)
     return rows[np.argsort(keys[together[rows]], kind="stable")]
 
 
 def apart_from(taken: Indices, rows: Indices, together: Indices) -> Indices:
-    """Those of `rows` that share no number in `together` with any of `taken`, in rising order."""
+    """Return those of `rows` that share no number in `together` with any of `taken`, in rising order."""
     return np.sort(rows[~np.isin(together[rows], together[taken])])
 
 
 def random_split(data: Dataset, like: Indices, *seed: int) -> tuple[Indices, Indices]:
-    """(train, test), as if the writers of the examples `like` had been handed their batches at random.
+    """Return train and test rows, as if the writers of the examples `like` had got their batches at random.
 
-    The test side has as many examples of each stock prompt as they have. An annotator split parts no batch, so a
-    random split that did would measure that leak instead: where the last batch is cut to size, its rest is on neither
-    side, unless nothing else would be left to train on.
+    The test side has as many examples of each stock prompt as they have. An annotator split cuts no batch, so a random
+    split that did would measure that leak instead: where the last batch is cut to size, its rest is on neither side,
+    unless nothing else would be left to train on.
     """
     batch, stock = data.grouping.batch, data.grouping.stock
     order, counts = shuffled(batch, np.arange(len(data)), *seed), np.unique(stock[like], return_counts=True)
@@ -51,7 +58,10 @@ def random_split(data: Dataset, like: Indices, *seed: int) -> tuple[Indices, Ind
 
 
 def folds(groups: Indices, seed: int, most: int | None) -> list[tuple[Indices, Indices]]:
-    """(train, test) for each fold. A group falls where its middle does; very large groups leave fewer folds."""
+    """Return the train and test rows of at most `most` folds, none of which splits a group.
+
+    A group falls in the fold where its middle does, so very large groups leave fewer folds.
+    """
     order = shuffled(groups, np.arange(len(groups)), seed)
     middles = np.bincount(groups[order], np.arange(len(groups))) / np.maximum(np.bincount(groups), 1)
     fold = (middles[groups] * FOLDS / len(groups)).astype(int)
@@ -60,6 +70,7 @@ def folds(groups: Indices, seed: int, most: int | None) -> list[tuple[Indices, I
 
 
 def _held_out(data: Dataset, candidates: list[range], notes: list[str]) -> list[HeldOut]:
+    """Return a split for each candidate range of ranks that is large enough, and add notes on the others."""
     splits, too_small = [], []
     for ranks in candidates:
         inside = (data.writers >= ranks.start) & (data.writers < ranks.stop)
@@ -77,6 +88,7 @@ def _held_out(data: Dataset, candidates: list[range], notes: list[str]) -> list[
 
 
 def single_splits(data: Dataset, notes: list[str]) -> list[HeldOut]:
+    """Return the splits that each hold out one of the top five annotators."""
     if len(data.annotators) < TOP:
         notes.append(
             f"With {counted(len(data.annotators), 'annotator')}, there are as many single-annotator splits, not five."
@@ -85,7 +97,10 @@ def single_splits(data: Dataset, notes: list[str]) -> list[HeldOut]:
 
 
 def multi_splits(data: Dataset, notes: list[str]) -> list[HeldOut]:
-    """The paper's ranks 21 to 45 in fives. With fewer annotators the groups start earlier, then get smaller."""
+    """Return the splits that each hold out several annotators: as in the paper, ranks 21 to 45 in fives.
+
+    With fewer annotators the groups start earlier, and then get smaller.
+    """
     first, size, usable = _FIRST_MULTI_RANK, _MULTI_SIZE, len(data.annotators)
     if usable < first + _MULTI_SPLITS * size:
         usable = int((np.bincount(data.writers) >= 5).sum())

@@ -67,7 +67,8 @@ class Verdict:
         return f"{self.summary} {self.limits}".strip()
 
 
-def _limits(smallest: Mapping[str, float | None]) -> str:
+def _limits_text(smallest: Mapping[str, float | None]) -> str:
+    """Return sentences on the smallest effects that the data could show, and on what it could not test."""
     shown = [_SOUGHT[name].effect.format(size) for name, size in smallest.items() if size is not None]
     untested = [_SOUGHT[name].question for name, size in smallest.items() if size is None]
     sentences = []
@@ -121,16 +122,16 @@ def reach_verdict(findings: Sequence[Finding], experiments: Sequence[str], examp
         summary = "At least one writer can be told from the others by their text."
         if of_accuracy:
             summary += " The other experiments did not show that accuracy depends on the writer."
-        return verdict(Outcome.found, "Annotator bias found in the text", summary, _limits(of_accuracy))
+        return verdict(Outcome.found, "Annotator bias found in the text", summary, _limits_text(of_accuracy))
     if needed:
         summary = (
             "Too little data to tell: no bias stands out, but a large one could have been missed. To rule that out "
             f"would take roughly {needed:,} examples in place of these {examples:,}, by the same writers and on new "
             "premises or questions."
         )
-        return verdict(Outcome.too_little_data, "Too little data to tell", summary, _limits(smallest))
+        return verdict(Outcome.too_little_data, "Too little data to tell", summary, _limits_text(smallest))
     if not_run:
         summary = "No bias stands out in what was run, but an all-clear takes every experiment."
-        return verdict(Outcome.incomplete, "Only some experiments were run", summary, _limits(smallest))
+        return verdict(Outcome.incomplete, "Only some experiments were run", summary, _limits_text(smallest))
     summary = "No sign of annotator bias stands out from the noise. A stronger model may find more."
-    return verdict(Outcome.not_found, "No annotator bias found", summary, _limits(smallest))
+    return verdict(Outcome.not_found, "No annotator bias found", summary, _limits_text(smallest))

@@ -143,7 +143,7 @@ def rescore_all(submissions: Path, gold: TaskLoader) -> list[Rescored]:
     """Rescore every entry in `submissions`, or raise one InputError that names all the broken ones."""
     if not submissions.is_dir():
         raise InputError(
-            f"{submissions}: no such folder. RunProbs this in the repository's root, or pass --submissions."
+            f"{submissions}: no such folder. Run this in the repository's root, or pass --submissions."
         )
     found, broken = [], []
     for folder in entry_folders(submissions):

@@ -1,1 +1,1 @@
-"""One thin module a command. Heavy imports happen inside the commands, so that `score` starts fast."""
+"""The command line. Heavy imports happen inside the commands, so that `score` starts fast."""

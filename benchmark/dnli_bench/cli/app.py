@@ -63,6 +63,7 @@ def _root(
 
 
 def _application(names: Iterable[str]) -> typer.Typer:
+    """Return the Typer application with these commands, whose modules it imports."""
     app = typer.Typer(
         rich_markup_mode="markdown", add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
     )
@@ -88,22 +89,22 @@ def run(arguments: Sequence[str]) -> int:
         finally:
             sys.stdout.flush()  # here, where a full disk can still change the exit code
     except DnliError as error:
-        return _failed(str(error), _EXIT_CODES.get(type(error), 1))
+        return _print_error(str(error), _EXIT_CODES.get(type(error), 1))
     except BrokenPipeError:
         return 1  # the reader has what it wanted, as `head` does
     except OSError as error:
-        return _failed(f"{error.filename or 'The output'}: {error.strerror or error}. The result is incomplete.")
+        return _print_error(f"{error.filename or 'The output'}: {error.strerror or error}. The result is incomplete.")
     except (MemoryError, RuntimeError) as error:
         if not isinstance(error, MemoryError) and not _TORCH_OUT_OF_MEMORY.search(str(error)):
             raise
-        return _failed(_out_of_memory(error, arguments))
+        return _print_error(_out_of_memory_message(error, arguments))
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
 
 
-def _out_of_memory(error: Exception, arguments: Sequence[str]) -> str:
-    """Say which memory ran out, and which of the command's own flags help."""
+def _out_of_memory_message(error: Exception, arguments: Sequence[str]) -> str:
+    """Return a message that says which memory ran out, and which of the command's own flags help."""
     if not _ON_A_GPU.search(str(error)):
         return "Out of memory. Split the input, or use a smaller model or --batch-tokens."
     if "baseline" not in arguments[:1]:
@@ -114,14 +115,16 @@ def _out_of_memory(error: Exception, arguments: Sequence[str]) -> str:
     )
 
 
-def _failed(message: str, code: int = 1) -> int:
+def _print_error(message: str, code: int = 1) -> int:
+    """Print an error on stderr, and return the exit code."""
     print(f"error: {printable(message)}", file=sys.stderr)
     return code
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its code."""
     if sys.stdout is None:
-        sys.exit(_failed("Standard output is closed. Send it to a file."))
+        sys.exit(_print_error("Standard output is closed. Send it to a file."))
     if isinstance(sys.stdout, io.TextIOWrapper):
         if isinstance(sys.stdout.buffer, io.RawIOBase):  # under `python -u`, what a short write leaves would be lost
             sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115

@@ -11,16 +11,17 @@ from dnli_bench.cli import options as opt
 from dnli_bench.cli.audit_options import (
     Annotator,
     AnnotatorMap,
+    AuditFormat,
     Data,
     Format,
     IdColumn,
     Seed,
-    Shown,
     SkipUnknown,
-    column,
+    column_option,
 )
-from dnli_bench.cli.output import print_json, print_table, require_extra, say, warn
+from dnli_bench.cli.output import print_json, print_table, say, warn
 from dnli_bench.errors import UsageError
+from dnli_bench.extras import require_extra
 from dnli_bench.files import check_writable, write_files
 from dnli_bench.progress import is_main_process, note
 from dnli_bench.records.problems import Problems
@@ -34,6 +35,7 @@ EXAMPLES = {"audit": ["audit openbookqa -o audit", "audit mine.csv --annotator w
 
 
 def _quick_learner(model: str, device: str) -> "Learner":
+    """Return the learner for a --model that is `linear`, `frozen` or `frozen:ENCODER`."""
     if model == "linear":
         from dnli_bench.audit.linear import LinearLearner
 
@@ -45,7 +47,7 @@ def _quick_learner(model: str, device: str) -> "Learner":
     return FrozenLearner(f"frozen:{encoder}", SentenceEncoder(encoder, device))
 
 
-def _print(result: "Audit", context: "Context") -> None:
+def _print_audit(result: "Audit", context: "Context") -> None:
     from dnli_bench.audit import glossary
     from dnli_bench.audit.tables import tables_of
 
@@ -72,7 +74,7 @@ def audit(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A folder for audit.html and audit.json.")
     ] = None,
-    format: Format = Shown.table,
+    format: Format = AuditFormat.table,
     experiment: Annotated[
         list[str] | None,
         typer.Option(
@@ -93,10 +95,12 @@ def audit(
     seed: Seed = 0,
     annotator: Annotator = None,
     text: Annotated[
-        list[str] | None, column("--text", "The text or question; twice for a pair, with the writer's own last.")
+        list[str] | None, column_option("--text", "The text or question; twice for a pair, with the writer's own last.")
     ] = None,
-    choices: Annotated[list[str] | None, column("--choices", "The list of answers, or each answer's column.")] = None,
-    label: Annotated[str | None, column("--label", "The class, or the right answer.")] = None,
+    choices: Annotated[
+        list[str] | None, column_option("--choices", "The list of answers, or each answer's column.")
+    ] = None,
+    label: Annotated[str | None, column_option("--label", "The class, or the right answer.")] = None,
     annotators: AnnotatorMap = None,
     id: IdColumn = None,
     skip_unknown: SkipUnknown = False,
@@ -107,9 +111,7 @@ def audit(
     from dnli_bench.audit.dataset import build_dataset
     from dnli_bench.audit.experiments import EXPERIMENTS, Study
     from dnli_bench.audit.inputs import Columns, is_openbookqa, read_inputs
-    from dnli_bench.audit.overlap import overlap_sentence, overlaps, splits_of
-    from dnli_bench.audit.remedy import remedy_for
-    from dnli_bench.audit.running import Context, planned_runs, run_audit
+    from dnli_bench.audit.running import context_of, planned_runs, run_audit
 
     chosen = [name.replace("-", "_").replace("generaliz", "generalis") for name in experiment or ()]
     if not set(chosen) <= EXPERIMENTS.keys():
@@ -127,11 +129,10 @@ def audit(
     # The paper audits OpenBookQA's train and dev files. Its test file counts towards the overlap alone.
     dataset = build_dataset(files[:2] if is_openbookqa(data) else files, columns, problems, set(chosen) != {"coverage"})
     note(one_line(dataset.read))
-    parts, flags = splits_of(files), list(columns.annotator_flags)
+    flags = list(columns.annotator_flags)
     if data_dir:
         flags += ["--data-dir", str(data_dir)]
-    remedy = remedy_for(files, overlaps(parts), data, flags, output or Path())
-    context = Context(dataset.read, overlap_sentence(parts), overlaps(parts), remedy)
+    context = context_of(files, dataset.read, data, flags, output or Path())
     if model == "linear" or is_frozen:
         study = Study(dataset, _quick_learner(model, device), seed, repeats, problems.warnings)
     else:
@@ -139,9 +140,11 @@ def audit(
 
         learner = TransformerLearner(model, epochs, learning_rate, device)
         study = Study(dataset, learner, seed, repeats, problems.warnings)
-        (say if dry_run else note)(learner.estimate(planned_runs(study, chosen)))
+        estimate = learner.estimate(planned_runs(study, chosen))
         if dry_run:
+            say(estimate)
             return
+        note(estimate)
     result = run_audit(study, chosen)
     if not is_main_process():
         return
@@ -149,7 +152,7 @@ def audit(
     if format == "json":
         print_json(figures)
     else:
-        _print(result, context)
+        _print_audit(result, context)
     warn(result.notes)
     if output:
         from dnli_bench.audit.page import audit_page

@@ -19,6 +19,7 @@ EXAMPLES = {"compare": ["compare softmax.jsonl mc_dropout.jsonl --by label", "co
 
 
 def _cells(row: Difference, with_slices: bool) -> list[str]:
+    """Return one difference as a row of the table. Its last cell says which system is better, if that is clear."""
     start = [f"{row.task} (PARTIAL)" if row.partial else row.task]
     if with_slices:
         start += [row.slice or "(all)", f"{row.n:,}"]
@@ -33,6 +34,7 @@ def _cells(row: Difference, with_slices: bool) -> list[str]:
 
 
 def _print_tables(result: Comparison, markdown: bool) -> None:
+    """Print a table for each system against the reference, and then the note and the signature."""
     text, bullet = (markdown_text, "- ") if markdown else (one_line, "")
     where = ["Task", "Slice", "n"] if result.by else ["Task"]
     for a, b in dict.fromkeys((row.a, row.b) for row in result.comparisons):

@@ -10,8 +10,9 @@ from typing import Annotated
 
 import typer
 
-from dnli_bench.cli.output import has_extra, say
+from dnli_bench.cli.output import say
 from dnli_bench.errors import InputError
+from dnli_bench.extras import has_extra
 from dnli_bench.files import write_file
 
 EXAMPLES = {"demo": ["demo", "demo -o demo-files"]}
@@ -31,13 +32,14 @@ _ANALYSIS_STEPS = (
 
 
 def _overlap_logits(premise: str, hypothesis: str) -> list[float]:
+    """Return the logits of a toy model, which sees entailment in shared words and contradiction in negation."""
     given, claimed = (set(re.findall(r"\w+", text.lower())) for text in (premise, hypothesis))
     new, negated = len(claimed - given) / len(claimed), bool((given ^ claimed) & _NEGATIONS)
-    return [7 - 14 * new, 3.0, 7.0 * negated]
+    return [7 - 14 * new, 3.0, 7.0 if negated else 0.0]
 
 
 def _predict() -> None:
-    """What a user's own script would do with the export."""
+    """Write the toy model's predictions for the exported items, as a user's own script would."""
     items = map(json.loads, Path("inputs.jsonl").read_text(encoding="utf-8").splitlines())
     rows = [{"uid": item["uid"], "logits": _overlap_logits(item["premise"], item["hypothesis"])} for item in items]
     write_file(Path("overlap.jsonl"), "".join(json.dumps(row) + "\n" for row in rows))

@@ -18,6 +18,7 @@ EXAMPLES = {"leaderboard": ["leaderboard", "leaderboard --check", "leaderboard -
 
 
 def _review(before: Path, after: Path, gold: TaskLoader) -> None:
+    """Print the review of the entries that changed, and fail if any of them is refused."""
     from dnli_bench.board.review import review
 
     result = review(before, after, gold)
@@ -67,9 +68,8 @@ def leaderboard(
     if not check:
         check_replaceable(out)
     entries = rescore_all(submissions, gold)
-    files = board_files(
-        build_board(entries, gold, title and one_line(title)[:300], submissions.resolve().parent), out, repository
-    )
+    board = build_board(entries, gold, one_line(title or "")[:300], submissions.resolve().parent)
+    files = board_files(board, out, repository)
     warn(
         f"{each.entry.name} is not ranked. It is too good to be true on {task}: {why}."
         for each in entries

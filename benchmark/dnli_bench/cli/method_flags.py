@@ -31,6 +31,7 @@ _FOR_SAVED_RUNS = ("saved", "each", "label_order", "system", "allow_partial", "c
 
 
 def method_named(name: str) -> type[Method]:
+    """Return the class of the method that the user named, in any case and with hyphens or underscores."""
     if (key := name.casefold().replace("-", "_").replace("re_cal", "recal")) not in METHODS:
         raise UsageError(f"There is no method {quoted(name)}. Choose from {', '.join(METHODS)}.")
     return METHODS[key]
@@ -42,25 +43,28 @@ def _key(option: Option) -> str:
 
 
 def _settings_of(method: type[Method]) -> dict[str, type]:
+    """Return the class of each shared settings object that a method has, by the name of its field."""
     return {field.name: type(field.default) for field in dataclasses.fields(method) if type(field.default) in _PANELS}
 
 
 def _options(method: type[Method]) -> Iterator[tuple[str, Option]]:
-    """Yield the method's own options, then those of its settings, each after its heading in the help."""
+    """Yield the method's own options and then those of its settings, each with its heading in the help."""
     yield from ((f"Options of {method.name}", option) for option in options_of(method))
     for settings in _settings_of(method).values():
         yield from ((_PANELS[settings], option) for option in options_of(settings))
 
 
 def takes_saved_runs(method: type[Method]) -> bool:
+    """Say whether a method can work on saved predictions, which --from gives it."""
     return any(option.flag is MODELS_OR_RUNS for option in options_of(method))
 
 
-_ALL = {_key(option): option for method in reversed(METHODS.values()) for _, option in _options(method)}
-_ALL["model"] = Option("model", None, MODELS_OR_RUNS)
+_ALL_OPTIONS = {_key(option): option for method in reversed(METHODS.values()) for _, option in _options(method)}
+_ALL_OPTIONS["model"] = Option("model", None, MODELS_OR_RUNS)
 
 
 def _parameter(key: str, option: Option) -> inspect.Parameter:
+    """Return the parameter that shows one option to Typer as a flag. It is None unless the user gives it."""
     flag = option.flag
     kind: Any = list[str] if flag.kind is list else flag.kind
     if flag.choices:
@@ -70,16 +74,19 @@ def _parameter(key: str, option: Option) -> inspect.Parameter:
 
 
 def with_method_flags(command: Any) -> Any:
-    """Show Typer the flags of all methods in place of the command's `**flags`, so that they may stand anywhere."""
+    """Replace a command's `**flags`, as Typer sees them, by the flags of all methods.
+
+    A flag may then stand before or after the method's name.
+    """
     *own, _ = inspect.signature(command).parameters.values()
-    added = [_parameter(key, option) for key, option in _ALL.items() if key not in SHARED_WITH_GROUPS]
+    added = [_parameter(key, option) for key, option in _ALL_OPTIONS.items() if key not in SHARED_WITH_GROUPS]
     command.__signature__ = inspect.Signature([*own, *added])
     command.parser = _OneMethodsHelp
     return command
 
 
 class _OneMethodsHelp(TyperCommand):
-    """Its help has the flags of the method that is named, or else a list of the methods."""
+    """A command whose help shows only the flags of the method that is named, or else lists the methods."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--help" in args:
@@ -88,9 +95,10 @@ class _OneMethodsHelp(TyperCommand):
         return super().parse_args(ctx, args)
 
     def _show_only(self, method: type[Method] | None) -> None:
+        """Hide the flags that the method does not take, and sort the others under their headings."""
         summaries = {name: (each.__doc__ or "").partition("\n")[0] for name, each in METHODS.items()}
         own = {_key(option): (panel, option) for panel, option in _options(method)} if method else {}
-        hidden = {*_ALL, *_FOR_SAVED_RUNS}
+        hidden = {*_ALL_OPTIONS, *_FOR_SAVED_RUNS}
         if "seed" not in own:
             hidden.add("runs")
         if "train" not in own:
@@ -117,7 +125,7 @@ class _OneMethodsHelp(TyperCommand):
             self.help = f"{self.help}\n\n{listed}\n\n`dnli-bench baseline METHOD --help` shows a method's own flags."
 
 
-def _values(holder: type, flags: Mapping[str, Any]) -> dict[str, Any]:
+def _arguments_for(holder: type, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments that the flags give to a method or to its settings."""
     values = {}
     for option in options_of(holder):
@@ -126,11 +134,13 @@ def _values(holder: type, flags: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _check_flags_apply(method: type[Method], flags: Mapping[str, Any], has_prompted: bool, has_saved: bool) -> None:
-    """Refuse the flags of other methods. Those that only repeat a default, or say how to run, get a warning."""
+def _check_flags_apply(
+    method: type[Method], flags: Mapping[str, Any], has_language_model: bool, has_saved: bool
+) -> None:
+    """Refuse the flags of other methods. One that only repeats a default, or says how to run, is warned of."""
     taken, prompting = {_key(option) for _, option in _options(method)}, set(map(_key, options_of(LanguageModel)))
     harmless = {"drop_vote", *map(_key, options_of(EngineSettings))}
-    if has_prompted:
+    if has_language_model:
         taken |= prompting
     if has_saved:
         taken |= {"invalid", "smooth"}
@@ -138,14 +148,14 @@ def _check_flags_apply(method: type[Method], flags: Mapping[str, Any], has_promp
         harmless |= {"recipe", "seed"}
         taken -= harmless
     strays = [key for key in flags if key not in taken and key != "drop_vote"]
-    refused = [key for key in strays if key not in harmless and flags[key] != _ALL[key].default]
-    names = [_ALL[key].name for key in refused]
+    refused = [key for key in strays if key not in harmless and flags[key] != _ALL_OPTIONS[key].default]
+    names = [_ALL_OPTIONS[key].name for key in refused]
     if "seeds" in refused and "seed" in taken:
         refuse(["--seeds"], f"with {method.name}. To repeat it with several seeds, pass --runs {flags['seeds']}")
     if "model" in taken and prompting.issuperset(refused):
         refuse(names, "without --model llm:NAME")
     refuse(names, f"with {method.name}. `dnli-bench baseline {method.name} --help` shows its flags")
-    warn(f"{_ALL[key].name} has no effect here." for key in strays)
+    warn(f"{_ALL_OPTIONS[key].name} has no effect here." for key in strays)
 
 
 def method_from(method: type[Method], given: Mapping[str, Any], saved: Sequence[Predictions] = ()) -> Method:
@@ -156,8 +166,8 @@ def method_from(method: type[Method], given: Mapping[str, Any], saved: Sequence[
             flags[key] = tuple(value) if isinstance(value, list) else getattr(value, "value", value)
     named = [*flags.get("model", ()), *flags.get("teacher", ())]
     _check_flags_apply(method, flags, any(map(language_model_in, named)), bool(saved))
-    values = _values(method, flags)
-    values |= {field: settings(**_values(settings, flags)) for field, settings in _settings_of(method).items()}
+    values = _arguments_for(method, flags)
+    values |= {field: settings(**_arguments_for(settings, flags)) for field, settings in _settings_of(method).items()}
     if method is LanguageModel:
         if len(named) != 1:
             raise UsageError(
@@ -167,7 +177,9 @@ def method_from(method: type[Method], given: Mapping[str, Any], saved: Sequence[
         prompted = language_model_in(named[0])
         values["model"] = prompted.model if prompted else named[0]
         return LanguageModel(**values)
-    prompting = {key: value for key, value in _values(LanguageModel, flags).items() if key not in ("model", "seed")}
+    prompting = {
+        key: value for key, value in _arguments_for(LanguageModel, flags).items() if key not in ("model", "seed")
+    }
     for option in options_of(method):
         if option.flag.metavar == "MEMBER":
             members = [language_model_in(name, **prompting) or name for name in values.get(option.field, ())]

@@ -16,6 +16,7 @@ import typer
 from dnli_bench.errors import UsageError
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.predictions.systems import name_of
 from dnli_bench.progress import note
 from dnli_bench.records.fields import check_targets
 from dnli_bench.tasks.catalogue import CUSTOM
@@ -123,11 +124,14 @@ Parts = Annotated[list[str], typer.Argument(metavar="FILE...", help="The parts o
 
 
 def example(*commands: str) -> str:
+    """Return the end of a command's help, which shows these command lines."""
     return "Example:\n\n" + "\n\n".join(f"`dnli-bench {command}`" for command in commands)
 
 
 @dataclass(frozen=True)
 class GoldOptions:
+    """The flags that say where the gold is, and how a user's own gold is read."""
+
     gold: GoldFile = None
     gold_labels: GoldLabels = None
     gold_columns: GoldColumns = None
@@ -136,8 +140,16 @@ class GoldOptions:
     ordinal: Ordinal = False
     data_dir: DataDir = None
 
+    @property
+    def title(self) -> str | None:
+        """The heading for the gold of --gold, which is its file's name."""
+        return name_of(self.gold) if self.gold else None
+
     def load(self, tasks: list[str] | None = None, *, trains: bool = False) -> TaskLoader:
-        """Custom gold is read at once, and a line says how. A command that `trains` has other votes to drop."""
+        """Return the loader of the named tasks, or of --gold, which is read at once with a note on how.
+
+        A command that `trains` may have --drop-vote without --gold, since its training data has votes too.
+        """
         if self.gold is None:
             for name in ("gold_labels", "gold_columns", "gold_dev", "ordinal", "drop_vote"):
                 if getattr(self, name) and not (trains and name == "drop_vote"):
@@ -161,6 +173,8 @@ class GoldOptions:
 
 @dataclass(frozen=True)
 class PredictionOptions:
+    """The flags that say how a file of predictions is read."""
+
     label_order: LabelOrder = None
     columns: Columns = None
     system: SystemName = None
@@ -169,7 +183,7 @@ class PredictionOptions:
     smooth: Smooth = None
 
     def parsed(self, files: Iterable[str] | None = None) -> ReadOptions:
-        """With `files`, a FILE in --columns must be one of them."""
+        """Return the flags as the reader takes them. With `files`, a FILE in --columns must be among them."""
         if files is not None:
             check_targets("--columns", self.columns or (), files)
         return ReadOptions(
@@ -177,13 +191,13 @@ class PredictionOptions:
             self.system,
             self.allow_partial,
             columns=tuple(self.columns or ()),
-            invalid=self.invalid and self.invalid.value,
+            invalid=self.invalid.value if self.invalid else None,
             smooth=self.smooth or 0.0,
         )
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the flags of each group that `command` takes, and hand it the groups."""
+    """Wrap a command so that Typer sees the flags of each group that it takes, while it is handed the groups."""
     parameters: list[inspect.Parameter] = []
     groups = {}
     for name, parameter in inspect.signature(command).parameters.items():

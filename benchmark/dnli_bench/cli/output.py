@@ -1,21 +1,22 @@
-"""Results to stdout in the chosen format, warnings to stderr."""
+"""Printing results on stdout, and warnings on stderr."""
 
 import json
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dnli_bench.extras import has_extra as has_extra
 from dnli_bench.extras import require_extra as require_extra
 from dnli_bench.progress import note
 from dnli_bench.text import markdown_table, markdown_text, one_line, printable
 
 
 def say(text: str = "") -> None:
+    """Print a result on stdout, with any control codes spelled out."""
     print(printable(text))
 
 
 def warn(warnings: Iterable[str]) -> None:
+    """Print each warning on a line of stderr, after any results that are waiting to be written."""
     sys.stdout.flush()
     for warning in warnings:
         note(f"warning: {one_line(warning)}")
@@ -26,6 +27,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, markdown: bool = False) -> None:
+    """Print a table for the terminal, or in Markdown. The cells are plain text, and are escaped here."""
     if markdown:
         print(markdown_table(header, ([_markdown_cell(cell) for cell in row] for row in rows)))
         return
@@ -43,5 +45,5 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, markdow
 
 
 def _markdown_cell(cell: str) -> str:
-    """An interval's brackets are safe as they are, and easier to read so."""
+    """Escape a cell for Markdown, unless it is only figures, whose brackets are safe and read better bare."""
     return cell if set(cell) <= set("0123456789.,+-[] ") else markdown_text(cell)

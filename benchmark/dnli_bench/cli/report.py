@@ -8,11 +8,12 @@ from typing import Annotated
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.output import require_extra, warn
+from dnli_bench.cli.output import warn
 from dnli_bench.cli.slice_option import ByOption, files_of_by, one_by
 from dnli_bench.cli.table import Systems
+from dnli_bench.extras import require_extra
 from dnli_bench.files import check_writable, write_files
-from dnli_bench.predictions.systems import files_of, find_systems, name_of, open_joining_parts
+from dnli_bench.predictions.systems import files_of, find_systems, open_joining_parts
 from dnli_bench.progress import note
 from dnli_bench.short_paths import shortener
 
@@ -56,7 +57,7 @@ def report(
     check_writable(output, inputs)
     opened = open_joining_parts(named, tasks, split.value, options)
     shorten = shortener([*inputs, *(each.name for each in named if each.named_by != "user")])
-    result = build_report(opened, plot_width, gold.gold and name_of(gold.gold), one_by(by), shorten)
+    result = build_report(opened, plot_width, gold.title, one_by(by), shorten)
     warnings, pictures = list(result.warnings), {}
     if plots:
         pictures = {plots / f"{chart.name}.{plot_format}": chart.saved(plot_format.value) for chart in result.charts}
@@ -64,4 +65,4 @@ def report(
             warnings.append(f"Some names are too long for a plot, or lack an installed font. {' '.join(key)}")
     write_files({output: result.html, **pictures})
     warn(warnings)
-    note(f"Wrote {output}" + (f" and {len(pictures)} plots in {plots}" if plots else ""))
+    note(f"Wrote {output} and {len(pictures)} plots in {plots}" if plots else f"Wrote {output}")

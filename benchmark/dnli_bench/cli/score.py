@@ -37,7 +37,7 @@ def _print_csv(result: Score) -> None:
         for group, part in [(None, SliceScore(task.n, False, task.metrics)), *task.slices.items()]:
             for key, figure in part.metrics.items():
                 low, high = figure.ci or (None, None)
-                human, noise = _ceilings(task, key) if group is None else (None, None)
+                human, noise = _human_and_noise(task, key) if group is None else (None, None)
                 row = {"task": name, "split": task.split, "n": part.n, "partial": task.partial, "metric": key}
                 row |= {"value": figure.value, "ci_low": low, "ci_high": high, "human": human, "data": task.data}
                 row |= {"signature": result.signature, "vote_noise": noise}
@@ -49,19 +49,28 @@ def _print_csv(result: Score) -> None:
     print(csv_table(list(rows[0]), [list(row.values()) for row in rows]), end="")
 
 
-def _ceilings(task: TaskScore, metric: str) -> tuple[float | None, float | None]:
-    """Return the figures for people and for vote noise. That for people is of the whole set, and of no part of it."""
+def _human_and_noise(task: TaskScore, metric: str) -> tuple[float | None, float | None]:
+    """Return a metric's figure for people and for vote noise, each None if it is unknown.
+
+    The figure for people is of the whole set, so a partial score has none.
+    """
     human = None if task.partial else getattr(task.human, metric, None)
     return human, getattr(task.vote_noise, metric, None)
 
 
+def _shown_metrics(task: TaskScore, chosen: Sequence[str]) -> list[str]:
+    """Return those of the chosen metrics, or else of the headline ones, that a task has."""
+    return [key for key in chosen or headline(task.main_metric) if key in task.metrics]
+
+
 def _print_tasks(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
+    """Print one table, with a row for each task and metric."""
     rows = []
     for name, task in result.tasks.items():
         title = f"{name} (PARTIAL)" if task.partial else name
-        for index, key in enumerate(key for key in metrics or headline(task.main_metric) if key in task.metrics):
+        for index, key in enumerate(_shown_metrics(task, metrics)):
             start = [title, f"{task.n:,}"] if markdown or not index else ["", ""]
-            human, noise = _ceilings(task, key)
+            human, noise = _human_and_noise(task, key)
             bounds = ["-" if human is None else f"{human:g}", "-" if noise is None else f"{noise:.3f}"]
             rows.append([*start, METRICS[key].title, str(task.metrics[key]), *bounds])
     print_table(["Task", "n", "Metric", "Score [95% interval]", "Human", "Vote noise"], rows, markdown=markdown)
@@ -70,21 +79,24 @@ def _print_tasks(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
 
 
 def _print_slices(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
+    """Print a table for each task that has slices."""
     for name, task in result.tasks.items():
         rows = []
         for group, part in task.slices.items():
             size = f"{part.n:,} (too small)" if part.too_small else f"{part.n:,}"
-            for index, key in enumerate(key for key in metrics or headline(task.main_metric) if key in part.metrics):
+            for index, key in enumerate(_shown_metrics(task, metrics)):
                 start = [group, size] if markdown or not index else ["", ""]
                 rows.append([*start, METRICS[key].title, str(part.metrics[key])])
         if rows:
-            title = (markdown_text if markdown else one_line)(f"{name} by {result.by}")
+            escape = markdown_text if markdown else one_line
+            title = escape(f"{name} by {result.by}")
             print_table([title, "n", "Metric", "Score [95% interval]"], rows, markdown=markdown)
             if not markdown:
                 say()
 
 
 def _print_table(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
+    """Print the tables for the terminal or in Markdown, and then the notes and the signature."""
     _print_tasks(result, markdown, metrics)
     _print_slices(result, markdown, metrics)
     notes = []
@@ -101,6 +113,7 @@ def _print_table(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
 
 
 def print_score(result: Score, format: opt.FormatName, metrics: Sequence[str] = ()) -> None:
+    """Print a score and its warnings. Tables show `metrics`, or by default the headline ones."""
     if format == "json":
         print_json(result.to_dict())
     elif format == "csv":
@@ -111,6 +124,7 @@ def print_score(result: Score, format: opt.FormatName, metrics: Sequence[str] = 
 
 
 def _one_system(arguments: Sequence[str]) -> Named:
+    """Return the system that the arguments name. Several plain files are the parts of one run."""
     found = find_systems(arguments)
     if all(named.named_by == "files" for named in found):
         return replace(found[0], runs=[files_of(found)])

@@ -18,7 +18,7 @@ ByOption = Annotated[
 
 
 def one_by(given: list[str] | None) -> str | None:
-    """Return the value of --by. Of several, the last would otherwise win without a word."""
+    """Return the one value of --by, if any. Several are refused, or the last would win without a word."""
     if not given:
         return None
     if len(given) > 1:

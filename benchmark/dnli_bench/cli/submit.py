@@ -27,12 +27,16 @@ class Seen(StrEnum):
     test = "test"
 
 
-def _about(flag: str, help: str, min: int | None = None) -> Any:
+def _entry_option(flag: str, help: str, min: int | None = None) -> Any:
+    """Return an option that the help shows under "About the entry"."""
     return typer.Option(flag, help=help, min=min, rich_help_panel="About the entry")
 
 
-def _checked(predictor: Path) -> Path:
-    """The board cannot import the baselines, which alone know all of a predictor's format."""
+def _checked_predictor(predictor: Path) -> Path:
+    """Check a saved predictor, and return its folder.
+
+    This is done here since the board cannot import the baselines, which alone know all of a predictor's format.
+    """
     from dnli_baselines.models.stored import read_predictor
 
     return read_predictor(predictor).folder
@@ -48,20 +52,26 @@ def submit(
         list[Path] | None,
         typer.Option("--predictor", metavar="DIR", help="A saved predictor for each run, so that others can `verify`."),
     ] = None,
-    author: Annotated[list[str] | None, _about("--author", "Repeat it for several.")] = None,
-    title: Annotated[str | None, _about("--title", "What the system is, in plain words.")] = None,
-    description: Annotated[str | None, _about("--description", "A sentence or two.")] = None,
-    link: Annotated[list[str] | None, _about("--link", "A paper or repository.")] = None,
-    checkpoint: Annotated[list[str] | None, _about("--checkpoint", "Default: from the meta file.")] = None,
-    training_data: Annotated[list[str] | None, _about("--training-data", "Default: from the meta file.")] = None,
-    command: Annotated[str | None, _about("--command", "What repeats the run. Default: from the meta file.")] = None,
-    core_minutes: Annotated[int | None, _about("--core-minutes", "Uncached CPU time, rounded up.", min=1)] = None,
-    parameters: Annotated[
-        float | None, _about("--parameters", "Millions of weights an item. Default: from the meta file.", min=0)
+    author: Annotated[list[str] | None, _entry_option("--author", "Repeat it for several.")] = None,
+    title: Annotated[str | None, _entry_option("--title", "What the system is, in plain words.")] = None,
+    description: Annotated[str | None, _entry_option("--description", "A sentence or two.")] = None,
+    link: Annotated[list[str] | None, _entry_option("--link", "A paper or repository.")] = None,
+    checkpoint: Annotated[list[str] | None, _entry_option("--checkpoint", "Default: from the meta file.")] = None,
+    training_data: Annotated[list[str] | None, _entry_option("--training-data", "Default: from the meta file.")] = None,
+    command: Annotated[
+        str | None, _entry_option("--command", "What repeats the run. Default: from the meta file.")
     ] = None,
-    family: Annotated[str | None, _about("--family", "The board folds your entries that share this name.")] = None,
+    core_minutes: Annotated[
+        int | None, _entry_option("--core-minutes", "Uncached CPU time, rounded up.", min=1)
+    ] = None,
+    parameters: Annotated[
+        float | None, _entry_option("--parameters", "Millions of weights an item. Default: from the meta file.", min=0)
+    ] = None,
+    family: Annotated[
+        str | None, _entry_option("--family", "The board folds your entries that share this name.")
+    ] = None,
     labels_seen: Annotated[
-        Seen | None, _about("--labels-seen", "The tasks' labels used. Default: the track's.")
+        Seen | None, _entry_option("--labels-seen", "The tasks' labels used. Default: the track's.")
     ] = None,
     task: opt.Tasks = None,
     data_dir: opt.DataDir = None,
@@ -74,10 +84,10 @@ def submit(
     """Check predictions and write them as a leaderboard entry, ready for a pull request."""
     from dnli_bench.board import submitting
 
-    said: dict[str, Any] = {
+    stated: dict[str, Any] = {
         "name": name,
         "track": track.value,
-        "labels_seen": labels_seen and labels_seen.value,
+        "labels_seen": labels_seen.value if labels_seen else None,
         "authors": author,
         "title": title,
         "description": description,
@@ -92,7 +102,9 @@ def submit(
     runs, gold = [*map(parts_of, files)], TaskLoader.of(task, data_dir)
     given = opt.PredictionOptions(label_order, columns, system, invalid=invalid, smooth=smooth)
     reading = given.parsed([path for run in runs for path in run])
-    done = submitting.submit(runs, said, submissions, gold, reading, force, [*map(_checked, predictor or ())])
+    done = submitting.submit(
+        runs, stated, submissions, gold, reading, force, [*map(_checked_predictor, predictor or ())]
+    )
     warn(done.warnings)
     say(f"Wrote {done.folder}: {counted(len(files), 'run')} on {', '.join(done.tasks)}.")
     say(f"It declares that these labels of its tasks were seen: {done.entry.labels_seen}.")

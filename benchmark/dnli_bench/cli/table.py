@@ -11,7 +11,7 @@ from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
 from dnli_bench.cli.slice_option import ByOption, one_by
 from dnli_bench.metrics.catalogue import metric_keys
-from dnli_bench.predictions.systems import files_of, find_systems, name_of, open_system
+from dnli_bench.predictions.systems import files_of, find_systems, open_system
 from dnli_bench.tables.figures import Tabulation, tabulate
 from dnli_bench.tables.latex import lacks_glyphs
 from dnli_bench.tables.panels import Cell, caption, panels_of
@@ -40,6 +40,7 @@ class TableFormat(StrEnum):
 
 
 def _cell(cell: Cell) -> str:
+    """Return a figure for the terminal, where * stands for bold."""
     mark = "*" if cell.is_best else ""
     return " ".join(filter(None, [str(cell), mark, cell.interval]))
 
@@ -77,7 +78,7 @@ def table(
     metrics, named = metric_keys(metric or ()), find_systems(systems)
     tasks, options = replace(gold.load(task), may_lack_own=True), reading.parsed(files_of(named))
     opened = [open_system(each, tasks, split.value, options) for each in named]
-    figures = tabulate(opened, metrics, digits, references, gold.gold and name_of(gold.gold), one_by(by))
+    figures = tabulate(opened, metrics, digits, references, gold.title, one_by(by))
     result = Table(figures)
     if format == "json":
         print_json(result.to_dict())

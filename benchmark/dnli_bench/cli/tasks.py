@@ -9,15 +9,18 @@ import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.output import print_json, print_table, say, warn
+from dnli_bench.description import built_in_tasks
 from dnli_bench.description import describe as describe_task
 from dnli_bench.errors import UsageError
+from dnli_bench.exporting import exported_items
 from dnli_bench.files import check_writable, write_file
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.progress import note
 from dnli_bench.tasks.catalogue import BENCHMARK, SPECS, is_task_file
 from dnli_bench.tasks.downloads import location, obtain
-from dnli_bench.tasks.task import Task
 from dnli_bench.text import csv_table, one_line
+
+_MOST_LABELS_SHOWN = 12
 
 tasks = typer.Typer(rich_markup_mode="markdown", add_completion=False)
 
@@ -32,23 +35,26 @@ def _list(
     context.obj = data_dir
     if context.invoked_subcommand:
         return
-    header = ["task", "labels", "dev", "test", "metric", "on_disk"]
-    rows: list[list[Any]] = [
-        [name, s.labels, s.dev_size, s.test_size, s.main_metric, all(location(f, data_dir).is_file() for f in s.files)]
-        for name, s in BENCHMARK.items()
-    ]
+    found = built_in_tasks(data_dir)
     if format == "json":
-        print_json({"format": 1, "tasks": {row[0]: dict(zip(header[1:], row[1:], strict=True)) for row in rows}})
+        print_json({"format": 1, "tasks": found})
     elif format == "csv":
-        print(csv_table(header, [[r[0], " ".join(r[1]), *r[2:5], str(r[5]).lower()] for r in rows]), end="")
+        keys = ["dev", "test", "metric", "on_disk"]
+        rows = [[name, " ".join(task["labels"]), *(task[key] for key in keys)] for name, task in found.items()]
+        print(csv_table(["task", "labels", *keys], rows), end="")
     else:
-        cells = [[r[0], ", ".join(r[1]), f"{r[2]:,}", f"{r[3]:,}", r[4], "yes" if r[5] else "no"] for r in rows]
+        cells = []
+        for name, task in found.items():
+            sizes, on_disk = [f"{task['dev']:,}", f"{task['test']:,}"], "yes" if task["on_disk"] else "no"
+            cells.append([name, ", ".join(task["labels"]), *sizes, task["metric"], on_disk])
         print_table(
             ["Task", "Labels, in order", "Dev", "Test", "Metric", "On disk"], cells, markdown=format == "markdown"
         )
 
 
-def _described(found: dict[str, Any]) -> dict[str, str]:
+def _description_lines(found: dict[str, Any]) -> dict[str, str]:
+    """Return the description of one task as text, by the heading of each line."""
+
     def figure(value: float | None, digits: int = 4) -> str:
         return "-" if value is None else f"{value:,.{digits}f}"
 
@@ -56,12 +62,14 @@ def _described(found: dict[str, Any]) -> dict[str, str]:
         return " / ".join(f"{figures[key]:.3f}" for key in ("jsd", "kl", "accuracy")) if figures else "-"
 
     each = found["votes_per_item"]
+    split = f"({found['dev']:,} dev, {found['test']:,} test)" if found["split"] == "full" else found["split"]
     shares = [f"{label} ({share:.0%})" for label, share in found["shares"].items()]
+    labels = ", ".join(shares[:_MOST_LABELS_SHOWN])
+    if len(shares) > _MOST_LABELS_SHOWN:
+        labels += f" and {len(shares) - _MOST_LABELS_SHOWN:,} more"
     return {
-        "Items": f"{found['items']:,} ({found['dev']:,} dev, {found['test']:,} test)"
-        if found["split"] == "full"
-        else f"{found['items']:,} {found['split']}",
-        "Labels": ", ".join(shares[:12]) + (f" and {len(shares) - 12:,} more" if len(shares) > 12 else ""),
+        "Items": f"{found['items']:,} {split}",
+        "Labels": labels,
         "Votes": figure(found["votes"], 0),
         "Votes an item": " to ".join(dict.fromkeys(f"{each[end]:g}" for end in ("min", "max"))) if each else "-",
         "Unanimous items": "-" if found["unanimous"] is None else f"{found['unanimous']:.0%}",
@@ -101,7 +109,7 @@ def describe(
         for index, (name, each) in enumerate(found.items()):
             if index:
                 print()
-            print_table(["Task", name], list(_described(each).items()), markdown=format == "markdown")
+            print_table(["Task", name], list(_description_lines(each).items()), markdown=format == "markdown")
     warn(warnings)
 
 
@@ -122,25 +130,6 @@ def fetch(
         say(f"{location(file, folder)}: SHA-256 verified")
 
 
-def _exported(task: Task, split: str) -> list[str]:
-    gold, lines = task.full, []
-    for row in task.rows(split):
-        item: dict[str, Any] = {
-            "uid": gold.uids[row],
-            "task": task.name,
-            "split": "dev" if row < task.dev_size else "test",
-        }
-        item |= zip(gold.inputs.fields, gold.texts[row], strict=True)
-        if row < task.dev_size:
-            total = 1 if gold.vote_totals is None else gold.vote_totals[row]
-            votes = [int(n) if n.is_integer() else n for n in (gold.human[row] * total).round(9).tolist()]
-            # Not "probs" or "counts": a script that adds its prediction to each row must not pass the gold along as
-            # one.
-            item["human_votes"] = dict(zip(task.labels, votes, strict=True))
-        lines.append(json.dumps(item) + "\n")
-    return lines
-
-
 @tasks.command(epilog=opt.example("tasks export chaosnli-m -o inputs.jsonl"))
 @opt.with_groups
 def export(
@@ -158,7 +147,8 @@ def export(
     chosen = replace(gold, data_dir=gold.data_dir or context.obj).load(names)
     if not chosen.asked:
         raise UsageError(f"Name a task to export: {', '.join(BENCHMARK)}, or all.")
-    lines = [line for name in chosen.asked for line in _exported(chosen.task(name), split.value)]
+    items = [item for name in chosen.asked for item in exported_items(chosen.task(name), split.value)]
+    lines = [json.dumps(item) + "\n" for item in items]
     if not lines:
         raise UsageError(f"{', '.join(chosen.asked)} has no {split.value} split.")
     if output is None or str(output) == "-":

@@ -37,12 +37,12 @@ def validate(
     if format == "json":
         print_json({"format": 1, "valid": True, "tasks": tasks, "warnings": warnings})
     elif format == "csv":
-        rows = [[name, split.value, found["n"], str(found["partial"]).lower()] for name, found in tasks.items()]
+        rows = [[name, split.value, found["n"], found["partial"]] for name, found in tasks.items()]
         print(csv_table(["task", "split", "n", "partial"], rows), end="")
     else:
         cells = [
-            [name, split.value, f"{f['n']:,}", "valid, PARTIAL" if f["partial"] else "valid"]
-            for name, f in tasks.items()
+            [name, split.value, f"{found['n']:,}", "valid, PARTIAL" if found["partial"] else "valid"]
+            for name, found in tasks.items()
         ]
         print_table(["Task", "Split", "n", "Result"], cells, markdown=format == "markdown")
     warn(warnings)
