@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dnli_bench.metrics.agreement import krippendorff_alpha, vote_noise
+from dnli_bench.metrics.agreement import krippendorff_alpha, noise_by_metric, vote_noise
 from dnli_bench.metrics.per_item import entropy
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.tasks.catalogue import BENCHMARK
@@ -36,7 +36,6 @@ def describe(task: Task, split: str) -> dict[str, Any]:
         votes_per_item = {"min": float(totals.min()), "mean": float(totals.mean()), "max": float(totals.max())}
         # The counts are rounded, as some files store their shares to two decimals.
         alpha = krippendorff_alpha(np.round(gold.human * totals[:, None]))
-    noise = vote_noise(gold)
     return {
         "split": split,
         "kind": task.kind,
@@ -50,7 +49,7 @@ def describe(task: Task, split: str) -> dict[str, Any]:
         "entropy": None if task.is_graded else float(entropy(gold.human).mean()),
         "unanimous": None if task.is_graded else float((gold.human.max(axis=1) == 1).mean()),
         "alpha": alpha,
-        "vote_noise": asdict(noise) if noise else None,
+        "vote_noise": noise_by_metric(vote_noise(gold, task.main_metric)),
         "human": asdict(task.human_bound) if task.human_bound else None,
         "data": task.data,
         "read": task.read,

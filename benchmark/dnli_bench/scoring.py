@@ -13,7 +13,7 @@ from dnli_bench.arrays import Indices
 from dnli_bench.cautions import warnings_about_runs
 from dnli_bench.errors import InputError
 from dnli_bench.item_figures import item_rows
-from dnli_bench.metrics.agreement import VoteNoise, vote_noise
+from dnli_bench.metrics.agreement import VoteNoise, noise_by_metric, vote_noise
 from dnli_bench.metrics.catalogue import METRICS, headline
 from dnli_bench.metrics.measuring import Measure, mean_of, measure
 from dnli_bench.metrics.per_item import FLOOR
@@ -133,6 +133,7 @@ def _metrics_as_dict(metrics: Mapping[str, Estimate]) -> dict[str, Any]:
 
 def _task_as_dict(task: TaskScore) -> dict[str, Any]:
     found = asdict(task) | {"labels": list(task.labels), "metrics": _metrics_as_dict(task.metrics)}
+    found["vote_noise"] = noise_by_metric(task.vote_noise)
     if found.pop("slices"):
         found["slices"] = {
             name: asdict(each) | {"metrics": _metrics_as_dict(each.metrics)} for name, each in task.slices.items()
@@ -268,7 +269,7 @@ def _task_score(runs: Sequence[Aligned], split: str, slicing: Slicing | None) ->
         task.human_bound,
         task.labels,
         task.read,
-        vote_noise(task.full.take(rows)),
+        vote_noise(task.full.take(rows), task.main_metric),
         {each.name: SliceScore(len(each.rows), each.is_too_small, _estimates(runs, each.rows)) for each in slices},
         task.main_metric,
     )

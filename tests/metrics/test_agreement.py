@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -49,3 +52,24 @@ def test_vote_noise_is_right_where_the_items_of_a_large_set_alternate_in_kind():
     chances = stats.binom.pmf(range(5), 4, 0.5)
     of_disputed = chances @ [distance.jensenshannon([k, 4 - k], [1, 1]) for k in range(5)]
     assert vote_noise(one.test.take(np.arange(30_000) % 2)).jsd == pytest.approx(of_disputed / 2, rel=0.03)
+
+
+@pytest.mark.parametrize("main", ["jsd", "tvd"])
+def test_score_gives_the_vote_noise_of_every_metric_that_the_board_does(cli, main):
+    write_jsonl("gold.jsonl", [{"uid": f"item-{n}", "counts": {"1": 3, "2": 0, "3": 1}} for n in range(4)])
+    write_jsonl("run.jsonl", [{"uid": f"item-{n}", "probs": {"1": 0.2, "2": 0.5, "3": 0.3}} for n in range(4)])
+    assert cli("tasks", "new", "stars", "--gold", "gold.jsonl", "--ordinal", "--metric", main).code == 0
+    scored = ["run.jsonl", "--task", "stars.toml"]
+    noise = cli("score", *scored, "--format", "json").json["tasks"]["stars"]["vote_noise"]
+    # The share that differs from the truth has moved from one end of the scale to the other, which is two steps.
+    moved = stats.binom.pmf(range(5), 4, 0.75) @ np.abs(np.arange(5) / 4 - 0.75)
+    assert noise["wasserstein"] == pytest.approx(2 * moved, rel=0.05)
+    assert noise.get("tvd") == (pytest.approx(moved, rel=0.05) if main == "tvd" else None)
+    line = next(line for line in cli("score", *scored).out.splitlines() if "Wasserstein" in line)
+    assert line.split()[-1] == f"{noise['wasserstein']:.3f}"
+    assert cli("tasks", "describe", "stars.toml", "--format", "json").json["tasks"]["stars"]["vote_noise"] == noise
+
+    assert cli("submit", *scored, "--name", "mine", "--track", "open").code == 0
+    assert cli("leaderboard", "--task", "stars.toml").code == 0
+    board = json.loads(Path("leaderboard/results.json").read_text(encoding="utf-8"))
+    assert board["references"]["stars"]["vote_noise"] == pytest.approx(noise, abs=5e-5)

@@ -142,9 +142,7 @@ def rescore(folder: Path, gold: TaskLoader) -> Rescored:
 def rescore_all(submissions: Path, gold: TaskLoader) -> list[Rescored]:
     """Rescore every entry in `submissions`, or raise one InputError that names all the broken ones."""
     if not submissions.is_dir():
-        raise InputError(
-            f"{submissions}: no such folder. Run this in the repository's root, or pass --submissions."
-        )
+        raise InputError(f"{submissions}: no such folder. Run this in the repository's root, or pass --submissions.")
     found, broken = [], []
     for folder in entry_folders(submissions):
         try:

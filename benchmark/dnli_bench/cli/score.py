@@ -13,6 +13,7 @@ from dnli_bench.cli.slice_option import ByOption, files_of_by, one_by
 from dnli_bench.errors import UsageError
 from dnli_bench.files import check_writable, write_file
 from dnli_bench.item_scores import check_item_file, format_items
+from dnli_bench.metrics.agreement import noise_by_metric
 from dnli_bench.metrics.catalogue import METRICS, check_measured, headline, metric_keys
 from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given
 from dnli_bench.progress import note
@@ -55,7 +56,8 @@ def _human_and_noise(task: TaskScore, metric: str) -> tuple[float | None, float 
     The figure for people is of the whole set, so a partial score has none.
     """
     human = None if task.partial else getattr(task.human, metric, None)
-    return human, getattr(task.vote_noise, metric, None)
+    noise = noise_by_metric(task.vote_noise) or {}
+    return human, noise.get(metric)
 
 
 def _shown_metrics(task: TaskScore, chosen: Sequence[str]) -> list[str]:

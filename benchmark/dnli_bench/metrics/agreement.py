@@ -1,12 +1,12 @@
 """What the votes alone say: how far people agree, and how well any predictor could do."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from dnli_bench.arrays import Floats
-from dnli_bench.metrics.catalogue import METRICS
+from dnli_bench.metrics.catalogue import METRICS, headline
 from dnli_bench.metrics.per_item import floored
 from dnli_bench.metrics.resampling import sample_rows
 from dnli_bench.tasks.task import Split
@@ -24,6 +24,8 @@ class VoteNoise:
         jsd: Its Jensen-Shannon distance.
         kl: Its Kullback-Leibler divergence.
         accuracy: Its accuracy.
+        others: Its figures on any other metric that the task shows by default, by key: "wasserstein" for a scale,
+            and the task's main metric.
 
     >>> import dnli_bench, pathlib
     >>> _ = pathlib.Path("unanimous.csv").write_text("uid,yes,no\\na,5,0\\nb,0,5\\n")
@@ -36,6 +38,7 @@ class VoteNoise:
     jsd: float
     kl: float
     accuracy: float
+    others: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 def noise_on(gold: Split, metrics: Iterable[str]) -> dict[str, float] | None:
@@ -58,9 +61,19 @@ def noise_on(gold: Split, metrics: Iterable[str]) -> dict[str, float] | None:
     return found
 
 
-def vote_noise(gold: Split) -> VoteNoise | None:
-    found = noise_on(gold, ("jsd", "kl", "accuracy"))
-    return VoteNoise(**found) if found else None
+def vote_noise(gold: Split, main_metric: str = "jsd") -> VoteNoise | None:
+    """Return the vote noise on the metrics that a task shows by default, or None if the votes are not counted."""
+    found = noise_on(gold, [key for key in headline(main_metric) if gold.kind in METRICS[key].kinds])
+    if not found:
+        return None
+    return VoteNoise(found.pop("jsd"), found.pop("kl"), found.pop("accuracy"), others=found)
+
+
+def noise_by_metric(noise: VoteNoise | None) -> dict[str, float] | None:
+    """Return all the figures of the vote noise by their metrics' keys, as JSON has them."""
+    if noise is None:
+        return None
+    return {"jsd": noise.jsd, "kl": noise.kl, "accuracy": noise.accuracy, **noise.others}
 
 
 def krippendorff_alpha(counts: Floats) -> float | None:
