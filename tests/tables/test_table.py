@@ -183,3 +183,8 @@ def test_a_system_that_may_have_been_fitted_on_dev_is_not_starred_there(cli, sys
     assert "its track is" in cli("compare", *systems, "--split", "dev").err
     on_test = cli("table", *systems, "--format", "json")
     assert (figures(on_test)["fitted"]["best"], on_test.err) == (True, "")
+
+
+def test_a_metric_that_suits_no_task_is_refused_with_those_that_do(cli, system):
+    result = cli("table", system("a", 1), "--metric", "pearson")
+    assert (result.code, "They have jsd, kl, accuracy" in result.err) == (2, True), result.err

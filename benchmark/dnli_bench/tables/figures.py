@@ -53,7 +53,11 @@ class SliceFigures:
 
 @dataclass(frozen=True, eq=False)
 class TaskFigures:
-    """The figures on a task's `items`, the rows of its gold that every run covers. `references` are quoted figures."""
+    """The figures on a task's `items`, which are the rows of its gold that every run covers.
+
+    `metrics` are the keys of its columns, and `available` those of all the metrics that suit its gold. `references`
+    are figures that are quoted from the paper.
+    """
 
     task: Task
     title: str
@@ -63,6 +67,7 @@ class TaskFigures:
     systems: Figures
     references: dict[str, dict[str, float]]
     slices: list[SliceFigures]
+    available: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,7 +169,8 @@ def _task_figures(
         _mark_best(judged, metric, rivals, digits)
     partial = len(items) < len(task.rows(split))
     references = {} if partial else _references(task, split, metrics)
-    return TaskFigures(task, task.title, items, partial, metrics, figures, references, slices)
+    available = list(measures[systems[0].name])
+    return TaskFigures(task, task.title, items, partial, metrics, figures, references, slices, available)
 
 
 def tabulate(
@@ -197,7 +203,7 @@ def tabulate(
         tasks.append(
             _task_figures(task.name, covering, metrics or headline(task.main_metric), digits, slicing, unranked)
         )
-    check_measured(list(metrics), (key for each in tasks for key in each.metrics))
+    check_measured(list(metrics), (key for each in tasks for key in each.available))
     for each in tasks:
         if not each.metrics:
             warnings.append(f"{each.task.name} is left out: no chosen metric applies to it.")
