@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
@@ -188,3 +189,12 @@ def test_a_system_that_may_have_been_fitted_on_dev_is_not_starred_there(cli, sys
 def test_a_metric_that_suits_no_task_is_refused_with_those_that_do(cli, system):
     result = cli("table", system("a", 1), "--metric", "pearson")
     assert (result.code, "They have jsd, kl, accuracy" in result.err) == (2, True), result.err
+
+
+@pytest.mark.parametrize(("noises", "is_marked"), [((1, 2), True), ((1.9, 2), False)])
+def test_the_dagger_on_two_runs_follows_welchs_test_and_not_the_mean(cli, system, noises, is_marked):
+    result = cli("table", system("best", 0.5, 0.5), system("worse", *noises), "--format", "json")
+    best, worse = figures(result).values()
+    assert min(worse["values"]) > max(best["values"])
+    assert bool(stats.ttest_ind(best["values"], worse["values"], equal_var=False).pvalue > 0.05) is is_marked
+    assert (worse["best"], worse["level_with_best"]) == (False, is_marked)
