@@ -16,6 +16,7 @@ from dnli_bench.predictions.alignment import Aligned
 from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.submission import Run, TaskChoice, TaskLoader
 from dnli_bench.predictions.systems import System, on_shared_items, open_given, scored_rows
+from dnli_bench.python_advice import advice_for_python
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.scoring import measure_runs, signature, treatment_of
 from dnli_bench.seen_votes import seen_votes_warning, track_that_saw_the_votes
@@ -167,7 +168,7 @@ def _differences_on_task(
 def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = (), by: By = None) -> Comparison:
     """Compare each system with the first. `metrics` are as the user named them; by default, the headline ones."""
     if len(systems) < 2:
-        raise UsageError("compare needs at least two systems. For one, use `dnli-bench score`.")
+        raise UsageError("compare needs at least two systems. For one, use `score`.")
     reference, *others = systems
     chosen, slicing = metric_keys(metrics), slicing_for(by, scored_rows(systems))
     warnings = warnings_about_systems(systems)
@@ -241,8 +242,9 @@ def compare(
     >>> [(row.difference < 0, row.p_holm < 0.05) for row in result.comparisons]
     [(True, True)]
     """
-    gold = TaskLoader.of(task, data_dir)
-    reading = ReadOptions(
-        label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
-    )
-    return compare_systems([open_given(each, gold, split, reading) for each in (reference, *others)], metrics, by)
+    with advice_for_python():
+        gold = TaskLoader.of(task, data_dir)
+        reading = ReadOptions(
+            label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
+        )
+        return compare_systems([open_given(each, gold, split, reading) for each in (reference, *others)], metrics, by)

@@ -23,6 +23,7 @@ from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.reading import Predictions, as_rows
 from dnli_bench.predictions.submission import Run, Submission, TaskChoice, TaskLoader
 from dnli_bench.predictions.systems import System, on_shared_items, open_given, scored_rows
+from dnli_bench.python_advice import advice_for_python
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.slices import By, Slicing, slicing_for
 from dnli_bench.tasks.catalogue import CUSTOM
@@ -332,10 +333,11 @@ def score(
     >>> dnli_bench.score(0.7 * task.test.human + 0.1, task).tasks["demo"].metrics["accuracy"].value
     1.0
     """
-    reading = ReadOptions(
-        label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
-    )
-    return score_system(open_given(predictions, TaskLoader.of(task, data_dir), split, reading), by)
+    with advice_for_python():
+        reading = ReadOptions(
+            label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
+        )
+        return score_system(open_given(predictions, TaskLoader.of(task, data_dir), split, reading), by)
 
 
 def score_arrays(

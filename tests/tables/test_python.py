@@ -3,6 +3,8 @@
 import csv
 import doctest
 import importlib
+import inspect
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
+from dnli_bench.python_advice import ARGUMENT_FOR_FLAG
 from support import noisy_rows, read_jsonl, write_jsonl
 
 TASK = "chaosnli-m"
@@ -113,3 +116,34 @@ def test_a_label_that_is_a_plain_number_is_no_formula(cli):
 def test_the_examples_in_docstrings_run(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"dnli_bench.{module}"))
     assert (failed, attempted > 0) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("systems", "options", "advice"),
+    [
+        ({"a": "runs"}, {}, 'NAME= is `{"NAME": [RUN, …]}`.'),
+        ({"a": "short.jsonl"}, {}, "--allow-partial is `allow_partial=True`."),
+        ({"a": "runs/seed0.jsonl"}, {"by": "genre"}, "--by is `by=` and --gold is `task=load_gold(FILE)`."),
+        ({"a": "runs/seed0.jsonl"}, {"metrics": "pearson"}, "--metric is `metrics=`."),
+    ],
+)
+def test_an_error_in_python_says_what_to_write_in_python(runs, systems, options, advice):
+    write_jsonl("short.jsonl", noisy_rows(TASK)[:-1])
+    with pytest.raises(dnli_bench.DnliError) as refusal:
+        dnli_bench.table(systems, TASK, **options)
+    assert str(refusal.value).endswith(f"\nIn Python, {advice}")
+
+
+def test_score_and_compare_advise_for_python_too_and_the_commands_do_not(cli, runs):
+    short = write_jsonl("short.jsonl", noisy_rows(TASK)[:-1])
+    for call in (lambda: dnli_bench.score(short), lambda: dnli_bench.compare(short, "runs/seed0.jsonl")):
+        with pytest.raises(dnli_bench.InputError, match="allow_partial=True"):
+            call()
+    for arguments in (["score", short], ["table", short], ["compare", short, "runs/seed0.jsonl"]):
+        said = cli(*arguments).err
+        assert ("--allow-partial" in said, "Python" in said) == (True, False)
+
+
+def test_the_advice_names_only_arguments_that_exist():
+    taken = {*inspect.signature(dnli_bench.table).parameters, *inspect.signature(dnli_bench.load_gold).parameters}
+    assert set(re.findall(r"(\w+)=", " ".join(ARGUMENT_FOR_FLAG.values()))) <= taken

@@ -10,12 +10,15 @@ from dnli_bench.metrics.catalogue import metric_keys
 from dnli_bench.predictions.options import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.submission import Run, TaskChoice, TaskLoader
 from dnli_bench.predictions.systems import find_systems, open_runs, open_system
+from dnli_bench.python_advice import ARGUMENT_FOR_FLAG, advice_for_python
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.slices import By
 from dnli_bench.tables.figures import Tabulation, tabulate
 from dnli_bench.tables.formats import as_csv, as_dict, as_markdown
 from dnli_bench.tables.latex import latex_table
 from dnli_bench.tables.panels import panels_of
+
+_PYTHON_SPELLINGS = ARGUMENT_FOR_FLAG | {"NAME=": '{"NAME": [RUN, …]}'}
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,15 +144,16 @@ def table(
     >>> [(each["name"], each["runs"]) for each in result.to_dict()["systems"]]
     [('Even', 1), ('Near', 2)]
     """
-    keys, gold = metric_keys(metrics), replace(TaskLoader.of(task, data_dir), may_lack_own=True)
-    reading = ReadOptions(
-        label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
-    )
-    if isinstance(systems, Mapping):
-        opened = [open_runs(str(name), runs, gold, split, reading) for name, runs in systems.items()]
-    else:
-        paths = [systems] if isinstance(systems, str | os.PathLike) else list(systems)
-        if not all(isinstance(path, str | os.PathLike) for path in paths):
-            raise UsageError('Runs in memory need names: table({"Mine": [run]}, task).')
-        opened = [open_system(named, gold, split, reading) for named in find_systems([*map(str, paths)])]
-    return Table(tabulate(opened, keys, digits, references, title, by))
+    with advice_for_python(_PYTHON_SPELLINGS):
+        keys, gold = metric_keys(metrics), replace(TaskLoader.of(task, data_dir), may_lack_own=True)
+        reading = ReadOptions(
+            label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
+        )
+        if isinstance(systems, Mapping):
+            opened = [open_runs(str(name), runs, gold, split, reading) for name, runs in systems.items()]
+        else:
+            paths = [systems] if isinstance(systems, str | os.PathLike) else list(systems)
+            if not all(isinstance(path, str | os.PathLike) for path in paths):
+                raise UsageError('Runs in memory need names: table({"Mine": [run]}, task).')
+            opened = [open_system(named, gold, split, reading) for named in find_systems([*map(str, paths)])]
+        return Table(tabulate(opened, keys, digits, references, title, by))
