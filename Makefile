@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The release that the committed figures were made with.
 TORCH := torch==2.13.0
 
-.PHONY: demo test quick board results cpu-torch
+.PHONY: demo test quick board results api cpu-torch
 
 demo: .venv/analysis-installed
 	$(BIN)/dnli-bench demo
@@ -15,7 +15,7 @@ test: .venv/dev-installed
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
 
-# The tests that need no network, no checkpoint and no real data, less those that simulate or draw.
+# `make quick` leaves out the tests that need a network, a checkpoint or real data, and those that simulate or draw.
 NOT_QUICK := baselines language/test_local.py board/test_verify.py metrics/test_trainer_example.py \
 	audit/test_audit.py audit/test_learners.py audit/test_page.py report
 quick: .venv/dev-installed
@@ -29,6 +29,10 @@ board: .venv/analysis-installed
 # Also the tables of docs/results.md. Without cached logits, it runs MC dropout again.
 results: .venv/dev-installed board
 	$(BIN)/python scripts/results.py
+
+# docs/api.md, from the docstrings of the public names. Needs no torch.
+api: .venv/analysis-installed
+	$(BIN)/python scripts/api_page.py
 
 # Before `make test` on Linux with no GPU, this spares gigabytes of CUDA libraries.
 cpu-torch: | $(BIN)/pip

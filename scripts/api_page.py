@@ -1,0 +1,177 @@
+"""Write docs/api.md from the docstrings of the public names. `make api` runs this, and a test checks the page."""
+
+import ast
+import dataclasses
+import inspect
+import itertools
+import re
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import dnli_baselines
+import dnli_bench
+from dnli_baselines.methods.method import Method
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
+
+INTRODUCTION = """\
+<!-- Generated from the docstrings by `make api`. Edit those, and not this page. -->
+
+# Python API
+
+This page lists the public names, with their public arguments, attributes and methods. They
+[keep working in every release](architecture.md#what-stays-compatible). For a way in, read
+[Scoring from Python](scoring.md#from-python) and [The methods in Python](library.md)."""
+
+# A method or property is public once it is on the page, so each is named here and none is found by a rule.
+PUBLIC_MEMBERS: dict[type, tuple[str, ...]] = {
+    dnli_bench.Comparison: ("to_dict",),
+    dnli_bench.Predictions: ("from_arrays",),
+    dnli_bench.Score: ("per_item", "to_dict"),
+    dnli_bench.Split: ("texts",),
+    dnli_bench.Table: ("warnings", "to_latex", "to_markdown", "to_csv", "to_dict"),
+    dnli_bench.Task: ("labels", "dev", "test"),
+    dnli_baselines.Predictor: ("tasks", "labels", "predict", "run", "save", "save_weights"),
+    dnli_baselines.Run: ("track", "save"),
+}
+# Users make these themselves. The other classes are results and errors, so the page shows no call of them.
+CONSTRUCTED = (Method, dnli_baselines.EngineSettings, dnli_baselines.Fitting, dnli_baselines.Training)
+NAMED_ITEMS = ("Args", "Attributes", "Raises")
+LINE_LENGTH = 110
+
+
+def section_markdown(title: str, body: str) -> str:
+    """Return a docstring's section, such as `Args:`, as a list of its items or else as one paragraph."""
+    body = textwrap.dedent(body).strip()
+    if title not in NAMED_ITEMS:
+        return f"**{title}:** {' '.join(body.split())}"
+    items = []
+    for item in re.split(r"\n(?=\S)", body):
+        name, _, meaning = " ".join(item.split()).partition(": ")
+        items.append(f"- `{name}`: {meaning}")
+    heading = "Arguments" if title == "Args" else title
+    return f"**{heading}:**\n\n" + "\n".join(items)
+
+
+def docstring_markdown(documented: object) -> str:
+    """Return an object's Google-style docstring as Markdown, with its examples as code."""
+    blocks = []
+    for paragraph in (inspect.getdoc(documented) or "").split("\n\n"):
+        if paragraph.startswith(">>>"):
+            example = re.sub(r" *# doctest: .*", "", paragraph).replace("<BLANKLINE>", "")
+            blocks.append(f"```pycon\n{example}\n```")
+        elif section := re.match(r"(\w+):\n( .*)", paragraph, re.DOTALL):
+            blocks.append(section_markdown(section[1], section[2]))
+        else:
+            blocks.append(paragraph)
+    return "\n\n".join(blocks)
+
+
+class ShownDefault:
+    """A default value that a signature shows as it would be typed: `Training()`, and not with all its fields."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        if dataclasses.is_dataclass(self.value):
+            return f"{type(self.value).__name__}()"
+        return repr(self.value).replace("'", '"')
+
+
+def signature_markdown(name: str, function: Callable[..., Any]) -> str:
+    """Return a block of code with the parameters and their defaults. The docstring says what each one takes."""
+    parameters = []
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.name != "self":
+            default = parameter.empty if parameter.default is parameter.empty else ShownDefault(parameter.default)
+            parameters.append(parameter.replace(annotation=parameter.empty, default=default))
+    call = textwrap.fill(f"{name}{inspect.Signature(parameters)}", LINE_LENGTH, subsequent_indent="    ")
+    return f"```python\n{call}\n```"
+
+
+def member_blocks(owner: type, name: str, owner_name: str) -> list[str]:
+    """Return the heading and the text of a method or a property."""
+    member = getattr(owner, name)
+    blocks = [f"#### `{owner_name}.{name}`"]
+    if callable(member):
+        blocks.append(signature_markdown(name, member))
+    return [*blocks, docstring_markdown(member)]
+
+
+def constant_docstring(package: ModuleType, name: str) -> str:
+    """Return the string that follows a constant's assignment in the package's source, which Python does not keep."""
+    statements = ast.parse(inspect.getsource(package)).body
+    for statement, following in itertools.pairwise(statements):
+        if ast.unparse(statement).startswith(f"{name} = ") and isinstance(following, ast.Expr):
+            return inspect.cleandoc(ast.literal_eval(following.value))
+    raise ValueError(f"{package.__name__}.{name} has no docstring. Write one on the line below its assignment.")
+
+
+def title_of(name: str, value: object) -> str:
+    """Return a public name's heading. A class says that it is one, so that `Score` and `score` have two anchors."""
+    return f"class `{name}`" if isinstance(value, type) else f"`{name}`"
+
+
+def link_to(name: str, value: object) -> str:
+    """Return a link to a public name's heading."""
+    anchor = title_of(name, value).replace("`", "").replace(" ", "-").lower()
+    return f"[`{name}`](#{anchor})"
+
+
+def name_blocks(package: ModuleType, name: str) -> list[str]:
+    """Return the heading and the text of one public name, with those of its public members."""
+    value = getattr(package, name)
+    blocks = [f"### {title_of(name, value)}"]
+    if name == "__version__":
+        return [*blocks, "The installed release of dnli-bench."]
+    if not callable(value):
+        return [*blocks, constant_docstring(package, name)]
+    if not isinstance(value, type) or issubclass(value, CONSTRUCTED):
+        blocks.append(signature_markdown(name, value))
+    description = docstring_markdown(value)
+    blocks.append(description)
+    for member in PUBLIC_MEMBERS.get(value, ()):
+        is_listed_attribute = f"- `{member}`: " in description
+        if not is_listed_attribute:
+            blocks += member_blocks(value, member, name)
+    return blocks
+
+
+def group_of(value: object) -> str:
+    """Return the group under which the table of contents lists a public object."""
+    if not isinstance(value, type):
+        return "Functions" if callable(value) else "Constants"
+    if issubclass(value, Method):
+        return "Methods"
+    return "Errors" if issubclass(value, Exception) else "Classes"
+
+
+def package_blocks(package: ModuleType) -> list[str]:
+    """Return a package's table of contents, and then each of its public names in that order."""
+    groups: dict[str, list[str]] = {"Functions": [], "Methods": [], "Classes": [], "Errors": [], "Constants": []}
+    for name in sorted(package.__all__):
+        groups[group_of(getattr(package, name))].append(name)
+    contents, blocks = [], []
+    for group, names in groups.items():
+        if names:
+            contents.append(f"- {group}: " + ", ".join(link_to(name, getattr(package, name)) for name in names))
+        for name in names:
+            blocks += name_blocks(package, name)
+        if group == "Methods" and names:
+            blocks.append("### What every method has")
+            blocks += member_blocks(Method, "fit", "method") + member_blocks(Method, "plan", "method")
+    return [f"## `{package.__name__}`", "\n".join(contents), *blocks]
+
+
+def page() -> str:
+    """Return the text of docs/api.md."""
+    blocks = [INTRODUCTION, *package_blocks(dnli_bench), *package_blocks(dnli_baselines)]
+    return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
