@@ -94,3 +94,9 @@ def test_the_tutorial_prints_what_it_shows(cli, real_data, lacking):
             executable = sys.executable if program == "python" else program
             printed = subprocess.run([executable, *arguments], capture_output=True, text=True, check=True).stdout
         check_output(printed, shown)
+
+
+def test_the_modules_that_the_architecture_names_exist():
+    sources = [path.as_posix() for folder in ("benchmark", "baselines") for path in (ROOT / folder).rglob("*.py")]
+    for module in re.findall(r"`([\w/]+\.py)`", read_page("architecture.md")):
+        assert any(source.endswith(f"/{module}") for source in sources), module
