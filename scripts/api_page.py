@@ -19,6 +19,7 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 
 INTRODUCTION = """\
 <!-- Generated from the docstrings by `make api`. Edit those, and not this page. -->
+<!-- fmt:off -->
 
 # Python API
 
