@@ -6,9 +6,9 @@ import inspect
 import itertools
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import dnli_baselines
@@ -25,39 +25,52 @@ INTRODUCTION = """\
 
 This page lists the public names, with their public arguments, attributes and methods. They
 [keep working in every release](architecture.md#what-stays-compatible). For a way in, read
-[Scoring from Python](scoring.md#from-python) and [The methods in Python](library.md)."""
+[Scoring from Python](scoring.md#from-python) and [The methods in Python](library.md). An example takes the name
+that it documents as already imported."""
 
-# A method or property is public once it is on the page, so each is named here and none is found by a rule.
-PUBLIC_MEMBERS: dict[type, tuple[str, ...]] = {
-    dnli_bench.Comparison: ("to_dict",),
-    dnli_bench.Predictions: ("from_arrays",),
-    dnli_bench.Score: ("per_item", "to_dict"),
-    dnli_bench.Split: ("texts",),
-    dnli_bench.Table: ("warnings", "to_latex", "to_markdown", "to_csv", "to_dict"),
-    dnli_bench.Task: ("labels", "dev", "test"),
-    dnli_baselines.Predictor: ("tasks", "labels", "predict", "run", "save", "save_weights"),
-    dnli_baselines.Run: ("track", "save"),
+# An attribute or a method is public once it is on the page, so each is named here and none is found by a rule.
+PUBLIC_MEMBERS: dict[type, str] = {
+    dnli_bench.Comparison: "signature comparisons warnings by to_dict",
+    dnli_bench.Difference: "a b task metric difference ci p_value p_holm n partial slice too_small",
+    dnli_bench.Estimate: "value ci sd",
+    dnli_bench.HumanBound: "jsd kl accuracy source",
+    dnli_bench.Predictions: "from_arrays",
+    dnli_bench.Score: "signature tasks warnings runs by per_item to_dict",
+    dnli_bench.SliceScore: "n too_small metrics",
+    dnli_bench.Split: "uids human texts",
+    dnli_bench.Table: "warnings to_latex to_markdown to_csv to_dict",
+    dnli_bench.Task: "name full warnings read labels dev test",
+    dnli_bench.TaskScore: "split n partial data metrics human labels read vote_noise slices main_metric",
+    dnli_bench.VoteNoise: "jsd kl accuracy",
+    dnli_baselines.Predictor: "tasks labels predict run save save_weights",
+    dnli_baselines.Run: "meta track save",
 }
 # Users make these themselves. The other classes are results and errors, so the page shows no call of them.
 CONSTRUCTED = (Method, dnli_baselines.EngineSettings, dnli_baselines.Fitting, dnli_baselines.Training)
-NAMED_ITEMS = ("Args", "Attributes", "Raises")
+NAMED_ITEMS = ("Args", "Attributes")
 LINE_LENGTH = 110
 
 
-def section_markdown(title: str, body: str) -> str:
-    """Return a docstring's section, such as `Args:`, as a list of its items or else as one paragraph."""
+def section_markdown(title: str, body: str, attributes: Sequence[str] | None) -> str:
+    """Return a docstring's section, such as `Args:`, as a list of its items or else as one paragraph.
+
+    `attributes` is given for a class that users do not make. Its list then holds only those, its public ones.
+    """
     body = textwrap.dedent(body).strip()
     if title not in NAMED_ITEMS:
         return f"**{title}:** {' '.join(body.split())}"
     items = []
     for item in re.split(r"\n(?=\S)", body):
         name, _, meaning = " ".join(item.split()).partition(": ")
-        items.append(f"- `{name}`: {meaning}")
-    heading = "Arguments" if title == "Args" else title
+        if attributes is None or name in attributes:
+            items.append(f"- `{name}`: {meaning}")
+    if not items:
+        return ""
+    heading = "Arguments" if attributes is None else "Attributes"
     return f"**{heading}:**\n\n" + "\n".join(items)
 
 
-def docstring_markdown(documented: object) -> str:
+def docstring_markdown(documented: object, attributes: Sequence[str] | None = None) -> str:
     """Return an object's Google-style docstring as Markdown, with its examples as code."""
     blocks = []
     for paragraph in (inspect.getdoc(documented) or "").split("\n\n"):
@@ -65,10 +78,10 @@ def docstring_markdown(documented: object) -> str:
             example = re.sub(r" *# doctest: .*", "", paragraph).replace("<BLANKLINE>", "")
             blocks.append(f"```pycon\n{example}\n```")
         elif section := re.match(r"(\w+):\n( .*)", paragraph, re.DOTALL):
-            blocks.append(section_markdown(section[1], section[2]))
+            blocks.append(section_markdown(section[1], section[2], attributes))
         else:
             blocks.append(paragraph)
-    return "\n\n".join(blocks)
+    return "\n\n".join(block for block in blocks if block)
 
 
 class ShownDefault:
@@ -132,12 +145,15 @@ def name_blocks(package: ModuleType, name: str) -> list[str]:
     if not callable(value):
         return [*blocks, constant_docstring(package, name)]
     if not isinstance(value, type) or issubclass(value, CONSTRUCTED):
-        blocks.append(signature_markdown(name, value))
-    description = docstring_markdown(value)
+        return [*blocks, signature_markdown(name, value), docstring_markdown(value)]
+    members = PUBLIC_MEMBERS.get(value, "").split()
+    description = docstring_markdown(value, members)
     blocks.append(description)
-    for member in PUBLIC_MEMBERS.get(value, ()):
-        is_listed_attribute = f"- `{member}`: " in description
-        if not is_listed_attribute:
+    for member in members:
+        is_method_or_property = isinstance(
+            vars(value).get(member), FunctionType | staticmethod | classmethod | property
+        )
+        if is_method_or_property and f"- `{member}`: " not in description:
             blocks += member_blocks(value, member, name)
     return blocks
 
