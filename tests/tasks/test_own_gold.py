@@ -66,6 +66,9 @@ ASKED = {
     "names beside what may be counts": (rows("votes", [[2, 1], [0, 4]], labels=["no", "yes"]), [2, 1]),
     "negative ratings": ("id,kim,lee\na,-1,1\nb,1,1\n", [1, 1]),
     "quoted numbers by name": (rows("annotations", [{"kim": "1", "lee": "2"}, {"kim": "2", "lee": "2"}]), [1, 1]),
+    "a weight beside labels": ("id,cat,dog,weight\na,3,1,2\nb,0,5,0\nc,1,1,1\n", [3, 1]),
+    "a time beside yes and no": ("id,yes,no,time\na,3,1,7\nb,0,5,4\nc,1,1,9\n", [3, 1]),
+    "raters' 0 and 1": ("id,kim,lee,sam\na,0,0,1\nb,0,1,1\nc,1,1,1\nd,1,1,0\n", [2, 1]),
     "no id": ([{"text": "a", "votes": [0, 1, 1]}, {"text": "b", "votes": [0, 0]}], [1, 2]),
     "two votes by one person": ("item,worker,label\na,w1,no\na,w1,yes\nb,w1,no\nb,w2,no\n", [1, 1]),
 }
@@ -131,6 +134,27 @@ def test_a_label_named_like_a_measurement_is_read_with_a_warning(header):
     task = gold_of(f"id,{header}\na,3,1,0\nb,1,0,5\nc,2,2,3\n")
     assert (task.labels, counts_of(task)[0]) == (("time", "place", "person"), [3, 1, 0])
     assert "does not look like a label" in task.warnings[0]
+
+
+@pytest.mark.parametrize("other", ["time", "confidence", "count"])
+def test_columns_named_count_are_the_labels_whatever_stands_beside_them(other):
+    task = gold_of(f"id,count_time,count_place,count_person,{other}\na,1,1,0,383\nb,2,2,0,385\n")
+    assert (task.labels, counts_of(task)) == (("time", "place", "person"), [[1, 1, 0], [2, 2, 0]])
+
+
+@pytest.mark.parametrize(("opposed", "is_read"), [(0, True), (21, True), (35, False)])
+def test_lists_follow_the_order_of_the_votes_unless_a_swap_fits_clearly_better(opposed, is_read):
+    task = gold_of(rows("votes", [["yes", "no", "no"], ["yes", "yes", "no"]] * 20))
+    right = [[0.4, 0.6], [0.6, 0.4]] * 20
+    run = {f"u{number}": probs[::-1] if number < opposed else probs for number, probs in enumerate(right)}
+    if is_read:
+        result = dnli_bench.score(run, task)
+        expected = (opposed * (0.6 - 1 / 3) + (40 - opposed) * (0.4 - 1 / 3)) / 40
+        assert result.tasks["custom"].metrics["tvd"].value == pytest.approx(expected)
+        assert any("--label-order yes,no" in warning for warning in result.warnings)
+    else:
+        with pytest.raises(dnli_bench.InputError, match="--label-order"):
+            dnli_bench.score(run, task)
 
 
 @pytest.mark.parametrize("answer", [{"votes": ["no", "yes", "yes"]}, {"counts": {"no": 1, "yes": 2}}])

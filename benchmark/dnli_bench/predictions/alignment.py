@@ -149,10 +149,23 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
     return found
 
 
+def _a_swap_fits_clearly_better(probs: Floats, human: Floats) -> bool:
+    """Return whether predictions would fit the gold better, by more than chance, with two of their labels swapped.
+
+    Both arrays are (items, labels). A few items cannot rule out chance, so a strong opposition is enough too.
+    """
+    fit = probs.T @ human
+    gains = fit + fit.T - np.add.outer(fit.diagonal(), fit.diagonal())
+    first, second = np.unravel_index(gains.argmax(), gains.shape)
+    predicted, voted = probs[:, first] - probs[:, second], human[:, first] - human[:, second]
+    two_standard_errors = 2 * np.linalg.norm(predicted * voted)
+    half_the_most = np.linalg.norm(predicted) * np.linalg.norm(voted) / 2
+    return bool(gains.max() > min(two_standard_errors, half_the_most) + 1e-9)
+
+
 def _check_vote_order(task: Task, probs: Floats, human: Floats, columns: Columns, problems: Problems) -> None:
     """Warn of lists that were read in an order that the votes suggest, or refuse them if a swap would fit better."""
-    fit = probs.T @ human
-    if not task.labels_are_ordered and (fit + fit.T > np.add.outer(fit.diagonal(), fit.diagonal()) + 1e-9).any():
+    if not task.labels_are_ordered and _a_swap_fits_clearly_better(probs, human):
         problems.add("Ambiguous labels", task.name, columns.no_order())
     elif not task.labels_are_ordered or columns.vote_order != columns.order:
         order = [task.labels[index] for index in columns.order]

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from dnli_bench.arrays import Floats
 from dnli_bench.records.distributions import Answer, column_answers, stated_answer
 from dnli_bench.records.fields import UID_NAMES, Field, joined_names
 from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index, label_number, usual_label
 from dnli_bench.records.rows import KEY, VALUE, plain
 from dnli_bench.tasks.inputs import TEXT_NAMES
 from dnli_bench.tasks.labelled import evidence, long
+from dnli_bench.tasks.labelled.ballots import MULTI_LABEL
 from dnli_bench.tasks.labelled.doubts import Search, Ways
 from dnli_bench.tasks.labelled.evidence import are_even, are_shares, are_whole, holds_numbers, numbers_in
 from dnli_bench.tasks.labelled.layout import Layout
@@ -27,11 +29,13 @@ _PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", 
 _PEOPLE = "rater|annotator|ann|anno|worker|turker|coder|judge|labell?er|reviewer|expert|participant"
 _ANSWERS = "label|vote|answer|response|rating|annotation|judge?ment"
 _NUMBERED = re.compile(r"(?P<stem>[a-z_]*?[a-z])(?:_?(?P<number>[0-9]+)|_(?P<letter>[a-z]))(?:_(?P<end>[a-z_]+))?")
-_NOT_A_LABEL = re.compile(
-    r"(?:^|_)(?:total|sum|n|num|number|count|votes|annotators|raters|annotations|entropy|agreement|variance|std|mean|"
-    r"confidence|difficulty|majority|gold|id|idx|index|row|fold|batch|round|year|date|timestamp|time|seconds|duration|"
-    r"age|len|length|word|words|char|chars|token|tokens|weight|version)(?:_|$)"
+_BOOKKEEPING = (
+    "total|sum|n|num|count|votes|annotators|raters|annotations|entropy|variance|std|mean|confidence|difficulty|majority|"
+    "gold|id|idx|index|row|fold|batch|timestamp|seconds|len|word|words|char|chars|token|tokens|weight"
 )
+_MEASURES = "time|date|year|duration|age|length|number|agreement|round|version"  # but also labels, as for entity types
+_NEVER_A_LABEL = re.compile(rf"(?:^|_)(?:{_BOOKKEEPING})(?:_|$)")
+_NOT_A_LABEL = re.compile(rf"(?:^|_)(?:{_BOOKKEEPING}|{_MEASURES})(?:_|$)")
 _A_FURTHER_LABEL = re.compile(
     r"(?:^|_)(?:un(?:sure|clear|known|certain|decided|decidable|related|determined|answerable|labell?ed)|others?|none|"
     r"neither|both|maybe|mixed|ambiguous|complicated|invalid|abstain\w*|skip\w*|refus\w+|irrelevant|nonsense|broken|"
@@ -78,7 +82,7 @@ def _without_total(search: Search, columns: dict[Field, str]) -> dict[Field, str
     for (column, name), values in zip(columns.items(), numbers.T, strict=True):
         if len(columns) > 2 and values.all() and np.allclose(2 * values, numbers.sum(axis=1), rtol=1e-2, atol=0):
             rest = {other: label for other, label in columns.items() if other != column}
-            if _NOT_A_LABEL.search(plain(name)) or plain(name) == "all":
+            if _NEVER_A_LABEL.search(plain(name)) or plain(name) == "all" or "number" in plain(name):
                 return rest
             if len(np.unique(numbers, axis=0)) > 2:
                 ways = {"If it is a total": _as_labels(search, [*rest]), "If a label": _as_labels(search, [*columns])}
@@ -120,8 +124,10 @@ def label_named_columns(search: Search) -> Layout | None:
             continue
         kept = _without_total(search, dict(zip(answer.fields, answer.names or (), strict=True)))
         odd = [name for name in kept.values() if _NOT_A_LABEL.search(name) and not usual_label(name)]
-        if odd and not are_even(numbers_in(table, list(kept))):  # such as "word_count"
-            continue
+        if odd and not are_even(numbers_in(table, list(kept))):
+            if answer.kind != "counts" or 2 * len(odd) >= len(kept) or any(map(_NEVER_A_LABEL.search, odd)):
+                continue  # such as "word_count"
+            search.doubt(f"{some(odd)} does not look like a label, but was read as one", either_way(search, [*kept]))
         found = _counted(search, list(kept), list(kept.values()), answer.kind)
         if found.kind != answer.kind and all(name.isdecimal() for name in kept.values()):  # such as "score1"
             _doubt_labels(search, found.fields)
@@ -169,22 +175,39 @@ def alike_columns(search: Search) -> list[Field]:
 
 
 def _check_uneven(search: Search, columns: list[Field], names: Sequence[str]) -> None:
-    """Refuse number columns with no common sum if one of them is plainly no label. A name alone is only a doubt."""
-    numbers = numbers_in(search.table, columns)
-    named = [at for at, name in enumerate(names) if _NOT_A_LABEL.search(plain(name))]
-    spoiling = [[at] for at in range(len(columns)) if len(columns) < 50 and are_even(np.delete(numbers, at, axis=1))]
-    if odd := next(iter(spoiling), named):
-        kept = [field for at, field in enumerate(columns) if at not in odd]
-        ways = {"If all are labels": _as_labels(search, columns)}
-        if len(kept) > 1:
-            as_votes = {"If the others are annotators' votes": {"votes": joined_names(kept)}}
-            ways = {"If the other columns are labels": _as_labels(search, kept), **as_votes, **ways}
-        why = f"{some([columns[at].key for at in odd])} does not look like a label"
-        # A label has no votes somewhere, or at least does not outweigh the others as a year does.
-        outweighs = numbers[:, odd].all(axis=0).any() and numbers[:, odd].sum() > 0.9 * numbers.sum()
-        if spoiling or outweighs or not are_whole(numbers):
-            raise search.refusal(why, ways)
-        search.doubt(f"{why}, but was read as one", ways)
+    """Refuse number columns whose sum varies, if one of them is plainly no label.
+
+    A column that is only named like a measure, such as "time", is read as a label with a doubt.
+    """
+    numbers, names = numbers_in(search.table, columns), list(map(plain, names))
+    odd = [at for at, name in enumerate(names) if _NOT_A_LABEL.search(name)]
+    others = [name for at, name in enumerate(names) if at not in odd]
+    # A label has no votes somewhere, or at least does not outweigh the others as a year does.
+    outweighs = numbers[:, odd].all(axis=0).any() and numbers[:, odd].sum() > 0.9 * numbers.sum()
+    is_certain = outweighs or not are_whole(numbers) or any(map(_NEVER_A_LABEL.search, names))
+    for at in range(len(columns)) if len(columns) < 50 else ():
+        if are_even(np.delete(numbers, at, axis=1)):  # this column alone spoils an even sum
+            odd, is_certain = [at], True
+            break
+    if not odd:
+        return
+    kept = [field for at, field in enumerate(columns) if at not in odd]
+    ways = {}
+    if len(kept) > 1:
+        ways["If the other columns are labels"] = _as_labels(search, kept)
+        ways["If the others are annotators' votes"] = {"votes": joined_names(kept)}
+    ways["If all are labels"] = _as_labels(search, columns)
+    why = f"{some([columns[at].key for at in odd])} does not look like a label"
+    if is_certain or (len(others) > 1 and all(name in _PLAINLY_LABELS or name.isdecimal() for name in others)):
+        raise search.refusal(why, ways)
+    search.doubt(f"{why}, but was read as one", ways)
+
+
+def _are_ticks(numbers: Floats) -> bool:
+    """Return whether the cells are all 0 or 1, though votes cast even at random would have agreed somewhere."""
+    totals = numbers.sum(axis=1)
+    agreements_by_chance = (totals * (totals - 1) / 2).sum() / numbers.shape[1]
+    return bool(len(numbers) > 3 and np.isin(numbers, (0, 1)).all() and agreements_by_chance >= 1)
 
 
 def number_columns(search: Search) -> Layout | None:
@@ -208,6 +231,9 @@ def number_columns(search: Search) -> Layout | None:
             return None
         _check_uneven(search, columns, names)
     names = tuple(map(plain, names))
+    if not (is_sure or labels or _PLAINLY_LABELS.intersection(names)) and _are_ticks(numbers):
+        why = f"its columns hold only 0 and 1. If they mark the labels that apply, {MULTI_LABEL}"
+        raise search.refusal(why, either_way(search, columns))
     is_numbered = all(_NUMBERED.fullmatch(name) and label_number(name) is None for name in names)
     if (are_whole(numbers) and is_numbered) or not (is_sure or _PLAINLY_LABELS.intersection(names)):
         _doubt_labels(search, columns)
