@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import tracemalloc
 from collections import Counter
 from pathlib import Path
@@ -96,13 +97,49 @@ def gold_of(content, **options):
     return dnli_bench.load_gold("gold", **options)
 
 
-@settings(max_examples=150)
+def scored(task):
+    """Return all that decides a score: the dev items, and each test item's votes and majority label."""
+    majority = [task.labels[index] for index in task.test.majority]
+    return task.dev.uids, votes_of(task.test), majority
+
+
+@settings(max_examples=300)
 @given(files(most_added=2), st.booleans())
-def test_with_the_roles_stated_no_other_column_changes_the_votes(file, as_table):
+def test_with_the_roles_stated_no_other_column_changes_anything_by_its_name_alone(file, as_table):
     columns, rows, expected = file
-    if "split" in rows[0]:  # a column of "dev" and "test" is a role of its own
-        columns += ",split=@none"
-    assert votes_of(dnli_bench.load_gold(write(rows, as_table), columns=columns).test) == expected
+    own_fields = set(re.findall(r"[=+](\w+)", columns))
+    bare_rows = [{name: cell for name, cell in row.items() if name in own_fields} for row in rows]
+    bare = dnli_bench.load_gold(write(bare_rows, as_table), columns=columns)
+    task = dnli_bench.load_gold(write(rows, as_table), columns=columns)
+    # The releases took these two columns where their values bear out their names, so they are taken with a warning.
+    evidence = {"split": ("split", ("dev", "test", "train")), "label": ("majority_label", bare.labels)}
+    for role, (name, values) in evidence.items():
+        if scored(task) != scored(bare) and any(str(row.get(name)) in values for row in rows):
+            flags = [flag for flag in offered(" ".join(task.warnings)) if f"{role}=@none" in flag]
+            columns = flags[0] if flags else columns
+            task = dnli_bench.load_gold("gold", columns=columns)
+    assert votes_of(task.test) == expected
+    assert scored(task) == scored(bare)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "is_taken"),
+    [
+        ("split", ("dev", "test", "test"), True),
+        ("split", ("dev", "", ""), True),
+        ("split", ("left", "right", "left"), False),
+        ("majority_label", ("yes", "yes", "yes"), True),
+        ("majority_label", ("yes", "unsure", "yes"), False),
+    ],
+)
+def test_an_unstated_split_or_majority_is_taken_only_on_its_values_and_can_be_turned_off(name, cells, is_taken):
+    bare = gold_of("id,kim,lee\na,no,yes\nb,no,yes\nc,yes,no\n", columns="votes=kim+lee")
+    content = "id,kim,lee,{}\na,no,yes,{}\nb,no,yes,{}\nc,yes,no,{}\n".format(name, *cells)
+    task = gold_of(content, columns="votes=kim+lee")
+    assert (scored(task) != scored(bare), bool(task.warnings)) == (is_taken, is_taken)
+    if is_taken:
+        confirmed, ignored = (gold_of(content, columns=columns) for columns in offered(task.warnings[0]))
+        assert (scored(confirmed), scored(ignored), ignored.warnings) == (scored(task), scored(bare), ())
 
 
 @settings(max_examples=60)

@@ -22,7 +22,7 @@ from dnli_bench.tasks.labelled.asking import Reader
 from dnli_bench.tasks.labelled.doubts import Doubt, Search
 from dnli_bench.tasks.labelled.guesses import guesses, own_id
 from dnli_bench.tasks.labelled.label_set import LabelSet, find_labels, weights_of
-from dnli_bench.tasks.labelled.layout import ROLES, Layout, Stated
+from dnli_bench.tasks.labelled.layout import NONE, ROLES, Layout, Stated
 from dnli_bench.tasks.labelled.recognising import expected_of, layout_of_votes
 from dnli_bench.tasks.labelled.spare_rows import without_copies, without_totals
 from dnli_bench.tasks.labelled.votes import Votes
@@ -111,9 +111,13 @@ def _with_usable_majority(votes: Votes, labels: LabelSet, stated: Stated, proble
     field, index_of = votes.layout.label, LabelIndex(labels.names)
     if not field or plain(field.name) != "majority_label" or not stated.answer_roles or "label" in stated.columns:
         return votes
-    if all(index_of(name) is not None or stated.drops(name) for name in set(votes.items.majority) if name):
-        why = f"accuracy is judged by {quoted(field.name)}, which {stated.flag} does not name"
-        problems.warn(f"{votes.source}: {why}. To confirm that, pass {stated.with_roles({'label': field.name})}")
+    names = {name for name in votes.items.majority if name and not stated.drops(name)}
+    if names and all(index_of(name) is not None for name in names):
+        confirmed, ignored = stated.with_roles({"label": field.name}), stated.with_roles({"label": NONE})
+        problems.warn(
+            f"{votes.source}: accuracy is judged by {quoted(field.name)}, as it holds labels. To confirm this reading, "
+            f"pass {confirmed} ; To ignore it, pass {ignored}"
+        )
         return votes
     return replace(votes, layout=replace(votes.layout, label=None))
 

@@ -110,7 +110,7 @@ def _usual_split(search: Search, layout: Layout) -> Field | None:
         ways = {"If each split has ids of its own": apart, "To confirm this reading": {"split": NONE}}
         search.doubt(f"{quoted(field.name)} was not taken as the split, as it differs within an item", ways)
         return None
-    if len(marks) > 1:
+    if table.count(field) > 1:
         ways = {"To confirm this reading": {"split": field.name}, "To ignore it": {"split": NONE}}
         search.doubt(f"{quoted(field.name)} was taken as the split, as it holds {some(sorted(marks))}", ways)
     return field
