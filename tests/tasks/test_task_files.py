@@ -97,6 +97,26 @@ def test_a_run_for_another_task_is_never_scored_by_its_ids(cli, lab):
     assert (result.code, 'are for "humour", and not for irony' in result.err) == (1, True)
 
 
+@pytest.mark.parametrize(
+    ("own", "flag", "warns"), [(None, "Irony", False), ("irony", "IRONY", False), ("stars", "irony", True)]
+)
+def test_a_stated_task_wins_in_any_case_with_a_warning_if_the_rows_name_another(cli, lab, own, flag, warns):
+    run = write_jsonl("run.jsonl", leaning(own))
+    result = cli("score", run, "--task", "irony.toml", "--columns", f"task=@{flag}", "--format", "json")
+    assert result.value("manhattan") == pytest.approx(np.mean([cityblock(each, [0.7, 0.3]) for each in lab.values()]))
+    assert any('run.jsonl:1: uid "0": its "task" is "stars"' in each for each in result.json["warnings"]) == warns
+
+
+def test_five_numbered_columns_on_two_labels_are_refused_for_their_number(cli, lab):
+    Path("run.csv").write_text("uid,1,2,3,4,5\n30,0.2,0.2,0.2,0.2,0.2\n")
+    message = cli("score", "run.csv", "--task", "irony.toml", "--allow-partial").err
+    assert ("has 5 values" in message, "labels in irony.toml" in message, "--label-order" in message) == (
+        True,
+        True,
+        False,
+    )
+
+
 def test_changed_gold_is_refused_until_it_is_pinned_again(cli, lab):
     cli("baseline", "chance", "--task", "irony.toml")
     before = Path("irony.toml").read_text().splitlines()
@@ -124,6 +144,7 @@ def test_changed_gold_is_refused_until_it_is_pinned_again(cli, lab):
         ("ordinal = true", "ordinal = false", "wasserstein needs"),
         ('vote = "label"', 'vote = "lable"', "does not describe its gold"),
         ('vote = "label"', 'vot = "label"', 'no role "vot"'),
+        ('"2",', "2,", 'Write labels = ["1", "2", "3"]'),
         ("[columns]", "[columns", "not valid TOML"),
     ],
 )

@@ -101,7 +101,9 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
     """For each task, the prediction at each row of its gold. A row is known by its task and its uid."""
     places = {task.name: dict(zip(task.full.uids, range(len(task.full)), strict=True)) for task in tasks}
     found: dict[str, dict[int, Prediction]] = {task.name: {} for task in tasks}
-    stated = {text: known_name(text) or text for text in {row.task for row in predictions._rows} if text}
+    written = {row.task for row in predictions._rows if row.task}
+    any_case = {name.casefold(): name for name in places if name not in written}
+    stated = {text: known_name(text) or any_case.get(text.casefold(), text) for text in written}
     # Users' tasks share uids by chance, so a row that names another task is never taken for a task file's.
     named, unknown, repeats = places.keys() - {*SPECS, CUSTOM}, [], []
     for row in predictions._rows:
@@ -126,7 +128,8 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
     if len(unknown) == len(predictions) and other_tasks and all(row.task for row in unknown):
         asked = f", and not for {', '.join(places)}" if places else ""
         message = (
-            f'its rows say in "task" that they are for {some(other_tasks)}{asked}. Give that task\'s file to --task.'
+            f"its rows are for {some(other_tasks)}{asked}. Give that task's file to --task, or correct the name, in "
+            'the field "task" or in --columns task=@NAME.'
         )
         problems.add("No known uid", predictions.name, message)
         return {}

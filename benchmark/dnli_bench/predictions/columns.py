@@ -11,7 +11,6 @@ from dnli_bench.records.distributions import LOGARITHMS, Distribution
 from dnli_bench.records.labels import LabelIndex, label_number
 from dnli_bench.records.problems import RowError
 from dnli_bench.records.rows import plain
-from dnli_bench.tasks.catalogue import SPECS
 from dnli_bench.tasks.custom_task import CustomTask
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted, some
@@ -125,12 +124,14 @@ class Columns:
             pairs = ",".join(f"{name}=LABEL" for name in names[:6])
             remedy = f", or say which is which: --label-order {shlex.quote(pairs)}" if len(unknown) > 1 else "."
             raise RowError("Wrong labels", f"{fault} of {self._task.name}. Use {some(self._task.labels, 10)}{remedy}")
+        if len(names) != len(self.order):
+            return None
         if not self.is_stated:
             message = f"{some(names)} do not say which label is which. Pass --label-order with the labels from "
             raise RowError("Ambiguous labels", message + f"the lowest number up, such as {self._example()}.")
         self.by_position = True
         rank = {number: place for place, number in enumerate(sorted(numbers))}
-        return [self.order[rank[number]] for number in numbers] if len(names) == len(self.order) else None
+        return [self.order[rank[number]] for number in numbers]
 
     def _example(self) -> str:
         labels = self._task.labels
@@ -144,11 +145,15 @@ class Columns:
         labels, remedy = self._task.labels, "Give one for each (a pipeline needs top_k=None)."
         if kind in LOGARITHMS:
             remedy = "Give one for each (-Infinity for a label that the model left out)."
-        if self._task.name not in SPECS and size > len(labels):
-            remedy = "If a label got no vote, list them all in --gold-labels."
-        elif self._task.name not in SPECS:
+        if isinstance(self._task, CustomTask):
             lacking = [label for index, label in enumerate(labels) if columns and index not in columns] or ["VALUE"]
-            remedy += f" If a label is a spoilt vote in the gold, pass --drop-vote {shlex.quote(lacking[0][:60])}"
+            to_add, to_drop = "list them all in --gold-labels", f"pass --drop-vote {shlex.quote(lacking[0][:60])}"
+            if file := self._task.task_file:
+                to_add, to_drop = f"add it to labels in {file}", f"move it from labels to drop_votes in {file}."
+            if size > len(labels):
+                remedy = f"Check that these predictions are for this task. If a label got no vote, {to_add}."
+            else:
+                remedy += f" If a label is a spoilt vote in the gold, {to_drop}"
         message = f"has {counted(size, 'value')}, but {self._task.name} has the labels {some(labels, 10)}."
         return RowError("Wrong labels", f"{message} {remedy}")
 

@@ -20,6 +20,8 @@ from dnli_bench.records.fields import Field, pairs_for
 from dnli_bench.records.problems import Problems
 from dnli_bench.records.reading import read_records
 from dnli_bench.records.rows import VALUE, Row
+from dnli_bench.tasks.catalogue import known_name
+from dnli_bench.text import counted, quoted
 
 SEVERAL_RUNS = (
     "Files given together are parts of one run. For several runs use `dnli-bench table 'NAME=run*.jsonl'` or "
@@ -117,8 +119,17 @@ def _stated_task(said: dict[str, str]) -> str | None:
     return task and task[1:]
 
 
-def _of_task(rows: list[Prediction], task: str | None) -> list[Prediction]:
-    return [row._replace(task=task) for row in rows] if task else rows
+def _of_task(rows: list[Prediction], task: str | None, problems: Problems) -> list[Prediction]:
+    """Return the rows as rows of the task that the user stated, with a warning if some of them name another."""
+    if not task:
+        return rows
+    meant = (known_name(task) or task).casefold()
+    if others := [row for row in rows if row.task and (known_name(row.task) or row.task).casefold() != meant]:
+        problems.warn(
+            f'{others[0].where}: its "task" is {quoted(others[0].task)}, but {FLAG} says {quoted(task)}, which was '
+            f"obeyed for {counted(len(others), 'such row')}. If the rows are right, leave out task=@{task}."
+        )
+    return [row._replace(task=task) for row in rows]
 
 
 def from_fields(
@@ -127,7 +138,7 @@ def from_fields(
     """Rows in memory go through the checks of a file; their position stands for the line."""
     problems, rows = Problems(), (Row(number, _native(item), "") for number, item in enumerate(items, 1))
     task = _stated_task(said := pairs_for(name, FLAG, options.columns, ROLES))
-    found = _of_task(read_rows(rows, name, said, labels, options, problems), task)
+    found = _of_task(read_rows(rows, name, said, labels, options, problems), task, problems)
     problems.raise_if_any()
     return Predictions(name, found, options, tuple(problems.warnings))
 
@@ -143,7 +154,7 @@ def scan(paths: Sequence[PathLike], options: ReadOptions, labels: tuple[str, ...
         try:
             reader = read_format_1 if options.strict else read_records
             records = reader(path, expected_of(said, labels, options.system), problems)
-            rows += _of_task(read_rows(records.rows, records.name, said, labels, options, problems), task)
+            rows += _of_task(read_rows(records.rows, records.name, said, labels, options, problems), task, problems)
         except InputError as error:
             problems.add("Unreadable file", None, error)
     return Predictions(" + ".join(map(name_of, paths)), rows, options, _files=tuple(paths))

@@ -11,6 +11,7 @@ from typing import Any
 
 from dnli_bench.errors import DnliError, InputError
 from dnli_bench.files import sha256_of
+from dnli_bench.records.cells import as_vote
 from dnli_bench.records.decoding import PathLike, read_source
 from dnli_bench.records.problems import Problems
 from dnli_bench.schemas import fault_in
@@ -31,6 +32,11 @@ _MOST_BYTES = 1 << 30
 
 def check_settings(settings: Mapping[str, Any], where: str) -> None:
     """Refuse what the schema does, a name that is taken, and settings that contradict each other."""
+    for key in ("labels", "drop_votes"):
+        listed = settings.get(key)
+        if isinstance(listed, list) and any(type(value) in (int, float, bool) for value in listed):
+            texts = json.dumps([as_vote(value) or str(value) for value in listed], ensure_ascii=False)
+            raise InputError(f"{where}: every label needs quotes, even a number. Write {key} = {one_line(texts)}")
     if fault := fault_in(settings, SCHEMA_FILE):
         raise InputError(f"{where}: {fault}")
     if known_name(name := settings["name"]) or name.casefold() in _RESERVED:
