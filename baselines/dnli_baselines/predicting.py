@@ -1,4 +1,4 @@
-"""`predict --input`: a file of texts to a file of predictions, a chunk at a time."""
+"""Predicting for a file of texts, a chunk at a time, as `predict --input` does."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,10 @@ _CHUNK = 8192  # holds the whole benchmark, so that its items meet in the batche
 
 
 def _predict_chunk(fits: Fits, chunk: list[TextRow], source: str, noticed: set[str]) -> list[dict[str, Any]]:
-    """A row that names a task, as those of `tasks export` do, gets the fit for it unless --task chose another."""
+    """Return a row of format 1 for each row of texts. `noticed` holds the notices that were shown already.
+
+    A row that names a task, as those of `tasks export` do, gets the fit for it unless --task chose another.
+    """
     groups: dict[tuple[str | None, int], list[int]] = {}
     for index, row in enumerate(chunk):
         named = row.task if row.task in fits.stored.tasks and row.task != CUSTOM else known_name(row.task or "")
@@ -33,10 +36,12 @@ def _predict_chunk(fits: Fits, chunk: list[TextRow], source: str, noticed: set[s
             noticed.add(notice)
             note(f"{notice} Choose with --task.")
         places = [place(source, chunk[index].line) for index in indices]
-        labels, probs = fits.shape(task).labels, fits.probs(task, [chunk[i].texts for i in indices], stated, places)
+        labels = fits.shape(task).labels
+        probs = fits.probs(task, [chunk[index].texts for index in indices], stated, places)
+        task_field = {"task": stated} if stated else {}
         for index, values in zip(indices, probs, strict=True):
             shares = dict(zip(labels, rounded(values), strict=True))
-            predicted[index] = {"uid": chunk[index].uid, **({"task": stated} if stated else {}), "probs": shares}
+            predicted[index] = {"uid": chunk[index].uid, **task_field, "probs": shares}
     return predicted
 
 

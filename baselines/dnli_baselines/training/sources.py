@@ -1,4 +1,4 @@
-"""Training data from local files and from the hub."""
+"""Reading training data, from local files and from the hub."""
 
 import functools
 import itertools
@@ -78,7 +78,7 @@ def _with_labels_beside(table: Table) -> Table:
 
 def _mention_votes(table: Table, stated: Stated, chosen: Layout) -> None:
     """Say so if a file that is read by its labels also has several votes an item, which it could be trained on."""
-    search = Search(table.take(np.arange(min(len(table), _HEAD))), stated)
+    search = Search(table.head(_HEAD), stated)
     try:
         layout = replace(recognising.layout_of_votes(search), item=(), label=None)
         votes = read_votes(search, layout)
@@ -91,6 +91,7 @@ def _mention_votes(table: Table, stated: Stated, chosen: Layout) -> None:
 
 
 def _layout(search: Search) -> Layout:
+    """Return the layout of a training file: one label an item if it has that, or else its votes."""
     layout = recognising.layout_of_labels(search)
     if not search.known.texts:
         raise search.refusal(
@@ -114,11 +115,13 @@ def _column(name: str | int, labels: tuple[str, ...], code: Mapping[str, str]) -
 
 
 def _columns(votes: Votes, labels: tuple[str, ...], code: Mapping[str, str], problems: Problems) -> list[int]:
+    """Return the column of each name in the votes, or -1 to leave it out. An unknown name adds a problem."""
     columns = [_column(name, labels, code) for name in votes.names]
     for name in [name for name, column in zip(votes.names, columns, strict=True) if column is None][:1000]:
         meaning = code.get(str(name), str(name))
-        kind, message = "Unknown label", f"{quoted(meaning)} is none of {some(labels, 10)}. Map it with --label-code"
-        message += "." if votes.layout.kind == "label" else f", or pass {drop_flags([str(name)])}"
+        or_drop = "." if votes.layout.kind == "label" else f", or pass {drop_flags([str(name)])}"
+        kind = "Unknown label"
+        message = f"{quoted(meaning)} is none of {some(labels, 10)}. Map it with --label-code{or_drop}"
         if isinstance(name, int):
             message = f"its list is longer than the labels {some(labels, 10)}. Key the values by label."
         elif label_number(name) is not None and name not in code:
@@ -130,7 +133,7 @@ def _columns(votes: Votes, labels: tuple[str, ...], code: Mapping[str, str], pro
         for item in votes.items_with(name):
             problems.add(kind, votes.place(item), message)
     if 0 in votes.names:
-        for item in votes.misfits(len(labels)):
+        for item in votes.items_with_other_size(len(labels)):
             message = f"its list does not match the labels {some(labels, 10)}. Key the values by label."
             problems.add("Wrong labels", votes.place(item), message)
         if "0" not in code:
@@ -141,20 +144,21 @@ def _columns(votes: Votes, labels: tuple[str, ...], code: Mapping[str, str], pro
     return [-1 if column is None else column for column in columns]
 
 
-def _try(code: Mapping[str, str], search: Search, votes: Votes) -> None:
+def _check_words_are_labels(code: Mapping[str, str], search: Search, votes: Votes) -> None:
     """Refuse votes that are words but no labels. Numbers may yet be given a meaning by --label-code."""
     words = [name for name in votes.names if isinstance(name, str) and label_number(name) is None]
     if not votes.names or any(_column(name, search.stated.labels, code) is None for name in words):
         raise InputError(f"{votes.source}: its votes are no labels.")
 
 
-def _build(table: Table, sha256: str, options: FileOptions, labels: tuple[str, ...], problems: Problems) -> Corpus:
+def _corpus_of(table: Table, sha256: str, options: FileOptions, labels: tuple[str, ...], problems: Problems) -> Corpus:
+    """Return the corpus in a table, and say what was read. `sha256` is "" for a data set from the hub."""
     name, code = table.source, options.code
     if not (len(table) and table.keys):
         raise InputError(f"{name}: holds no labelled row. Check the path.")
     declared = (*labels, *(mark for mark in code if (mark == "-" or is_null(mark)) and mark not in labels))
     stated = Stated(options.columns, declared, options.dropped, _FLAG)
-    votes = Reader(_layout, functools.partial(_try, code)).read(table, stated, problems)
+    votes = Reader(_layout, functools.partial(_check_words_are_labels, code)).read(table, stated, problems)
     fields, has_votes = tuple(votes.layout.texts), votes.layout.kind != "label"
     if not (has_votes or "label" in options.columns or votes.layout.answers[0].fields == (_BESIDE,)):
         _mention_votes(table, stated, votes.layout)
@@ -169,9 +173,10 @@ def _build(table: Table, sha256: str, options: FileOptions, labels: tuple[str, .
     if not is_kept.any():
         raise InputError(f"{name}: holds no labelled row. Check the file, and its label column.")
     weights, unlabelled = weights[is_kept], int((~is_kept).sum())
-    facts = {"source": Path(name).name if sha256 else name, "sha256": sha256 or None}
-    counts = {"rows": len(weights), "unlabelled": unlabelled} | ({"votes": str(votes.layout)} if has_votes else {})
+    source = Path(name).name if sha256 else name
+    facts = {"source": source, "sha256": sha256 or None, "rows": len(weights), "unlabelled": unlabelled}
     if has_votes:
+        facts["votes"] = str(votes.layout)
         left_out = "".join(f", {counted(number, 'vote')} {why}" for why, number in votes.left_out.items())
         note(
             f"{name}: {counted(len(weights), 'row')} with people's votes; {votes.layout}; "
@@ -186,21 +191,25 @@ def _build(table: Table, sha256: str, options: FileOptions, labels: tuple[str, .
         Inputs(labels, fields, tuple(filter(None, itertools.compress(votes.items.texts, is_kept)))),
         weights.argmax(axis=1).tolist(),
         list(itertools.compress(votes.items.lines, is_kept)),
-        {**facts, **counts},
+        facts,
         weights / weights.sum(axis=1, keepdims=True) if has_votes else None,
     )
 
 
 def read_corpus(file: str, options: FileOptions, labels: tuple[str, ...] = NLI_LABELS) -> Corpus:
+    """Return the training data in a local file, whose labels must be among `labels`."""
     if "score" in options.columns:
         return read_graded(file, options.columns)
     problems = Problems()
     table, sha256 = read_table(file, recognising.expected_of(Stated(options.columns, labels, flag=_FLAG)), problems)
-    return _build(table, sha256, options, labels, problems)
+    return _corpus_of(table, sha256, options, labels, problems)
 
 
 def hub_corpus(name: str) -> Corpus:
-    """`name` is "data set:split", with the columns and label codes of SNLI, MNLI or ART on the hub."""
+    """Return the training data that "data set:split" names on the hub.
+
+    It must have the columns and label codes of SNLI, MNLI or ART there.
+    """
     import datasets
 
     path, _, split = name.rpartition(":")
@@ -208,13 +217,12 @@ def hub_corpus(name: str) -> Corpus:
     try:
         rows = datasets.load_dataset(path, split=split)
     except Exception as error:  # the hub client and datasets share no base class
-        raise UnavailableError(
-            f"{name}: the data set cannot be loaded ({str(error).partition(chr(10))[0]}). "
-            "Give local files with --train."
-        ) from error
+        reason = str(error).partition("\n")[0]
+        message = f"{name}: the data set cannot be loaded ({reason}). Give local files with --train."
+        raise UnavailableError(message) from error
     names = getattr(rows.features.get("label"), "names", None)
     code = {str(number): label for number, label in enumerate(names)} if names and len(names) == 3 else _HUB_CODE
     is_alpha = "observation_1" in rows.features
     rows = rows.remove_columns([column for column in rows.features if column.endswith("_parse")])  # most of MNLI's size
     table = Table.of(name, (Row(number, row, "") for number, row in enumerate(rows, 1)))
-    return _build(table, "", FileOptions(code={} if is_alpha else code), NLI_LABELS, Problems())
+    return _corpus_of(table, "", FileOptions(code={} if is_alpha else code), NLI_LABELS, Problems())

@@ -1,4 +1,4 @@
-"""The rows of input files as something to learn: texts, answers and writers."""
+"""Turning the rows of input files into something to learn: texts, answers and writers."""
 
 import re
 from collections import Counter
@@ -34,7 +34,10 @@ _CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`writers` holds each example's annotator by rank: 0 wrote the most. `read` says how the files were taken."""
+    """The examples to audit.
+
+    `writers` holds each example's annotator by rank, where 0 wrote the most. `read` says how the files were taken.
+    """
 
     name: str
     task: LearningTask
@@ -82,15 +85,16 @@ def _layout(file: InputFile, columns: Columns) -> tuple[Layout, list[Field]]:
 
 
 def _described(file: InputFile, layout: Layout, choices: list[Field]) -> str:
+    """Return which field of a file was taken for each role, in words."""
     roles = {"text": layout.text_fields, "choices": choices, "label": layout.answers[0].fields}
     named = (f"{role} {quoted(joined_names(fields))}" for role, fields in roles.items() if fields)
     return ", ".join([f"writer {quoted(file.annotators_from)}", *named])
 
 
 def _choices(row: Mapping[str, Any], fields: list[Field]) -> tuple[list[str], list[str]]:
-    """Their texts, and the names that the answer may call them by."""
+    """Return the texts of a row's choices, and the names that its answer may call them by."""
     value: Any = as_collection(fields[0].of(row)) if len(fields) == 1 else [field.of(row) for field in fields]
-    names: Any = [(field.key, *field.inner)[-1] for field in fields]
+    names: Any = [field.last_key for field in fields]
     if isinstance(value, dict):
         value, names = (value["text"], value.get("label")) if "text" in value else (list(value.values()), list(value))
     elif isinstance(value, list) and all(isinstance(choice, dict) for choice in value):
@@ -104,12 +108,15 @@ def _choices(row: Mapping[str, Any], fields: list[Field]) -> tuple[list[str], li
 
 
 def _bare(name: str) -> str:
-    """`Option 2` names the column `option2`."""
+    """Return a name without case, spaces or underscores, so that `Option 2` names the column `option2`."""
     return re.sub(r"[\s_]", "", name.casefold())
 
 
 def _by_place(label: str, texts: list[str], names: list[str]) -> str | None:
-    """`#2` for the third choice, or the bare number where it is not yet known whether counting starts at 0 or 1."""
+    """Return the position that an answer names, such as `#2` for the third choice, or None.
+
+    A bare number stays as it is, since it is not yet known whether counting starts at 0 or 1.
+    """
     letters = [chr(ord("A") + index) for index in range(len(texts))]
     for options in (names, letters):
         if _bare(label) in (bare := [*map(_bare, options)]):
@@ -137,14 +144,16 @@ def _chosen(
             problems.add(error.kind, place(file.name, line), error)
     problems.raise_if_any()
     # Where every answer is a choice's text, and some can be nothing else, "2" or "a" is a text too.
-    as_texts = all(by_text or by_place == "-" for by_place, by_text in answers) and not all(a for a, _ in answers)
-    return choices, [
-        by_text if by_text and (as_texts or not by_place) else by_place or "" for by_place, by_text in answers
-    ]
+    all_are_texts = all(by_text or by_place == "-" for by_place, by_text in answers)
+    if all_are_texts and not all(by_place for by_place, _ in answers):
+        return choices, [by_text or by_place or "" for by_place, by_text in answers]
+    return choices, [by_place or by_text or "" for by_place, by_text in answers]
 
 
 def _examples(file: InputFile, layout: Layout, choice_fields: list[Field], problems: Problems) -> list[_Example]:
-    table, (label,) = Table.of(file.name, file.rows).with_column(_WRITER, file.annotators), layout.answers[0].fields
+    """Return a file's examples, without those that have no gold label."""
+    table = Table.of(file.name, file.rows).with_column(_WRITER, file.annotators)
+    (label,) = layout.answers[0].fields
     choices: list[list[str]] = [[]] * len(table)
     if choice_fields:
         choices, answers = _chosen(file, label, choice_fields, problems)
@@ -161,22 +170,23 @@ def _examples(file: InputFile, layout: Layout, choice_fields: list[Field], probl
     if left_out := len(table) - len(votes.item):
         problems.warn(f"{file.name}: left out {counted(left_out, 'row')} with no gold label.")
     return [
-        _Example(
-            votes.items.texts[row] or (), tuple(choices[row]), str(votes.names[at]).casefold(), votes.annotators[who]
-        )
-        for row, who, at in zip(votes.item.tolist(), votes.annotator.tolist(), votes.label.tolist(), strict=True)
+        _Example(votes.items.texts[row] or (), tuple(choices[row]), str(answer).casefold(), writer)
+        for row, writer, answer in zip(votes.item.tolist(), votes.annotator.at(), votes.label.at(), strict=True)
     ]
 
 
 def _choice_answers(examples: list[_Example], name: str) -> list[int]:
+    """Return the index of each example's right choice, having settled whether numbers count from 0 or from 1."""
     numbers = [(int(each.label), len(each.choices)) for each in examples if not each.label.startswith("#")]
     from_zero, from_one = any(n == 0 for n, _ in numbers), any(n == size for n, size in numbers)
     if numbers and from_zero == from_one:
         raise InputError(f"{name}: it is unclear whether its answers count from 0 or from 1. Write them as A, B, C.")
-    return [int(each.label[1:]) if each.label.startswith("#") else int(each.label) - from_one for each in examples]
+    first = 1 if from_one else 0
+    return [int(each.label[1:]) if each.label.startswith("#") else int(each.label) - first for each in examples]
 
 
 def _class_names(examples: list[_Example], name: str, problems: Problems) -> tuple[str, ...]:
+    """Return the classes in sorted order, or raise InputError if there are too few or too many."""
     classes = tuple(sorted({each.label for each in examples}))
     if len(classes) < 2:
         raise InputError(f"{name}: has the one class {some(classes)}, so there is nothing to learn. Check --label.")
@@ -193,7 +203,10 @@ def _class_names(examples: list[_Example], name: str, problems: Problems) -> tup
 
 
 def build_dataset(files: Sequence[InputFile], columns: Columns, problems: Problems, to_learn: bool = True) -> Dataset:
-    """Data that is only to be counted, and not `to_learn` from, may be of any size."""
+    """Return the examples of all the files as one data set.
+
+    Data that is only to be counted, and not `to_learn` from, may be of any size.
+    """
     layouts = {file.name: _layout(file, columns) for file in files}
     name = ", ".join(file.name for file in files)
     # Sorted, so that the order of rows and files does not change the splits.

@@ -1,4 +1,4 @@
-"""Rows of a crowdsourced data set, each with the ID of whoever wrote it."""
+"""Reading the rows of a crowdsourced data set, each with the ID of whoever wrote it."""
 
 import io
 import zipfile
@@ -46,7 +46,7 @@ _KNOWN = {*_WRITER_NAMES, *LABEL_NAMES, *QUESTION_NAMES, *CHOICES_NAMES, *_ID_NA
 
 @dataclass(frozen=True)
 class Columns:
-    """What the user named; anything left out is looked for under its usual names."""
+    """The columns that the user named for the audit. Any other is looked for under its usual names."""
 
     annotator: str | None = None
     label: str | None = None
@@ -58,6 +58,7 @@ class Columns:
 
     @property
     def expected(self) -> Expected:
+        """Return what tells a file's header: the usual names, and those that the user gave."""
         stated = [name for name in (self.annotator, self.label, self.id, *self.text, *self.choices) if name]
         named = {plain(piece) for name in stated for piece in (name, *name.split("+"), name.partition(".")[0])}
         return Expected(
@@ -66,7 +67,7 @@ class Columns:
 
     @property
     def annotator_flags(self) -> list[str]:
-        """The arguments that make another command find the same annotators."""
+        """Return the arguments that make another command find the same annotators."""
         given = {"--annotator": self.annotator, "--annotators": self.annotators_file, "--id": self.id}
         flags = [word for flag, value in given.items() if value for word in (flag, value)]
         return [*flags, "--skip-unknown"] if self.skip_unknown else flags
@@ -74,7 +75,10 @@ class Columns:
 
 @dataclass(frozen=True)
 class InputFile:
-    """`rows` are those with an annotator, who is named in `annotators_from`. `content` is the file, decompressed."""
+    """A file to audit. `content` is its bytes, decompressed, and `is_stored` says that it can be read again.
+
+    `rows` are those that have an annotator, and `annotators_from` names the field or the file that gave `annotators`.
+    """
 
     name: str
     content: bytes
@@ -98,6 +102,7 @@ class _Cell(NamedTuple):
 
 
 def _read(name: str, content: bytes, is_stored: bool, expected: Expected, problems: Problems) -> InputFile:
+    """Return the file that has this content, with no annotators yet."""
     records = records_from(name, content, expected, problems)
     rows = list(records.rows)
     problems.raise_if_any()
@@ -112,11 +117,16 @@ def _read_path(path: str, expected: Expected, problems: Problems) -> InputFile:
 
 
 def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _Cell]:
-    """Example id -> annotator, from a JSON object or a table of two columns."""
+    """Return the annotator of each example's id, from a JSON object or a table of two columns."""
     file = _read_path(path, Expected(columns.expected.is_field, "Begin it with the header: id,annotator"), problems)
     fields, cells = file.fields, dict[str, _Cell]()
-    uid = Field(KEY) if KEY in fields.keys else fields.find(columns.id or "-") or fields.usual(_ID_NAMES)
-    who = Field(VALUE) if VALUE in fields.keys else fields.find(columns.annotator or "-") or fields.usual(_WRITER_NAMES)
+
+    def column(key: str, stated: str | None, usual: Sequence[str]) -> Field | None:
+        if key in fields.keys:
+            return Field(key)
+        return (fields.find(stated) if stated else None) or fields.usual(usual)
+
+    uid, who = column(KEY, columns.id, _ID_NAMES), column(VALUE, columns.annotator, _WRITER_NAMES)
     if uid is None or who is None:
         raise InputError(f'{file.name}: needs the columns "id" and "annotator", and has {fields}. Rename them.')
     for line, row, _ in file.rows:
@@ -130,12 +140,10 @@ def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _Cel
 
 
 def _own_cells(file: InputFile, columns: Columns, problems: Problems) -> list[_Cell]:
+    """Return what each row says of its annotator, in the stated field or the likeliest one."""
     fields = file.fields
-    found = (
-        [fields.one(columns.annotator, "--annotator")]
-        if columns.annotator
-        else fields.all_usual(_WRITER_NAMES, WRAPPERS)
-    )
+    usual = fields.all_usual(_WRITER_NAMES, WRAPPERS)
+    found = [fields.one(columns.annotator, "--annotator")] if columns.annotator else usual
     if not found:
         raise InputError(
             f"{file.name}: no annotator column among {fields}. Name it with --annotator, or join IDs with "
@@ -151,6 +159,7 @@ def _own_cells(file: InputFile, columns: Columns, problems: Problems) -> list[_C
 
 
 def _mapped_cells(file: InputFile, columns: Columns, writers: dict[str, _Cell], problems: Problems) -> list[_Cell]:
+    """Return what the map of annotators says of each row, which is looked up by its id."""
     fields, cells = file.fields, []
     field = fields.one(columns.id, "--id") if columns.id else fields.usual(_ID_NAMES) or fields.uid()
     if field is None:
@@ -167,6 +176,10 @@ def _mapped_cells(file: InputFile, columns: Columns, writers: dict[str, _Cell], 
 def _with_annotators(
     file: InputFile, cells: list[_Cell], nobody: set[str], lists: set[str], columns: Columns, problems: Problems
 ) -> InputFile:
+    """Return the file with each row's annotator, and without the rows that have none.
+
+    `nobody` holds the IDs that stand for a missing annotator, and `lists` those that join several people.
+    """
     rows, annotators = [], []
     for row, (source, line, field, value) in zip(file.rows, cells, strict=True):
         if isinstance(value, list) or value in lists:
@@ -195,22 +208,19 @@ def _with_annotators(
 
 
 def is_openbookqa(paths: Sequence[str]) -> bool:
+    """Return whether the paths are the one name that stands for OpenBookQA's files."""
     return [path.casefold() for path in paths] == ["openbookqa"]
 
 
 def read_inputs(
     paths: Sequence[str], columns: Columns, problems: Problems, data_dir: PathLike | None = None
 ) -> list[InputFile]:
-    """The name `openbookqa` stands for its train, dev and test files."""
+    """Return the files with their annotators. The name `openbookqa` stands for its train, dev and test files."""
     writers = _read_map(columns.annotators_file, columns, problems) if columns.annotators_file else None
     if is_openbookqa(paths):
         with zipfile.ZipFile(io.BytesIO(obtain(OPENBOOKQA, data_dir))) as archive:
-            files = [
-                _read(
-                    f"openbookqa:{part}", archive.read(_OPENBOOKQA_PART.format(part)), True, columns.expected, problems
-                )
-                for part in ("train", "dev", "test")
-            ]
+            parts = {part: archive.read(_OPENBOOKQA_PART.format(part)) for part in ("train", "dev", "test")}
+        files = [_read(f"openbookqa:{part}", data, True, columns.expected, problems) for part, data in parts.items()]
     else:
         files = [_read_path(path, columns.expected, problems) for path in paths]
     cells = [

@@ -1,4 +1,4 @@
-"""Naming a text's writer, for the true writers and for shuffles of them."""
+"""Recognising who wrote a text, for the true writers and for shuffles of them."""
 
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -16,19 +16,30 @@ _RIDGE = 4.0  # the best of 1, 4 and 16 on LingNLI's first round
 
 
 class Recogniser(Protocol):
+    """A model that says which of the tested examples one writer wrote.
+
+    It answers for several ways of assigning batches of examples to that writer at once: the true way, and shuffles.
+    """
+
     @property
     def widening(self) -> float:
-        """The most by which its spread over shuffles may fall short of the spread that refitting would show."""
+        """Return the most by which its spread over shuffles may fall short of the spread that refitting would show."""
 
     def scores(self, writer: int, theirs: Marks) -> Matrix:
-        """How like the writer each example is, if they wrote these batches: (ways, batches) -> (ways, tested)."""
+        """Return how like the writer each tested example is, as (ways, tested).
+
+        `theirs` is (ways, batches), and marks the batches that the writer is taken to have written.
+        """
 
     def named(self, scores: Matrix, weights: Floats, total: Floats) -> Marks:
-        """The examples that it calls theirs, if they wrote a `total` weight of them: (ways, tested)."""
+        """Return which examples it calls the writer's, as (ways, tested), if they wrote a `total` weight of them."""
 
 
 def _inverse(matrix: Matrix) -> Matrix:
-    """Of a positive definite matrix, in its place. Cholesky takes half the time of a general inverse."""
+    """Return the inverse of a positive definite matrix, which is overwritten.
+
+    Cholesky takes half the time of a general inverse.
+    """
     factor = linalg.cholesky(matrix.T, overwrite_a=True, check_finite=False)
     half: Matrix = linalg.lapack.spotri(factor, overwrite_c=True)[0].T
     half += np.tril(half, -1).T
@@ -45,7 +56,10 @@ class Ridge:
     widening = 1.0
 
     def __init__(self, similarity: Matrix, tests: list[Indices], batch: Indices) -> None:
-        """`similarity` is overwritten."""
+        """Prepare the held-out scores of the folds in `tests`. `batch` is each example's batch.
+
+        `similarity` is the kernel matrix, and is overwritten.
+        """
         size, means = len(batch), similarity.mean(axis=0)
         similarity -= means
         similarity -= (means - means.mean())[:, None]
@@ -64,7 +78,7 @@ class Ridge:
         return scores
 
     def named(self, scores: Matrix, weights: Floats, total: Floats) -> Marks:
-        """As many as they wrote. A fixed threshold would never name a writer with a small share."""
+        """Name as many examples as the writer wrote. A fixed threshold would never name a writer with a small share."""
         order = np.argsort(-scores, axis=1)
         ranked, named = np.take_along_axis(weights, order, axis=1), np.empty(scores.shape, dtype=bool)
         np.put_along_axis(named, order, ranked.cumsum(axis=1) - ranked / 2 < total[:, None], axis=1)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dnli_bench.arrays import Floats, Indices
 from dnli_bench.errors import UsageError
-from dnli_bench.predictions.columns import Columns
+from dnli_bench.predictions.columns import LabelMatcher
 from dnli_bench.predictions.reading import SEVERAL_RUNS, Predictions
 from dnli_bench.predictions.rows import Prediction
 from dnli_bench.records.labels import LabelIndex
@@ -30,7 +30,7 @@ DEV_IDS = (
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
-    """Predictions in the order of `task.full`; rows that are not `present` mean nothing.
+    """A run's predictions for one task, in the order of `task.full`. Rows that are not `present` mean nothing.
 
     `probs` is (n, labels), or (n, 1) for UNLI scores. `choice` is the predicted label after ties are broken.
     `list_order` is the label order under which plain lists were read, or None if every value was named.
@@ -48,23 +48,27 @@ class Aligned:
 
     @property
     def is_one_score(self) -> bool:
-        """Whether each item has one number, as a graded task allows, and not one for each label."""
+        """Return whether each item has one number, as a graded task allows, and not one for each label."""
         return self.task.is_graded and self.probs.shape[1] < len(self.task.labels)
 
     def covered(self, split: str) -> Indices:
+        """Return the rows of a split that have a prediction."""
         rows = self.task.rows(split)
         return rows[self.present[rows]]
 
 
 def candidate_tasks(predictions: Predictions) -> list[str]:
-    """The tasks that may be in the submission, judged without their gold."""
+    """Return the built-in tasks that may be in the submission, judged without their gold."""
     named = {known_name(task) for task in {row.task for row in predictions._rows} if task}
     uids = "\n".join(row.uid for row in predictions._rows if not row.task)
     return [name for name, spec in SPECS.items() if name in named or re.search(f"(?m)^{spec.uid_pattern}$", uids)]
 
 
 def _report_repeats(repeats: list[tuple[Prediction, Prediction, bool]], problems: Problems) -> None:
-    """Each is a row, the first with its uid, and whether a dev item has that id too. Two files are one problem."""
+    """Add a problem for each repeated uid, or one for each pair of files that share uids.
+
+    Each of `repeats` is a row, the first row with its uid, and whether a dev item has that id too.
+    """
     shared = Counter((row.source, first.source) for row, first, _ in repeats)
     for row, first, has_dev_twin in repeats:
         if row.source == first.source:
@@ -78,7 +82,11 @@ def _report_repeats(repeats: list[tuple[Prediction, Prediction, bool]], problems
 
 
 def with_dev_uids(predictions: Predictions, task: Task) -> Predictions:
-    """Where the gold's dev and test files share ids, a row's `split`, or else its file's name, says which it means."""
+    """Return the predictions with the dev prefix on the uids of their dev rows, if the gold's uids have it.
+
+    They do where the gold's dev and test files share ids. A row's `split`, or else its file's name, then says which
+    item it means.
+    """
     if not (task.dev_size and task.full.uids[0].startswith(DEV_PREFIX)):
         return predictions
     dev, rows, by_name = set(task.full.uids[: task.dev_size]), [], {}
@@ -88,7 +96,8 @@ def with_dev_uids(predictions: Predictions, task: Task) -> Predictions:
     marked = {row.source for row in predictions._rows if row.uid in dev}
     warnings = dict.fromkeys(predictions.warnings)
     for row in predictions._rows:
-        is_dev = row.split.casefold() in DEV_SPLITS if row.split else by_name[row.source] and row.source not in marked
+        is_dev_file = by_name[row.source] and row.source not in marked
+        is_dev = row.split.casefold() in DEV_SPLITS if row.split else is_dev_file
         if is_dev and DEV_PREFIX + row.uid in dev and (task.name == CUSTOM or row.task in (None, CUSTOM, task.name)):
             row = row._replace(uid=DEV_PREFIX + row.uid)
             if not row.split:
@@ -97,8 +106,26 @@ def with_dev_uids(predictions: Predictions, task: Task) -> Predictions:
     return replace(predictions, _rows=rows, warnings=tuple(warnings))
 
 
-def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Problems) -> dict[str, dict[int, Prediction]]:
-    """For each task, the prediction at each row of its gold. A row is known by its task and its uid."""
+def _why_no_uid_is_known(rows: list[Prediction], tasks: Sequence[Task], other_tasks: list[str]) -> str:
+    """Return the message for rows of which none is in `tasks`. `other_tasks` are the unknown tasks that they name."""
+    names = ", ".join(task.name for task in tasks)
+    if other_tasks and all(row.task for row in rows):
+        asked = f", and not for {names}" if tasks else ""
+        return (
+            f"its rows are for {some(other_tasks)}{asked}. Give that task's file to --task, or correct the name, in "
+            'the field "task" or in --columns task=@NAME.'
+        )
+    example = f", such as {quoted(tasks[0].full.uids[0])}" if tasks else ""
+    return (
+        f"none of its uids ({some([row.uid for row in rows], 3)}) is in {names or 'any task'}. "
+        f"Use those of `dnli-bench tasks export`{example}, or score your own data with --gold."
+    )
+
+
+def _rows_by_task(
+    predictions: Predictions, tasks: Sequence[Task], problems: Problems
+) -> dict[str, dict[int, Prediction]]:
+    """Return for each task the prediction at each row of its gold. A row is known by its task and its uid."""
     places = {task.name: dict(zip(task.full.uids, range(len(task.full)), strict=True)) for task in tasks}
     found: dict[str, dict[int, Prediction]] = {task.name: {} for task in tasks}
     written = {row.task for row in predictions._rows if row.task}
@@ -125,24 +152,8 @@ def _sort_rows(predictions: Predictions, tasks: Sequence[Task], problems: Proble
             repeats.append((row, first, DEV_PREFIX + row.uid in places[name]))
     _report_repeats(repeats, problems)
     other_tasks = sorted({*stated.values()} - {*places, *SPECS, CUSTOM}) if CUSTOM not in places else []
-    if len(unknown) == len(predictions) and other_tasks and all(row.task for row in unknown):
-        asked = f", and not for {', '.join(places)}" if places else ""
-        message = (
-            f"its rows are for {some(other_tasks)}{asked}. Give that task's file to --task, or correct the name, in "
-            'the field "task" or in --columns task=@NAME.'
-        )
-        problems.add("No known uid", predictions.name, message)
-        return {}
     if len(unknown) == len(predictions) > 0:
-        expected = f", such as {quoted(tasks[0].full.uids[0])}" if tasks else ""
-        problems.add(
-            "No known uid",
-            predictions.name,
-            f"none of its uids ({some([row.uid for row in unknown], 3)}) is in "
-            f"{', '.join(task.name for task in tasks) or 'any task'}. "
-            f"Use those of `dnli-bench tasks export`{expected}, "
-            "or score your own data with --gold.",
-        )
+        problems.add("No known uid", predictions.name, _why_no_uid_is_known(unknown, tasks, other_tasks))
         return {}
     # Rows of a task that --task left out are not strays.
     others = [spec for name, spec in SPECS.items() if name not in found and CUSTOM not in found]
@@ -166,36 +177,24 @@ def _a_swap_fits_clearly_better(probs: Floats, human: Floats) -> bool:
     return bool(gains.max() > min(two_standard_errors, half_the_most) + 1e-9)
 
 
-def _check_vote_order(task: Task, probs: Floats, human: Floats, columns: Columns, problems: Problems) -> None:
+def _check_vote_order(task: Task, probs: Floats, human: Floats, matcher: LabelMatcher, problems: Problems) -> None:
     """Warn of lists that were read in an order that the votes suggest, or refuse them if a swap would fit better."""
     if not task.labels_are_ordered and _a_swap_fits_clearly_better(probs, human):
-        problems.add("Ambiguous labels", task.name, columns.no_order())
-    elif not task.labels_are_ordered or columns.vote_order != columns.order:
-        order = [task.labels[index] for index in columns.order]
+        problems.add("Ambiguous labels", task.name, matcher.no_order())
+    elif not task.labels_are_ordered or matcher.vote_order != matcher.order:
+        order = [task.labels[index] for index in matcher.order]
         problems.warn(
             f"{task.name}: its votes leave the order of labels in doubt, and lists were read as {some(order, 10)}. "
             f"Pass --label-order {shlex.quote(','.join(order))} to confirm that, or give your own order."
         )
 
 
-def _align_task(task: Task, rows: dict[int, Prediction], columns: Columns, problems: Problems) -> Aligned:
-    values: dict[int, Sequence[float]] = {}
+def _predicted_labels(task: Task, probs: Floats, rows: dict[int, Prediction], problems: Problems) -> Indices:
+    """Return each item's most probable label. A row's own "predicted_label" only breaks ties."""
+    choice: Indices = probs.argmax(axis=1)
+    ignored, index_of = [], LabelIndex(task.labels)
     for position, row in rows.items():
-        try:
-            if row.distributions:
-                values[position] = columns.values(row.distributions)
-        except RowError as error:
-            problems.add(error.kind, row.where, error)
-    width = min(map(len, values.values()), default=len(task.labels))
-    probs, present = np.full((len(task.full), width), 1 / width), np.zeros(len(task.full), dtype=bool)
-    present[list(rows)] = True
-    if values:
-        probs[list(values)] = [value[:1] for value in values.values()] if width == 1 else list(values.values())
-    if columns.vote_order and columns.by_position:
-        _check_vote_order(task, probs[present], task.full.human[present], columns, problems)
-    choice, ignored, index_of = probs.argmax(axis=1), [], LabelIndex(task.labels)
-    for position, row in rows.items():
-        if row.predicted_label is not None and position in values and width > 1:
+        if row.predicted_label is not None and probs.shape[1] > 1:
             label = index_of(row.predicted_label)
             if label is not None and probs[position, label] == probs[position, choice[position]]:
                 choice[position] = label
@@ -206,11 +205,31 @@ def _align_task(task: Task, rows: dict[int, Prediction], columns: Columns, probl
             f'{task.name}: "predicted_label" does not name the most probable label on {counted(len(ignored), "item")} '
             f"(first at {ignored[0].where}). Accuracy follows the probabilities; check their order."
         )
-    if unusable := columns.unusable.total():
-        share = f"{unusable:,} of {counted(columns.sampled, 'sampled answer')} ({unusable / columns.sampled:.1%})"
-        problems.warn(f"{task.name}: {share} name no label, and were left out: {some(list(columns.unusable), 3)}.")
-    if columns.uniform:
-        share = f"{columns.uniform:,} of {counted(len(rows), 'item')}"
+    return choice
+
+
+def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, problems: Problems) -> Aligned:
+    """Return one task's predictions as arrays. `rows` has the prediction at each row of its gold."""
+    values: dict[int, Sequence[float]] = {}
+    for position, row in rows.items():
+        try:
+            if row.distributions:
+                values[position] = matcher.values(row.distributions)
+        except RowError as error:
+            problems.add(error.kind, row.where, error)
+    width = min(map(len, values.values()), default=len(task.labels))
+    probs, present = np.full((len(task.full), width), 1 / width), np.zeros(len(task.full), dtype=bool)
+    present[list(rows)] = True
+    if values:
+        probs[list(values)] = [value[:1] for value in values.values()] if width == 1 else list(values.values())
+    if matcher.vote_order and matcher.by_position:
+        _check_vote_order(task, probs[present], task.full.human[present], matcher, problems)
+    choice = _predicted_labels(task, probs, {position: rows[position] for position in values}, problems)
+    if unusable := matcher.unusable.total():
+        share = f"{unusable:,} of {counted(matcher.sampled, 'sampled answer')} ({unusable / matcher.sampled:.1%})"
+        problems.warn(f"{task.name}: {share} name no label, and were left out: {some(list(matcher.unusable), 3)}.")
+    if matcher.uniform:
+        share = f"{matcher.uniform:,} of {counted(len(rows), 'item')}"
         problems.warn(f"{task.name}: {share} had no usable answer, and got the uniform distribution.")
     written_at = np.zeros(len(present), dtype=np.intp)
     written_at[list(rows)] = range(len(rows))
@@ -219,28 +238,33 @@ def _align_task(task: Task, rows: dict[int, Prediction], columns: Columns, probl
         probs,
         present,
         choice,
-        columns.order if columns.by_position else None,
-        columns.has_zero_counts,
+        matcher.order if matcher.by_position else None,
+        matcher.has_zero_counts,
         written_at,
     )
 
 
 def align(predictions: Predictions, tasks: Sequence[Task], problems: Problems) -> list[Aligned]:
-    """One result for each task of which the predictions hold any uid."""
-    found, order = _sort_rows(predictions, tasks, problems), predictions._options.order
-    columns = {task.name: Columns(task, predictions._options) for task in tasks if found.get(task.name)}
-    if order and columns and not any(c.is_stated for c in columns.values()):
-        wanted = " or ".join(dict.fromkeys(",".join(task.labels) for task in tasks if task.name in columns))
+    """Return the aligned predictions of each task of which they hold any uid."""
+    found, order = _rows_by_task(predictions, tasks, problems), predictions._options.order
+    matchers = {task.name: LabelMatcher(task, predictions._options) for task in tasks if found.get(task.name)}
+    if not matchers:
+        return []
+    if order and not any(each.is_stated for each in matchers.values()):
+        wanted = " or ".join(dict.fromkeys(",".join(task.labels) for task in tasks if task.name in matchers))
         raise UsageError(f"--label-order {','.join(order)} must name each label once, in your order: {wanted}.")
-    aligned = [_align_task(t, found[t.name], columns[t.name], problems) for t in tasks if t.name in columns]
-    if order and columns and not any(c.is_stated and c.by_position for c in columns.values()):
+    aligned = [
+        _align_task(task, found[task.name], matchers[task.name], problems) for task in tasks if task.name in matchers
+    ]
+    if order and not any(each.is_stated and each.by_position for each in matchers.values()):
         problems.warn(f"{predictions.name}: --label-order had no effect, because every value is named by its label.")
-    if predictions._options.smooth and columns and not any(c.has_counts for c in columns.values()):
+    if predictions._options.smooth and not any(each.has_counts for each in matchers.values()):
         problems.warn(f"{predictions.name}: --smooth had no effect, because it holds no counts.")
     return aligned
 
 
 def check_complete(aligned: Aligned, split: str, name: str, allow_partial: bool, problems: Problems) -> None:
+    """Add a problem if some items of the split have no prediction, or only a warning with `allow_partial`."""
     task, rows = aligned.task, aligned.task.rows(split)
     missing = [task.full.uids[row] for row in rows[~aligned.present[rows]]]
     if not missing:
@@ -249,7 +273,7 @@ def check_complete(aligned: Aligned, split: str, name: str, allow_partial: bool,
     if allow_partial:
         problems.warn(f"{name}: PARTIAL, not comparable with published figures. {count}")
     else:
-        only_dev = len(missing) == len(rows) and len(aligned.covered("dev"))
+        only_dev = len(missing) == len(rows) and len(aligned.covered("dev")) > 0
         remedy = "score its dev items with --split dev" if only_dev else "score the rest with --allow-partial"
         if missing[0].startswith(DEV_PREFIX):
             remedy += f". {DEV_IDS}"

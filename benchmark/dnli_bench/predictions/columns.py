@@ -18,23 +18,16 @@ from dnli_bench.text import counted, some
 # Wide enough for probabilities rounded to two decimals beside their exact logits.
 _AGREEMENT = 0.011
 _UNUSABLE = {
-    "refused",
-    "refusal",
-    "refusals",
-    "invalid",
-    "unparsed",
-    "unparseable",
-    "unusable",
-    "no_answer",
-    "error",
-    "",
+    *("refused", "refusal", "refusals", "invalid", "unparsed", "unparseable", "unusable", "no_answer", "error", ""),
 }
 
 
-class Columns:
-    """`order` is the label at each position of a plain list; `by_position` says whether any row relied on it.
+class LabelMatcher:
+    """A matcher of predictions' values to one task's labels, by name or by position.
 
-    `vote_order` is an order that the gold's votes happen to have, where the user stated none.
+    `order` is the label at each position of a plain list, and `by_position` says whether any row relied on it.
+    `is_stated` says whether --label-order gave it. `vote_order` is an order that the gold's votes happen to have, where
+    the user stated none.
 
     As rows pass, `unusable` counts sampled answers that name no label, of `sampled` in all, and `uniform` the items
     that had no other. `has_zero_counts` says that some label was left with a count of 0.
@@ -42,14 +35,14 @@ class Columns:
 
     def __init__(self, task: Task, options: ReadOptions) -> None:
         self._task, self._options, self._index = task, options, LabelIndex(task.labels)
-        said = [entry.rpartition("=") for entry in options.order or ()]
-        stated = self._index.columns([label for _, _, label in said]) if said else None
+        entries = [entry.rpartition("=") for entry in options.order or ()]  # each is LABEL or NAME=LABEL
+        stated = self._index.columns([label for _, _, label in entries]) if entries else None
         self.is_stated = stated is not None and len(stated) == len(task.labels)
         self.order = stated if stated and self.is_stated else list(range(len(task.labels)))
         self.vote_order = list(task.vote_order) if isinstance(task, CustomTask) and not self.is_stated else []
         if self.vote_order and not task.labels_are_ordered:
             self.order = self.vote_order
-        own = [name.strip() for name, _, _ in said] if self.is_stated else []
+        own = [name.strip() for name, _, _ in entries] if self.is_stated else []
         self._own_index = LabelIndex(own) if all(own) else LabelIndex(())
         self._label = functools.cache(self._find_label)
         self._sources = functools.lru_cache(maxsize=256)(self._find_sources)
@@ -58,6 +51,7 @@ class Columns:
         self.sampled = self.uniform = 0
 
     def values(self, distributions: tuple[Distribution, ...]) -> Sequence[float]:
+        """Return a row's probabilities in the task's order. If it has several distributions, they must agree."""
         first = self._arranged(distributions[0])
         for other in distributions[1:]:
             values = self._arranged(other)
@@ -71,18 +65,21 @@ class Columns:
         return self._smoothed(first, distributions[0]) if distributions[0].kind == "counts" else first
 
     def _find_label(self, name: str) -> int | None:
+        """Return the label that a name spells, or that --label-order says it stands for."""
         own = self._own_index(name)
         self.by_position |= own is not None
         return self._index(name) if own is None else self.order[own]
 
     def _is_unusable(self, name: str, kind: str) -> bool:
+        """Return whether a name stands for answers that are no label, such as "refused"."""
         if self._label(name) is not None:
             return False
-        return plain(name) in _UNUSABLE or bool(
-            kind == "counts" and self._options.invalid and label_number(name) is None
-        )
+        if plain(name) in _UNUSABLE:
+            return True
+        return kind == "counts" and bool(self._options.invalid) and label_number(name) is None
 
     def _smoothed(self, values: Sequence[float], counts: Distribution) -> Sequence[float]:
+        """Return the shares of sampled counts after any smoothing, and tally the answers that named no label."""
         usable, added = counts.total, self._options.smooth
         for name, share in zip(counts.names or (), counts.values, strict=False):
             if share and self._is_unusable(name, "counts"):
@@ -94,6 +91,7 @@ class Columns:
         return [(value * usable + added) / (usable + added * len(values)) for value in values] if added else values
 
     def _arranged(self, found: Distribution) -> Sequence[float]:
+        """Return a distribution's values in the task's order, without those of unusable answers."""
         if found.kind == "score":
             if not self._task.is_graded:
                 message = f'one number is enough for UNLI only. Give "probs" over {some(self._task.labels)}.'
@@ -102,10 +100,7 @@ class Columns:
         sources, is_whole = self._sources(found.names, len(found.values), found.kind)
         if sources is None:
             return found.values
-        values = [
-            sum([found.values[at] for at in source]) if len(source) != 1 else found.values[source[0]]
-            for source in sources
-        ]
+        values = [sum([found.values[at] for at in source]) for source in sources]
         if is_whole:
             return values
         if total := sum(values):
@@ -116,7 +111,10 @@ class Columns:
         return [1 / len(values)] * len(values)
 
     def _by_number(self, names: Sequence[str]) -> list[int] | None:
-        """The labels of names such as LABEL_0, which say where a class is, not which it is."""
+        """Return the labels of names such as LABEL_0, which say where a class is and not which it is.
+
+        Return None if the task has another number of labels.
+        """
         numbers = [number for name in names if (number := label_number(name)) is not None]
         if len(set(numbers)) < len(names):
             unknown = [name for name in names if self._label(name) is None]
@@ -134,14 +132,17 @@ class Columns:
         return [self.order[rank[number]] for number in numbers]
 
     def _example(self) -> str:
+        """Return an example of a value for --label-order."""
         labels = self._task.labels
         return "e,n,c" if labels[0] == "entailment" and len(labels) == 3 else shlex.quote(",".join(labels[:10]))
 
     def no_order(self) -> str:
+        """Return the message for plain lists whose order nothing settles."""
         remedy = f"Key the values, or pass --label-order {self._example()} with the labels in the order of your lists."
         return f"the gold gives its labels no order. {remedy}"
 
     def _wrong_size(self, size: int, kind: str, columns: Sequence[int] | None) -> RowError:
+        """Return the error for a row with another number of values than the task has labels."""
         labels, remedy = self._task.labels, "Give one for each (a pipeline needs top_k=None)."
         if kind in LOGARITHMS:
             remedy = "Give one for each (-Infinity for a label that the model left out)."
@@ -158,7 +159,10 @@ class Columns:
         return RowError("Wrong labels", f"{message} {remedy}")
 
     def _find_sources(self, names: tuple[str, ...] | None, size: int, kind: str) -> tuple[list[list[int]] | None, bool]:
-        """For each of the task's labels, where its values are (None: in place), and whether that takes them all."""
+        """Return the positions of each label's values in a row, and whether that takes all its values.
+
+        The positions are None if the values are in the task's order already.
+        """
         width, places = len(self.order), list(range(size))
         columns: list[int] | None = None
         if names and self._options.names_may_mean_nothing and all(self._label(name) is None for name in names):

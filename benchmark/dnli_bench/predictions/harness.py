@@ -1,4 +1,4 @@
-"""lm-evaluation-harness's sample logs (`--log_samples`): each request's continuation names a label."""
+"""Reading lm-evaluation-harness's sample logs (`--log_samples`), in which each continuation names a label."""
 
 import json
 import shlex
@@ -17,14 +17,17 @@ FIELDS = ("arguments", "filtered_resps")
 
 
 def _numbered(value: Any, prefix: str) -> Any:
-    """Newer logs write a list as an object: {"arg_0": …, "arg_1": …}."""
+    """Return a list that newer logs write as an object, such as {"arg_0": …, "arg_1": …}."""
     if not isinstance(value, dict):
         return value
     return [value[key] for number in range(len(value)) if (key := f"{prefix}{number}") in value]
 
 
 def _continuation(request: Any, doc: Any) -> str | None:
-    """αNLI's continuations are its hypotheses, which are known by the document's field that has the same text."""
+    """Return the label that a request's continuation names, or None if the request has none.
+
+    αNLI's continuations are its hypotheses, which are known by the document's field that has the same text.
+    """
     parts = _numbered(request, "arg_")
     if not (isinstance(parts, list) and len(parts) == 2 and isinstance(parts[1], str)):
         return None
@@ -34,7 +37,10 @@ def _continuation(request: Any, doc: Any) -> str | None:
 
 
 def _without_unconditional(requests: list[Any]) -> list[Any]:
-    """For `acc_mutual_info`, each continuation is asked a second time with no prompt, which predicts nothing."""
+    """Return the requests without those that `acc_mutual_info` adds.
+
+    It asks for each continuation a second time with no prompt, which predicts nothing.
+    """
     parts, half = [_numbered(request, "arg_") for request in requests], len(requests) // 2
     if all(isinstance(each, list) for each in parts) and parts[half:] == [["", *each[1:]] for each in parts[:half]]:
         return requests[:half]
@@ -46,6 +52,7 @@ def _are_texts(replies: Any) -> bool:
 
 
 def _only(listed: Any) -> Any:
+    """Return the element of a list of one, or None for any other value."""
     return listed[0] if isinstance(listed, list) and len(listed) == 1 else None
 
 

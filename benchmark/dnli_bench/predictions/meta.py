@@ -1,17 +1,15 @@
-"""The meta file beside predictions: finding it, and making sure that it describes them."""
+"""Finding the meta file beside predictions, and making sure that it describes them."""
 
-import gzip
 import hashlib
 import json
 import tomllib
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from dnli_bench.errors import InputError
 from dnli_bench.progress import note
-from dnli_bench.records.decoding import GZIP, read_json, read_source
+from dnli_bench.records.decoding import read_bytes, read_json, read_source
 from dnli_bench.records.problems import Problems
 
 UNKNOWN_TRACK = "unknown"
@@ -20,6 +18,7 @@ _PREDICTION_SUFFIXES = {"", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parq
 
 
 def meta_path(predictions: Path) -> Path:
+    """Return where the meta file of some predictions belongs: run.meta.json for run.jsonl."""
     name = predictions.name.removesuffix(".gz")
     return predictions.with_name(f"{Path(name).stem}.meta.json")
 
@@ -29,16 +28,15 @@ def format_meta(meta: dict[str, Any]) -> str:
 
 
 def _digest(predictions: Path) -> str | None:
-    """Of the file as it was written: before any gzip, and before git or an editor changed its line ends."""
+    """Return a file's hash as it was written: before any gzip, and before git or an editor changed its line ends."""
     try:
-        data = predictions.read_bytes()
-        data = gzip.decompress(data) if data.startswith(GZIP) else data
-    except (OSError, EOFError, zlib.error):
+        return hashlib.sha256(read_bytes(predictions)[0].replace(b"\r\n", b"\n")).hexdigest()
+    except InputError:
         return None
-    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def _parsed(path: Path) -> dict[str, Any]:
+    """Return a meta file's content, or raise InputError if it is no JSON object."""
     try:
         meta = read_json(path)
         if not isinstance(meta, dict):
@@ -49,7 +47,7 @@ def _parsed(path: Path) -> dict[str, Any]:
 
 
 def _of_entry(predictions: Path) -> dict[str, Any] | None:
-    """A run in an entry's folder has its meta file, and its track, in entry.toml."""
+    """Return the meta of a run in an entry's folder, which entry.toml holds with its track, or None."""
     runs = predictions.resolve().parent
     if runs.name != "runs" or not (path := runs.with_name("entry.toml")).is_file():
         return None
@@ -63,7 +61,10 @@ def _of_entry(predictions: Path) -> dict[str, Any] | None:
 
 
 def read_meta(predictions: Path) -> dict[str, Any] | None:
-    """The meta file of `predictions`, if there is one. Of one that describes other predictions, only the track."""
+    """Return the meta of some predictions, or None if they have none.
+
+    Of a meta file that describes other predictions, only the track is taken.
+    """
     if not predictions.name:
         return None
     if not (path := meta_path(predictions)).is_file():
@@ -80,7 +81,7 @@ def read_meta(predictions: Path) -> dict[str, Any] | None:
 
 
 def check_meta_is_free(output: Path) -> None:
-    """run.json and run.jsonl would share one meta file."""
+    """Refuse an output whose meta file belongs to other predictions, as run.json and run.jsonl would share one."""
     if not (path := meta_path(output)).is_file():
         return
     digest = _parsed(path).get("sha256")

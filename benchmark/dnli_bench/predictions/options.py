@@ -1,10 +1,11 @@
-"""What a user may say about how predictions are read."""
+"""The options with which a user says how predictions are read."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dnli_bench.errors import UsageError
+from dnli_bench.records.fields import format_pairs
 from dnli_bench.records.labels import split_labels
 
 ANSWER_ROLES = ("logits", "log_probs", "probs", "counts", "votes")
@@ -37,16 +38,18 @@ class ReadOptions:
 
     @property
     def order(self) -> tuple[str, ...] | None:
+        """Return the entries of --label-order, or None if it was not given."""
         return split_labels(self.label_order) if self.label_order else None
 
     @property
     def treatment(self) -> str:
-        """What was done to the values, as the end of a signature."""
+        """Return what was done to the values, as the end of a signature."""
         invalid = f"|invalid:{self.invalid}" if self.invalid else ""
         return f"{invalid}|smooth:{self.smooth:g}" if self.smooth else invalid
 
 
 def as_columns(choice: ColumnChoice) -> tuple[str, ...]:
+    """Return the `columns` argument of the Python API as values of --columns."""
     if isinstance(choice, Mapping):
-        choice = ",".join(f"{role}={name}" for role, name in choice.items())
+        choice = format_pairs(choice)
     return (choice,) if choice else ()

@@ -1,4 +1,4 @@
-"""One system's predictions, from files or from memory."""
+"""Reading one system's predictions, from files or from memory."""
 
 import os
 from collections import Counter
@@ -31,14 +31,25 @@ SEVERAL_RUNS = (
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """One system's output, not yet matched to a task. Make one with `read_predictions` or `from_arrays`."""
+    """One system's output, not yet matched to a task. `score`, `compare` and `table` take it.
+
+    Make one with `read_predictions` or `Predictions.from_arrays`.
+
+    Args:
+        name: What messages and results call it.
+        warnings: What was in doubt when it was read.
+        meta: What a meta file would say of a run that was made in memory. It is empty for any other predictions.
+
+    >>> run = Predictions.from_arrays(["a", "b"], probs=[[0.7, 0.3], [0.2, 0.8]], name="mine")
+    >>> run.name, len(run), run.warnings
+    ('mine', 2, ())
+    """
 
     name: str
     _rows: list[Prediction]
     _options: ReadOptions = field(default_factory=ReadOptions)
     warnings: tuple[str, ...] = ()
     meta: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
-    """What a meta file would say of a run that was made in memory. It is empty for any other predictions."""
     _files: tuple[PathLike, ...] = field(default=(), kw_only=True, repr=False)
     """The files that the rows were read from, beside which their meta files lie."""
 
@@ -55,11 +66,29 @@ class Predictions:
         label_order: str | Sequence[str] | None = None,
         name: str = "<array>",
     ) -> "Predictions":
-        """Give one array of shape (uids, labels). For UNLI, `probs` may also be (uids,).
+        """Make predictions from exactly one array of shape (uids, labels).
 
         A data frame's column names count, if they are labels.
+
+        Args:
+            uids: The id of each row's item.
+            probs: Probabilities. For UNLI they may also be of shape (uids,).
+            logits: Logits, to which a softmax is applied.
+            counts: Numbers of sampled votes.
+            label_order: The label of each column, such as "e,c,n". The default is the task's order.
+            name: What messages and results call the predictions.
+
+        Returns:
+            The predictions, which are checked as a file's are.
+
+        >>> import dnli_bench
+        >>> task = dnli_bench.load_task("demo")
+        >>> run = Predictions.from_arrays(task.test.uids, logits=[[0.0, 0.0, 0.0]] * 40)
+        >>> dnli_bench.score(run, task).tasks["demo"].n
+        40
         """
-        given = {kind: a for kind, a in (("probs", probs), ("logits", logits), ("counts", counts)) if a is not None}
+        arrays = {"probs": probs, "logits": logits, "counts": counts}
+        given = {kind: array for kind, array in arrays.items() if array is not None}
         if len(given) != 1:
             raise UsageError("Give exactly one of probs, logits and counts.")
         ((kind, array),) = given.items()
@@ -67,6 +96,7 @@ class Predictions:
 
 
 def as_rows(array: Any, name: str) -> list[Any]:
+    """Return an array of numbers as a list with an element for each item, or raise InputError."""
     try:
         values = np.asarray(array, dtype=float)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -75,12 +105,15 @@ def as_rows(array: Any, name: str) -> list[Any]:
 
 
 def is_frame(value: Any) -> bool:
-    """A pandas DataFrame or Series, without importing pandas."""
+    """Return whether a value is a pandas DataFrame or Series, without importing pandas."""
     return hasattr(value, "iloc") and hasattr(value, "index")
 
 
 def from_array(uids: Sequence[Any], kind: str, array: Any, options: ReadOptions, name: str) -> Predictions:
-    """A data frame that is indexed by these uids is matched by its index, not by position."""
+    """Return the predictions in an array whose numbers are of this `kind`.
+
+    A data frame that is indexed by these uids is matched by its index, not by position.
+    """
     values = as_rows(array, name)
     if len(values) != len(uids):
         raise InputError(f"{name}: has {len(values):,} rows for {len(uids):,} uids. Give one row an item.")
@@ -89,13 +122,15 @@ def from_array(uids: Sequence[Any], kind: str, array: Any, options: ReadOptions,
             uids = list(array.index)
         if array.ndim == 2 and array.shape[1] > 1 and all(isinstance(column, str) for column in array.columns):
             names = stated_answer(kind, tuple(map(Field, array.columns))).names or ()
-            values = [[{"label": c, "score": n} for c, n in zip(names, row, strict=True)] for row in values]
+            values = [
+                [{"label": label, "score": number} for label, number in zip(names, row, strict=True)] for row in values
+            ]
             options = replace(options, names_may_mean_nothing=True)
     return from_fields(({"uid": uid, kind: row} for uid, row in zip(uids, values, strict=True)), (), options, name)
 
 
 def frame_rows(frame: Any) -> list[dict[str, Any]]:
-    """Its index is the field "", as in the CSV file that pandas would write."""
+    """Return the rows of a data frame. Its index is the field "", as in the CSV file that pandas would write."""
     if frame.ndim == 1 or list(frame.columns) == list(range(frame.shape[1])):  # an array with an index
         return [{"": uid, VALUE: value} for uid, value in zip(frame.index, frame.to_numpy(), strict=True)]
     if frame.columns.has_duplicates:
@@ -105,6 +140,7 @@ def frame_rows(frame: Any) -> list[dict[str, Any]]:
 
 
 def _native(value: Any) -> Any:
+    """Return a value with its arrays, tensors and series turned into plain lists and dicts."""
     if isinstance(value, Mapping) or (is_frame(value) and all(isinstance(key, str) for key in value.index)):
         return {str(key): _native(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -112,11 +148,11 @@ def _native(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _stated_task(said: dict[str, str]) -> str | None:
+def _pop_task(stated: dict[str, str]) -> str | None:
     """Take the role `task` out of what --columns says of a file. It names no field, but the task of all its rows."""
-    if (task := said.pop("task", None)) is not None and not task.startswith("@"):
+    if (task := stated.pop("task", None)) is not None and not task.startswith("@"):
         raise UsageError(f"{FLAG} task={task}: to say which task a file is for, write task=@NAME.")
-    return task and task[1:]
+    return task[1:] if task else None
 
 
 def _of_task(rows: list[Prediction], task: str | None, problems: Problems) -> list[Prediction]:
@@ -135,26 +171,29 @@ def _of_task(rows: list[Prediction], task: str | None, problems: Problems) -> li
 def from_fields(
     items: Iterable[Mapping[str, Any]], labels: Sequence[str], options: ReadOptions, name: str
 ) -> Predictions:
-    """Rows in memory go through the checks of a file; their position stands for the line."""
+    """Return the predictions in rows in memory, checked as a file's are. A row's position stands for its line."""
     problems, rows = Problems(), (Row(number, _native(item), "") for number, item in enumerate(items, 1))
-    task = _stated_task(said := pairs_for(name, FLAG, options.columns, ROLES))
-    found = _of_task(read_rows(rows, name, said, labels, options, problems), task, problems)
+    stated = pairs_for(name, FLAG, options.columns, ROLES)
+    task = _pop_task(stated)
+    found = _of_task(read_rows(rows, name, stated, labels, options, problems), task, problems)
     problems.raise_if_any()
     return Predictions(name, found, options, tuple(problems.warnings))
 
 
-def scan(paths: Sequence[PathLike], options: ReadOptions, labels: tuple[str, ...], problems: Problems) -> Predictions:
+def read_parts(
+    paths: Sequence[PathLike], options: ReadOptions, labels: tuple[str, ...], problems: Problems
+) -> Predictions:
     """Read the parts of one submission, adding to `problems` rather than raising."""
     rows: list[Prediction] = []
     for path, times in Counter(paths).items():
         if times > 1:
             problems.add("Same uid in two files", os.fspath(path), f"is given {times} times. {SEVERAL_RUNS}")
-        said = pairs_for(path, FLAG, options.columns, ROLES)
-        task = _stated_task(said)
+        stated = pairs_for(path, FLAG, options.columns, ROLES)
+        task = _pop_task(stated)
         try:
             reader = read_format_1 if options.strict else read_records
-            records = reader(path, expected_of(said, labels, options.system), problems)
-            rows += _of_task(read_rows(records.rows, records.name, said, labels, options, problems), task, problems)
+            records = reader(path, expected_of(stated, labels, options.system), problems)
+            rows += _of_task(read_rows(records.rows, records.name, stated, labels, options, problems), task, problems)
         except InputError as error:
             problems.add("Unreadable file", None, error)
     return Predictions(" + ".join(map(name_of, paths)), rows, options, _files=tuple(paths))
@@ -169,9 +208,29 @@ def read_predictions(
     invalid: str | None = None,
     smooth: float = 0.0,
 ) -> Predictions:
-    """Read a file, or the parts of one submission, in any supported layout. Raises InputError with every problem."""
+    """Read one system's predictions from a file, in any supported layout.
+
+    Args:
+        path: The file, or a list of files that are parts of one run.
+        label_order: The label at each position of a plain list, as in --label-order.
+        system: The system to take from a file that holds several.
+        columns: The field of each role, as in --columns, or a mapping from role to field.
+        invalid: "uniform" gives an item with no usable answer the uniform distribution.
+        smooth: A number of votes to add to each label's count.
+
+    Returns:
+        The predictions. A faulty file raises InputError, with every problem.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "run.csv")
+    ...     _ = file.write_text("key,yes,no\\na,0.7,0.3\\nb,0.2,0.8\\n")
+    ...     run = read_predictions(file, columns="uid=key,probs=yes+no")
+    >>> len(run)
+    2
+    """
     options = ReadOptions(label_order, system, columns=as_columns(columns), invalid=invalid, smooth=smooth)
     problems = Problems()
-    found = scan([path] if isinstance(path, str | os.PathLike) else path, options, (), problems)
+    found = read_parts([path] if isinstance(path, str | os.PathLike) else path, options, (), problems)
     problems.raise_if_any()
     return replace(found, warnings=tuple(problems.warnings))

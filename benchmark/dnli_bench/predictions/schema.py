@@ -15,7 +15,7 @@ SCHEMA_FILE = Path(__file__).with_name("predictions-1.schema.json")
 
 
 def read_format_1(path: PathLike, expected: Expected, problems: Problems) -> Records:
-    """As `read_records`, with a problem added for each line that is not format 1 to the letter."""
+    """Return what `read_records` does, with a problem added for each line that is not format 1 to the letter."""
     import jsonschema
 
     validator = jsonschema.Draft202012Validator(json.loads(SCHEMA_FILE.read_text(encoding="utf-8")))
@@ -28,9 +28,11 @@ def read_format_1(path: PathLike, expected: Expected, problems: Problems) -> Rec
         else:
             if error is None:
                 continue
-            fault = (
-                'it has no "probs", "logits" or "counts"' if error.validator == "anyOf" else quoted(error.message, 160)
-            )
-            fault = fault if line.lstrip().startswith(b"{") else "format 1 is JSON Lines, one item a line"
+            if not line.lstrip().startswith(b"{"):
+                fault = "format 1 is JSON Lines, one item a line"
+            elif error.validator == "anyOf":
+                fault = 'it has no "probs", "logits" or "counts"'
+            else:
+                fault = quoted(error.message, 160)
         problems.add("Not format 1", place(name, number), f"{fault}. See `dnli-bench schema`.")
     return records_from(name, data, expected, problems, digest)

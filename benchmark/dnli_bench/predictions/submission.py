@@ -1,4 +1,4 @@
-"""From whatever the user hands over to checked predictions, aligned with their tasks. Every command starts here."""
+"""Turning whatever the user hands over into checked predictions, aligned with their tasks. Commands start here."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,15 @@ from numpy.typing import ArrayLike
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.predictions.alignment import Aligned, align, candidate_tasks, check_complete, with_dev_uids
 from dnli_bench.predictions.options import ReadOptions
-from dnli_bench.predictions.reading import Predictions, as_rows, frame_rows, from_array, from_fields, is_frame, scan
+from dnli_bench.predictions.reading import (
+    Predictions,
+    as_rows,
+    frame_rows,
+    from_array,
+    from_fields,
+    is_frame,
+    read_parts,
+)
 from dnli_bench.progress import note
 from dnli_bench.records.decoding import PathLike
 from dnli_bench.records.fields import Fields
@@ -28,7 +36,7 @@ TaskChoice = Task | PathLike | Sequence[Task | PathLike] | None
 
 @dataclass
 class TaskLoader:
-    """The names of the tasks that the user asked for, if any, and the tasks loaded so far.
+    """A loader that reads each task once, and knows the names of those that the user `asked` for, if any.
 
     A run must cover each task that is asked for, unless it `may_lack_own` and that task is not built in.
     """
@@ -40,9 +48,10 @@ class TaskLoader:
 
     @staticmethod
     def of(choice: TaskChoice, data_dir: PathLike | None = None) -> "TaskLoader":
-        gold = TaskLoader([], data_dir)
-        gold.asked = gold.add(choice)
-        return gold
+        """Return a loader that is asked for these tasks."""
+        loader = TaskLoader([], data_dir)
+        loader.asked = loader.add(choice)
+        return loader
 
     def add(self, choice: TaskChoice) -> list[str]:
         """Return the names of these tasks, by which `task` then gives them. Task files are read at once."""
@@ -56,6 +65,7 @@ class TaskLoader:
         return list(dict.fromkeys(names))
 
     def _keep(self, task: Task) -> str:
+        """Keep a loaded task and return its name, which no task with other gold may have."""
         for other in self._loaded.values():
             is_same = (other.name, other.data, other.labels) == (task.name, task.data, task.labels)
             if other.name.casefold() == task.name.casefold() and not is_same:
@@ -64,28 +74,31 @@ class TaskLoader:
         return self._loaded.setdefault(task.name, task).name
 
     def task(self, name: str) -> Task:
+        """Return the task of this name, and load it if that has not been done."""
         if name not in self._loaded:
             self._loaded[name] = load_task(name, data_dir=self.data_dir)
         return self._loaded[name]
 
     @property
     def own(self) -> list[Task]:
-        """The tasks asked for that are the user's own: task files, or the gold of --gold."""
+        """Return the tasks asked for that are the user's own: task files, or the gold of --gold."""
         return [self.task(name) for name in self.asked if name not in SPECS]
 
     @property
     def files(self) -> list[Path]:
-        """The user's files behind those tasks, which no output may replace."""
+        """Return the user's files behind those tasks, which no output may replace."""
         own = [task for task in self.own if isinstance(task, CustomTask)]
         return [file for task in own for file in (*task.files, task.task_file) if file]
 
     def with_gold_uids(self, predictions: Predictions) -> Predictions:
+        """Return the predictions with their dev rows under the uids that the user's gold gives them."""
         for task in self.own:
             predictions = with_dev_uids(predictions, task)
         return predictions
 
     @property
     def custom_labels(self) -> tuple[str, ...]:
+        """Return all the labels of the user's own tasks."""
         return tuple(dict.fromkeys(label for task in self.own for label in task.labels))
 
 
@@ -107,51 +120,58 @@ class Submission:
 
 
 def parts_of(argument: str) -> list[str]:
-    """Where an argument stands for a whole run, `dev.json,test.json` names its parts."""
+    """Return the files of an argument that stands for a whole run, in which `dev.json,test.json` names two parts."""
     return [argument] if os.path.lexists(argument) else argument.split(",")
 
 
-def _read(system: Run, gold: TaskLoader, split: str, reading: ReadOptions, problems: Problems) -> Predictions:
+def _read(system: Run, loader: TaskLoader, split: str, options: ReadOptions, problems: Problems) -> Predictions:
+    """Return the predictions in any form of run: files, Predictions, a mapping, a data frame or an array."""
     if isinstance(system, str | os.PathLike):
-        return scan([system], reading, gold.custom_labels, problems)
+        return read_parts([system], options, loader.custom_labels, problems)
     if isinstance(system, list | tuple) and system and all(isinstance(part, str | os.PathLike) for part in system):
-        return scan(system, reading, gold.custom_labels, problems)
+        return read_parts(system, options, loader.custom_labels, problems)
     if isinstance(system, Predictions):
-        given = {key: value for key in ("label_order", "invalid", "smooth") if (value := getattr(reading, key))}
+        given = {key: value for key in ("label_order", "invalid", "smooth") if (value := getattr(options, key))}
         return replace(system, _options=replace(system._options, **given))
     if isinstance(system, Mapping):
-        return from_fields(({"uid": uid, "probs": value} for uid, value in system.items()), (), reading, "<mapping>")
-    if is_frame(system) and _names_its_items(system, gold, reading):
-        return from_fields(frame_rows(system), gold.custom_labels, reading, "<data frame>")
+        return from_fields(({"uid": uid, "probs": value} for uid, value in system.items()), (), options, "<mapping>")
+    if is_frame(system) and _names_its_items(system, loader, options):
+        return from_fields(frame_rows(system), loader.custom_labels, options, "<data frame>")
     if hasattr(system, "run"):
         raise UsageError("A predictor holds no predictions yet. Make them with its run(task).")
     if isinstance(system, list | tuple) and system and isinstance(system[0], Predictions):
         raise UsageError('This takes one run. For several, use dnli_bench.table({"Name": runs}).')
-    if len(gold.asked) != 1:
+    if len(loader.asked) != 1:
         raise UsageError("An array holds no uids, so name its one task: score(probs, task).")
-    if gold.own:  # its items are sorted, so rows in the order of the user's file would be mismatched
+    if loader.own:  # its items are sorted, so rows in the order of the user's file would be mismatched
         raise UsageError("For your own gold, say which row is which: Predictions.from_arrays(uids, probs=…).")
-    task = gold.task(gold.asked[0])
+    task = loader.task(loader.asked[0])
     items = task.full if len(as_rows(system, "<array>")) == len(task.full) else task.full.take(task.rows(split))
-    return from_array(items.uids, "probs", system, reading, "<array>")
+    return from_array(items.uids, "probs", system, options, "<array>")
 
 
-def _names_its_items(frame: Any, gold: TaskLoader, reading: ReadOptions) -> bool:
-    """By a column or by its index. pandas' own numbering is no id, but other numbers may be those of custom gold."""
+def _names_its_items(frame: Any, loader: TaskLoader, options: ReadOptions) -> bool:
+    """Return whether a data frame has uids, in a column or in its index.
+
+    pandas' own numbering is no id, but other numbers may be the ids of the user's gold.
+    """
     has_column = frame.ndim == 2 and Fields("", [dict.fromkeys(map(str, frame.columns))]).uid() is not None
     is_own_numbering = frame.index.name is None and set(frame.index) == set(range(len(frame)))
-    is_indexed = any(isinstance(uid, str) for uid in frame.index) or (gold.own and not is_own_numbering)
-    return bool(has_column or is_indexed or any("uid=" in value for value in reading.columns))
+    is_indexed = any(isinstance(uid, str) for uid in frame.index) or (loader.own and not is_own_numbering)
+    return bool(has_column or is_indexed or any("uid=" in value for value in options.columns))
 
 
-def open_submission(system: Run, gold: TaskLoader, split: str, reading: ReadOptions) -> Submission:
-    """Raises one InputError that holds every problem."""
+def open_submission(system: Run, loader: TaskLoader, split: str, options: ReadOptions) -> Submission:
+    """Read a run and check it against its tasks. A faulty run raises one InputError that holds every problem."""
     problems = Problems()
-    return check_submission(_read(system, gold, split, reading, problems), gold, split, reading, problems)
+    return check_submission(_read(system, loader, split, options, problems), loader, split, options, problems)
 
 
 def _warn_of_other_gold(predictions: Predictions, task: Task, problems: Problems) -> None:
-    """A user's ids are often 1, 2, 3 in every file, so they cannot tell that a run was made for another."""
+    """Warn if a run's meta says that it was made for other gold than this task's.
+
+    A user's ids are often 1, 2, 3 in every file, so the ids cannot show that.
+    """
     if task.name in SPECS:
         return
     from dnli_bench.predictions.meta import meta_path, stated_data
@@ -166,15 +186,19 @@ def _warn_of_other_gold(predictions: Predictions, task: Task, problems: Problems
 
 
 def check_submission(
-    predictions: Predictions, gold: TaskLoader, split: str, reading: ReadOptions, problems: Problems
+    predictions: Predictions, loader: TaskLoader, split: str, options: ReadOptions, problems: Problems
 ) -> Submission:
-    name, predictions = predictions.name, gold.with_gold_uids(predictions)
-    tasks = [gold.task(task) for task in gold.asked or candidate_tasks(predictions)]
+    """Align predictions with their tasks, and check that they cover the split.
+
+    All faults, with those already in `problems`, are raised as one InputError.
+    """
+    name, predictions = predictions.name, loader.with_gold_uids(predictions)
+    tasks = [loader.task(task) for task in loader.asked or candidate_tasks(predictions)]
     for warning in (*(warning for task in tasks for warning in task.warnings), *predictions.warnings):
         problems.warn(warning)
     aligned = {result.task.name: result for result in align(predictions, tasks, problems)}
-    for task in gold.asked:
-        if aligned and task not in aligned and not (gold.may_lack_own and task not in SPECS):
+    for task in loader.asked:
+        if aligned and task not in aligned and not (loader.may_lack_own and task not in SPECS):
             remedy = "Predict it, leave it out of --task, or join one run's files with commas: A.jsonl,B.jsonl"
             problems.add("Missing task", name, f"holds no item of {task}. {remedy}")
     for result in aligned.values():
@@ -184,7 +208,7 @@ def check_submission(
         if not len(result.task.rows(split)):
             problems.warn(f"{task} has no dev split, so it was skipped.")
             continue
-        check_complete(result, split, name, reading.allow_partial, problems)
+        check_complete(result, split, name, options.allow_partial, problems)
         if len(result.covered(split)):
             kept[task] = result
     problems.raise_if_any()
@@ -194,15 +218,17 @@ def check_submission(
     return Submission(name, split, kept, tuple(problems.warnings), treatment, predictions.meta, predictions._files)
 
 
-def read_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) -> list[tuple[list[str], Predictions]]:
-    """Each run's files and predictions. Files that share no uid, such as a dev and a test file, are one run."""
+def read_runs(
+    arguments: Sequence[str], loader: TaskLoader, options: ReadOptions
+) -> list[tuple[list[str], Predictions]]:
+    """Return each run's files and predictions. Files that share no uid, such as dev and test files, are one run."""
     runs: list[tuple[list[str], Predictions, set[tuple[str | None, str]]]] = []
-    named = {task.name for task in gold.own} if len(gold.asked) > 1 else set()  # their uids may collide
+    named = {task.name for task in loader.own} if len(loader.asked) > 1 else set()  # their uids may collide
     for paths in map(parts_of, arguments):
         problems = Problems()
-        found = replace(scan(paths, reading, gold.custom_labels, problems), warnings=tuple(problems.warnings))
+        found = replace(read_parts(paths, options, loader.custom_labels, problems), warnings=tuple(problems.warnings))
         problems.raise_if_any()
-        found = gold.with_gold_uids(found)
+        found = loader.with_gold_uids(found)
         uids = {(row.task if row.task in named else None, row.uid) for row in found._rows}
         index = next((index for index, (_, _, taken) in enumerate(runs) if taken.isdisjoint(uids)), None)
         if index is None:

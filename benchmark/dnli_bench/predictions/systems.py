@@ -1,4 +1,4 @@
-"""Systems, which have a name and one or more runs: finding their files, and opening them."""
+"""Finding and opening the files of systems. A system has a name and one or more runs."""
 
 import os
 from collections import Counter
@@ -57,6 +57,7 @@ class System:
 
 
 def name_of(file: str) -> str:
+    """Return the name that a file gives its system: its own, without folders or extensions."""
     return Path(file.removesuffix(".gz")).stem
 
 
@@ -78,6 +79,7 @@ def _is_folder(argument: str) -> bool:
 
 
 def _matches(pattern: str) -> list[str]:
+    """Return the files of predictions that a path or a glob names."""
     if pattern == "-" or os.path.lexists(pattern):
         return [pattern]
     import glob  # a plain `score` is spared the import
@@ -87,12 +89,13 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _entry_runs(folder: Path) -> list[RunFiles]:
+    """Return the runs of an entry, or raise InputError if the folder is none."""
     if not (folder / "entry.toml").is_file():
         raise InputError(f"{folder}: is a folder, but not an entry. Name its runs, as in 'NAME={folder / '*.jsonl'}'.")
     return [[str(path)] for path in run_files(folder)]
 
 
-def _wild(paths: list[str]) -> list[str]:
+def _distinguishing_parts(paths: list[str]) -> list[str]:
     """Return the part of each path that tells it from the others."""
     start, end = (len(os.path.commonprefix(names)) for names in (paths, [path[::-1] for path in paths]))  # noqa: RUF071
     return [path[start : len(path) - end] for path in paths]
@@ -105,7 +108,7 @@ def _runs(source: str) -> list[RunFiles]:
     parts = [_matches(pattern) for pattern in parts_of(source)]
     if not all(parts):
         return []
-    if any(_wild(part) != _wild(parts[0]) for part in parts):
+    if any(_distinguishing_parts(part) != _distinguishing_parts(parts[0]) for part in parts):
         raise InputError(
             f"{source}: the patterns' files do not pair up into runs ({'; '.join(map(some, parts))}). "
             "Give each run by itself, as NAME=PART,PART, and repeat the name."
@@ -114,6 +117,7 @@ def _runs(source: str) -> list[RunFiles]:
 
 
 def _named(argument: str) -> Named:
+    """Return the system that one argument names: an entry's folder, NAME=GLOB, or the files of one run."""
     if _is_folder(argument):
         return Named(Path(argument).resolve().name, _entry_runs(Path(argument)), "folder")
     parts = parts_of(argument)
@@ -162,21 +166,24 @@ def check_names_differ(names: Sequence[str]) -> None:
 
 
 def files_of(systems: Sequence[Named]) -> list[str]:
+    """Return every file of every run of the systems."""
     return [path for system in systems for run in system.runs for path in run]
 
 
 def _is_in_entry(run: RunFiles) -> bool:
+    """Return whether a run's files all lie in an entry's folder."""
     return all(Path(path).parent.name == "runs" and (Path(path).parent.parent / "entry.toml").is_file() for path in run)
 
 
-def _open_files(run: RunFiles, gold: TaskLoader, split: str, reading: ReadOptions) -> Submission:
+def _open_files(run: RunFiles, loader: TaskLoader, split: str, options: ReadOptions) -> Submission:
     """Open one run. The reading options describe the user's own files, so an entry's run is read as it is stored."""
     if _is_in_entry(run):
-        reading = ReadOptions(allow_partial=reading.allow_partial)
-    return open_submission(run, gold, split, reading)
+        options = ReadOptions(allow_partial=options.allow_partial)
+    return open_submission(run, loader, split, options)
 
 
 def _system(name: str, runs: list[Submission]) -> System:
+    """Return the system of these runs, which must all cover the same tasks."""
     for run in runs:
         if run.tasks.keys() != runs[0].tasks.keys():
             raise InputError(
@@ -186,42 +193,43 @@ def _system(name: str, runs: list[Submission]) -> System:
     return System(name, runs)
 
 
-def open_system(named: Named, gold: TaskLoader, split: str, reading: ReadOptions) -> System:
-    return _system(named.name, [_open_files(run, gold, split, reading) for run in named.runs])
+def open_system(named: Named, loader: TaskLoader, split: str, options: ReadOptions) -> System:
+    """Read and check each run of a system whose files were found."""
+    return _system(named.name, [_open_files(run, loader, split, options) for run in named.runs])
 
 
-def open_given(given: Named | Run, gold: TaskLoader, split: str, reading: ReadOptions) -> System:
+def open_given(given: Named | Run, loader: TaskLoader, split: str, options: ReadOptions) -> System:
     """Open a system for `score` or `compare`, where a run that was given no name goes by its path."""
     if isinstance(given, str | os.PathLike):
         (given,) = find_systems([os.fspath(given)])
     if isinstance(given, Named) and given.named_by != "files":
-        return open_system(given, gold, split, reading)
-    run = open_submission(given.runs[0] if isinstance(given, Named) else given, gold, split, reading)
+        return open_system(given, loader, split, options)
+    run = open_submission(given.runs[0] if isinstance(given, Named) else given, loader, split, options)
     return System(run.name, [run])
 
 
-def _is_one_run(given: Any, gold: TaskLoader) -> bool:
+def _is_one_run(given: Any, loader: TaskLoader) -> bool:
     """Tell a run from a list of runs. A list is one run if it holds numbers, or rows with a number for each label."""
     if not isinstance(given, list | tuple):
         return True
     first = given[0]
     if isinstance(first, list | tuple | np.ndarray) and len(first) and isinstance(first[0], Real):
-        return len(gold.asked) != 1 or len(first) <= len(gold.task(gold.asked[0]).labels)
+        return len(loader.asked) != 1 or len(first) <= len(loader.task(loader.asked[0]).labels)
     return isinstance(first, Real)
 
 
-def open_runs(name: str, given: Run | Sequence[Run], gold: TaskLoader, split: str, reading: ReadOptions) -> System:
+def open_runs(name: str, given: Run | Sequence[Run], loader: TaskLoader, split: str, options: ReadOptions) -> System:
     """Open a system from Python: a list of runs, or a lone one. A path may also be a glob or an entry's folder."""
     if isinstance(given, list | tuple) and not given:
         raise UsageError(f"{quoted(name)} has no run. Give it one, or leave it out.")
-    sources: Any = [given] if _is_one_run(given, gold) else given
+    sources: Any = [given] if _is_one_run(given, loader) else given
     runs, files = [], []
     for source in sources:
         if not isinstance(source, str | os.PathLike):
-            runs.append(open_submission(source, gold, split, reading))
+            runs.append(open_submission(source, loader, split, options))
         elif found := _runs(os.fspath(source)):
             files += found
-            runs += [_open_files(run, gold, split, reading) for run in found]
+            runs += [_open_files(run, loader, split, options) for run in found]
         else:
             raise InputError(f"{source}: matches no file. Give a file, a glob or an entry's folder.")
     _check_each_file_once(name, files)
@@ -250,15 +258,15 @@ def scored_rows(systems: Sequence[System]) -> list[tuple[Task, Indices]]:
     return found
 
 
-def open_joining_parts(systems: Sequence[Named], gold: TaskLoader, split: str, reading: ReadOptions) -> list[System]:
+def open_joining_parts(systems: Sequence[Named], loader: TaskLoader, split: str, options: ReadOptions) -> list[System]:
     """Open systems for `report`, where files with no name that share no uid, such as dev and test, are one run."""
     bare = [named for named in systems if named.named_by == "files"]
     check_names_differ([named.name for named in systems])
     opened = {}
-    for paths, predictions in read_runs([",".join(named.runs[0]) for named in bare], gold, reading):
+    for paths, predictions in read_runs([",".join(named.runs[0]) for named in bare], loader, options):
         parts = [named for named in bare if set(named.runs[0]) <= set(paths)]
         parts = [named for named in parts if named.runs[0] == paths] or parts
-        run = check_submission(predictions, gold, split, reading, Problems())
+        run = check_submission(predictions, loader, split, options, Problems())
         opened[parts[0].name] = System(" + ".join(named.name for named in parts), [run])
-    opened |= {named.name: open_system(named, gold, split, reading) for named in systems if named not in bare}
+    opened |= {named.name: open_system(named, loader, split, options) for named in systems if named not in bare}
     return [opened[named.name] for named in systems if named.name in opened]

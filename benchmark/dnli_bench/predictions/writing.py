@@ -30,10 +30,12 @@ _DIGITS = 10  # beyond float32, and far beyond any figure that is reported
 
 
 def rounded(probs: Iterable[float]) -> list[float]:
+    """Return probabilities rounded to the digits that are written."""
     return [float(f"{value:.{_DIGITS}g}") for value in probs]
 
 
 def whole_task(task: Task, probs: Distributions) -> Aligned:
+    """Return probabilities for all of a task's items, as (items, labels), as aligned predictions."""
     return Aligned(task, probs, np.ones(len(probs), dtype=bool), probs.argmax(axis=1), None)
 
 
@@ -54,15 +56,17 @@ def rows_of(tasks: Iterable[Aligned]) -> Iterator[dict[str, Any]]:
 
 
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """Return a line of JSON for each row."""
     return (json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
 
 def format_predictions(tasks: Iterable[Aligned]) -> str:
+    """Return the text of a file in format 1."""
     return "".join(json_lines(rows_of(tasks)))
 
 
 def _table_lines(rows: Iterable[Mapping[str, Any]], delimiter: str, path: Path) -> Iterator[str]:
-    """A table has a column for each label, so all its rows must have the same labels."""
+    """Yield the text of a table with a column for each label, so all rows must have the same labels."""
     header: list[str] = []
     for row in rows:
         cells = {key: row[key] for key in ("uid", "task") if key in row}
@@ -80,6 +84,7 @@ def _table_lines(rows: Iterable[Mapping[str, Any]], delimiter: str, path: Path) 
 
 
 def _form_of(path: Path) -> str:
+    """Return the extension that says how a file is written, such as .csv for run.csv.gz."""
     return Path(path.name.casefold().removesuffix(".gz")).suffix
 
 

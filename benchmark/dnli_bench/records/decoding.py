@@ -1,4 +1,4 @@
-"""Files to bytes, and bytes to text: standard input, gzip, encodings, line ends, and the limit on size."""
+"""Reading files as bytes, and bytes as text: standard input, gzip, encodings, line ends, and the limit on size."""
 
 import functools
 import gzip
@@ -31,6 +31,8 @@ Opener = Callable[[], Any]
 
 @dataclass(frozen=True)
 class Source:
+    """A text that can be read any number of times, a line at a time."""
+
     name: str
     open: Opener
     encoding: str
@@ -51,6 +53,7 @@ class Source:
 
 
 def name_of(path: PathLike) -> str:
+    """Return what messages call a file. The path `-` is standard input."""
     return "<stdin>" if path == "-" else os.fspath(path)
 
 
@@ -70,6 +73,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 def _read_capped(stream: Any, name: str, what: str, known_size: int = 0) -> bytes:
+    """Return a stream's content, or raise InputError as soon as it is known to be over the limit."""
     data = io.BytesIO()
     while max(known_size, data.tell()) <= MAX_BYTES:
         if not data.write(stream.read(1 << 20)):
@@ -96,9 +100,11 @@ def read_bytes(path: PathLike) -> tuple[bytes, str]:
 def source_from(name: str, data: bytes, problems: Problems, opener: Opener | None = None) -> Source:
     """Return the text of `data`, or of the file that `opener` opens, of which `data` is then a sample.
 
-    Every reader gets its text here. It is the form of Unicode that its first bytes show, or else Windows-1252.
+    Every reader gets its text here. The text is in the form of Unicode that its first bytes show, or else in
+    Windows-1252.
     """
     # No chunk is judged by its looks, since valid UTF-8 with symbols or mixed scripts can look worse than a misreading.
+    # Unjudged, UTF-16 with no byte-order mark would pass as UTF-8, so only one form of Unicode is on the list.
     encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
     match = charset_normalizer.from_bytes(
         data, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False
@@ -111,13 +117,14 @@ def source_from(name: str, data: bytes, problems: Problems, opener: Opener | Non
 
 
 def read_source(path: PathLike, problems: Problems) -> Source:
+    """Return the text of a file."""
     return source_from(name_of(path), read_bytes(path)[0], problems)
 
 
-def _refuse(constant: str) -> None:
+def _refuse_constant(constant: str) -> None:
     raise ValueError(f"it holds {constant}")
 
 
 def read_json(path: PathLike) -> Any:
     """Return a document of strict JSON. Any other raises ValueError or RecursionError, for the caller to explain."""
-    return json.loads(read_source(path, Problems()).text, parse_constant=_refuse)
+    return json.loads(read_source(path, Problems()).text, parse_constant=_refuse_constant)

@@ -1,4 +1,4 @@
-"""Where a row keeps its numbers for each label, and reading them. Predictions and labelled data share this."""
+"""Finding and reading a row's numbers for each label. Predictions and labelled data share this."""
 
 import math
 import re
@@ -28,13 +28,14 @@ _KIND_OF_AFFIX = KIND_OF_FIELD | {"p": "probs", "probability": "probs", "score":
 _AFFIX = "|".join(sorted(_KIND_OF_AFFIX, key=len, reverse=True))
 _PREFIXED = re.compile(rf"({_AFFIX})(?:_|(?=[0-9]))(.+)")
 _SUFFIXED = re.compile(rf"(.+?)_({_AFFIX})")
-_ROUNDING = 1e-3  # how far above 0 half precision can put the logarithm of 1
+_LOG_ROUNDING = 1e-3  # how far above 0 half precision can put the logarithm of 1
 
 
 class Distribution(NamedTuple):
-    """`names` is None for a plain list.
+    """One row's numbers for each label. `names` are the labels as the row spells them, or None for a plain list.
 
-    `values` sum to 1, except for the kind "score". `total` is their sum as written; for logarithms, its logarithm.
+    `values` sum to 1, except for the kind "score". `total` is their sum as written, or for logarithms the logarithm
+    of the sum of their exponentials.
     """
 
     kind: str
@@ -43,6 +44,7 @@ class Distribution(NamedTuple):
     total: float
 
     def as_written(self) -> list[float]:
+        """Return the values as the row had them, before they were normalised."""
         if self.kind in LOGARITHMS:
             return [math.log(value) + self.total if value else -math.inf for value in self.values]
         return [value * self.total for value in self.values]
@@ -50,9 +52,10 @@ class Distribution(NamedTuple):
 
 @dataclass(frozen=True)
 class Answer:
-    """Where a row keeps one answer: in a single field, or in a column for each of `names`.
+    """The place of a row's votes or predicted numbers: a single field, or a column for each of `names`.
 
-    `names_in` is a field in which each row names the positions of its list.
+    `kind` says what is there, such as "probs" or "counts". `names_in` is a field in which each row names the
+    positions of its list.
     """
 
     kind: str
@@ -64,12 +67,24 @@ class Answer:
     def title(self) -> str:
         return joined_names(self.fields)
 
+    @property
+    def has_bare_columns(self) -> bool:
+        """Return whether each label has a column under its own name, with no affix such as `count_`."""
+        return self.names == tuple(field.key for field in self.fields)
+
 
 def is_near(total: float, target: float) -> bool:
+    """Return whether a sum is within rounding of its target."""
     return abs(total / target - 1) <= SUM_TOLERANCE
 
 
+def sums_as_shares(total: float) -> bool:
+    """Return whether a sum is that of fractions or of percentages."""
+    return is_near(total, 1) or is_near(total, 100)
+
+
 def read_uid(row: Mapping[str, Any], field: Field | None, flag: str) -> str:
+    """Return the uid in a row's field, or raise RowError. `flag` is the flag with which the user can name the field."""
     uid = None if field is None else as_id(field.of(row))
     if field is None or uid is None:
         lack = f"in {quoted(field.name)}" if field else f"among {some(list(row), 8)}"
@@ -80,7 +95,10 @@ def read_uid(row: Mapping[str, Any], field: Field | None, flag: str) -> str:
 
 
 def label_column(key: str, labels: Sequence[str] = ()) -> tuple[str, str, str] | None:
-    """(affix, kind, label) for a column such as `entailment`, `prob_neutral` or `LABEL_2`."""
+    """Return the affix, the kind of number and the label of a column such as `prob_neutral` or `LABEL_2`.
+
+    Return None if the column's name is not that of a label.
+    """
     name = plain(key)
     if label_index(key, labels) is not None or usual_label(key) or label_number(key) is not None:
         return "", "probs", key
@@ -94,26 +112,33 @@ def label_column(key: str, labels: Sequence[str] = ()) -> tuple[str, str, str] |
 
 
 def column_answers(keys: Sequence[str], labels: Sequence[str] = ()) -> list[Answer]:
-    """Each group of two or more columns that hold one label apiece."""
+    """Return an answer for each group of two or more columns that share an affix and hold one label apiece."""
     groups: dict[tuple[str, str], dict[str, str]] = {}
     is_story = any(plain(key).startswith("obs") for key in keys)  # "hyp1" beside "obs1" is a sentence
     for key in keys:
         if not (is_story and plain(key).startswith("hyp")) and (column := label_column(key, labels)):
             groups.setdefault(column[:2], {})[key] = column[2]
-    return [Answer(kind, tuple(map(Field, g)), tuple(g.values())) for (_, kind), g in groups.items() if len(g) > 1]
+    return [
+        Answer(kind, tuple(map(Field, label_of)), tuple(label_of.values()))
+        for (_, kind), label_of in groups.items()
+        if len(label_of) > 1
+    ]
 
 
 def stated_answer(kind: str, fields: tuple[Field, ...], labels: Sequence[str] = ()) -> Answer:
-    """Several fields are a column for each label, named as the columns are, less any affix that they share."""
+    """Return the answer in the fields that the user named.
+
+    Several fields are a column for each label. The labels are the columns' names, less any affix that they share.
+    """
     if len(fields) == 1:
         return Answer(kind, fields)
-    keys = [(field.key, *field.inner)[-1] for field in fields]
+    keys = [field.last_key for field in fields]
     found = [answer.names for answer in column_answers(keys, labels) if len(answer.fields) == len(keys)]
     return Answer(kind, fields, found[0] if found else tuple(keys))
 
 
 def unpack(row: Mapping[str, Any], answer: Answer) -> tuple[tuple[str, ...] | None, list[Any]]:
-    """The labels' names, unless it is a plain list, and their values as written."""
+    """Return the names of a row's labels, or None for a plain list, and their values as they were written."""
     if answer.names:
         return answer.names, [field.of(row) for field in answer.fields]
     value = answer.fields[0].of(row)
@@ -140,10 +165,11 @@ def unpack(row: Mapping[str, Any], answer: Answer) -> tuple[tuple[str, ...] | No
 
 
 def from_logarithms(kind: str, names: tuple[str, ...] | None, values: Sequence[float], title: str) -> Distribution:
+    """Return the softmax of logits or log-probabilities. `title` names their field in messages."""
     top = max(values)
     if top == -math.inf:
         raise NoAnswerError("Not a distribution", f"{quoted(title)} is minus infinity for every label. Give one more.")
-    if kind == "log_probs" and top > _ROUNDING:
+    if kind == "log_probs" and top > _LOG_ROUNDING:
         raise RowError(
             "Positive log-probabilities",
             f"{quoted(title)} has the positive value {top:.4g}, which no log-probability is. If these are losses, "
@@ -155,13 +181,14 @@ def from_logarithms(kind: str, names: tuple[str, ...] | None, values: Sequence[f
 
 
 def read_distribution(row: Mapping[str, Any], answer: Answer) -> Distribution:
+    """Return a row's answer as a distribution, or raise RowError if its numbers cannot be one."""
     kind = "counts" if answer.kind == "votes" else answer.kind
     names, values = unpack(row, answer)
     types = set(map(type, values))
     if types == {int} and max(map(abs, values)) < 1e15:
         values = list(map(float, values))
     elif types != {float} or not math.isfinite(sum(values)):
-        titles = [field.name for field in answer.fields] * (1 if answer.names else len(values))
+        titles = [field.name for field in answer.fields] if answer.names else [answer.title] * len(values)
         values = [
             0.0 if value is None and kind == "counts" else as_number(value, title, kind)
             for value, title in zip(values, titles, strict=True)

@@ -1,4 +1,4 @@
-"""Rows from JSON Lines, an array, an object keyed by uid, or such objects keyed by system."""
+"""Reading rows from JSON Lines, an array, an object keyed by uid, or such objects keyed by system."""
 
 import itertools
 import json
@@ -32,6 +32,8 @@ class _Repeating(dict[str, Any]):
 
 
 class _Member(NamedTuple):
+    """A value in an array or an object, with its key if it has one, and its place in the text."""
+
     key: str | None
     value: Any
     start: int
@@ -39,6 +41,8 @@ class _Member(NamedTuple):
 
 
 class _Parser:
+    """A JSON parser that notices repeated keys, and refuses values that are nested too deeply."""
+
     def __init__(self) -> None:
         self.saw_repeat = False
         self.decode = json.JSONDecoder(object_pairs_hook=self._object, strict=False).raw_decode
@@ -53,6 +57,7 @@ class _Parser:
         return marked
 
     def value(self, text: str, start: int = 0) -> tuple[Any, int]:
+        """Return the JSON value that begins at `start`, and where it ends."""
         try:
             value, end = self.decode(text, start)
         except RecursionError:
@@ -68,7 +73,7 @@ class _Parser:
         return value, end
 
     def members(self, text: str, start: int) -> Iterator[_Member]:
-        """The members of the array or object at `start`, which is known to be valid, with their places."""
+        """Yield the members of the array or object at `start`, which is known to be valid."""
         keyed, at = text[start] == "{", _skip(_GAP, text, start + 1)
         while text[at] not in "]}":
             begin, key = at, None
@@ -81,6 +86,7 @@ class _Parser:
 
 
 def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
+    """Return the place in a text after whatever the pattern matches at `at`."""
     found = pattern.match(text, at)
     return found.end() if found else at
 
@@ -91,14 +97,17 @@ def significant_lines(source: Source) -> Iterator[str]:
 
 
 def _repeated_key(value: Any) -> str | None:
+    """Return a key that some object inside a parsed value repeats, or None."""
     if isinstance(value, _Repeating):
         return value.repeated
-    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if not isinstance(value, dict | list):
+        return None
+    children = value.values() if isinstance(value, dict) else value
     return next((key for child in children if (key := _repeated_key(child)) is not None), None)
 
 
-def _plainly_sound(line: str) -> dict[str, Any] | None:
-    """The line's object, by the fast parser, if counting alone shows that it is shallow and repeats no key."""
+def _parse_quickly(line: str) -> dict[str, Any] | None:
+    """Return a line's object by the fast parser, if counting shows that it is shallow and repeats no key."""
     try:
         value = orjson.loads(line)
     except orjson.JSONDecodeError:
@@ -113,6 +122,7 @@ def _plainly_sound(line: str) -> dict[str, Any] | None:
 
 
 def _explain(error: json.JSONDecodeError) -> str:
+    """Return what a message says of broken JSON, with its remedy."""
     if error.msg == _TOO_DEEP:
         return _TOO_DEEP
     if error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated"):
@@ -122,6 +132,8 @@ def _explain(error: json.JSONDecodeError) -> str:
 
 
 class JsonRows:
+    """The rows of a JSON text in any of its forms. Iterating adds the faulty ones to `problems`."""
+
     def __init__(self, source: Source, expected: Expected, problems: Problems) -> None:
         self._source, self._expected, self._problems = source, expected, problems
         self._parser = _Parser()
@@ -138,24 +150,26 @@ class JsonRows:
             yield Row(line, value, raw)
 
     def _is_row(self, value: Any) -> bool:
+        """Return whether a value is a row: an object with a text or number under a field's or a label's name."""
         return isinstance(value, dict) and any(
             not isinstance(item, dict | list) and (self._is_name(key) or self._expected.is_label(plain(key)))
             for key, item in value.items()
         )
 
     def _is_name(self, key: str) -> bool:
-        """Of a field or a label, and surely no uid, as "c" or "p0" may be."""
+        """Return whether a key is the name of a field or a label, and surely no uid, as "c" or "p0" may be."""
         name = plain(key)
         return self._expected.is_field(name) or (len(name) > 1 and name[-1].isalpha() and self._expected.is_label(name))
 
     def is_json_lines(self) -> bool:
-        """Any of the first lines starts an unindented row, and the file does not open an array or a long object."""
+        """Return whether one of the first lines is a whole row, in a file that opens no array or long object."""
         head = list(itertools.islice(significant_lines(self._source), 5))
         if len(head) < 2 or head[0].lstrip().startswith("[") or head[0].strip() == "{":
             return False
         return any(line.lstrip().startswith("{") for line in head[1:]) and any(self._is_object(line) for line in head)
 
     def _is_object(self, line: str) -> bool:
+        """Return whether a line holds one whole JSON object."""
         try:
             value, end = self._parser.value(line.strip())
         except json.JSONDecodeError:
@@ -163,9 +177,10 @@ class JsonRows:
         return isinstance(value, dict) and not line.strip()[end:].strip(",")
 
     def _lines(self) -> Iterator[tuple[int, Any, str]]:
+        """Yield the line number, value and text of each row of JSON Lines."""
         for number, raw in enumerate(self._source.lines(), 1):
             line = raw.strip()
-            if (value := _plainly_sound(line)) is not None:
+            if (value := _parse_quickly(line)) is not None:
                 yield number, value, line
                 continue
             if not line or line.startswith(("#", "//")):
@@ -180,6 +195,7 @@ class JsonRows:
                 yield number, value, line[:end]
 
     def _documents(self) -> Iterator[tuple[int, Any, str]]:
+        """Yield the line number, value and text of each row in one or more whole JSON documents."""
         text = self._source.text
         at, line, counted_to = _skip(_SPACE, text, 0), 1, 0
         while at < len(text):
@@ -203,20 +219,20 @@ class JsonRows:
         elif not isinstance(value, dict):
             yield document
         elif is_pandas_split(value):
-            yield from self._whole(document)
-        elif tables := [key for key, item in value.items() if self._is_table(key, item)]:
-            chosen = self._choose(tables, value)
+            yield from self._rows_of_columns(document)
+        elif systems := [key for key, item in value.items() if self._is_system(key, item)]:
+            chosen = self._chosen_system(systems, value)
             wanted = next(m for m in self._parser.members(text, document.start) if m.key == chosen)
             yield from self._parser.members(text, wanted.start)
         elif self._is_row(value):
             yield document
         elif is_columns(value, self._is_name):
-            yield from self._whole(document)
+            yield from self._rows_of_columns(document)
         else:
             yield from self._parser.members(text, document.start)
 
-    def _is_table(self, key: str, value: Any) -> bool:
-        """A list of rows, or rows by uid: one system's predictions."""
+    def _is_system(self, key: str, value: Any) -> bool:
+        """Return whether a value is one system's predictions: a list of rows, or rows by uid."""
         if not value or self._is_name(key):
             return False
         if isinstance(value, list):
@@ -225,7 +241,8 @@ class JsonRows:
             isinstance(item, dict | list) and not self._is_name(k) for k, item in value.items()
         )
 
-    def _choose(self, systems: list[str], document: dict[str, Any]) -> str:
+    def _chosen_system(self, systems: list[str], document: dict[str, Any]) -> str:
+        """Return the system that the user named, or the only one in the document."""
         name, wanted = self._source.name, self._expected.system
         if isinstance(document, _Repeating):
             raise InputError(f"{name}: the key {quoted(document.repeated)} appears twice. Keep the one you mean.")
@@ -234,8 +251,8 @@ class JsonRows:
         lack = "" if wanted is None else f" none named {quoted(wanted)}, but"
         raise InputError(f"{name}: holds{lack} the systems {some(systems, 20)}. Pick one with --system.")
 
-    def _whole(self, document: _Member) -> Iterator[_Member]:
-        """A table that is stored by column. Its rows have no place of their own in the text."""
+    def _rows_of_columns(self, document: _Member) -> Iterator[_Member]:
+        """Return the rows of a table that is stored by column. They have no place of their own in the text."""
         if (rows := as_rows(document.value)) is None or _repeated_key(document.value):
             raise InputError(
                 f"{self._source.name}: its columns differ in length or repeat a key. Write one item a line."

@@ -1,4 +1,4 @@
-"""The ways in which people spell labels."""
+"""Matching the ways in which people spell labels."""
 
 import functools
 import re
@@ -22,17 +22,20 @@ _NUMBERED = re.compile(r"(?:label|class)?_?([0-9]{1,6})")
 
 
 def usual_label(name: str) -> str | None:
-    """The NLI or αNLI label that `name` spells, if any."""
+    """Return the NLI or αNLI label that a name spells, or None."""
     return None if name.strip().startswith("-") else _USUAL.get(plain(name))
 
 
 def _unpunctuated(name: str) -> str:
-    """Never of a number: -1 and 1 are different labels."""
+    """Return a word without its case and punctuation. A number keeps them, since -1 and 1 are different labels."""
     return plain(name) if name[:1].isalpha() else name
 
 
 class LabelIndex:
-    """Which label a name spells, in constant time. A looser spelling counts only if it fits a single label."""
+    """A lookup from a name to the index of the label that it spells, in constant time.
+
+    A looser spelling counts only if it fits a single label.
+    """
 
     _FORMS: tuple[Callable[[str], str | None], ...] = (
         str.casefold,
@@ -57,12 +60,13 @@ class LabelIndex:
         return self._known[name]
 
     def columns(self, names: Sequence[str]) -> list[int] | None:
-        """The label that each name stands for; None unless all are known and different."""
+        """Return the index of the label that each name spells, or None unless all are known and different."""
         found = [index for name in names if (index := self(name)) is not None]
         return found if len(set(found)) == len(names) else None
 
 
 def _holds_nli(labels: Sequence[str]) -> bool:
+    """Return whether the labels are NLI's three and at most a few more."""
     return len(labels) <= 6 and set(map(usual_label, labels)) >= set(NLI_LABELS)
 
 
@@ -70,19 +74,21 @@ _index_of = functools.lru_cache(maxsize=16)(LabelIndex)
 
 
 def label_index(name: str, labels: Sequence[str]) -> int | None:
+    """Return the index of the label that a name spells, or None."""
     return _index_of(tuple(labels))(name)
 
 
 def label_columns(names: Sequence[str], labels: Sequence[str]) -> list[int] | None:
+    """Return the index of the label that each name spells, or None unless all are known and different."""
     return _index_of(tuple(labels)).columns(names)
 
 
 def label_number(name: str) -> int | None:
-    """2 for `LABEL_2` or `2`: a name that says where a class is, not which it is."""
+    """Return the number in a name such as `LABEL_2` or `2`, which says where a class is and not which it is."""
     found = _NUMBERED.fullmatch(plain(name))
     return int(found[1]) if found else None
 
 
 def split_labels(labels: str | Sequence[str]) -> tuple[str, ...]:
-    """`e,c,n` or a sequence of names."""
+    """Return the names in a text such as `e,c,n`, or in a sequence."""
     return tuple(str(name).strip() for name in (labels.split(",") if isinstance(labels, str) else labels))

@@ -1,4 +1,4 @@
-"""Rows from Parquet, through pyarrow."""
+"""Reading rows from Parquet, through pyarrow."""
 
 import itertools
 from collections.abc import Iterator
@@ -14,7 +14,10 @@ _PANDAS_INDEX = "__index_level_0__"
 
 
 def parquet_rows(name: str, stream: BinaryIO) -> Iterator[Row]:
-    """A row's number, from 1, stands for its line. pandas' unnamed index is the field "", as in a CSV file."""
+    """Yield the rows of a Parquet file, and close its stream.
+
+    A row's number, from 1, stands for its line. pandas' unnamed index is the field "", as in a CSV file.
+    """
     try:
         import pyarrow
         import pyarrow.parquet

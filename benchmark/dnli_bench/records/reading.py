@@ -15,7 +15,7 @@ from dnli_bench.records.table_rows import TableRows
 
 # A bracket opens JSON, unless words follow it, as in a title such as "[draft] my run".
 _JSON_START = re.compile(r"\s*+(?:\{|\[\s*+(?![^\W\d]))")
-_UNREAD = {
+_UNSUPPORTED = {
     b"PK\x03\x04": "a zip archive, such as an Excel workbook or a torch file",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"\x93NUMPY": "a NumPy array, which holds no uids",
@@ -26,9 +26,10 @@ _UNREAD = {
 
 @dataclass(frozen=True)
 class Records:
-    """`rows` is read lazily, and adds to the problems as it goes. `header` is a table's header line, else None.
+    """A file that is open for reading. `rows` is read lazily, and adds to the problems as it goes.
 
-    `form` is "json lines", "json", "table" or "parquet". `encoding` is the codec of a file that is text.
+    `form` is "json lines", "json", "table" or "parquet". `header` is a table's header line, and None for other forms.
+    `encoding` is the codec of a file that is text.
     """
 
     name: str
@@ -45,7 +46,7 @@ def records_from(
     """Return the records in `data`, or in the file that `opener` opens, of which `data` is then a sample."""
     if data.startswith(PARQUET):
         return Records(name, sha256, None, parquet_rows(name, opener() if opener else io.BytesIO(data)), "parquet")
-    for magic, what in _UNREAD.items():
+    for magic, what in _UNSUPPORTED.items():
         if data.startswith(magic):
             raise InputError(f"{name}: this is {what}. Save it as JSON Lines, CSV or Parquet.")
     source = source_from(name, data, problems, opener)
@@ -57,5 +58,6 @@ def records_from(
 
 
 def read_records(path: PathLike, expected: Expected, problems: Problems) -> Records:
+    """Return the records in a file, whatever its form."""
     data, digest = read_bytes(path)
     return records_from(name_of(path), data, expected, problems, digest)

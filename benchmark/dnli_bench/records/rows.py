@@ -17,7 +17,7 @@ BATCH = 512
 
 
 class Row(NamedTuple):
-    """`raw` is the row's JSON text, or a table's cells joined again without their quotation marks."""
+    """A row of a file. `raw` is its JSON text, or a table's cells joined again without their quotation marks."""
 
     line: int
     fields: dict[str, Any]
@@ -26,11 +26,13 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Expected:
-    """`is_field` takes a `plain` name. It tells a header from a title, and a row from a collection of rows.
+    """A caller's description of the rows that it expects.
 
-    `is_label` is for the names of label columns, which count for less, as cells and uids can look the same.
-    With `any_header`, a table with no known name has its header on its first line. `bare_pair` names the columns of
-    a table that has an id and a list on each line, and no header.
+    `is_field` says whether a `plain` name is that of a known field, which tells a header from a title, and a row from
+    a collection of rows. `is_label` does the same for the names of label columns, which count for less, as cells and
+    uids can look like them. `header_example` is the remedy for a missing header. `system` chooses among several systems
+    in one file. With `any_header`, a table with no known name has its header on its first line. `bare_pair` names the
+    columns of a table that has an id and a list on each line, and no header.
     """
 
     is_field: Callable[[str], bool]
@@ -50,5 +52,5 @@ def are_positions(names: Iterable[str]) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """A field's name in lower case, with one underscore for any punctuation: `P(Entailment)` -> `p_entailment`."""
+    """Return a name in lower case, with one underscore for any punctuation: `P(Entailment)` becomes `p_entailment`."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")

@@ -1,4 +1,4 @@
-"""Rows of a file that is never held whole, for inputs that are read once and may be large."""
+"""Reading the rows of a file that is never held whole, for inputs that are read once and may be large."""
 
 import functools
 import gzip

@@ -1,10 +1,11 @@
-"""Rows from CSV and its relatives, as people and spreadsheets save them."""
+"""Reading rows from CSV and its relatives, as people and spreadsheets save them."""
 
 import csv
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import MAX_BYTES, Source
@@ -20,6 +21,7 @@ _BARE_PAIR = re.compile(r"[^\t]+\t\s*\[[^\t]*\]\s*")  # LeWiDi 2025's submission
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    """Return the cells of a single line. A line whose quotation marks are broken is split at every separator."""
     try:
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True), [])
     except csv.Error:
@@ -27,7 +29,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _width(cells: list[str]) -> int:
-    """A spreadsheet pads a title with empty cells, to the width of the table."""
+    """Return a line's number of cells, less the empty ones with which a spreadsheet pads a title."""
     return sum(map(bool, cells)) if not any(cells[-2:]) else len(cells)
 
 
@@ -38,13 +40,34 @@ def _is_a_row(line: str, below: list[str], separator: str) -> bool:
     return bool(cells[0]) and 2 * sum(cell in others for cell in cells) > len(cells)
 
 
-def twin_of(name: str) -> str:
+class _KnownNames(NamedTuple):
+    fields: int
+    labels: int
+
+
+def _known_names(cells: list[str], separator: str, expected: Expected) -> _KnownNames:
+    """Count the cells of a line that name a known field, and those that name a label. Both are 0 for no header."""
+    names = list(map(plain, cells))
+    words = [name for name in names if name and not name.replace("_", "").isdigit()]
+    fields = sum(map(expected.is_field, set(words)))
+    labels = sum(expected.is_label(word) and not expected.is_field(word) for word in set(words))
+    if names in (["", *map(str, range(start, start + len(names) - 1))] for start in (0, 1)):
+        fields += 1  # pandas' own header for a bare array, or for a scale
+    is_values = not fields and any(_DECIMAL.fullmatch(cell.strip()) for cell in cells)  # whose id may spell a label
+    is_sentence = separator == " " and (fields + labels) * 2 <= len(words)
+    return _KnownNames(0, 0) if len(cells) < 2 or is_values or is_sentence else _KnownNames(fields, labels)
+
+
+def duplicate_key(name: str) -> str:
     """Return the key of a second column of this name. Such a table can be read if neither column is used."""
     return f"<another {name.casefold()}>"
 
 
 class TableRows:
-    """In a table with no header, fields are named by position, from "1"."""
+    """The rows of a table. Iterating adds the faulty ones to `problems`.
+
+    In a table with no header, fields are named by position, from "1".
+    """
 
     def __init__(self, source: Source, expected: Expected, problems: Problems) -> None:
         self._source, self._problems = source, problems
@@ -72,28 +95,22 @@ class TableRows:
 
     def _find_header(self, head: list[str], expected: Expected) -> tuple[int, str] | None:
         """Return the first line, and the separator, that give the most known names. None means that all are rows."""
-        best, found = (0, 0), None
+        best, found = _KnownNames(0, 0), None
         for number, line in enumerate(head, 1):
             for separator in _SEPARATORS:
-                names = [plain(cell) for cell in _cells(line, separator)]
-                words = [name for name in names if name and not name.replace("_", "").isdigit()]
-                fields = sum(map(expected.is_field, set(words)))
-                labels = sum(expected.is_label(word) and not expected.is_field(word) for word in set(words))
-                if names in (["", *map(str, range(start, start + len(names) - 1))] for start in (0, 1)):
-                    fields += 1  # pandas' own header for a bare array, or for a scale
-                if not fields and any(_DECIMAL.fullmatch(cell.strip()) for cell in _cells(line, separator)):
-                    continue  # a row of values whose id happens to spell a label
-                if separator == " " and ((fields + labels) * 2 <= len(words) or (found and found[0] == number)):
-                    continue  # a sentence that happens to hold such a word, or names that hold spaces
-                if len(names) > 1 and (fields, labels) > best:
-                    best, found = (fields, labels), (number, separator)
-        if expected.any_header and not best[0]:
-            sizes = {
-                (n, mark): _width(_cells(line, mark)) for n, line in enumerate(head, 1) for mark in _SEPARATORS[:-1]
+                if separator == " " and found and found[0] == number:
+                    continue  # its names hold spaces
+                if (known := _known_names(_cells(line, separator), separator, expected)) > best:
+                    best, found = known, (number, separator)
+        if expected.any_header and not best.fields:
+            widths = {
+                (number, mark): _width(_cells(line, mark))
+                for number, line in enumerate(head, 1)
+                for mark in _SEPARATORS[:-1]
             }
-            if max(sizes.values()) > 1:
-                number, separator = found = max(sizes, key=sizes.__getitem__)
-                if not best[1] and _is_a_row(head[number - 1], head[number:], separator):
+            if max(widths.values()) > 1:
+                number, separator = found = max(widths, key=widths.__getitem__)
+                if not best.labels and _is_a_row(head[number - 1], head[number:], separator):
                     return None
         if found is None:
             raise InputError(
@@ -103,9 +120,11 @@ class TableRows:
         return found
 
     def _body(self) -> Iterator[str]:
+        """Return the lines below the header."""
         return itertools.islice(self._source.lines(), self._skip, None)
 
     def _records(self, problems: Problems) -> Iterator[tuple[int, list[str]]]:
+        """Yield the first line and the cells of each record, however many cells it has."""
         tabs = len(self._names) - 1
         if self._separator == "\t" and all(line.count("\t") == tabs for line in self._body() if line.strip("\n")):
             # Every line is a whole row, so a stray quotation mark (MNLI has many) must not join it to the next.
@@ -126,12 +145,13 @@ class TableRows:
                 problems.add("Broken row", place(self._source.name, number), message)
 
     def _keys(self) -> list[str]:
+        """Return a distinct key for each column, up to the last one that has a name."""
         width = max((index + 1 for index, name in enumerate(self._names) if name), default=0)
         keys: dict[str, str] = {}
         for index, name in enumerate(self._names[:width]):
             key = name if name or index == 0 else f"<column {index + 1}>"
             while key.casefold() in keys:
-                key = twin_of(key)
+                key = duplicate_key(key)
             keys[key.casefold()] = key
         return list(keys.values())
 
@@ -142,13 +162,14 @@ class TableRows:
             least = next((at for at, name in enumerate(self._names) if plain(name).startswith("answer_")), width)
         first = itertools.islice(self._records(Problems()), _HEADER_WITHIN)
         sizes = [len(cells) for _, cells in first if any(cells)]
-        model = f"the header names {width}" if self.header else f"the first line has {width}"
+        wanted = f"the header names {width}" if self.header else f"the first line has {width}"
         if len(sizes) > 1 and min(sizes) == max(sizes) < least:
-            fault = f"{model} columns, but the rows below it have {sizes[0]} cells. Correct the header."
+            fault = f"{wanted} columns, but the rows below it have {sizes[0]} cells. Correct the header."
             raise InputError(f"{place(self._source.name, self._skip)}: {fault}")
-        header, unusual = self._names if self.header else None, {"", self._names[0]}
+        header = self._names if self.header else None
+        suspect_starts = {"", self._names[0]}  # of an empty row, or of the header again
         for number, cells in self._records(self._problems):
-            if len(cells) == width > 1 and cells[0].strip() not in unusual:
+            if len(cells) == width > 1 and cells[0].strip() not in suspect_starts:
                 yield number, cells
                 continue
             bare = [cell.strip() for cell in cells]
@@ -159,7 +180,7 @@ class TableRows:
             else:
                 remedy = f"Complete or remove the row, and quote any cell that holds {quoted(self._separator)}."
                 where = place(self._source.name, number)
-                self._problems.add("Broken row", where, f"{len(cells)} cells, but {model}. {remedy}")
+                self._problems.add("Broken row", where, f"{len(cells)} cells, but {wanted}. {remedy}")
 
     def __iter__(self) -> Iterator[Row]:
         keys = self._keys()

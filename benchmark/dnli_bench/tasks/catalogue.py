@@ -26,6 +26,7 @@ _NAMES = {name: name for name in SPECS} | {other: name for name, others in _OTHE
 
 
 def known_name(name: str) -> str | None:
+    """Return the name of the built-in task that a user's spelling means, or None."""
     return _NAMES.get(name.strip().casefold().replace("_", "-"))
 
 
@@ -39,6 +40,7 @@ def is_task_file(choice: PathLike) -> bool:
 
 
 def _no_such_task(name: str, others: str) -> UsageError:
+    """Return the error for an unknown name. `others` words any choices besides the built-in tasks."""
     return UsageError(
         f"There is no task {quoted(name)}. Choose from {', '.join(SPECS)}, {others}a task file, NAME.toml."
     )
@@ -70,6 +72,7 @@ def name_of_task(choice: PathLike) -> str:
 
 
 def title_of(name: str) -> str:
+    """Return a built-in task's title, or the name itself for any other task."""
     return SPECS[name].title if name in SPECS else name
 
 
@@ -79,6 +82,9 @@ def load_task(name: PathLike, *, data_dir: PathLike | None = None) -> Task:
     Args:
         name: A built-in task's name, or the path of a task file, which ends in .toml.
         data_dir: Where a built-in task's gold is read. The default is DNLI_BENCH_DATA, or else one download.
+
+    Returns:
+        The task, with its labels and its splits `dev`, `test` and `full`.
 
     >>> task = load_task("demo")
     >>> task.labels, len(task.dev), len(task.test)

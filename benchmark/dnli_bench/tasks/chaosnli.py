@@ -22,12 +22,14 @@ _INDEX = {"e": 0, "n": 1, "c": 2, 1: 0, 2: 1}
 
 
 def build(content: bytes) -> Split:
+    """Return all the items in one of ChaosNLI's files."""
     rows = [orjson.loads(line) for line in content.splitlines()]
     labels, fields = (ABDUCTIVE_LABELS, ABDUCTIVE) if "obs1" in rows[0]["example"] else (NLI_LABELS, PAIR)
+    texts_of = itemgetter(*fields)
     counts = np.array([row["label_count"] for row in rows], dtype=float)
     return Split(
         uids=tuple(row["uid"] for row in rows),
-        inputs=Inputs(labels, fields, tuple(map(itemgetter(*fields), map(itemgetter("example"), rows)))),
+        inputs=Inputs(labels, fields, tuple(texts_of(row["example"]) for row in rows)),
         human=counts / counts.sum(axis=1, keepdims=True),
         majority=np.array([_INDEX[row["majority_label"]] for row in rows]),  # on ties, not always the first argmax
         old_label=np.array([_INDEX[row["old_label"]] for row in rows]),

@@ -1,4 +1,4 @@
-"""A task from the user's own soft labels."""
+"""Making a task from the user's own votes."""
 
 import hashlib
 from collections import Counter
@@ -10,7 +10,7 @@ import numpy as np
 
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.decoding import PathLike
-from dnli_bench.records.fields import joined_names, parse_pairs
+from dnli_bench.records.fields import format_pairs, joined_names, parse_pairs
 from dnli_bench.records.labels import LabelIndex, label_columns, split_labels
 from dnli_bench.records.problems import Problems
 from dnli_bench.records.rows import KEY, VALUE, plain
@@ -32,24 +32,28 @@ from dnli_bench.text import counted, quoted, some
 
 @dataclass(frozen=True, eq=False)
 class _File:
+    """A gold file that has been read. `keys` are all its fields."""
+
     votes: Votes
     sha256: str
     keys: list[str]
 
     @property
     def unused(self) -> list[str]:
-        used = {"", KEY, VALUE, *(field.key for _, fields in self.votes.layout.roles() for field in fields)}
+        """Return the fields that play no role."""
+        used = {"", KEY, VALUE, *(field.key for field in self.votes.layout.fields)}
         return [key for key in self.keys if key not in used]
 
 
 def _layout(search: Search) -> Layout:
+    """Return the layout of a gold file, which must name its items. Spare copies of rows leave `search.table`."""
     layout = layout_of_votes(search)
     if not layout.item:
-        ways = {condition: roles for doubt in search.doubts for condition, roles in doubt.ways.items()}
-        ways = ways or {"To name its items": {}}
+        readings = {condition: roles for doubt in search.doubts for condition, roles in doubt.readings.items()}
+        readings = readings or {"To name its items": {}}
         if layout.texts and not search.doubts:
-            ways["To name them by their texts"] = {"item": joined_names(layout.text_fields)}
-        raise search.refusal('has no "uid", so predictions cannot be matched to it', ways)
+            readings["To name them by their texts"] = {"item": joined_names(layout.text_fields)}
+        raise search.refusal('has no "uid", so predictions cannot be matched to it', readings)
     if not (layout.label or "label" in search.stated.columns):
         majority = search.table.usual(["majority_label"])
         layout = replace(layout, label=None if majority in layout.answers[0].fields else majority)
@@ -66,24 +70,23 @@ def _check_uids(search: Search, votes: Votes) -> None:
         if first.setdefault(uid, index) != index:
             message = f"also on line {items.lines[first[uid]]}. Give each item its own uid."
             problems.add("Repeated uid", votes.place(index), message)
-    try:
-        problems.raise_if_any()
-    except InputError as error:
-        ways = dict(guesses(search)) | {"If each row is an item of its own": {"item": own_id(search)}}
-        raise Doubt(str(error), ways) from None
+    readings = dict(guesses(search)) | {"If each row is an item of its own": {"item": own_id(search)}}
+    raise Doubt(problems.report(), readings)
 
 
-def _try(search: Search, votes: Votes) -> None:
+def _try_as_gold(search: Search, votes: Votes) -> None:
+    """Make a test split of a sample's votes, so that a flag that cannot give one is not offered."""
     labels = find_labels([votes], search.stated, False, search.problems)
     votes = _with_usable_majority(votes, labels, search.stated, search.problems)
     _test_items(_as_split(votes, labels, search.stated, search.problems), votes, search.problems)
 
 
 def _read(path: PathLike, flag: str, stated: Stated, problems: Problems) -> _File:
+    """Read the gold file that the user gave to `flag`."""
     table, sha256 = read_table(path, expected_of(stated), problems)
     if not (len(table) and table.keys):
         raise InputError(f"{table.source}: holds no gold items. Check the path given to {flag}.")
-    votes = Reader(_layout, _try, _check_uids).read(without_totals(table, stated, problems), stated, problems)
+    votes = Reader(_layout, _try_as_gold, _check_uids).read(without_totals(table, stated, problems), stated, problems)
     return _File(votes, sha256, table.keys)
 
 
@@ -155,7 +158,9 @@ def _parts(votes: Votes, problems: Problems) -> list[str]:
     splits, source = votes.items.splits, votes.source
     if len(marks := set(splits)) < 2:
         return ["test"] * len(votes)
-    part = dict.fromkeys(DEV_SPLITS, "dev") | {"train": "train"} if "test" in marks else {"dev": "dev"}
+    part = {"dev": "dev"}
+    if "test" in marks:
+        part = dict.fromkeys(DEV_SPLITS, "dev") | {"train": "train"}
     if len(scored := sorted(mark for mark in marks if mark not in part)) > 1 or "train" in scored:
         problems.warn(f'{source}: rows whose split is {some(scored)} are all scored as test. Only "dev" is not.')
     if "train" in marks and "train" in part:
@@ -165,7 +170,7 @@ def _parts(votes: Votes, problems: Problems) -> list[str]:
     return [part.get(mark, "test") for mark in splits]
 
 
-def _chosen(split: Split, parts: Sequence[str], part: str) -> Split:
+def _items_of_part(split: Split, parts: Sequence[str], part: str) -> Split:
     """Return a part's items that have votes, sorted so that the order of the file's rows cannot move an interval."""
     has_votes = (split.human.sum(axis=1) > 0).tolist()
     rows = [row for row, each in enumerate(parts) if each == part and has_votes[row]]
@@ -173,18 +178,20 @@ def _chosen(split: Split, parts: Sequence[str], part: str) -> Split:
 
 
 def _test_items(split: Split, votes: Votes, problems: Problems) -> Split:
-    if not len(test := _chosen(split, _parts(votes, problems), "test")):
+    """Return the items to score, or raise InputError if none has a vote."""
+    if not len(test := _items_of_part(split, _parts(votes, problems), "test")):
         raise InputError(f"{votes.source}: no item to score has a vote. Check --gold-columns and --drop-vote.")
     return test
 
 
-def _sentence(files: list[_File], splits: list[Split], full: Split, dev_size: int, labels: LabelSet) -> str:
+def _how_it_was_read(files: list[_File], splits: list[Split], full: Split, dev_size: int, labels: LabelSet) -> str:
+    """Return the sentence that says how the files were taken, and what was left out."""
     votes = files[0].votes
     items = counted(len(full), "item") + (f" ({dev_size:,} dev, {len(full) - dev_size:,} test)" if dev_size else "")
     cast = "shares, with no count of votes"
     if full.vote_totals is not None:
         cast = counted(round(full.vote_totals.sum()), "vote")
-        if people := {file.votes.annotators[at] for file in files for at in np.unique(file.votes.annotator) if at >= 0}:
+        if people := {name for file in files for name in file.votes.annotator.at() if name}:
             cast += f" by {counted(len(people), 'annotator')}"
     layouts = " and ".join(dict.fromkeys(str(file.votes.layout) for file in files))
     votes_left = sum((file.votes.left_out for file in files), Counter())
@@ -199,7 +206,8 @@ def _sentence(files: list[_File], splits: list[Split], full: Split, dev_size: in
     return f"{source}: {items}, {cast}; {layouts}; {labels}; left out: {', '.join(left_out) or 'nothing'}."
 
 
-def _with_dev(test: Split, dev: Split, names: list[str], problems: Problems) -> tuple[Split, Split]:
+def _reconciled(test: Split, dev: Split, names: list[str], problems: Problems) -> tuple[Split, Split]:
+    """Return the splits of a test and a dev file, made to have the same kinds of text and no uid in common."""
     if dev.inputs.fields != test.inputs.fields:
         have = [", ".join(split.inputs.fields) or "none" for split in (test, dev)]
         problems.warn(f"{' and '.join(names)} have different texts ({' against '.join(have)}), so none were taken.")
@@ -209,6 +217,37 @@ def _with_dev(test: Split, dev: Split, names: list[str], problems: Problems) -> 
     if not set(test.uids).isdisjoint(dev.uids):
         dev = replace(dev, uids=tuple(DEV_PREFIX + uid for uid in dev.uids))
     return test, dev
+
+
+def _stated(
+    columns: str | Mapping[str, str] | None, labels: str | Sequence[str] | None, drop_votes: str | Sequence[str]
+) -> Stated:
+    """Return what the arguments of `load_gold` say of the file, checked."""
+    text = format_pairs(columns) if isinstance(columns, Mapping) else columns
+    roles = parse_pairs("--gold-columns", text, ROLES) if text else {}
+    names = split_labels(labels or ())
+    if names and (len(set(names)) < max(len(names), 2) or not all(names)):
+        raise UsageError("--gold-labels needs two or more different names, such as yes,no,unsure.")
+    return Stated(roles, names, (drop_votes,) if isinstance(drop_votes, str) else tuple(map(str, drop_votes)))
+
+
+def _fingerprint(files: Sequence[_File], stated: Stated) -> str:
+    """Return a short hash of the files and of how they were read, since the same bytes can be other gold."""
+    digest = files[0].sha256
+    if len(files) > 1:
+        digest = hashlib.sha256((digest + files[1].sha256).encode()).hexdigest()
+    if stated.columns or stated.dropped:
+        statement = sorted(stated.columns.items()), sorted(stated.dropped)
+        digest = hashlib.sha256(f"{digest}{statement}".encode()).hexdigest()
+    return digest[:8]
+
+
+def _vote_order(votes: Votes, labels: LabelSet, stated: Stated) -> tuple[int, ...]:
+    """Return the order in which every item's list of votes first names the labels, or () if there is none."""
+    if stated.labels or votes.layout.kind != "votes" or len(votes.layout.answers[0].fields) > 1:
+        return ()
+    order = label_columns(votes.common_order(), labels.names) or ()
+    return tuple(order) if len(order) == len(labels.names) else ()
 
 
 def load_gold(
@@ -241,16 +280,7 @@ def load_gold(
     >>> task.labels, task.test.uids, task.test.human.tolist()
     (('no', 'yes'), ('even', 'odd'), [[1.0, 0.0], [0.5, 0.5]])
     """
-    if isinstance(columns, Mapping):
-        columns = ",".join(f"{role}={name}" for role, name in columns.items())
-    stated = Stated(
-        parse_pairs("--gold-columns", columns, ROLES) if columns else {},
-        split_labels(labels or ()),
-        (drop_votes,) if isinstance(drop_votes, str) else tuple(map(str, drop_votes)),
-    )
-    if stated.labels and (len(set(stated.labels)) < max(len(stated.labels), 2) or not all(stated.labels)):
-        raise UsageError("--gold-labels needs two or more different names, such as yes,no,unsure.")
-    problems = Problems()
+    stated, problems = _stated(columns, labels, drop_votes), Problems()
     files = [_read(path, "--gold", stated, problems)]
     if dev is not None:
         files.append(_read(dev, "--gold-dev", stated, problems))
@@ -260,30 +290,30 @@ def load_gold(
     files = [replace(file, votes=_with_usable_majority(file.votes, found, stated, problems)) for file in files]
     splits = [_as_split(file.votes, found, stated, problems) for file in files]
     problems.raise_if_any()
-    votes, digest = files[0].votes, files[0].sha256
-    test, dev_items = _test_items(splits[0], votes, problems), _chosen(splits[0], _parts(votes, problems), "dev")
+    votes = files[0].votes
+    test, dev_items = _test_items(splits[0], votes, problems), _items_of_part(splits[0], _parts(votes, problems), "dev")
     if dev is not None:
         if len(dev_items):
             raise UsageError(f'{votes.source} marks items as "dev" itself. Remove them, or drop --gold-dev.')
         own = _parts(files[1].votes, Problems())
-        dev_items = _chosen(splits[1], own, "dev" if "dev" in own else "test")
-        test, dev_items = _with_dev(test, dev_items, [file.votes.source for file in files], problems)
-        digest = hashlib.sha256((digest + files[1].sha256).encode()).hexdigest()
-    if stated.columns or stated.dropped:  # the same bytes, read another way, are other gold
-        said = sorted(stated.columns.items()), sorted(stated.dropped)
-        digest = hashlib.sha256(f"{digest}{said}".encode()).hexdigest()
+        dev_items = _items_of_part(splits[1], own, "dev" if "dev" in own else "test")
+        test, dev_items = _reconciled(test, dev_items, [file.votes.source for file in files], problems)
     full = joined(dev_items, test)
-    read = _sentence(files, splits, full, len(dev_items), found)
-    if is_all_dev := dev is None and set(votes.items.splits) <= set(DEV_SPLITS):
+    is_all_dev = dev is None and set(votes.items.splits) <= set(DEV_SPLITS)
+    if is_all_dev:
         problems.warn(
             f"{votes.source}: has only dev rows, so every --split holds them all, and nothing is fitted on them."
         )
-    is_listed = votes.layout.kind == "votes" and len(votes.layout.answers[0].fields) == 1
-    order = label_columns(votes.common_order(), found.names) if is_listed and not stated.labels else None
     return CustomTask(
-        *(CUSTOM, full, len(dev_items), digest[:8], None, found.is_ordered, tuple(problems.warnings), read),
+        name=CUSTOM,
+        full=full,
+        dev_size=len(dev_items),
+        data=_fingerprint(files, stated),
+        labels_are_ordered=found.is_ordered,
+        warnings=tuple(problems.warnings),
+        read=_how_it_was_read(files, splits, full, len(dev_items), found),
         layout=votes.layout,
         is_all_dev=is_all_dev,
         files=tuple(Path(file) for file in (path, dev) if file is not None),
-        vote_order=tuple(order) if order and len(order) == len(found.names) else (),
+        vote_order=_vote_order(votes, found, stated),
     )

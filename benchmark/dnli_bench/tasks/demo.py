@@ -13,6 +13,7 @@ FILE = Path(__file__).with_name("demo.tsv")
 
 
 def build() -> Split:
+    """Return all the items of the demo, whose file has two texts and three percentages a line."""
     rows = [line.split("\t") for line in FILE.read_text(encoding="utf-8").splitlines()]
     human = np.array([row[2:] for row in rows], dtype=float) / 100
     return Split(

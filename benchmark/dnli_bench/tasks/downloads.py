@@ -1,4 +1,4 @@
-"""Pinned files: from the user's data folder, else from the cache, filled by download."""
+"""Getting files that are pinned by their hash: from the user's data folder, or else by download into a cache."""
 
 import hashlib
 import os
@@ -18,7 +18,11 @@ TOTAL_SECONDS = 300.0
 
 @dataclass(frozen=True)
 class DataFile:
-    """`path` is its place in a data folder. Each of `folders` is an address to which its name there is added."""
+    """A file that can be downloaded, pinned by its hash.
+
+    `path` is its place in a data folder. Each of `folders` is an address to which its name is added, or `remote_name`
+    if it has another name there. `licence` is shown when the download starts.
+    """
 
     path: str
     sha256: str
@@ -29,27 +33,32 @@ class DataFile:
 
     @property
     def urls(self) -> list[str]:
+        """Return the addresses to try in turn. DNLI_BENCH_MIRROR replaces them all."""
         if mirror := os.environ.get("DNLI_BENCH_MIRROR"):
             return [f"{mirror.rstrip('/')}/{self.path}"]
         return [folder + (self.remote_name or Path(self.path).name) for folder in self.folders]
 
 
 def _data_folder(data_dir: PathLike | None) -> Path | None:
+    """Return the folder that the user named, by an argument or by DNLI_BENCH_DATA, or None."""
     chosen = data_dir or os.environ.get("DNLI_BENCH_DATA")
     return Path(chosen).expanduser() if chosen else None
 
 
 def location(file: DataFile, data_dir: PathLike | None = None) -> Path:
+    """Return where a file belongs: in the user's data folder if there is one, or else in the cache."""
     return (_data_folder(data_dir) or cache_root() / "data") / file.path
 
 
-def _by_hand(file: DataFile, target: Path) -> str:
+def _instructions(file: DataFile, target: Path) -> str:
+    """Return the instructions for fetching a file by hand."""
     return (
         f"Get {target.name} (SHA-256 {file.sha256}) from\n  " + "\n  ".join(file.urls) + f"\nand save it as\n  {target}"
     )
 
 
 def _download(file: DataFile, target: Path) -> None:
+    """Save a file as `target` from the first address that gives the right hash, or raise UnavailableError."""
     import http.client
     import urllib.request
 
@@ -81,12 +90,13 @@ def _download(file: DataFile, target: Path) -> None:
         except ValueError:
             failures.append("what came back is not the pinned file")
     raise UnavailableError(
-        f"{target.name} could not be downloaded ({'; '.join(failures)}).\n{_by_hand(file, target)}\n"
+        f"{target.name} could not be downloaded ({'; '.join(failures)}).\n{_instructions(file, target)}\n"
         f"or as {file.path} in a folder that you name with --data-dir or DNLI_BENCH_DATA."
     )
 
 
 def _read_if_right(file: DataFile, path: Path) -> bytes | None:
+    """Return the content at `path` if it has the file's hash, or else None."""
     try:
         content = path.read_bytes()
     except OSError:
@@ -95,7 +105,7 @@ def _read_if_right(file: DataFile, path: Path) -> bytes | None:
 
 
 def obtain(file: DataFile, data_dir: PathLike | None = None) -> bytes:
-    """The file's content, checked against its hash. A data folder is never written to."""
+    """Return a file's content, checked against its hash. A data folder is never written to."""
     target = location(file, data_dir)
     content = _read_if_right(file, target)
     if content is None and _data_folder(data_dir) is None:
@@ -103,16 +113,19 @@ def obtain(file: DataFile, data_dir: PathLike | None = None) -> bytes:
         content = _read_if_right(file, target)
     if content is None:
         fault = "is not the pinned file: its SHA-256 differs" if target.is_file() else "is missing"
-        raise UnavailableError(
-            f"{target} {fault}.\n{_by_hand(file, target)}\nor leave out --data-dir and DNLI_BENCH_DATA to download it."
-        )
+        remedy = f"{_instructions(file, target)}\nor leave out --data-dir and DNLI_BENCH_DATA to download it."
+        raise UnavailableError(f"{target} {fault}.\n{remedy}")
     return content
 
 
 def obtain_path(file: DataFile, data_dir: PathLike | None = None) -> Path:
-    """For a training sample, which a folder of gold need not hold: from in or beside that folder, else the cache."""
+    """Return the path of a file that a folder of gold need not hold, such as a training sample.
+
+    It is looked for in that folder, beside it and in the cache, and else is downloaded to the cache.
+    """
     given, cached = _data_folder(data_dir), cache_root() / "data" / file.path
-    for path in [*([given / file.path, given.resolve().parent / file.path] if given else []), cached]:
+    local = [given / file.path, given.resolve().parent / file.path] if given else []
+    for path in [*local, cached]:
         if _read_if_right(file, path) is not None:
             return path
     _download(file, cached)

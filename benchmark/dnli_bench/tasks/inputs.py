@@ -1,8 +1,6 @@
-"""What a method may see of a task: texts, and for dev items their votes. No uid, no test vote, no old label."""
+"""The texts of a task's items, which a method may see. They hold no uid, no vote and no old label."""
 
 from dataclasses import dataclass
-
-from dnli_bench.arrays import Distributions, Indices
 
 PAIR = ("premise", "hypothesis")
 ABDUCTIVE = ("obs1", "obs2", "hyp1", "hyp2")
@@ -22,7 +20,7 @@ TEXT_NAMES = {
 
 @dataclass(frozen=True)
 class Inputs:
-    """`texts` has one tuple an item, with one text for each of `fields`."""
+    """The labels and texts of some items. `texts` has one tuple an item, with one text for each of `fields`."""
 
     labels: tuple[str, ...]
     fields: tuple[str, ...]
@@ -30,11 +28,3 @@ class Inputs:
 
     def __len__(self) -> int:
         return len(self.texts)
-
-
-@dataclass(frozen=True, eq=False)
-class SoftLabels:
-    """The labels that a method is allowed to fit on."""
-
-    human: Distributions
-    majority: Indices

@@ -13,12 +13,14 @@ _THRESHOLD = 16.7
 
 
 def _votes(ratings: list[float]) -> tuple[int, int, int]:
+    """Return how many ratings are for entailment, neutral and contradiction."""
     entailment = len([rating for rating in ratings if rating > _THRESHOLD])
     contradiction = len([rating for rating in ratings if rating < -_THRESHOLD])
     return entailment, len(ratings) - entailment - contradiction, contradiction
 
 
 def build(content: bytes) -> Split:
+    """Return the items that come from neither SNLI nor MNLI."""
     rows = [row for row in map(orjson.loads, content.splitlines()) if row["task"] not in ("snli", "mnli")]
     counts = np.array([_votes(row["labels"]) for row in rows], dtype=float)
     return Split(

@@ -9,7 +9,10 @@ from dnli_bench.tasks.task import HumanBound, Split
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """`uid_pattern` matches every uid of the task, so that a submission needs only the gold that it may touch."""
+    """The description of a built-in task. `build` makes its items from the content of its `files`.
+
+    `uid_pattern` matches every uid of the task, so that a submission needs only the gold that it may touch.
+    """
 
     name: str
     title: str

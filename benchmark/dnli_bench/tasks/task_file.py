@@ -12,7 +12,7 @@ from typing import Any
 from dnli_bench.errors import DnliError, InputError
 from dnli_bench.files import sha256_of
 from dnli_bench.records.cells import as_vote
-from dnli_bench.records.decoding import PathLike, read_source
+from dnli_bench.records.decoding import MAX_BYTES, PathLike, read_source
 from dnli_bench.records.problems import Problems
 from dnli_bench.schemas import fault_in
 from dnli_bench.tasks.catalogue import CUSTOM, known_name
@@ -27,11 +27,10 @@ PINNED = {"gold": ("sha256", "url"), "dev": ("dev_sha256", "dev_url")}
 """The key of each file, with the keys of its hash and its address."""
 
 _RESERVED = (CUSTOM, "all", "overall")
-_MOST_BYTES = 1 << 30
 
 
 def check_settings(settings: Mapping[str, Any], where: str) -> None:
-    """Refuse what the schema does, a name that is taken, and settings that contradict each other."""
+    """Refuse settings that break the schema, take a reserved name, or contradict each other."""
     for key in ("labels", "drop_votes"):
         listed = settings.get(key)
         if isinstance(listed, list) and any(type(value) in (int, float, bool) for value in listed):
@@ -67,7 +66,8 @@ def read_settings(path: PathLike) -> dict[str, Any]:
 
 def _pinned_file(path: Path, settings: Mapping[str, Any], key: str) -> Path:
     """Return the file beside the task file or, if there is none, its download. Either must have the stated hash."""
-    file, (digest, url) = path.parent / str(settings[key]), map(settings.get, PINNED[key])
+    hash_key, url_key = PINNED[key]
+    file, digest, url = path.parent / str(settings[key]), settings[hash_key], settings.get(url_key)
     if file.is_file():
         if sha256_of(file) != digest:
             raise InputError(
@@ -77,12 +77,12 @@ def _pinned_file(path: Path, settings: Mapping[str, Any], key: str) -> Path:
         return file
     if not url:
         raise InputError(
-            f"{file}: is missing, and {path} gives no {PINNED[key][1]} for it. Put the gold there. If it is private, "
+            f"{file}: is missing, and {path} gives no {url_key} for it. Put the gold there. If it is private, "
             "only those who have it can check or score predictions, so send them yours."
         )
     folder, _, name = url.rpartition("/")
     source = f"{path.name} gives the address {url}"
-    return obtain_path(DataFile(f"tasks/{digest}/{key}", str(digest), _MOST_BYTES, (f"{folder}/",), source, name))
+    return obtain_path(DataFile(f"tasks/{digest}/{key}", digest, MAX_BYTES, (f"{folder}/",), source, name))
 
 
 def task_from(settings: Mapping[str, Any], files: Mapping[str, Path]) -> CustomTask:
@@ -110,7 +110,7 @@ def task_from(settings: Mapping[str, Any], files: Mapping[str, Path]) -> CustomT
 
 
 def described_task(path: Path, settings: Mapping[str, Any], files: Mapping[str, Path]) -> CustomTask:
-    """Like `task_from`, but a refusal points to the task file at `path`."""
+    """Return what `task_from` does, but with refusals that point to the task file at `path`."""
     try:
         return replace(task_from(settings, files), task_file=path)
     except DnliError as error:

@@ -35,6 +35,7 @@ _SECTIONS = {
 
 
 def _as_toml(settings: Mapping[str, Any]) -> str:
+    """Return a task file's text, with a comment above each group of keys."""
     sections = (
         f"# {comment}\n{tomli_w.dumps({key: settings[key] for key in keys if key in settings})}"
         for comment, keys in _SECTIONS.items()
@@ -43,6 +44,7 @@ def _as_toml(settings: Mapping[str, Any]) -> str:
 
 
 def _is_same_gold(first: Task, second: Task) -> bool:
+    """Return whether two tasks have the same items, splits and votes, whatever the order of their labels."""
     if sorted(first.labels) != sorted(second.labels) or first.dev_size != second.dev_size:
         return False
     a, b, columns = first.full, second.full, [second.labels.index(label) for label in first.labels]
@@ -50,7 +52,10 @@ def _is_same_gold(first: Task, second: Task) -> bool:
 
 
 def _label_settings(task: CustomTask, stated: str | Sequence[str] | None) -> dict[str, Any]:
-    """An order that nobody stated, and that the gold does not show beyond doubt, is marked as no order."""
+    """Return the keys `labels` and `ordered`.
+
+    An order that nobody stated, and that the gold does not show beyond doubt, is marked as no order.
+    """
     if stated:
         return {"labels": list(split_labels(stated)), "ordered": True}
     labels = [task.labels[index] for index in task.full.scale or range(len(task.labels))]
@@ -119,8 +124,9 @@ def new_task(
     except InputError:
         is_faithful = False
     if not is_faithful:
+        of_dev = f" and those of {dev}" if dev else ""
         raise InputError(
-            f"{gold}: one layout does not fit all of its items{f' and those of {dev}' if dev else ''}, and a task file "
+            f"{gold}: one layout does not fit all of its items{of_dev}, and a task file "
             f"states one ({found.layout}). Give them all the same fields, or state those with --gold-columns."
         )
     write_file(path, _as_toml(settings))
@@ -128,7 +134,7 @@ def new_task(
 
 
 def pin_again(path: Path) -> tuple[Task, list[Path]]:
-    """Put the present hashes of its gold in a task file. Returns its task, and the files that differed."""
+    """Put the present hashes of its gold in a task file. Return its task, and the files that differed."""
     settings, text, changed = read_settings(path), read_source(path, Problems()).text, []
     files = {key: path.parent / settings[key] for key in PINNED if key in settings}
     for key, file in files.items():

@@ -1,4 +1,4 @@
-"""Texts to predict for, streamed from a user's file."""
+"""Reading the texts to predict for from a user's file, a row at a time."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,10 @@ _SHAPES_KEPT = 256
 
 
 class TextRow(NamedTuple):
-    """`texts` has one text for each of `fields`. Where the file has no uids, `uid` is the row's number from 1."""
+    """An item to predict for. `texts` has one text for each of `fields`.
+
+    Where the file has no uids, `uid` is the row's number from 1.
+    """
 
     line: int
     uid: str
@@ -35,26 +38,44 @@ class TextRow(NamedTuple):
     texts: tuple[str, ...]
 
 
-def _fields_of(fields: Fields, stated: Stated) -> tuple[tuple[Field, ...], Texts, list[Field | None]]:
+class _RowLayout(NamedTuple):
+    """The roles of a row's fields. `item` is empty if the rows are numbered."""
+
+    item: tuple[Field, ...]
+    texts: Texts
+    task: Field | None
+    split: Field | None
+
+
+def _layout_of(fields: Fields, stated: Stated) -> _RowLayout:
     if not (texts := find_texts(fields, stated)):
         raise InputError(
             f"{fields.source}: no premise and hypothesis, and no text, among {fields}. Give {_FLAG} the fields of the "
             "roles premise and hypothesis, or of the role text."
         )
-    uid = stated.fields("item", fields) or tuple(filter(None, [usual_item(fields)]))
-    return uid, texts, [fields.usual(["task"]), fields.usual(["split"])]
+    item = stated.fields("item", fields)
+    if item == (Field(ROW),):
+        item = ()
+    elif not item and (usual := usual_item(fields)):
+        item = (usual,)
+    return _RowLayout(item, texts, fields.usual(["task"]), fields.usual(["split"]))
 
 
 def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRow]:
     """Yield a file's rows, given the values of --columns. The first faulty row or repeated uid raises InputError."""
     check_targets(_FLAG, columns, [path])
     name, stated = name_of(path), Stated(pairs_for(path, _FLAG, columns, ("uid", "item", *TEXT_NAMES)), flag=_FLAG)
-    fields_of = functools.lru_cache(_SHAPES_KEPT)(lambda _: _fields_of(Fields(place(name, line), [row]), stated))
-    problems, number, line_of = Problems(), 0, dict[tuple[str | None, str], int]()
+    problems, number = Problems(), 0
+    line_of: dict[tuple[str | None, str], int] = {}
+
+    @functools.lru_cache(_SHAPES_KEPT)
+    def layout_of(keys: tuple[str, ...]) -> _RowLayout:
+        """Return the layout of the current row, which then serves all rows with these keys."""
+        return _layout_of(Fields(place(name, line), [row]), stated)
+
     for number, (line, row, _) in enumerate(stream_rows(path, expected_of(stated), problems), 1):
         problems.raise_if_any()
-        item, texts, marks = fields_of(tuple(row))
-        item = () if item == (Field(ROW),) else item
+        item, texts, *marks = layout_of(tuple(row))
         try:
             uid = "+".join(read_uid(row, field, _FLAG) for field in item) or str(number)
         except RowError as error:

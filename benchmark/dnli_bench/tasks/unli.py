@@ -18,10 +18,15 @@ _KEPT_OVERLAP = {"124", "1258", "1284", "2299", "2675", "2844"}
 
 
 def build(content: bytes, chaos_s: bytes) -> Split:
+    """Return UNLI's dev pairs, less those in the dev split of ChaosNLI-S, whose file is `chaos_s`."""
     dev = [orjson.loads(line)["example"] for line in chaos_s.split(b"\n", chaosnli.DEV_SIZE)[:-1]]
     seen = {(example["premise"], example["hypothesis"]) for example in dev}
     _, *table = csv.reader(io.StringIO(content.decode(), newline=""))
-    rows = [(n, (pre, hyp), p) for n, pre, hyp, _, p in table if (pre, hyp) not in seen or n in _KEPT_OVERLAP]
+    rows = [
+        (number, (premise, hypothesis), probability)
+        for number, premise, hypothesis, _, probability in table
+        if (premise, hypothesis) not in seen or number in _KEPT_OVERLAP
+    ]
     return Split(
         uids=tuple(f"unli_{number}" for number, _, _ in rows),
         inputs=Inputs(NLI_LABELS, PAIR, tuple(pair for _, pair, _ in rows)),

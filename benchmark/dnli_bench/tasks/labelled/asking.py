@@ -10,7 +10,7 @@ from dnli_bench.errors import DnliError, InputError
 from dnli_bench.records.fields import Field, parse_pairs
 from dnli_bench.records.problems import Problems
 from dnli_bench.records.table import Table
-from dnli_bench.records.table_rows import twin_of
+from dnli_bench.records.table_rows import duplicate_key
 from dnli_bench.tasks.labelled import evidence, guesses, long
 from dnli_bench.tasks.labelled.checks import check_votes
 from dnli_bench.tasks.labelled.doubts import Doubt, Search
@@ -28,22 +28,25 @@ def _profile(table: Table) -> list[str]:
     rows = [("Column", "Kind", "Distinct", "Example")]
     for field in map(Field, table.keys):
         example = next(iter(evidence.samples(table, field)), "")
-        kind = {"list": "list", "dict": "object"}.get(type(example).__name__, "text")
-        kind = "number" if evidence.holds_numbers(table, field) else kind
+        kinds: dict[type, str] = {list: "list", dict: "object"}
+        kind = "number" if evidence.holds_numbers(table, field) else kinds.get(type(example), "text")
         if len(table.keys) <= _MOST_SHOWN or table.count(field) > 1:
             rows.append((quoted(field.name, 30), kind, f"{table.count(field):,}", quoted(example, 40)))
         if len(rows) > _MOST_SHOWN:
             break
     width = max(len(row[0]) for row in rows)
     lines = [f"{name:<{width}}  {kind:<6}  {size:>8}  {example}" for name, kind, size, example in rows]
-    return [*lines, f"… and {hidden:,} more"] if (hidden := len(table.keys) + 1 - len(rows)) else lines
+    if hidden := len(table.keys) + 1 - len(rows):
+        lines.append(f"… and {hidden:,} more")
+    return lines
 
 
 @dataclass(frozen=True)
 class Reader:
-    """`find` gives a file's layout, and `check` refuses votes that are of no use as they were read.
+    """A way to read labelled files for one purpose, such as gold or training.
 
-    `use` does with a sample's votes what the caller will do with the file's, to show whether a flag works.
+    `find` gives a file's layout, and `check` refuses votes that are of no use as they were read. `use` does with a
+    sample's votes what the caller will do with the file's, to show whether a flag works.
     """
 
     find: Callable[[Search], Layout]
@@ -51,9 +54,10 @@ class Reader:
     check: Callable[[Search, Votes], None] = lambda search, votes: None
 
     def _votes(self, search: Search) -> Votes:
+        """Find a table's layout, and return its checked votes."""
         layout, table = self.find(search), search.table
-        for field in (field for _, fields in layout.roles() for field in fields):
-            if twin_of(field.key) in table.keys:
+        for field in layout.fields:
+            if duplicate_key(field.key) in table.keys:
                 raise InputError(f"{table.source}: two columns are named {quoted(field.key)}. Rename one.")
         votes = read_votes(search, layout)
         check_votes(search, votes)
@@ -70,11 +74,12 @@ class Reader:
             return False
         return not (sample.header and expected_of(stated).headerless)
 
-    def _offers(self, search: Search, ways: Iterable[tuple[str, Mapping[str, str]]]) -> Iterator[str]:
+    def _offers(self, search: Search, readings: Iterable[tuple[str, Mapping[str, str]]]) -> Iterator[str]:
+        """Yield a sentence with a flag for each of the readings that works on a sample of the table."""
         table, seen = search.table, set()
         spread = np.linspace(0, len(table) - 1, _TRIED_ROWS, dtype=np.intp)  # a sorted file's start has one label
         sample = table.take(np.union1d(np.arange(min(len(table), _TRIED_ROWS)), spread))
-        for condition, roles in itertools.islice(ways, _MOST_TRIED):
+        for condition, roles in itertools.islice(readings, _MOST_TRIED):
             flags = [search.stated.with_roles(roles)]
             if not (flags[0].columns.keys() & {"item", "uid"} or long.usual_item(table)):
                 flags.append(flags[0].with_roles({"item": guesses.own_id(search)}))
@@ -89,10 +94,10 @@ class Reader:
         try:
             votes = self._votes(search)
         except Doubt as doubt:
-            offers = list(itertools.islice(self._offers(search, doubt.ways.items()), _MOST_OFFERED))
+            offers = list(itertools.islice(self._offers(search, doubt.readings.items()), _MOST_OFFERED))
             offers = offers or list(itertools.islice(self._offers(search, guesses.guesses(search)), _MOST_OFFERED))
             lines = [*_profile(table), *(offers or [f"Name the fields with {stated.flag}, whose roles --help lists."])]
             raise InputError("\n  ".join([str(doubt), *lines])) from None
         for noted in search.doubts:
-            problems.warn(f"{noted} {' ; '.join(self._offers(search, noted.ways.items()))}".strip())
+            problems.warn(f"{noted} {' ; '.join(self._offers(search, noted.readings.items()))}".strip())
         return votes

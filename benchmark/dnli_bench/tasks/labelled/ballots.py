@@ -1,4 +1,4 @@
-"""The single votes in one field's value, in the shapes that annotation tools give them."""
+"""Reading the single votes in one field's value, in the shapes that annotation tools give them."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,10 @@ _CHOICE_KEYS = ("result", "value", "choices", *VOTE_NAMES, "labels")
 
 
 class Ballot(NamedTuple):
-    """`vote` is None where none was cast. `withdrawn` is the status under which the platform does not count it."""
+    """One person's vote. `vote` is None where none was cast.
+
+    `withdrawn` is the status under which the platform does not count it.
+    """
 
     vote: str | None
     annotator: str | None = None
@@ -27,10 +30,12 @@ class Ballot(NamedTuple):
 
 
 def withdrawal(status: Any) -> str | None:
+    """Return a status that means that a vote does not count, such as "rejected", or None for any other."""
     return status.strip().casefold() if isinstance(status, str) and plain(status) in _WITHDRAWN else None
 
 
 def _choices(value: Any, field: str) -> Iterator[str]:
+    """Yield the labels that one vote is for, from whatever lists and objects a tool wrapped around them."""
     value = as_collection(value)
     if isinstance(value, list):
         for item in value:
@@ -49,16 +54,19 @@ def _choices(value: Any, field: str) -> Iterator[str]:
 
 
 def one_vote(value: Any, field: str) -> str | None:
+    """Return the label that a value votes for, or None. A vote for several labels raises RowError."""
     if len(chosen := list(_choices(value, field))) > 1:
         raise RowError("Multi-label", f"one vote in {quoted(field)} is for {some(chosen)}, and {MULTI_LABEL}.")
     return chosen[0] if chosen else None
 
 
 def _ballot(value: Any, field: str, annotator: str | None = None) -> Ballot:
+    """Return the ballot in a plain value, or in a tool's record of a vote with its annotator and status."""
     if not isinstance(value, dict):
         return Ballot(one_vote(value, field), annotator)
     who = next((value[key] for key in ANNOTATOR_NAMES if key in value), annotator)
-    if withdrawn := "cancelled" if value.get("was_cancelled") else withdrawal(value.get("status")):
+    withdrawn = "cancelled" if value.get("was_cancelled") else withdrawal(value.get("status"))
+    if withdrawn:
         return Ballot(None, None, withdrawn)
     return Ballot(one_vote(value, field), as_name(who.get("id") if isinstance(who, dict) else who))
 

@@ -1,26 +1,28 @@
-"""What is known of a file while its layout is sought, and what is in doubt."""
+"""The state of the search for a file's layout: what is known, and what is in doubt."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from dnli_bench.errors import InputError
 from dnli_bench.records.distributions import Answer
 from dnli_bench.records.fields import Field
-from dnli_bench.records.problems import Problems
-from dnli_bench.records.table import Table
+from dnli_bench.records.problems import Problems, RowError, place
+from dnli_bench.records.table import Column, Table
 from dnli_bench.tasks.labelled.layout import Layout, Stated
 from dnli_bench.text import quoted
 
-Ways = Mapping[str, Mapping[str, str]]
+Readings = Mapping[str, Mapping[str, str]]
 """Other readings of a file, the likeliest first: for a condition in words, the roles to state if it holds."""
 
 
 class Doubt(InputError):
     """A question about a file's layout. Raised, it refuses the file; noted in a Search, it becomes a warning."""
 
-    def __init__(self, why: str, ways: Ways) -> None:
+    def __init__(self, why: str, readings: Readings) -> None:
         super().__init__(why)
-        self.ways = ways
+        self.readings = readings
 
 
 @dataclass
@@ -34,13 +36,23 @@ class Search:
     doubts: list[Doubt] = field(default_factory=list)
 
     def found(self, *answers: Answer) -> Layout:
+        """Return the layout with the known roles and these answers."""
         return replace(self.known, answers=answers)
 
-    def refusal(self, why: str, ways: Ways | None = None) -> Doubt:
-        return Doubt(f"{self.table.source}: {why}.", ways or {})
+    def refusal(self, why: str, readings: Readings | None = None) -> Doubt:
+        """Return the doubt to raise when the file cannot be read without asking the user."""
+        return Doubt(f"{self.table.source}: {why}.", readings or {})
 
-    def doubt(self, why: str, ways: Ways) -> None:
-        self.doubts.append(self.refusal(why, ways))
+    def doubt(self, why: str, readings: Readings) -> None:
+        """Note a doubt about a reading that stands. It becomes a warning, with a flag for each other reading."""
+        self.doubts.append(self.refusal(why, readings))
+
+    def add_faults(self, results: Column, uids: Column | None = None) -> None:
+        """Add a problem for each row whose result is a RowError."""
+        rows = np.flatnonzero(results.where(lambda result: isinstance(result, RowError)))
+        row_uids = uids.at(rows) if uids else [None] * len(rows)
+        for line, uid, fault in zip(self.table.lines[rows].tolist(), row_uids, results.at(rows), strict=True):
+            self.problems.add(fault.kind, place(self.table.source, line, uid or None), fault)
 
     def choose(self, role: str, candidates: Sequence[Field]) -> Field | None:
         """Return the first field that could play a role, with a doubt if another one holds something else."""

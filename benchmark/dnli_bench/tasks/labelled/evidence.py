@@ -1,4 +1,4 @@
-"""What the values in a file show about its fields."""
+"""Finding what the values in a file show about its fields."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -17,6 +17,7 @@ _ENOUGH_ROWS = 2000  # to show what a field holds
 
 
 def _parsed(value: Any) -> Any:
+    """Return a cell's list or map, if it holds one, without raising for a faulty one."""
     try:
         return as_collection(value)
     except RowError:  # it is reported with its line when the row is read
@@ -31,10 +32,12 @@ def samples(table: Table, field: Field) -> list[Any]:
 
 
 def lists_in(table: Table, field: Field) -> list[list[Any]]:
+    """Return the lists among a field's first values."""
     return [value for value in samples(table, field) if isinstance(value, list)]
 
 
 def holds_collections(table: Table, field: Field) -> bool:
+    """Return whether any of a field's first values is a list or a map."""
     return any(isinstance(value, list | dict) for value in samples(table, field))
 
 
@@ -45,6 +48,7 @@ def holds_numbers(table: Table, field: Field) -> bool:
 
 
 def vocabulary(values: Iterable[Any]) -> set[str]:
+    """Return the distinct names among some values, in lower case."""
     return {name.casefold() for value in values if (name := as_name(value))}
 
 
@@ -55,7 +59,7 @@ def as_numbers(rows: Iterable[Sequence[Any]]) -> Floats:
 
 
 def numbers_in(table: Table, columns: Sequence[Field]) -> Floats:
-    """Return (rows, columns) for rows from all over the table."""
+    """Return the columns' numbers as (rows, columns), for rows from all over the table."""
     rows = slice(None, None, 1 + len(table) // _ENOUGH_ROWS)
     return as_numbers(table.values(column, rows) for column in columns).T
 
@@ -75,12 +79,13 @@ def have_one_total(numbers: Floats) -> bool:
     return len(np.unique(numbers, axis=0)) > 2 and not np.ptp(numbers.sum(axis=1))
 
 
-def are_even(numbers: Floats) -> bool:
+def sum_like_votes(numbers: Floats) -> bool:
     """Return whether the rows sum as counts or shares do, and as other numbers would not."""
     return numbers.shape[1] > 1 and (have_one_total(numbers) or are_shares(numbers))
 
 
 def repeats(table: Table, *fields: Field) -> bool:
+    """Return whether two rows are the same in these fields."""
     return table.count(*fields) < len(table)
 
 

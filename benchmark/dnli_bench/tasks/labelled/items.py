@@ -1,4 +1,4 @@
-"""The items of a labelled file, and which of them each row belongs to."""
+"""Finding the items of a labelled file, and which of them each row belongs to."""
 
 import functools
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from dnli_bench.arrays import Indices
 from dnli_bench.records.cells import as_compared, as_id, as_name
 from dnli_bench.records.distributions import read_uid
 from dnli_bench.records.fields import Field
-from dnli_bench.records.problems import RowError, place
+from dnli_bench.records.problems import RowError
 from dnli_bench.records.rows import KEY, plain
 from dnli_bench.records.table import Column, Groups, Table, grouped
 from dnli_bench.tasks.labelled.doubts import Search
@@ -20,7 +20,10 @@ from dnli_bench.tasks.labelled.layout import Layout, texts_of
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """Each list has a value for each item, in file order. It is "" or None for a role that no field plays."""
+    """The items of a file. Each list has a value for each item, in file order.
+
+    The value is "" or None for a role that no field plays.
+    """
 
     lines: list[int]
     uids: list[str]
@@ -32,7 +35,7 @@ class Items:
 def item_texts(table: Table, layout: Layout, items: Groups) -> tuple[list[tuple[str, ...] | None], Indices]:
     """Return each item's first texts that are not empty, and the rows whose texts differ from their item's."""
     column = table.map(layout.text_fields, functools.partial(texts_of, texts=layout.texts))
-    filled = np.flatnonzero(np.array([bool(texts and any(texts)) for texts in column.values])[column.codes])
+    filled = np.flatnonzero(column.where(lambda texts: bool(texts and any(texts))))
     chosen = items.first.copy()
     with_texts, first = np.unique(items.codes[filled], return_index=True)
     chosen[with_texts] = filled[first]
@@ -43,6 +46,8 @@ def item_texts(table: Table, layout: Layout, items: Groups) -> tuple[list[tuple[
 
 
 def _uids(search: Search, fields: tuple[Field, ...]) -> Column:
+    """Return each row's uid, which joins the values of `fields`. A row without one raises InputError."""
+
     def uid_of(row: Mapping[str, Any]) -> str | RowError:
         try:
             return "+".join([read_uid(row, each, search.stated.flag) for each in fields])
@@ -52,22 +57,20 @@ def _uids(search: Search, fields: tuple[Field, ...]) -> Column:
     table = search.table
     is_keyed_too = KEY in table.keys and any(plain(each.name) == "uid" for each in fields)
     column = table.map((*fields, Field(KEY)) if is_keyed_too else fields, uid_of)
-    if any(isinstance(uid, RowError) for uid in column.values):
-        for line, uid in zip(table.lines.tolist(), column.at(slice(None)), strict=True):
-            if isinstance(uid, RowError):
-                search.problems.add(uid.kind, place(table.source, line), uid)
+    search.add_faults(column)
     search.problems.raise_if_any()
     return column
 
 
 def read_items(search: Search, layout: Layout) -> tuple[Items, Indices, Indices]:
     """Return the items, each row's item, and the rows whose texts differ from their item's."""
-    table, uids, split, label = search.table, _uids(search, layout.item), layout.split, layout.label
-    splits = table.map([split] if split else [], lambda row: (as_id(split and split.of(row)) or "").casefold())
-    majority = table.map([label] if label else [], lambda row: as_name(label and label.of(row)))
+    table, uids = search.table, _uids(search, layout.item)
+    splits = table.map_field(layout.split, lambda value: (as_id(value) or "").casefold())
+    majority = table.map_field(layout.label, as_name)
     rows = np.arange(len(table))
-    is_gathered = layout.kind == "vote" and layout.item
-    groups = grouped(len(table), [uids.codes, splits.codes]) if is_gathered else Groups(rows, rows)
-    first, (texts, differing) = groups.first, item_texts(table, layout, groups)
+    most_rows_share_an_item = layout.kind == "vote" and layout.item
+    groups = grouped(len(table), [uids.codes, splits.codes]) if most_rows_share_an_item else Groups(rows, rows)
+    first = groups.first
+    texts, differing = item_texts(table, layout, groups)
     items = Items(table.lines[first].tolist(), uids.at(first), texts, splits.at(first), majority.at(first))
     return items, groups.codes, differing

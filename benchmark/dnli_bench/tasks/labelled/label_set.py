@@ -1,4 +1,4 @@
-"""The labels of some Votes, their order, and each item's weights over them."""
+"""Finding the labels of a file's votes, their order, and each item's weights over them."""
 
 import itertools
 import math
@@ -25,9 +25,10 @@ _MAYBE_NO_VOTE = re.compile(r"(?i:na|n/a|null|skip|skipped)|None|\?|#[A-Z/0]+[!?
 
 @dataclass(frozen=True)
 class LabelSet:
-    """`listed` is the label at each position of a plain list; None if nothing gives the labels an order.
+    """A task's labels, and the orders that they have.
 
-    `scale` is the labels from lowest to highest, if they are a scale.
+    `listed` is the label at each position of a plain list, or None if nothing gives the labels an order. `scale` is the
+    labels from lowest to highest, if they are a scale.
     """
 
     names: tuple[str, ...]
@@ -44,21 +45,24 @@ class LabelSet:
 
 
 def _in_order(names: Sequence[str]) -> LabelSet:
+    """Return labels whose plain lists follow the order of these names."""
     return LabelSet(tuple(names), tuple(range(len(names))))
 
 
 def _numbers(names: Sequence[str]) -> list[float] | None:
+    """Return the numbers that names spell, or None unless each spells a finite one."""
     found = [number for name in names if (number := number_in(name)) is not None and math.isfinite(number)]
     return found if len(found) == len(names) else None
 
 
 def stated_labels(names: tuple[str, ...]) -> LabelSet:
-    """NLI's labels always have their usual names and order, however the file lists them."""
+    """Return the labels that the user listed. NLI's get their usual names and order, however they were listed."""
     columns = label_columns(names, NLI_LABELS) if len(names) == len(NLI_LABELS) else None
     return LabelSet(NLI_LABELS, tuple(columns)) if columns else _in_order(names)
 
 
 def drop_flags(votes: Sequence[str]) -> str:
+    """Return the flags that drop these votes, ready to paste."""
     return " ".join(f"--drop-vote{'=' if vote.startswith('-') else ' '}{shlex.quote(vote)}" for vote in votes)
 
 
@@ -66,7 +70,8 @@ def _warn_of_odd_votes(votes: Votes, names: list[str], problems: Problems) -> No
     """Warn of votes that are unlike the others, and of marks for no vote that could be labels."""
     odd = [name for name in names if _MAYBE_NO_VOTE.fullmatch(name)]
     words = [name for name in names if _numbers([name]) is None]
-    if is_nli := set(map(usual_label, names)) >= set(NLI_LABELS):
+    is_nli = set(map(usual_label, names)) >= set(NLI_LABELS)
+    if is_nli:
         odd = [name for name in names if usual_label(name) not in NLI_LABELS]
     elif 2 * len(words) < len(names):
         odd = words
@@ -79,8 +84,10 @@ def _warn_of_odd_votes(votes: Votes, names: list[str], problems: Problems) -> No
 
 
 def _inferred(files: Sequence[Votes], problems: Problems) -> LabelSet:
-    source, seen = files[0].source, [name for votes in files for name in votes.names]
-    if not (names := sorted((name.strip() for name in seen if isinstance(name, str)), reverse=True)):
+    """Return the labels that the files' votes show, in an order only if the files or the labels give one."""
+    source = files[0].source
+    names = sorted((name.strip() for votes in files for name in votes.names if isinstance(name, str)), reverse=True)
+    if not names:
         size = int(np.count_nonzero(files[0].item == 0))
         labels = NLI_LABELS if size == len(NLI_LABELS) else tuple(str(number + 1) for number in range(size))
         if size > 1:
@@ -104,6 +111,7 @@ def _inferred(files: Sequence[Votes], problems: Problems) -> LabelSet:
 
 
 def _scale(labels: LabelSet, stated: Stated, source: str, problems: Problems) -> tuple[int, ...]:
+    """Return the labels' indices from lowest to highest, by the stated order or by their numbers."""
     numbers = _numbers(labels.names)
     if stated.labels and labels.listed:
         if numbers and numbers not in (sorted(numbers), sorted(numbers, reverse=True)):
@@ -126,6 +134,7 @@ def _scale(labels: LabelSet, stated: Stated, source: str, problems: Problems) ->
 
 
 def find_labels(files: Sequence[Votes], stated: Stated, ordinal: bool, problems: Problems) -> LabelSet:
+    """Return the labels of a gold file and any dev file, as the user stated them or as their votes show."""
     labels = stated_labels(stated.labels) if stated.labels else _inferred(files, problems)
     if not 2 <= len(labels.names) <= MAX_LABELS:
         left_out = "".join(f", and left out the votes {why}" for why in files[0].left_out)
@@ -146,7 +155,7 @@ def weights_of(votes: Votes, labels: LabelSet, problems: Problems) -> Floats:
         message = f"{quoted(name)} is none of {some(labels.names, 10)}. Add it to --gold-labels, or {remedy}"
         for item in votes.items_with(name):
             problems.add("Wrong labels", votes.place(item), message)
-    for item in votes.misfits(len(listed)):
+    for item in votes.items_with_other_size(len(listed)):
         message = f"its values do not match the labels {some(labels.names, 10)}. Key them by label."
         problems.add("Wrong labels", votes.place(item), message)
     return votes.weights([-1 if column is None else column for column in columns], len(labels.names))

@@ -8,7 +8,7 @@ from typing import Any
 from dnli_bench.errors import InputError
 from dnli_bench.records.cells import as_name
 from dnli_bench.records.distributions import LOGARITHMS, Answer
-from dnli_bench.records.fields import WRAPPERS, Field, Fields, joined_names
+from dnli_bench.records.fields import WRAPPERS, Field, Fields, format_pairs, joined_names
 from dnli_bench.tasks.inputs import ABDUCTIVE, PAIR, SINGLE, TEXT_NAMES
 from dnli_bench.text import one_line
 
@@ -32,16 +32,20 @@ class Stated:
 
     @property
     def answer_roles(self) -> list[str]:
+        """Return the stated roles that say where the votes are."""
         return [role for role in ANSWER_ROLES if self.columns.get(role, NONE) != NONE]
 
     def fields(self, role: str, fields: Fields) -> tuple[Field, ...]:
+        """Return the fields that the user gave a role, which are none if the role was not stated."""
         name = self.columns.get(role) or (self.columns.get("uid") if role == "item" else None)
         return fields.named(name, self.flag) if name and name != NONE else ()
 
     def one(self, role: str, fields: Fields) -> Field | None:
+        """Return the single field that the user gave a role, or None."""
         return fields.one(self.columns[role], self.flag) if self.fields(role, fields) else None
 
     def drops(self, vote: str) -> bool:
+        """Return whether the user called a vote spoilt, in any case or spelling of its number."""
         return any((as_name(vote) or vote).casefold() == (as_name(each) or each).casefold() for each in self.dropped)
 
     def with_roles(self, roles: Mapping[str, str]) -> "Stated":
@@ -52,7 +56,7 @@ class Stated:
 
     @property
     def pairs(self) -> str:
-        return one_line(",".join(f"{role}={name}" for role, name in self.columns.items()))
+        return one_line(format_pairs(self.columns))
 
     def __str__(self) -> str:
         return f"{self.flag} {shlex.quote(self.pairs)}"
@@ -88,6 +92,11 @@ class Layout:
     def text_fields(self) -> tuple[Field, ...]:
         return tuple(each for fields in self.texts.values() for each in fields)
 
+    @property
+    def fields(self) -> list[Field]:
+        """Return the fields that play some role."""
+        return [each for _, fields in self.roles() for each in fields]
+
     def roles(self) -> list[tuple[str, tuple[Field, ...]]]:
         """Return each role that some field plays, with its fields."""
         names_in = next((answer.names_in for answer in self.answers if answer.names_in), None)
@@ -104,11 +113,16 @@ class Layout:
         return stated | {role: NONE for role in unplayed if role not in stated}
 
     def __str__(self) -> str:
-        shown = ((role, f if len(f) <= 8 else (*f[:3], Field("…"), f[-1])) for role, f in self.roles())
-        return ", ".join(f"{role}={joined_names(fields)}" for role, fields in shown)
+        return ", ".join(f"{role}={_abridged(fields)}" for role, fields in self.roles())
+
+
+def _abridged(fields: tuple[Field, ...]) -> str:
+    """Return the joined names of fields, or only the first and last of many."""
+    return joined_names(fields if len(fields) <= 8 else (*fields[:3], Field("…"), fields[-1]))
 
 
 def _usual_texts(fields: Fields) -> Texts:
+    """Return the field of each text that the file has under a usual name."""
     found: Texts = {role: (usual,) for role, names in TEXT_NAMES.items() if (usual := fields.usual(names, WRAPPERS))}
     if "text" not in found:
         return found
@@ -117,7 +131,7 @@ def _usual_texts(fields: Fields) -> Texts:
         parts = [Field(text.key, (*text.inner, key)) for key, part in value.items() if isinstance(part, str)]
         if len(parts) == len(PAIR):
             return {role: (part,) for role, part in zip(PAIR, parts, strict=True)} | found
-        return {"text": tuple(parts)} | found if parts else found
+        return ({"text": tuple(parts)} | found) if parts else found
     if "hypothesis" in found:  # RTE and its heirs call the premise the text
         found.setdefault("premise", (text,))
     return found | {"text": (text,)}
@@ -125,16 +139,16 @@ def _usual_texts(fields: Fields) -> Texts:
 
 def find_texts(fields: Fields, stated: Stated) -> Texts:
     """Return the fields of αNLI's four texts, of a pair, or of one text. It is empty if the file has none of these."""
-    said = {role: stated.fields(role, fields) for role in TEXT_NAMES if role in stated.columns}
-    if not all(said.values()):
+    named = {role: stated.fields(role, fields) for role in TEXT_NAMES if role in stated.columns}
+    if not all(named.values()):
         return {}
-    found = _usual_texts(fields) | said
+    found = _usual_texts(fields) | named
     for roles in (ABDUCTIVE, PAIR, SINGLE):
-        if found.keys() >= set(roles) >= said.keys():
+        if found.keys() >= set(roles) >= named.keys():
             return {role: found[role] for role in roles}
-    if said:
+    if named:
         raise InputError(
-            f"{fields.source}: {stated.flag} names {' and '.join(said)}, but an item's texts are premise and "
+            f"{fields.source}: {stated.flag} names {' and '.join(named)}, but an item's texts are premise and "
             f"hypothesis, or text, or {', '.join(ABDUCTIVE)}. Name one whole set, from {fields}."
         )
     return {}

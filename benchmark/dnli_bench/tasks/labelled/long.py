@@ -25,46 +25,48 @@ ABOUT_A_VOTE = re.compile(r"time|date|status|conf|duration|seconds|(?:^|_)(?:ids
 
 
 def usual_item(fields: Fields) -> Field | None:
+    """Return the field that has one of an item's usual names, or None."""
     return fields.uid() or fields.usual((*ITEM_NAMES, "index", "unnamed_0"), WRAPPERS)
 
 
 def annotator_of(search: Search) -> tuple[Field, ...]:
+    """Return the fields that name the annotator: those stated, or else the one with a usual name."""
     if "annotator" in search.stated.columns:
         return search.known.annotator
     return tuple(search.table.all_usual(ANNOTATOR_NAMES)[:1])
 
 
-def gathers_texts(search: Search, item: tuple[Field, ...]) -> bool:
+def items_keep_their_texts(search: Search, item: tuple[Field, ...]) -> bool:
     """Return whether all the rows of each item have the same texts."""
     table, known = search.table, search.known
     are_identical = table.count(*item, *known.text_fields) == table.count(*item)
     return are_identical or not len(item_texts(table, known, table.groups(*item))[1])
 
 
-def voted_item(search: Search) -> tuple[Field, ...]:
+def item_of_votes(search: Search) -> tuple[Field, ...]:
     """Return the stated or usual field that gathers several rows with the same texts, if there is just one."""
     table, stated = search.table, search.known.item
     usual = [stated] if stated else [(each,) for each in table.all_usual((*UID_NAMES, *ITEM_NAMES, "task"), WRAPPERS)]
     found = [item for item in usual if repeats(table, *item) and (table.count(*item) > 1 or len(usual) == 1)]
-    found = [item for item in found if gathers_texts(search, item)]
+    found = [item for item in found if items_keep_their_texts(search, item)]
     are_alike = all(table.count(*found[0], *item) == table.count(*item) == table.count(*found[0]) for item in found[1:])
     return found[0] if found and are_alike else ()
 
 
-def is_gathered(table: Table, item: tuple[Field, ...]) -> bool:
+def most_rows_share_an_item(table: Table, item: tuple[Field, ...]) -> bool:
     """Return whether so many rows share an item that they are its votes, and not a few duplicates."""
     return bool(item) and table.count(*item) < 0.9 * len(table)
 
 
-def looks_long(search: Search) -> bool:
+def rows_look_like_votes(search: Search) -> bool:
     """Return whether rows seem to be votes: an annotator has several, or most share their id or their texts."""
     table, annotator = search.table, annotator_of(search)
-    if usual := search.known.item or voted_item(search):
-        return is_gathered(table, usual)
+    if usual := search.known.item or item_of_votes(search):
+        return most_rows_share_an_item(table, usual)
+    if annotator and repeats(table, *annotator):
+        return True
     has_own_id = (uid := usual_item(table)) is not None and not repeats(table, uid)
-    return bool(annotator and repeats(table, *annotator)) or (
-        not has_own_id and is_gathered(table, search.known.text_fields)
-    )
+    return not has_own_id and most_rows_share_an_item(table, search.known.text_fields)
 
 
 def scalars(table: Table) -> list[Field]:
@@ -107,10 +109,10 @@ def likely_weight(table: Table, item: tuple[Field, ...], vote: Field) -> Field |
     return next((field for field in others if evidence.holds_numbers(table, field)), None)
 
 
-def gathered_votes(search: Search, candidates: Sequence[Field]) -> Layout | None:
+def layout_of_single_votes(search: Search, candidates: Sequence[Field]) -> Layout | None:
     """Return the layout in which each row is a vote in the one field of `candidates`, if nothing is against it."""
     table, annotator = search.table, annotator_of(search)
-    if len(candidates) != 1 or not (item := voted_item(search)):
+    if len(candidates) != 1 or not (item := item_of_votes(search)):
         return None
     (vote,) = candidates
     weights = [field for field in table.all_usual(_WEIGHT_NAMES) if field != vote]
@@ -125,9 +127,9 @@ def gathered_votes(search: Search, candidates: Sequence[Field]) -> Layout | None
     if weight and has_label_twice and (not repeats(table, *item, weight) or is_fixed_by(table, weight, item)):
         return None  # it numbers an item's raters, or says how many the item had
     if (weight and (has_label_twice or weights[1:])) or (weights and annotator and not has_label_twice):
-        ways = {f"If {each.name} counts them": {"vote": vote.name, "counts": each.name} for each in weights}
-        why = f"each row was read as {f'{quoted(weight.name)} votes' if weight else 'one vote'}"
-        search.doubt(why, ways | {"If each row is one vote": {"vote": vote.name}})
+        readings = {f"If {each.name} counts them": {"vote": vote.name, "counts": each.name} for each in weights}
+        why = f"each row was read as {quoted(weight.name)} votes" if weight else "each row was read as one vote"
+        search.doubt(why, readings | {"If each row is one vote": {"vote": vote.name}})
     if rivals and plain(vote.name) not in ("label", "vote") and not ABOUT_A_VOTE.search(plain(rivals[0].name)):
         search.choose("vote", [vote, rivals[0]])
     return replace(search.found(Answer("vote", (vote,))), item=item, annotator=annotator, weight=weight)
@@ -136,4 +138,6 @@ def gathered_votes(search: Search, candidates: Sequence[Field]) -> Layout | None
 def row_a_vote(search: Search) -> Layout | None:
     """Recognise rows such as `item,annotator,label` or `item,label,count`."""
     table = search.table
-    return gathered_votes(search, table.all_usual(VOTE_NAMES) or table.all_usual(("labels", "votes", "annotations")))
+    return layout_of_single_votes(
+        search, table.all_usual(VOTE_NAMES) or table.all_usual(("labels", "votes", "annotations"))
+    )

@@ -11,7 +11,7 @@ from dnli_bench.arrays import Floats
 from dnli_bench.errors import InputError
 from dnli_bench.records.cells import number_in
 from dnli_bench.records.distributions import Answer
-from dnli_bench.records.fields import Field
+from dnli_bench.records.fields import Field, keys_in
 from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index
 from dnli_bench.records.rows import VALUE, plain
 from dnli_bench.records.table import Table
@@ -39,10 +39,13 @@ _ANNOTATOR = re.compile(
 
 
 def kind_of_maps(search: Search, field: Field) -> str:
-    """Return "votes" unless the field holds maps from label to number, and not from annotator to vote."""
+    """Return "counts" or "probs" if a field holds maps from label to number, and "votes" for anything else.
+
+    A map from annotator to a numeric vote looks the same, so the names and the sums decide.
+    """
     labels, is_stated = search.stated.labels, bool(search.stated.answer_roles)
     maps = [value for value in evidence.samples(search.table, field) if isinstance(value, dict)]
-    keys = list(dict.fromkeys(key for each in maps for key in each))
+    keys = keys_in(maps)
     values = [value for each in maps for value in each.values() if value is not None]
     numbers = [number for value in values if (number := number_in(value)) is not None]
     if not maps or 2 * len(numbers) < len(values):
@@ -55,11 +58,11 @@ def kind_of_maps(search: Search, field: Field) -> str:
     if labels and all(label_index(name, labels) is not None for name in evidence.vocabulary(values)):
         return "votes"
     rows = evidence.as_numbers([each.get(key) for key in keys[:200]] for each in maps)
-    if not evidence.are_even(rows):
-        ways = {"If they are annotators": {"votes": field.name}, "If they are labels": {"counts": field.name}}
+    if not evidence.sum_like_votes(rows):
+        readings = {"If they are annotators": {"votes": field.name}, "If they are labels": {"counts": field.name}}
         if len(keys) > max(20, 4 * len(set(numbers))) or all(isinstance(value, str) for value in values):
-            raise search.refusal(f"the keys of {quoted(field.name)} may be annotators or labels", ways)
-        search.doubt(f"the keys of {quoted(field.name)} were read as labels, each with its number of votes", ways)
+            raise search.refusal(f"the keys of {quoted(field.name)} may be annotators or labels", readings)
+        search.doubt(f"the keys of {quoted(field.name)} were read as labels, each with its number of votes", readings)
     return "counts" if evidence.are_whole(rows) or not evidence.are_shares(rows) else "probs"
 
 
@@ -107,16 +110,16 @@ def _listed_votes(search: Search, field: Field) -> Answer:
             if all(evidence.are_shares(evidence.as_numbers([each])) for each in beside):
                 return Answer("probs", (other,), names_in=field)
             if is_vague:
-                ways = {"If they are names": {"counts": other.name, "labels": field.name}} | as_votes
-                raise search.refusal(f"{name} may hold votes, or the names for {quoted(other.name)}", ways)
+                readings = {"If they are names": {"counts": other.name, "labels": field.name}} | as_votes
+                raise search.refusal(f"{name} may hold votes, or the names for {quoted(other.name)}", readings)
         if is_vague and words & evidence.vocabulary(vote for each in beside for vote in each):
             search.choose("votes", [field, other])
-    ways = {"If they are counts": {"counts": field.name}} | as_votes
+    readings = {"If they are counts": {"counts": field.name}} | as_votes
     names_in = with_names(search, Answer("counts", (field,))).names_in
     if names_in and all(word.isdecimal() for word in words):
-        raise search.refusal(f"{name} may hold votes, or a count for each of {quoted(names_in.name)}", ways)
+        raise search.refusal(f"{name} may hold votes, or a count for each of {quoted(names_in.name)}", readings)
     if list_kind(lists) == "counts":
-        search.doubt(f"{name} was read as single votes, but every list has the same sum", ways)
+        search.doubt(f"{name} was read as single votes, but every list has the same sum", readings)
     elif is_vague and words == {"0", "1"} and len(lists) >= 10 and len(set(map(len, lists))) == 1 and len(lists[0]) > 2:
         search.doubt(
             f"{name} was read as votes for 0 and 1, not as multi-label marks of the labels that apply", as_votes
@@ -124,7 +127,7 @@ def _listed_votes(search: Search, field: Field) -> Answer:
     return Answer("votes", (field,))
 
 
-def relied_on(table: Table, fields: Sequence[Field]) -> list[Field]:
+def fields_in_use(table: Table, fields: Sequence[Field]) -> list[Field]:
     """Return those of the fields that are the first with a value in some row."""
     found, is_open = [], np.ones(len(table), dtype=bool)
     for field in fields:
@@ -136,8 +139,10 @@ def relied_on(table: Table, fields: Sequence[Field]) -> list[Field]:
 
 
 def _answer(search: Search, field: Field) -> Answer:
+    """Return the answer in a field that has one of the names in KINDS."""
     kind = KINDS[plain(field.name)]
-    kind = kind_of_maps(search, field) if kind == "votes" else kind
+    if kind == "votes":
+        kind = kind_of_maps(search, field)
     return _listed_votes(search, field) if kind == "votes" else with_names(search, Answer(kind, (field,)))
 
 
@@ -153,6 +158,16 @@ def _top_shares(table: Table, search: Search, field: Field) -> Floats:
     return np.asarray(weights.max(axis=1) / np.where(sums > 0, sums, np.nan))
 
 
+def _doubt_rivals(search: Search, candidates: list[Field], answers: list[Answer]) -> None:
+    """Note a doubt for each further field that could hold the votes, and whose shares differ from the first's."""
+    first, *others = (_top_shares(search.table.head(200), search, field) for field in candidates)
+    for rival, shares in zip(candidates[1:], others, strict=True):
+        if rival != answers[0].names_in and (np.abs(first - shares) > 0.02).any():
+            why = f"the votes were read from {quoted(answers[0].title)}, but {quoted(rival.name)} has other shares"
+            confirm = {"To confirm this reading": {answer.kind: answer.title for answer in answers}}
+            search.doubt(why, {"To use those": {KINDS[plain(rival.name)]: rival.name}} | confirm)
+
+
 def named_field(search: Search) -> Layout | None:
     """Recognise lists, maps or LeWiDi's "0,1,1" under a name in KINDS. A lone number or word there is not one."""
     table, candidates = search.table, []
@@ -161,19 +176,15 @@ def named_field(search: Search) -> Layout | None:
         is_joined = KINDS[plain(field.name)] == "votes" and any(SEPARATORS.search(str(value)) for value in values)
         if is_joined or any(isinstance(value, list | dict) for value in values):
             candidates.append(field)
-    if not (answers := [_answer(search, field) for field in relied_on(table, candidates)]):
+    if not (answers := [_answer(search, field) for field in fields_in_use(table, candidates)]):
         return None
     if len(candidates) > 1:
-        head = table.take(np.arange(min(len(table), 200)))
-        first, *others = (_top_shares(head, search, field) for field in candidates)
-        for rival, shares in zip(candidates[1:], others, strict=True):
-            if rival != answers[0].names_in and (np.abs(first - shares) > 0.02).any():
-                why = f"the votes were read from {quoted(answers[0].title)}, but {quoted(rival.name)} has other shares"
-                confirm = {"To confirm this reading": {answer.kind: answer.title for answer in answers}}
-                search.doubt(why, {"To use those": {KINDS[plain(rival.name)]: rival.name}} | confirm)
+        _doubt_rivals(search, candidates, answers)
     annotator = long.annotator_of(search)
     is_by_one = annotator and answers[0].kind == "votes" and not evidence.holds_collections(table, annotator[0])
-    return (long.gathered_votes(search, answers[0].fields) if is_by_one else None) or search.found(*answers)
+    if is_by_one and (layout := long.layout_of_single_votes(search, answers[0].fields)):
+        return layout
+    return search.found(*answers)
 
 
 def keyed_lists(search: Search) -> Layout | None:

@@ -1,4 +1,4 @@
-"""From a Table to its Layout. What the user stated is taken first, and only the other roles are recognised."""
+"""Finding a table's layout. What the user stated is taken first, and only the other roles are recognised."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,19 +32,19 @@ _KNOWN = {*wide.OTHER_ROLES, *named.KINDS, *ANNOTATOR_NAMES, *long.ITEM_NAMES, "
 
 def expected_of(stated: Stated) -> Expected:
     """Return what tells a file's header. A table has none if its fields are stated by position, and not only votes."""
-    said = [name.strip() for names in stated.columns.values() for name in (names, *names.split("+"))]
-    parts = {plain(part) for name in said for part in (name, name.split(".")[0]) if not name.startswith("@")}
+    names_given = [name.strip() for names in stated.columns.values() for name in (names, *names.split("+"))]
+    parts = {plain(part) for name in names_given for part in (name, name.split(".")[0]) if not name.startswith("@")}
     roles = [role for role, name in stated.columns.items() if name != NONE]
     return Expected(
         (_KNOWN | (parts - set(WRAPPERS))).__contains__,
         f"Add one, or give the columns' numbers in place of their names in {stated.flag}.",
-        headerless=are_positions(said) and (len(roles) > 1 or not stated.answer_roles),
+        headerless=are_positions(names_given) and (len(roles) > 1 or not stated.answer_roles),
         is_label=lambda name: label_column(name, stated.labels) is not None,
         any_header=True,
     )
 
 
-def begin(search: Search) -> Layout:
+def _settle_known_roles(search: Search) -> Layout:
     """Return the roles that do not depend on where the votes are, and keep them as `search.known`."""
     table, stated = search.table, search.stated
     search.known = Layout(
@@ -62,6 +62,7 @@ def begin(search: Search) -> Layout:
 
 
 def _stated_answer(search: Search, role: str) -> Answer:
+    """Return the answer in the fields that the user gave one role."""
     table, fields = search.table, search.stated.fields(role, search.table)
     if role not in ("vote", "votes"):
         return named.with_names(search, stated_answer(role, fields, search.stated.labels))
@@ -71,22 +72,24 @@ def _stated_answer(search: Search, role: str) -> Answer:
 
 
 def _as_stated(search: Search) -> Layout:
+    """Return the layout of a file whose user said where the votes are."""
     table, stated, roles = search.table, search.stated, search.stated.answer_roles
     if roles == ["vote", "counts"]:
         return replace(search.found(_stated_answer(search, "vote")), weight=stated.one("counts", table))
     answers = [_stated_answer(search, role) for role in roles]
-    if roles[1:] and ("vote" in roles or len(named.relied_on(table, [a.fields[0] for a in answers])) < len(roles)):
+    if roles[1:] and ("vote" in roles or len(named.fields_in_use(table, [a.fields[0] for a in answers])) < len(roles)):
         raise UsageError(f"{stated.flag}: {' and '.join(roles)} each say where the votes are. Give one of them.")
     return search.found(*answers)
 
 
 def _item(search: Search, layout: Layout) -> tuple[Field, ...]:
+    """Return the fields that name the item, where the user stated none."""
     table = search.table
     if layout.kind == "vote":
-        if found := long.voted_item(search):
+        if found := long.item_of_votes(search):
             return found
-        if (long.annotator_of(search) or not long.usual_item(table)) and (ways := guesses.items_of(search, layout)):
-            raise search.refusal("cannot tell which column names the item", ways)
+        if (long.annotator_of(search) or not long.usual_item(table)) and (readings := guesses.items_of(search, layout)):
+            raise search.refusal("cannot tell which column names the item", readings)
     # Label Studio numbers its tasks anew, and keeps the user's own id among their data.
     own = table.usual(f"data_{name}" for name in UID_NAMES) if layout.kind == "votes" else None
     if (usual := own or long.usual_item(table)) and not own and plain(usual.name) != "uid":
@@ -95,7 +98,10 @@ def _item(search: Search, layout: Layout) -> tuple[Field, ...]:
 
 
 def _usual_split(search: Search, layout: Layout) -> Field | None:
-    """Return the field "split". Where the votes are stated, its values must also show that it splits the items."""
+    """Return the field "split". Where the votes are stated, its values must also show that it splits the items.
+
+    It is then taken with a doubt, and not left out, because earlier releases took it.
+    """
     table, field = search.table, search.table.usual(("split",), WRAPPERS)
     if field is None or any(field in fields for role, fields in layout.roles() if role != "item"):
         return None
@@ -105,36 +111,43 @@ def _usual_split(search: Search, layout: Layout) -> Field | None:
     if marks.isdisjoint((*DEV_SPLITS, "test", "train")):
         return None
     is_long = layout.kind == "vote" and layout.item
-    if is_long and not evidence.is_fixed_by(table, field, layout.item) and long.gathers_texts(search, layout.item):
+    if (
+        is_long
+        and not evidence.is_fixed_by(table, field, layout.item)
+        and long.items_keep_their_texts(search, layout.item)
+    ):
         apart = {"item": joined_names((field, *layout.item)), "split": field.name}
-        ways = {"If each split has ids of its own": apart, "To confirm this reading": {"split": NONE}}
-        search.doubt(f"{quoted(field.name)} was not taken as the split, as it differs within an item", ways)
+        readings = {"If each split has ids of its own": apart, "To confirm this reading": {"split": NONE}}
+        search.doubt(f"{quoted(field.name)} was not taken as the split, as it differs within an item", readings)
         return None
     if table.count(field) > 1:
-        ways = {"To confirm this reading": {"split": field.name}, "To ignore it": {"split": NONE}}
-        search.doubt(f"{quoted(field.name)} was taken as the split, as it holds {some(sorted(marks))}", ways)
+        readings = {"To confirm this reading": {"split": field.name}, "To ignore it": {"split": NONE}}
+        search.doubt(f"{quoted(field.name)} was taken as the split, as it holds {some(sorted(marks))}", readings)
     return field
 
 
 def _usual_status(search: Search, layout: Layout) -> Field | None:
     """Return a field that marks some of an item's votes as rejected, but only if the user did not state the votes."""
     table, field = search.table, search.table.usual(("assignmentstatus", "status"))
-    if field is None or layout.kind != "vote" or any(field in fields for _, fields in layout.roles()):
+    if field is None or layout.kind != "vote" or field in layout.fields:
         return None
     if not (marks := sorted({mark for value in table.held(field.key) if (mark := withdrawal(value))})):
         return None
     is_used = not search.stated.answer_roles and not evidence.is_fixed_by(table, field, layout.item)
-    ways = {"To leave them out": {"status": field.name}, "To count them": {"status": NONE}}
-    search.doubt(f"votes whose {quoted(field.name)} is {some(marks)} were {'left out' if is_used else 'counted'}", ways)
+    readings = {"To leave them out": {"status": field.name}, "To count them": {"status": NONE}}
+    search.doubt(
+        f"votes whose {quoted(field.name)} is {some(marks)} were {'left out' if is_used else 'counted'}", readings
+    )
     return field if is_used else None
 
 
 def layout_of_votes(search: Search) -> Layout:
     """Return the layout of a file of several votes an item. What is in doubt is raised, or noted in `search`."""
-    table, stated = search.table, search.stated
-    begin(search)
+    stated = search.stated
+    _settle_known_roles(search)
     recognised = (layout for recognise in RECOGNISERS if (layout := recognise(search)))
-    if not (layout := _as_stated(search) if stated.answer_roles else next(recognised, None)):
+    layout = _as_stated(search) if stated.answer_roles else next(recognised, None)
+    if layout is None:
         raise search.refusal("cannot tell where the votes are")
     layout = platforms.with_platform_roles(search, replace(layout, item=layout.item or _item(search, layout)))
     voted = layout.answers[0].fields
@@ -144,24 +157,29 @@ def layout_of_votes(search: Search) -> Layout:
         layout = replace(layout, split=_usual_split(search, layout))
     if "status" not in stated.columns and not layout.status:
         layout = replace(layout, status=_usual_status(search, layout))
-    is_bare = layout.kind == "vote" and not (
-        layout.weight or "annotator" in stated.columns or long.annotator_of(search)
-    )
-    if is_bare and (weight := long.likely_weight(table, layout.item, voted[0])):
-        ways = {f"If {weight.name} says how many chose it": {"vote": voted[0].name, "counts": weight.name}}
-        search.doubt("each row was read as one vote, yet no item has a label twice", ways)
+    may_lack_counts = layout.kind == "vote" and not layout.weight and "annotator" not in stated.columns
+    if may_lack_counts and not long.annotator_of(search):
+        _doubt_single_votes(search, layout)
     return layout
+
+
+def _doubt_single_votes(search: Search, layout: Layout) -> None:
+    """Note a doubt if a number column may say how many chose each row's label."""
+    (vote,) = layout.answers[0].fields
+    if weight := long.likely_weight(search.table, layout.item, vote):
+        readings = {f"If {weight.name} says how many chose it": {"vote": vote.name, "counts": weight.name}}
+        search.doubt("each row was read as one vote, yet no item has a label twice", readings)
 
 
 def layout_of_labels(search: Search) -> Layout | None:
     """Return the layout of one label an item, if the file has such a field and its rows are not votes."""
-    table, known = search.table, begin(search)
+    table, known = search.table, _settle_known_roles(search)
     usual = [field for field in table.all_usual(guesses.LABEL_NAMES) if not evidence.holds_collections(table, field)]
     if search.stated.answer_roles or not (known.label or usual):
         return None
     if not known.label and long.annotator_of(search):
-        voted = long.gathered_votes(Search(table, search.stated, known=known), usual[:1])
-        if voted and long.is_gathered(table, voted.item):
+        voted = long.layout_of_single_votes(Search(table, search.stated, known=known), usual[:1])
+        if voted and long.most_rows_share_an_item(table, voted.item):
             return None
     label = known.label or search.choose("label", usual) or usual[0]
     return Layout((Answer("label", (label,)),), texts=known.texts)

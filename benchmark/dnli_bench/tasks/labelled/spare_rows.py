@@ -1,4 +1,4 @@
-"""Rows of a gold file that are no items: a last row of totals, and copies of an earlier row."""
+"""Leaving out the rows of a gold file that are no items: a last row of totals, and copies of an earlier row."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _SUMMARIES = {"total", "totals", "grand_total", "sum", "mean", "average", "all",
 
 def _numbers(table: Table, field: Field) -> Floats:
     """Return a column's numbers, with NaN for any other cell."""
-    column = table.map([field], lambda row: number_in(field.of(row)))
+    column = table.map_field(field, number_in)
     return np.array(column.values, dtype=float)[column.codes]
 
 
@@ -50,7 +50,7 @@ def without_totals(table: Table, stated: Stated, problems: Problems) -> Table:
         if not (are_counts and np.allclose(numbers[-1], numbers[:-1].sum(axis=0))):
             return table
     problems.warn(f"{where}: left out the last row, which sums up the others.")
-    return table.take(np.arange(len(table) - 1))
+    return table.head(len(table) - 1)
 
 
 def without_copies(table: Table, layout: Layout, problems: Problems) -> Table:
@@ -60,7 +60,7 @@ def without_copies(table: Table, layout: Layout, problems: Problems) -> Table:
     """
     if layout.kind == "vote" or not layout.texts or table.count(*layout.item) == len(table):
         return table
-    kept = table.groups(*(field for _, fields in layout.roles() for field in fields)).first
+    kept = table.groups(*layout.fields).first
     if not len(copies := np.setdiff1d(np.arange(len(table)), kept)):
         return table
     lists = evidence.lists_in(table, layout.answers[0].fields[0]) if layout.kind == "votes" else []

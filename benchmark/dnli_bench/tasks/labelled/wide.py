@@ -6,16 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from dnli_bench.arrays import Floats
 from dnli_bench.records.distributions import Answer, column_answers, stated_answer
 from dnli_bench.records.fields import UID_NAMES, Field, joined_names
 from dnli_bench.records.labels import NLI_LABELS, label_columns, label_index, label_number, usual_label
 from dnli_bench.records.rows import KEY, VALUE, plain
 from dnli_bench.tasks.inputs import TEXT_NAMES
 from dnli_bench.tasks.labelled import evidence, long
-from dnli_bench.tasks.labelled.ballots import MULTI_LABEL
-from dnli_bench.tasks.labelled.doubts import Search, Ways
-from dnli_bench.tasks.labelled.evidence import are_even, are_shares, are_whole, holds_numbers, numbers_in
+from dnli_bench.tasks.labelled.doubts import Readings, Search
+from dnli_bench.tasks.labelled.evidence import are_shares, are_whole, holds_numbers, numbers_in, sum_like_votes
 from dnli_bench.tasks.labelled.layout import Layout
 from dnli_bench.text import quoted, some
 
@@ -25,7 +23,7 @@ OTHER_ROLES = {
 }
 """The usual names of fields that are neither a label's column nor an annotator's."""
 
-_PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", "neg", "agree", "disagree"}
+PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", "neg", "agree", "disagree"}
 _PEOPLE = "rater|annotator|ann|anno|worker|turker|coder|judge|labell?er|reviewer|expert|participant"
 _ANSWERS = "label|vote|answer|response|rating|annotation|judge?ment"
 _NUMBERED = re.compile(r"(?P<stem>[a-z_]*?[a-z])(?:_?(?P<number>[0-9]+)|_(?P<letter>[a-z]))(?:_(?P<end>[a-z_]+))?")
@@ -43,17 +41,15 @@ _A_FURTHER_LABEL = re.compile(
 )
 
 
-def spare_columns(search: Search) -> list[Field]:
+def unassigned_columns(search: Search) -> list[Field]:
     """Return the columns that may be labels or annotators."""
-    taken = {field for _, fields in search.known.roles() for field in fields} | {long.usual_item(search.table)}
+    taken = {*search.known.fields, long.usual_item(search.table)}
     keys = [key for key in search.table.keys if key not in (KEY, VALUE) and not key.startswith("Unnamed: ")]
-    is_declared = search.stated.labels.__contains__
-    return [
-        Field(key) for key in keys if Field(key) not in taken and (is_declared(key) or plain(key) not in OTHER_ROLES)
-    ]
+    keys = [key for key in keys if key in search.stated.labels or plain(key) not in OTHER_ROLES]
+    return [field for field in map(Field, keys) if field not in taken]
 
 
-def _counted(search: Search, columns: Sequence[Field], names: Sequence[str] = (), kind: str = "probs") -> Answer:
+def _numbers_answer(search: Search, columns: Sequence[Field], names: Sequence[str] = (), kind: str = "probs") -> Answer:
     """Return the answer for a column a label. Whole numbers under bare names are counts, unless they sum as shares."""
     numbers = numbers_in(search.table, columns)
     is_counted = kind == "probs" and are_whole(numbers) and not are_shares(numbers)
@@ -61,17 +57,20 @@ def _counted(search: Search, columns: Sequence[Field], names: Sequence[str] = ()
 
 
 def _as_labels(search: Search, columns: Sequence[Field]) -> dict[str, str]:
+    """Return the role to state if each column is a label."""
     return {"counts" if are_whole(numbers_in(search.table, columns)) else "probs": joined_names(columns)}
 
 
-def either_way(search: Search, columns: Sequence[Field]) -> Ways:
+def as_annotators_or_labels(search: Search, columns: Sequence[Field]) -> Readings:
+    """Return the two readings of number columns: each is an annotator's vote, or each is a label."""
     as_votes = {"If each column is an annotator's vote": {"votes": joined_names(columns)}}
     return {**as_votes, "If each column is a label": _as_labels(search, columns)}
 
 
 def _doubt_labels(search: Search, columns: Sequence[Field]) -> None:
+    """Note that columns which were read as labels may be annotators."""
     why = f"the columns {some([field.name for field in columns])} were read as labels, each with its number of votes"
-    search.doubt(why, either_way(search, columns))
+    search.doubt(why, as_annotators_or_labels(search, columns))
 
 
 def _without_total(search: Search, columns: dict[Field, str]) -> dict[Field, str]:
@@ -85,50 +84,55 @@ def _without_total(search: Search, columns: dict[Field, str]) -> dict[Field, str
             if _NEVER_A_LABEL.search(plain(name)) or plain(name) == "all" or "number" in plain(name):
                 return rest
             if len(np.unique(numbers, axis=0)) > 2:
-                ways = {"If it is a total": _as_labels(search, [*rest]), "If a label": _as_labels(search, [*columns])}
-                raise search.refusal(f"{quoted(column.name)} is the sum of the other number columns", ways)
+                readings = {
+                    "If it is a total": _as_labels(search, [*rest]),
+                    "If a label": _as_labels(search, [*columns]),
+                }
+                raise search.refusal(f"{quoted(column.name)} is the sum of the other number columns", readings)
     return columns
 
 
-def _check_further_labels(search: Search, columns: list[Field], spare: list[Field]) -> None:
+def _check_further_labels(search: Search, columns: list[Field]) -> None:
     """Ask whether another number column, beside the counts of NLI's three labels, is a fourth label."""
     numbers = numbers_in(search.table, columns)
     if are_shares(numbers) and not are_whole(numbers):
         return
-    for column in spare:
-        if column in columns or not holds_numbers(search.table, column):
+    for column in numeric_columns(search):
+        if column in columns:
             continue
         wider, name = numbers_in(search.table, [*columns, column]), plain(column.name)
         completes = any(test(wider) and not test(numbers) for test in (evidence.have_one_total, are_shares))
         could_count = are_whole(wider) and wider.min() >= 0 and (wider[:, -1] != numbers.sum(axis=1)).any()
         if completes or (could_count and not _NOT_A_LABEL.search(name.replace("n_a", "na"))):
-            ways = {"If it is one": _as_labels(search, [*columns, column]), "If not": _as_labels(search, columns)}
+            readings = {"If it is one": _as_labels(search, [*columns, column]), "If not": _as_labels(search, columns)}
             if completes or _A_FURTHER_LABEL.search(name):
-                raise search.refusal(f"the number column {quoted(column.name)} looks like a further label", ways)
-            search.doubt(f"the number column {quoted(column.name)} was left out, but may be a label", ways)
+                raise search.refusal(f"the number column {quoted(column.name)} looks like a further label", readings)
+            search.doubt(f"the number column {quoted(column.name)} was left out, but may be a label", readings)
 
 
 def label_named_columns(search: Search) -> Layout | None:
     """Recognise columns whose names show that they are labels: those stated, NLI's three, or such as `count_yes`."""
-    table, stated, spare = search.table, search.stated.labels, spare_columns(search)
+    table, stated, spare = search.table, search.stated.labels, unassigned_columns(search)
     for labels, least in ((stated, 2), (NLI_LABELS, 3)):
         named = [field for field in spare if label_index(field.key, labels) is not None]
         names = [field.key for field in named]
         if len(named) >= least and label_columns(names, labels) and any(holds_numbers(table, each) for each in named):
             if not stated:
-                _check_further_labels(search, named, spare)
-            return search.found(_counted(search, named, names))
-    for answer in sorted(column_answers([f.key for f in spare], stated), key=lambda answer: answer.kind != "counts"):
-        is_bare = answer.names == tuple(field.key for field in answer.fields)
-        if is_bare or not any(holds_numbers(table, field) for field in answer.fields):
+                _check_further_labels(search, named)
+            return search.found(_numbers_answer(search, named, names))
+    answers = column_answers([field.key for field in spare], stated)
+    for answer in sorted(answers, key=lambda answer: answer.kind != "counts"):
+        if answer.has_bare_columns or not any(holds_numbers(table, field) for field in answer.fields):
             continue
         kept = _without_total(search, dict(zip(answer.fields, answer.names or (), strict=True)))
         odd = [name for name in kept.values() if _NOT_A_LABEL.search(name) and not usual_label(name)]
-        if odd and not are_even(numbers_in(table, list(kept))):
+        if odd and not sum_like_votes(numbers_in(table, list(kept))):
             if answer.kind != "counts" or 2 * len(odd) >= len(kept) or any(map(_NEVER_A_LABEL.search, odd)):
                 continue  # such as "word_count"
-            search.doubt(f"{some(odd)} does not look like a label, but was read as one", either_way(search, [*kept]))
-        found = _counted(search, list(kept), list(kept.values()), answer.kind)
+            search.doubt(
+                f"{some(odd)} does not look like a label, but was read as one", as_annotators_or_labels(search, [*kept])
+            )
+        found = _numbers_answer(search, list(kept), list(kept.values()), answer.kind)
         if found.kind != answer.kind and all(name.isdecimal() for name in kept.values()):  # such as "score1"
             _doubt_labels(search, found.fields)
         return search.found(found)
@@ -138,7 +142,7 @@ def label_named_columns(search: Search) -> Layout | None:
 def rater_columns(search: Search) -> Layout | None:
     """Recognise `rater1`, `rater2`, …, or `label1`, `label2`, … that cannot be counts, with any IDs beside them."""
     groups: dict[str, list[Field]] = {}
-    for field in spare_columns(search):
+    for field in unassigned_columns(search):
         if found := _NUMBERED.fullmatch(plain(field.key)):
             groups.setdefault(found["stem"] + (found["end"] or ""), []).append(field)
     groups = {name: columns for name, columns in groups.items() if len(columns) > 1}
@@ -160,13 +164,12 @@ def rater_columns(search: Search) -> Layout | None:
     return None
 
 
-def alike_columns(search: Search) -> list[Field]:
+def columns_with_same_words(search: Search) -> list[Field]:
     """Return the largest set of columns that draw on the same few words, as annotators' columns do."""
-    table = search.table
-    words = {
-        f: evidence.vocabulary(evidence.samples(table, f)) for f in spare_columns(search) if not holds_numbers(table, f)
-    }
+    columns = [field for field in unassigned_columns(search) if not holds_numbers(search.table, field)]
+    words = {field: evidence.vocabulary(evidence.samples(search.table, field)) for field in columns}
     few = {field: found for field, found in words.items() if 0 < len(found) <= 20 and max(map(len, found)) < 30}
+    # A column's pool is its own words, and those of every column that shares one of them.
     pools = (set().union(*(other for other in few.values() if other & found)) for found in few.values())
     alike = max(([field for field in few if few[field] & pool] for pool in pools), key=len, default=[])
     stems = {plain(field.key).rstrip("0123456789") for field in alike}
@@ -186,55 +189,53 @@ def _check_uneven(search: Search, columns: list[Field], names: Sequence[str]) ->
     outweighs = numbers[:, odd].all(axis=0).any() and numbers[:, odd].sum() > 0.9 * numbers.sum()
     is_certain = outweighs or not are_whole(numbers) or any(map(_NEVER_A_LABEL.search, names))
     for at in range(len(columns)) if len(columns) < 50 else ():
-        if are_even(np.delete(numbers, at, axis=1)):  # this column alone spoils an even sum
+        if sum_like_votes(np.delete(numbers, at, axis=1)):  # this column alone spoils an even sum
             odd, is_certain = [at], True
             break
     if not odd:
         return
     kept = [field for at, field in enumerate(columns) if at not in odd]
-    ways = {}
+    readings = {}
     if len(kept) > 1:
-        ways["If the other columns are labels"] = _as_labels(search, kept)
-        ways["If the others are annotators' votes"] = {"votes": joined_names(kept)}
-    ways["If all are labels"] = _as_labels(search, columns)
+        readings["If the other columns are labels"] = _as_labels(search, kept)
+        readings["If the others are annotators' votes"] = {"votes": joined_names(kept)}
+    readings["If all are labels"] = _as_labels(search, columns)
     why = f"{some([columns[at].key for at in odd])} does not look like a label"
-    if is_certain or (len(others) > 1 and all(name in _PLAINLY_LABELS or name.isdecimal() for name in others)):
-        raise search.refusal(why, ways)
-    search.doubt(f"{why}, but was read as one", ways)
+    if is_certain or (len(others) > 1 and all(name in PLAINLY_LABELS or name.isdecimal() for name in others)):
+        raise search.refusal(why, readings)
+    search.doubt(f"{why}, but was read as one", readings)
 
 
-def _are_ticks(numbers: Floats) -> bool:
-    """Return whether the cells are all 0 or 1, though votes cast even at random would have agreed somewhere."""
-    totals = numbers.sum(axis=1)
-    agreements_by_chance = (totals * (totals - 1) / 2).sum() / numbers.shape[1]
-    return bool(len(numbers) > 3 and np.isin(numbers, (0, 1)).all() and agreements_by_chance >= 1)
+def numeric_columns(search: Search) -> list[Field]:
+    """Return the columns of numbers that may be labels or annotators."""
+    return [field for field in unassigned_columns(search) if holds_numbers(search.table, field)]
 
 
 def number_columns(search: Search) -> Layout | None:
     """Recognise number columns under any names as labels if nothing is against it, with a doubt if little is for it."""
     table, labels = search.table, search.stated.labels
-    if len(numeric := [field for field in spare_columns(search) if holds_numbers(table, field)]) < 2:
+    if len(numeric := numeric_columns(search)) < 2:
         return None
-    if not are_even(numbers_in(table, numeric)) and long.looks_long(search):
+    if not sum_like_votes(numbers_in(table, numeric)) and long.rows_look_like_votes(search):
         return None
     columns = list(_without_total(search, {field: field.key for field in numeric}))
     names = stated_answer("counts", tuple(columns), labels).names or ()
-    layout, numbers = search.found(_counted(search, columns, names)), numbers_in(table, columns)
+    layout, numbers = search.found(_numbers_answer(search, columns, names)), numbers_in(table, columns)
     if are_shares(numbers) and (not are_whole(numbers) or numbers.max() == 1):
         return layout
     holds_labels = all(label_index(f"{value:g}", labels) is not None for value in np.unique(numbers[numbers != 0]))
     unnamed = all(label_index(each.key, labels) is None and label_number(each.key) is None for each in columns)
     if labels and holds_labels and unnamed:
-        raise search.refusal("its columns are not named for the labels, but hold them", either_way(search, columns))
-    if not (is_sure := len(columns) < len(numeric) or are_even(numbers)):
-        if alike_columns(search):
+        raise search.refusal(
+            "its columns are not named for the labels, but hold them", as_annotators_or_labels(search, columns)
+        )
+    is_sure = len(columns) < len(numeric) or sum_like_votes(numbers)  # they have a total, or sum as votes do
+    if not is_sure:
+        if columns_with_same_words(search):
             return None
         _check_uneven(search, columns, names)
     names = tuple(map(plain, names))
-    if not (is_sure or labels or _PLAINLY_LABELS.intersection(names)) and _are_ticks(numbers):
-        why = f"its columns hold only 0 and 1. If they mark the labels that apply, {MULTI_LABEL}"
-        raise search.refusal(why, either_way(search, columns))
     is_numbered = all(_NUMBERED.fullmatch(name) and label_number(name) is None for name in names)
-    if (are_whole(numbers) and is_numbered) or not (is_sure or _PLAINLY_LABELS.intersection(names)):
+    if (are_whole(numbers) and is_numbered) or not (is_sure or PLAINLY_LABELS.intersection(names)):
         _doubt_labels(search, columns)
     return layout
