@@ -57,6 +57,7 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _csv_cell(value: object) -> object:
+    """Return a value as CSV holds it: a boolean in lower case, and text on one line and safe in a spreadsheet."""
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str):

@@ -70,6 +70,7 @@ class QuickLearner(ABC):
         """Make the features, and return a function that trains on a run's rows and answers its test rows."""
 
     def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+        """Return each run's answers on its test rows, fitting only the runs that were not fitted before."""
         for task in dict.fromkeys(run.task for run in runs if run.task not in self._prepared):
             self._prepared[task] = self.prepare(task)
         # These learners have no seed, so runs on the same rows are fitted once.

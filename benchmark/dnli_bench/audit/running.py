@@ -53,6 +53,7 @@ class Audit:
     notes: list[str]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the audit's own part of `audit --format json`. `Context.to_dict` gives the rest."""
         about = {"format": 1, "data": self.data, "learner": self.learner, "seed": self.seed}
         said = {
             "findings": [*map(asdict, self.findings)],

@@ -116,6 +116,7 @@ def _facts(entry: EntryData, board: Board, on_hub: set[str]) -> list[Fact]:
 
 
 def _slice_tables(entry: EntryData, board: Board) -> list[SliceTable]:
+    """Return a table for each of an entry's tasks, with its main metric on all items and on each slice."""
     tables = []
     for task, result in entry["tasks"].items():
         metric, size = next(iter(result["metrics"])), board["references"][task]["n"]

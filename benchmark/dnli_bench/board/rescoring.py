@@ -93,6 +93,7 @@ def _measure_runs(runs: list[Aligned], rows: Indices) -> list[Measures]:
 
 
 def _measure_slices(runs: list[Aligned]) -> list[SliceMeasures]:
+    """Return the runs' measures on each slice of a task's test items, by label and by agreement."""
     task, rows = runs[0].task, runs[0].task.rows("test")
     if task.is_graded:
         return []

@@ -1,1 +1,1 @@
-"""Per-item metrics, correlations, the bootstrap, paired tests and sanity checks. All on arrays."""
+"""The metrics, the bootstrap, the paired tests and the checks for misleading scores, all of which work on arrays."""

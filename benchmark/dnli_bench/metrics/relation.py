@@ -51,6 +51,7 @@ def _subsample(values: Floats) -> Floats:
 
 
 def _relation(human: Floats, model: Floats) -> _Relation:
+    """Measure how closely the model's distributions follow the human ones."""
     h, q = _centred(human), _centred(model[:, : human.shape[1]])
     size_h, size_q = float(np.linalg.norm(h)), float(np.linalg.norm(q))
     if min(size_h, size_q) < 1e-9:
