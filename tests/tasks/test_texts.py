@@ -12,12 +12,12 @@ import pytest
 
 from dnli_bench import InputError
 from dnli_bench.files import streamed_file
-from dnli_bench.records import streaming
 from dnli_bench.tasks.texts import stream_texts
 from support import write_jsonl
 from tasks.offers import offered
 
-PAIRS = pd.DataFrame({"Sentence1": [f'Café "{n}",\nopen' for n in range(300)], "Sentence2": "It is"})
+LONG = "on and " * 150 + "on"  # so that each file is longer than the 256 KiB from which its encoding is told
+PAIRS = pd.DataFrame({"Sentence1": [f'Café "{n}",\nopen' for n in range(300)], "Sentence2": LONG})
 FORMS = {
     "JSON Lines": PAIRS.to_json(orient="records", lines=True, force_ascii=False).encode(),
     "JSON": PAIRS.to_json(orient="records", indent=1).encode(),
@@ -28,11 +28,6 @@ FORMS = {
     "UTF-32 with no mark": PAIRS.to_csv(index=False).encode("utf-32-le"),
     "Parquet": PAIRS.to_parquet(),
 }
-
-
-@pytest.fixture(autouse=True)
-def small_head(monkeypatch):
-    monkeypatch.setattr(streaming, "_HEAD", 2000)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -58,7 +53,7 @@ def test_rows_keep_their_own_uids_and_kinds_of_text():
         next(rows)
 
 
-@pytest.mark.parametrize("line", ['{"a": "One", "b": "Two"}\n', "One,Two\n"])
+@pytest.mark.parametrize("line", [f'{{"a": "One", "b": "{LONG}"}}\n', f"One,{LONG}\n"], ids=["JSON", "CSV"])
 def test_memory_does_not_grow_with_the_file(line):
     def peak(rows):
         Path("rows").write_text("a,b\n" * ("{" not in line) + line * rows)
@@ -75,13 +70,13 @@ def test_memory_does_not_grow_with_the_file(line):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("shift", range(4))
 def test_a_letter_at_the_edge_of_the_sample_does_not_change_the_encoding(capsys, encoding, shift):
-    texts = ["a" * shift + "é猫😀" * 900, "b"]
+    texts = ["a" * shift + "é猫😀" * 40_000, "b"]
     Path("rows").write_text(json.dumps([{"text": text} for text in texts], ensure_ascii=False), encoding)
     assert ([row.texts[0] for row in stream_texts("rows")], capsys.readouterr().err) == (texts, "")
 
 
 def test_windows_1252_is_read_though_its_first_accent_comes_late():
-    Path("rows").write_text("text,n\n" + "plain,1\n" * 1000 + "café,2\n", "cp1252")
+    Path("rows").write_text("text,n\n" + f"{LONG},1\n" * 1000 + "café,2\n", "cp1252")
     assert [row.texts for row in stream_texts("rows")][-1] == ("café",)
 
 

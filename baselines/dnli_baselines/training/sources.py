@@ -41,7 +41,7 @@ _BESIDE = Field("<labels file>")
 
 @dataclass(frozen=True)
 class FileOptions:
-    """What the user said about a file: the column of each role, the label that each code stands for, spoilt votes."""
+    """The user's statement about a file: the column of each role, the label of each code, and its spoilt votes."""
 
     columns: Mapping[str, str] = field(default_factory=dict)
     code: Mapping[str, str] = field(default_factory=dict)

@@ -93,7 +93,7 @@ class InputFile:
 
 
 class _Cell(NamedTuple):
-    """What a file or the map says of a row's annotator."""
+    """A row's annotator, as its file or the map gives it, with the place where it stands."""
 
     source: str
     line: int

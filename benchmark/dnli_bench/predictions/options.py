@@ -16,7 +16,7 @@ ColumnChoice = str | Mapping[str, str] | None
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a submission, and how much of it must be there. `columns` holds the values of --columns.
+    """The options for reading a submission, and for how much must be there. `columns` holds the values of --columns.
 
     `names_may_mean_nothing` is for a data frame that stands for an array: if no column is a label, position counts.
     """

@@ -65,6 +65,7 @@ class Answer:
 
     @property
     def title(self) -> str:
+        """Return what messages and flags call this answer's fields."""
         return joined_names(self.fields)
 
     @property

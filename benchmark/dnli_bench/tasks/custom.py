@@ -191,7 +191,7 @@ def _how_it_was_read(files: list[_File], splits: list[Split], full: Split, dev_s
     cast = "shares, with no count of votes"
     if full.vote_totals is not None:
         cast = counted(round(full.vote_totals.sum()), "vote")
-        if people := {name for file in files for name in file.votes.annotator.at() if name}:
+        if people := {name for file in files for name in file.votes.annotators}:
             cast += f" by {counted(len(people), 'annotator')}"
     layouts = " and ".join(dict.fromkeys(str(file.votes.layout) for file in files))
     votes_left = sum((file.votes.left_out for file in files), Counter())

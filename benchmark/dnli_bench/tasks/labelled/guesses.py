@@ -37,6 +37,7 @@ def _possible_items(search: Search, voted: tuple[Field, ...]) -> list[tuple[Fiel
     found = [item for item in found if 1 < table.count(*item) < len(table)]
 
     def likeliness(item: tuple[Field, ...]) -> tuple[object, ...]:
+        """Return the signs that these fields name the item, the strongest first."""
         name = plain(item[0].name)
         once_each = round(table.count(*item, *who) / len(table), 1) if who else 0
         is_own = name.split("_")[0] in WRAPPERS  # the requester's id, where the platform's means nothing to predictions

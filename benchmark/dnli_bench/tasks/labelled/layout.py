@@ -23,7 +23,7 @@ Texts = dict[str, tuple[Field, ...]]
 
 @dataclass(frozen=True)
 class Stated:
-    """What the user said of a file: the fields of some roles (through `flag`), its labels, and its spoilt votes."""
+    """The user's statement about a file: the fields of some roles (through `flag`), its labels and its spoilt votes."""
 
     columns: Mapping[str, str] = field(default_factory=dict)
     labels: tuple[str, ...] = ()
@@ -56,6 +56,7 @@ class Stated:
 
     @property
     def pairs(self) -> str:
+        """Return the stated roles as the value of `flag`."""
         return one_line(format_pairs(self.columns))
 
     def __str__(self) -> str:
@@ -86,6 +87,7 @@ class Layout:
 
     @property
     def kind(self) -> str:
+        """Return the kind of the first answer."""
         return self.answers[0].kind
 
     @property

@@ -54,6 +54,11 @@ class Votes:
         return self.label.values
 
     @property
+    def annotators(self) -> list[str]:
+        """Return the annotators who have an entry."""
+        return [self.annotator.values[code] for code in np.unique(self.annotator.codes[self.annotator.where(bool)])]
+
+    @property
     def _is_named(self) -> NDArray[np.bool_]:
         """Return whether each entry's label is a name, and not a position."""
         return self.label.where(lambda label: isinstance(label, str))
