@@ -1,4 +1,8 @@
-"""The reference methods, for any model. What `__all__` lists is the public API, and importing it needs no torch.
+"""The reference methods, which turn any model into a predictor of how people's votes split.
+
+A method, such as `Recalibration`, is built on members: checkpoints, language models, functions or other predictors.
+Its `fit` returns a `Predictor`, and that predictor's `run` returns a `Run`, which `dnli_bench` scores.
+The names in `__all__` are the public API, and importing them needs no torch.
 
 >>> import dnli_bench
 >>> from dnli_baselines import Recalibration, from_function
@@ -26,5 +30,5 @@ from dnli_baselines.runs import Run as Run
 from dnli_baselines.settings import Fitting as Fitting
 from dnli_baselines.settings import Training as Training
 
-# The command line offers each method that is imported above.
+# Each name imported above is public, and the command line offers each method among them.
 __all__ = sorted(name for name, value in globals().items() if callable(value))

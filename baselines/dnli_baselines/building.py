@@ -1,4 +1,4 @@
-"""Making the networks of a fit, each once: checkpoints as they are, fine-tunings, and language models.
+"""Making the networks that a fit needs: ready checkpoints, fine-tuned ones, and language models.
 
 torch is imported only when a network is first needed. `planning` puts stand-ins in their place.
 """
@@ -42,6 +42,8 @@ def _scratch_folder(engine: EngineSettings) -> Path:
 
 
 class Builder:
+    """A maker of networks and their models. It makes each once, however many tasks and methods ask for it."""
+
     def __init__(self) -> None:
         self._made: dict[Hashable, Any] = {}
         self.trained: dict[str, Path] = {}
@@ -55,17 +57,20 @@ class Builder:
         return made
 
     def checkpoint(self, name: str) -> "Checkpoint":
+        """Find the checkpoint or adapter of this name, on the hub or in a folder."""
         require_extra("baselines", f"The checkpoint {name}")
         from dnli_baselines.engine.checkpoint import find_checkpoint
 
         return self.once(("checkpoint", name), lambda: find_checkpoint(name))
 
     def classifier(self, checkpoint: "Checkpoint", engine: EngineSettings) -> Model:
+        """Return the model that predicts with a checkpoint, with no further training."""
         from dnli_baselines.models.classifier import Classifier
 
         return self.once(("classifier", checkpoint.name, engine), lambda: Classifier(checkpoint, engine))
 
     def backend(self, name: str, serving: Serving, engine: EngineSettings, seed: int) -> Backend:
+        """Return the back end that answers for a language model: a server's if `serving` has an endpoint."""
         if serving.endpoint:
             require_extra("llm", "--endpoint")
             return ServerBackend(name, serving, seed, keep=engine.cache)
@@ -77,9 +82,11 @@ class Builder:
     def language_model(
         self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking, examples: Examples
     ) -> Model:
-        where = (name, serving, engine, asking.seed)
-        backend = self.once(where, lambda: self.backend(*where))
-        return self.once((where, repr(prompt), asking, examples), lambda: Prompted(backend, prompt, asking, examples))
+        """Return the model that puts a prompt to a language model. Its prompts share one back end."""
+        backend_key = (name, serving, engine, asking.seed)
+        backend = self.once(backend_key, lambda: self.backend(name, serving, engine, asking.seed))
+        model_key = (backend_key, repr(prompt), asking, examples)
+        return self.once(model_key, lambda: Prompted(backend, prompt, asking, examples))
 
     def fine_tuned(
         self,
@@ -108,5 +115,6 @@ class Builder:
         return self.once((job.key, engine), train)
 
     def _role(self, task: Task, seed: int, *, is_student: bool) -> str:
+        """Return a name for a fine-tuned model that no other model of this fit has."""
         role = f"student-{task.name}" if is_student else f"{'alpha' if is_alpha(task) else 'nli'}-seed{seed}"
         return f"{role}-{len(self.trained)}" if role in self.trained else role

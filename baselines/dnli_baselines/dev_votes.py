@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dnli_baselines.methods.dev import Dev, Votes
+from dnli_baselines.methods.dev import Dev, VotedItems
 from dnli_baselines.models.model import Items
 from dnli_baselines.settings import Fitting
 from dnli_baselines.training.corpus import joined
@@ -19,11 +19,13 @@ from dnli_bench.tasks.task import Task
 
 
 def items_of(task: Task, rows: Indices, what: str | None = None) -> Items:
+    """Return some rows of a task as a model is shown them. `what` names them in messages."""
     items = Items.of(task.full.take(rows).inputs, what or task.name, task.name, rows.tolist())
     return replace(items, graded=task.is_graded)
 
 
 def predicted_rows(task: Task, split: str) -> Indices:
+    """Return the rows that a run predicts: the dev items, and unless `split` is "dev" the test items too."""
     return task.rows("dev" if split == "dev" else "full")
 
 
@@ -39,20 +41,20 @@ def tasks_in_split(tasks: Sequence[Task], split: str) -> list[Task]:
     return [task for task in tasks if task.name not in lacking]
 
 
-def _related(task: Task, tasks: Sequence[Task]) -> list[Task]:
+def _related_tasks(task: Task, tasks: Sequence[Task]) -> list[Task]:
     """Return the tasks that have this one's labels and kind of texts, and a dev split."""
     kind = (task.labels, task.full.inputs.fields)
     return [other for other in tasks if (other.labels, other.full.inputs.fields) == kind and other.dev_size]
 
 
-def _sources(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader) -> list[Task]:
-    """The tasks whose votes are fitted on."""
+def _tasks_to_fit_on(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader) -> list[Task]:
+    """Return the tasks whose votes are fitted on for `task`: itself, its related tasks, or a lender of dev items."""
     if fitting.oracle:
         if task.is_graded:
             raise UsageError(f"--oracle needs votes, and {task.name} has none. Leave it out of --task.")
         return [task]
-    if fitting.shared_fit and _related(task, tasks) and (task.dev_size or not fitting.calibrate_on):
-        return _related(task, tasks)
+    if fitting.shared_fit and _related_tasks(task, tasks) and (task.dev_size or not fitting.calibrate_on):
+        return _related_tasks(task, tasks)
     if task.dev_size:
         return [task]
     if not fitting.calibrate_on:
@@ -69,14 +71,16 @@ def _sources(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: TaskLoad
     return lenders
 
 
-def _votes_of(source: Task, tasks: Sequence[Task], fitting: Fitting, split: str) -> Votes:
+def _votes_of(source: Task, tasks: Sequence[Task], fitting: Fitting, split: str) -> VotedItems:
+    """Return the items of `source` that are fitted on, with their votes."""
     rows, size = source.rows("test" if fitting.oracle else "dev"), fitting.dev_size
     if size is not None and size > len(rows):
         raise UsageError(f"--dev-size {size}: {source.name} has only {len(rows)} dev items.")
     gold = source.full.take(rows[:size])
     human = np.eye(len(source.labels))[gold.majority] if fitting.hard_labels else gold.human
     items = items_of(source, rows[:size], f"{source.name}, fitting")
-    return Votes(items, human, items_of(source, predicted_rows(source, split)) if source in tasks else items)
+    predicted = items_of(source, predicted_rows(source, split)) if source in tasks else items
+    return VotedItems(items, human, predicted)
 
 
 def dev_votes(tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader, split: str, allow_partial: bool) -> list[Dev]:
@@ -87,9 +91,10 @@ def dev_votes(tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader, split: 
         raise UsageError("--calibrate-on is for tasks with no dev split, and every task of this run has its own.")
     found = []
     for task in tasks:
-        sources = _sources(task, tasks, fitting, gold)
+        sources = _tasks_to_fit_on(task, tasks, fitting, gold)
         own = [_votes_of(source, tasks, fitting, split) for source in sources]
-        related = [_votes_of(other, tasks, fitting, split) for other in _related(task, tasks) if other not in sources]
+        others = [other for other in _related_tasks(task, tasks) if other not in sources]
+        related = [_votes_of(other, tasks, fitting, split) for other in others]
         fitted_split = "test" if fitting.oracle else "dev"
         found.append(Dev(task.name, own, related, fitted_split, allow_partial, is_graded=task.is_graded))
     return found
@@ -100,4 +105,4 @@ def labelled_rows(task: Task, data: TrainingData, size: int | None) -> Dev:
     corpora = data.to_fit_on(task, size or 0)
     inputs, targets = joined(corpora)
     items = Items.of(inputs, "the rows of --fit-on", keys=range(len(targets)))
-    return Dev(task.name, [Votes(items, targets, items)], corpora=corpora, is_graded=task.is_graded)
+    return Dev(task.name, [VotedItems(items, targets, items)], corpora=corpora, is_graded=task.is_graded)

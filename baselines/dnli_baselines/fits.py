@@ -1,4 +1,4 @@
-"""A predictor's model for each of its tasks, and choosing the one that suits some texts."""
+"""A predictor's fits, which are its models for each of its tasks, and the choice of the fit that suits some texts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 
 from dnli_baselines.language.settings import Serving
 from dnli_baselines.models.loading import Loader
-from dnli_baselines.models.model import Items, Model, within
-from dnli_baselines.models.stored import Stored, read_predictor, specs_within
+from dnli_baselines.models.model import Items, Model, listed_in_facts, specs_within
+from dnli_baselines.models.stored import Stored, read_predictor
 from dnli_bench.arrays import Distributions
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.records.decoding import PathLike
@@ -19,22 +19,29 @@ from dnli_bench.text import counted, quoted, some
 
 
 class Fits:
-    """`stored` describes each fit, and `make` turns a task's name into its model when that is first needed."""
+    """The model of each of a predictor's tasks, made when it is first needed.
+
+    `stored` describes each fit, and `make` turns a task's name into its model. `chosen` is the task that the user chose
+    when opening the predictor, if any.
+    """
 
     def __init__(self, stored: Stored, make: Callable[[str], Model], task: str | None = None) -> None:
         self.stored, self._make = stored, make
-        self.chosen = None if task is None else self.named(task)
+        self.chosen = None if task is None else self.checked_name(task)
         self.loaded: dict[str, Model] = {}
 
     def model(self, task: str) -> Model:
+        """Return the model for the task of this name."""
         if task not in self.loaded:
             self.loaded[task] = self._make(task)
         return self.loaded[task]
 
     def shape(self, task: str) -> Inputs:
+        """Return a task's labels and the names of its texts, with no item."""
         return Inputs(tuple(self.stored.tasks[task]["labels"]), tuple(self.stored.tasks[task]["fields"]), ())
 
-    def named(self, task: str) -> str:
+    def checked_name(self, task: str) -> str:
+        """Return the name of a task that is given by name or task file, or refuse one that has no fit."""
         if (name := name_of_task(task)) not in self.stored.tasks:
             raise UsageError(
                 f"This predictor was not fitted for {quoted(name)}. Choose from {', '.join(self.stored.tasks)}."
@@ -42,19 +49,20 @@ class Fits:
         return name
 
     def _differing(self, names: Sequence[str]) -> list[str]:
+        """Return those of the tasks whose fit differs from that of the first."""
         return [name for name in names if self.stored.tasks[name] != self.stored.tasks[names[0]]]
 
     def task_for(self, texts: int, task: str | None) -> tuple[str, str | None]:
         """Return the task asked for, or else the first that takes so many texts, and a notice if others differ."""
-        asked = self.named(task) if task else self.chosen
+        asked = self.checked_name(task) if task else self.chosen
         among = [asked] if asked else list(self.stored.tasks)
-        fitting = [name for name in among if len(self.shape(name).fields) in (texts, 0)]
-        if not fitting:
+        suited = [name for name in among if len(self.shape(name).fields) in (texts, 0)]
+        if not suited:
             wanted = " or ".join(dict.fromkeys(f"({', '.join(self.shape(name).fields)})" for name in among))
             raise UsageError(f"This predictor takes {wanted}, and was given {counted(texts, 'text')} an item.")
-        if others := self._differing(fitting):
-            return fitting[0], f"This is the fit for {fitting[0]}; the one for {' or '.join(others)} differs."
-        return fitting[0], None
+        if others := self._differing(suited):
+            return suited[0], f"This is the fit for {suited[0]}; the one for {' or '.join(others)} differs."
+        return suited[0], None
 
     def fit_for(self, task: Task) -> str:
         """Return the fit that serves a whole task: the one chosen at load, the task's own, or the only one that can."""
@@ -89,8 +97,8 @@ class Fits:
         return any(spec["kind"] == "dropout" for spec in specs_within(self.stored.tasks[task]["model"]))
 
     def warnings(self) -> list[str]:
-        parts = dict.fromkeys(part for model in self.loaded.values() for part in within(model))
-        return [warning for part in parts for warning in part.facts().get("warnings", ())]
+        """Return the warnings of the models that have been used so far."""
+        return listed_in_facts(self.loaded.values(), "warnings")
 
 
 def describe_fits(models: Mapping[Task, Model]) -> dict[str, dict[str, Any]]:

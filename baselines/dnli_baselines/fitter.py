@@ -7,19 +7,18 @@ from typing import Any
 
 from dnli_baselines.building import Builder
 from dnli_baselines.dev_votes import dev_votes, labelled_rows, tasks_in_split
-from dnli_baselines.engine.settings import EngineSettings
-from dnli_baselines.flags import given, refuse
+from dnli_baselines.flags import flags_given, refuse
 from dnli_baselines.language.examples import Examples
 from dnli_baselines.language.prompt import BUILT_IN
-from dnli_baselines.members import resolved
+from dnli_baselines.members import resolve_members
 from dnli_baselines.methods.dev import Dev
 from dnli_baselines.methods.llm import LanguageModel
 from dnli_baselines.methods.method import Method, members_of
 from dnli_baselines.models.model import Model
 from dnli_baselines.models.predictions import SavedPredictions
-from dnli_baselines.models.wrappers import Nested
+from dnli_baselines.models.wrappers import nested
 from dnli_baselines.predictor import Origin, Predictor, fitted_predictor
-from dnli_baselines.settings import Training, paths_of
+from dnli_baselines.settings import paths_of
 from dnli_baselines.shots import examples_from_dev, examples_from_file
 from dnli_baselines.trainer import Trainer
 from dnli_baselines.training.data import TrainingData
@@ -34,37 +33,33 @@ from dnli_bench.tasks.task import Task
 
 
 def _members(method: Method) -> list[Any]:
+    """Return the method's own members, from all its options that take any."""
     return [member for members in members_of(method).values() for member in members]
 
 
 def _members_within(method: Method) -> Iterator[Any]:
+    """Yield the method's members, and those of any methods among them."""
     for member in _members(method):
         yield member
         if isinstance(member, Method):
             yield from _members_within(member)
 
 
-def _paths(holder: object, field: str) -> tuple[str, ...]:
-    return paths_of(getattr(holder, field, None) or ())
-
-
 def _labelled_files(method: Method) -> list[str]:
-    training = getattr(method, "training", None)
-    return [
-        *_paths(training, "train"),
-        *_paths(training, "select"),
-        *_paths(method, "fit_on"),
-        *_paths(method, "shots_from"),
-    ]
+    """Return every labelled file that the method reads: to train, select or fit on, or to draw examples from."""
+    training = method._training
+    named = (training.train, training.select, method._option("fit_on", ()), method._option("shots_from", ()))
+    return [file for files in named for file in paths_of(files)]
 
 
 def _check_training_is_used(method: Method, data: TrainingData, trainers: list[Trainer], has_files: bool) -> None:
-    members, seeds = _members(method), getattr(method, "seeds", None)
+    """Refuse options about training for a method that will train nothing."""
+    members, seeds = _members(method), method._option("seeds", None)
     if method._always_trains() or any(trainer.will_train(members, seeds) for trainer in trainers):
         return
-    unused = given(method, "seeds") + given(data.training, "train", "select", "fine_tune")
+    unused = flags_given(method, "seeds") + flags_given(data.training, "train", "select", "fine_tune")
     if not has_files:
-        unused += given(data.training, "columns", "label_code", "allow_leak")
+        unused += flags_given(data.training, "columns", "label_code", "allow_leak")
     if unused:
         raise UsageError(f"{', '.join(unused)} need training: give a checkpoint as --model, and add --train.")
 
@@ -86,13 +81,16 @@ def _examples_for(method: LanguageModel, task: Task, data: TrainingData) -> Exam
 
 
 class Fitter:
-    """Fits one method, and any methods among its members, on the same tasks."""
+    """The fit of one method, and of any methods among its members, on the same tasks.
+
+    Making a `Fitter` checks all that can be checked without running a model. `models` then builds the models.
+    """
 
     def __init__(
         self, method: Method, gold: TaskLoader, split: str, allow_partial: bool, builder: Builder | None = None
     ) -> None:
         self.gold, self.split, self._allow_partial = gold, split, allow_partial
-        self.builder, self.method = builder or Builder(), resolved(method, gold)
+        self.builder, self.method = builder or Builder(), resolve_members(method, gold)
         self._saved = {
             member: SavedPredictions(member, gold, split, allow_partial)
             for member in _members_within(self.method)
@@ -107,6 +105,7 @@ class Fitter:
             self._prepare(each)
 
     def _default_tasks(self) -> list[str]:
+        """Return the tasks of the saved predictions among the members, or else the method's default tasks."""
         runs = self._saved.values()
         names = list(dict.fromkeys(name for run in runs for name in run.tasks))
         if uneven := [name for name in names if any(name not in run.tasks for run in runs)]:
@@ -117,9 +116,9 @@ class Fitter:
         """Return, for each task, what the method may fit on or be shown."""
         if isinstance(method, LanguageModel):
             if method is self.method and not method.shots_from:
-                refuse(given(method, "columns", "label_code", "allow_leak"), "without --shots-from")
+                refuse(flags_given(method, "columns", "label_code", "allow_leak"), "without --shots-from")
             return [Dev(task.name, examples=_examples_for(method, task, data)) for task in self._asked]
-        if (fitting := method._fits_on()) is None:
+        if (fitting := method._fitting) is None:
             return [Dev(task.name) for task in self._asked]
         require_extra("analysis", method.name)
         if not data.fit_on:
@@ -129,12 +128,10 @@ class Fitter:
         return [labelled_rows(task, data, fitting.dev_size) for task in self._asked]
 
     def _prepare(self, method: Method) -> None:
-        training, engine = getattr(method, "training", Training()), getattr(method, "engine", EngineSettings())
-        if isinstance(method, LanguageModel):
-            training = method._reading
-        fit_on, shots_from = _paths(method, "fit_on"), _paths(method, "shots_from")
-        data = TrainingData(training, fit_on, self.gold, self._asked, shots_from, self._files)
-        trainers = [Trainer(task, data, engine, self.builder, self.model_of) for task in self._asked]
+        """Check one method, and record how its model for each task is built."""
+        fit_on, shots_from = paths_of(method._option("fit_on", ())), paths_of(method._option("shots_from", ()))
+        data = TrainingData(method._training, fit_on, self.gold, self._asked, shots_from, self._files)
+        trainers = [Trainer(task, data, method._engine, self.builder, self.model_of) for task in self._asked]
         for task, dev, trainer in zip(self._asked, self.votes_for(method, data), trainers, strict=True):
             self._builds[id(method), task] = partial(method._build, dev, trainer)
         method._check_tasks([task.full.inputs for task in self._asked])
@@ -148,17 +145,18 @@ class Fitter:
         if isinstance(member, Predictor):
             return member._as_member(task)
         if isinstance(member, Method):
-            model = self._builds[id(member), task]()
-            return Nested([model]) if model.members else model
+            return nested(self._builds[id(member), task]())
         member.check_labels(task.labels, task.name)
         # A copy remembers no answers of an earlier fit, since which the user's model may have been trained further.
         function: Model = self.builder.once(member, lambda: replace(member))
         return function
 
     def models(self) -> dict[Task, Model]:
+        """Build the method's model for each task."""
         return {task: self._builds[id(self.method), task]() for task in self.tasks}
 
     def predictor(self) -> Predictor:
-        models, training = self.models(), getattr(self.method, "training", Training())
-        settings = {"recipe": str(training.recipe), "seed": getattr(self.method, "seed", 0)}
+        """Build the models, and return them as a predictor."""
+        models = self.models()
+        settings = {"recipe": str(self.method._training.recipe), "seed": self.method._option("seed", 0)}
         return fitted_predictor(models, Origin(self.method.name, settings, self.gold, self.builder.trained))

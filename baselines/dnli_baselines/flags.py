@@ -1,4 +1,4 @@
-"""What is said of an option beside its type. Python checks values by it, and the command line makes a flag of it."""
+"""The description of a method's option, from which its value is checked and its command-line flag is made."""
 
 import dataclasses
 import numbers
@@ -32,7 +32,7 @@ class Flag:
 
 @dataclass(frozen=True)
 class Option:
-    """A field that has a `Flag`."""
+    """A field of a dataclass that is annotated with a `Flag`."""
 
     field: str
     default: Any
@@ -70,11 +70,12 @@ def options_of(holder: Any) -> Iterator[Option]:
 
 
 def check_options(holder: Any) -> None:
+    """Refuse a dataclass that holds a value that its flag could not have given."""
     for option in options_of(holder):
         option.check(getattr(holder, option.field))
 
 
-def given(holder: Any, *fields: str) -> list[str]:
+def flags_given(holder: Any, *fields: str) -> list[str]:
     """Return the flags of those `fields` that differ from their defaults; with no `fields`, of all that do."""
     options = [option for option in options_of(holder) if option.field in fields or not fields]
     return [option.name for option in options if getattr(holder, option.field) != option.default]

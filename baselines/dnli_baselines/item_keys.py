@@ -1,4 +1,4 @@
-"""When two texts, or two items, count as the same."""
+"""The keys by which two texts, or two items, count as the same."""
 
 import re
 

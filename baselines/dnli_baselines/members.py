@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.language.settings import PREFIX
 from dnli_baselines.methods.llm import LanguageModel
 from dnli_baselines.methods.method import AnyMethod, Member, Method, members_of, with_seed_added
@@ -38,13 +39,13 @@ def language_model_in(member: object, **options: Any) -> LanguageModel | None:
     return None
 
 
-def _resolved(member: object, outer: Method, gold: TaskLoader) -> list[Member]:
+def _resolve_member(member: object, outer: Method, gold: TaskLoader) -> list[Member]:
+    """Return what one member of `outer` stands for. An entry's folder may stand for several saved runs."""
     member = language_model_in(member) or member
-    engine = getattr(outer, "engine", None)
     if isinstance(member, Method):
-        if engine and getattr(member, "engine", None) == type(engine)():  # it states none of its own
-            member = replace(member, engine=engine)  # type: ignore[call-arg]
-        return [resolved(with_seed_added(member, getattr(outer, "seed", 0)), gold)]
+        if member._option("engine", None) == EngineSettings():  # it states none of its own
+            member = replace(member, engine=outer._engine)  # type: ignore[call-arg]
+        return [resolve_members(with_seed_added(member, outer._option("seed", 0)), gold)]
     if isinstance(member, Predictor | Predictions | Function):
         return [member]
     if not isinstance(member, str | os.PathLike):
@@ -54,13 +55,13 @@ def _resolved(member: object, outer: Method, gold: TaskLoader) -> list[Member]:
         raise UsageError(f"A {type(member).__name__} cannot be a member of {type(outer).__name__}. {remedy}.")
     name = os.fspath(member)
     if is_predictor(name):
-        return [load(name, device=engine.device if engine else "auto")]
+        return [load(name, device=outer._engine.device)]
     if Path(name).is_file() or Path(name, "entry.toml").is_file() or name.endswith((".jsonl", ".csv", ".tsv", ".gz")):
         return list(saved_runs([name], gold, ReadOptions()))
     return [name]
 
 
-def resolved(method: AnyMethod, gold: TaskLoader) -> AnyMethod:
+def resolve_members(method: AnyMethod, gold: TaskLoader) -> AnyMethod:
     """Return the method with each text among its members replaced by what it stands for.
 
     `llm:NAME` is a language model. A predictor's folder or name is that predictor. A file or an entry's folder is saved
@@ -69,8 +70,7 @@ def resolved(method: AnyMethod, gold: TaskLoader) -> AnyMethod:
     A method among the members runs as the outer one does, unless it has its own `engine`, and the outer seed is added
     to its own.
     """
-    members: dict[str, Any] = {
-        field: tuple(each for member in named for each in _resolved(member, method, gold))
-        for field, named in members_of(method).items()
-    }
+    members: dict[str, Any] = {}
+    for field, named in members_of(method).items():
+        members[field] = tuple(each for member in named for each in _resolve_member(member, method, gold))
     return replace(method, **members)

@@ -1,4 +1,4 @@
-"""`--dry-run`: the method runs on models that only count what they are asked."""
+"""The plan that `--dry-run` prints. It comes from a real fit, on models that only count what they are asked."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -19,11 +19,10 @@ from dnli_baselines.methods.dev import Dev
 from dnli_baselines.methods.method import Method, with_seed_added
 from dnli_baselines.models.function import Function
 from dnli_baselines.models.language import Prompted
-from dnli_baselines.models.model import Items, Model, Spec, log_softmax, within
+from dnli_baselines.models.model import Items, Model, Spec, log_softmax, models_within
 from dnli_baselines.predictor import Predictor
-from dnli_baselines.recipes.recipe import Recipe, load_recipe
+from dnli_baselines.recipes.recipe import Schedule, load_recipe
 from dnli_baselines.runs import predict_task
-from dnli_baselines.settings import Training
 from dnli_baselines.training.data import TrainingData, is_alpha
 from dnli_baselines.training.sources import HUB_ROWS
 from dnli_bench.arrays import Floats
@@ -39,17 +38,18 @@ if TYPE_CHECKING:
 
 @dataclass
 class _Work:
-    """For one checkpoint and one kind of task. `trainings` holds each fine-tuning's rows and sources."""
+    """The trainings and predictions that are planned for one checkpoint, on αNLI or on the other tasks."""
 
     start: "Checkpoint"
     device: str
     trainings: dict[object, tuple[int, str]] = field(default_factory=dict)
+    """The number of rows and their sources, for each distinct fine-tuning."""
     asked: dict[object, tuple[int, int]] = field(default_factory=dict)
     """The passes and items of each distinct request."""
 
 
 @dataclass(eq=False)
-class _Noise:
+class _NoiseModel:
     """A stand-in whose answers are noise, so that the method's own checks and fits still run."""
 
     name: str
@@ -76,9 +76,12 @@ class _Noise:
 
 
 def _training_items(task: Task, data: TrainingData, teacher: Model | None) -> tuple[Items, str]:
-    """The hub's large sets are not downloaded, unless a language model is to be paid for reading them."""
-    settings, inputs = data.settings(task), task.full.inputs
-    is_prompted = teacher and any(isinstance(part, Prompted) for part in within(teacher))
+    """Return the items of a task's training set, or as many stand-ins, and the names of their sources.
+
+    The hub's large sets are not downloaded, unless a language model is to be paid for reading them.
+    """
+    settings, inputs = data.recipe_for(task), task.full.inputs
+    is_prompted = teacher is not None and any(isinstance(part, Prompted) for part in models_within([teacher]))
     if data.training.train or is_prompted or not all(name in HUB_ROWS for name in settings.train):
         rows = data.of(task)
         return Items.of(rows.inputs, "the training set"), ", ".join(each["source"] for each in rows.facts["train"])
@@ -88,6 +91,8 @@ def _training_items(task: Task, data: TrainingData, teacher: Model | None) -> tu
 
 
 class _CountingBuilder(Builder):
+    """A builder that trains and asks nothing. `works` and `counters` record what its models were asked to do."""
+
     def __init__(self) -> None:
         super().__init__()
         self.works: dict[tuple[str, bool], _Work] = {}
@@ -96,15 +101,18 @@ class _CountingBuilder(Builder):
     def _work(self, start: "Checkpoint", engine: EngineSettings, alpha: bool) -> _Work:
         return self.works.setdefault((start.fingerprint, alpha), _Work(start, engine.device))
 
-    def _counted(self, name: str, start: "Checkpoint", engine: EngineSettings) -> Model:
+    def _counting_model(self, name: str, start: "Checkpoint", engine: EngineSettings) -> Model:
+        """Return a stand-in for a classifier, which records each request in the work of the checkpoint `start`."""
+
         def count(items: Items, sampling: Sampling | None) -> None:
             work = self._work(start, engine, items.fields == ABDUCTIVE)
-            work.asked[name, items.what, sampling] = sampling.passes if sampling else 1, len(items)
+            passes = sampling.passes if sampling else 1
+            work.asked[name, items.what, sampling] = (passes, len(items))
 
-        return _Noise(name, count)
+        return _NoiseModel(name, count)
 
     def classifier(self, checkpoint: "Checkpoint", engine: EngineSettings) -> Model:
-        return self._counted(checkpoint.name, checkpoint, engine)
+        return self._counting_model(checkpoint.name, checkpoint, engine)
 
     def backend(self, name: str, serving: Serving, engine: EngineSettings, seed: int) -> Backend:
         self.counters.append(CountingBackend(super().backend(name, serving, engine, seed)))
@@ -129,46 +137,52 @@ class _CountingBuilder(Builder):
         taught = hash(teacher.log_probs(items).tobytes()) if teacher else None
         work = self._work(start, engine, is_alpha(task))
         work.trainings[seed, taught] = len(items), sources
-        return self._counted(f"{start.name} {seed} {taught}", start, engine)
+        return self._counting_model(f"{start.name} {seed} {taught}", start, engine)
 
 
 class _Planner(Fitter):
+    """A fitter that runs no predictor or function among the members. `untimed` lists those that it left out."""
+
     def __init__(self, method: Method, gold: TaskLoader, split: str, builder: Builder) -> None:
         self.untimed: dict[str, None] = {}
         super().__init__(method, gold, split, True, builder)
 
     def votes_for(self, method: Method, data: TrainingData) -> list[Dev]:
-        return [replace(dev, corpora=()) for dev in super().votes_for(method, data)]  # or they are blamed for the noise
+        # A fit on noise may fail, and the error would then blame the user's files.
+        return [replace(dev, corpora=()) for dev in super().votes_for(method, data)]
 
     def model_of(self, member: Any, task: Task) -> Model:
         if not isinstance(member, Predictor | Function):
             return super().model_of(member, task)
         self.untimed[member.name if isinstance(member, Function) else repr(member)] = None
-        return _Noise(str(id(member)))
+        return _NoiseModel(str(id(member)))
 
 
-def _timed(work: _Work, tasks: Sequence[Task], recipe: Recipe) -> tuple[list[str], float]:
-    """Return the plan's lines for this work, and its seconds."""
+def _time_one_step(work: _Work, tasks: Sequence[Task], schedule: Schedule) -> tuple[float, float]:
+    """Return the seconds of one training step, and of its forward pass, on a typical batch of the tasks' texts."""
     from dnli_baselines.engine.devices import pick_device
     from dnli_baselines.models.classifier import segments_of
     from dnli_baselines.training.examples import Examples
-    from dnli_baselines.training.fine_tuning import Job, steps_for, time_step, typical_batch
+    from dnli_baselines.training.fine_tuning import Job
+    from dnli_baselines.training.timing import time_step, typical_batch
 
-    labels, schedule = tasks[0].labels, (recipe.alpha if is_alpha(tasks[0]) else recipe.nli).schedule
+    labels = tasks[0].labels
     items = [item for task in tasks for item in segments_of(task.full.inputs)]
-    stand_in = Examples(
-        items, np.full((len(items), len(labels)), 1 / len(labels)), None if is_alpha(tasks[0]) else labels
-    )
-    device = pick_device(work.device)
-    step, forward = time_step(
-        Job(work.start.base or work.start, typical_batch(stand_in, schedule.batch_size), None, schedule, 0, device)
-    )
-    lines, seconds = (
-        ["", f"{', '.join(task.name for task in tasks)}:", f"  model     {work.start.name}, on {device}"],
-        0.0,
-    )
+    targets = np.full((len(items), len(labels)), 1 / len(labels))
+    batch = typical_batch(Examples(items, targets, None if is_alpha(tasks[0]) else labels), schedule.batch_size)
+    return time_step(Job(work.start.base or work.start, batch, None, schedule, 0, pick_device(work.device)))
+
+
+def _describe_work(work: _Work, tasks: Sequence[Task], schedule: Schedule) -> tuple[list[str], float]:
+    """Return the plan's lines for this work, and the seconds that it would take."""
+    from dnli_baselines.engine.devices import pick_device
+
+    step, forward = _time_one_step(work, tasks, schedule)
+    names = ", ".join(task.name for task in tasks)
+    lines = ["", f"{names}:", f"  model     {work.start.name}, on {pick_device(work.device)}"]
+    seconds = 0.0
     for (rows, sources), count in Counter(work.trainings.values()).items():
-        steps = steps_for(rows, schedule)
+        steps = schedule.steps_for(rows)
         seconds += count * steps * step
         lines += [
             f"  data      {rows:,} rows of {sources}",
@@ -195,11 +209,13 @@ def describe_plan(method: Method, gold: TaskLoader, split: str, runs: int) -> st
             predict_task(model, task, split)
     lines, total = [method.name], 0.0
     if builder.works:
-        recipe = load_recipe(str(getattr(method, "training", Training()).recipe))
+        recipe = load_recipe(str(method._training.recipe))
         lines = [f"{method.name} with the {recipe.name} recipe"]
         for (_, alpha), work in builder.works.items():
-            more, seconds = _timed(work, [task for task in planner.tasks if is_alpha(task) == alpha], recipe)
-            lines, total = lines + more, total + seconds
+            tasks = [task for task in planner.tasks if is_alpha(task) == alpha]
+            more, seconds = _describe_work(work, tasks, (recipe.alpha if alpha else recipe.nli).schedule)
+            lines += more
+            total += seconds
         whose = " for the checkpoints" if builder.counters or planner.untimed else ""
         basis = "from one batch of the tasks' texts, in one process, with an empty cache"
         lines += ["", f"Estimated time{whose}: {duration(total)}, {basis}."]

@@ -1,4 +1,4 @@
-"""A fitted or saved predictor: for new texts, for whole tasks, and to keep."""
+"""`Predictor`, which a fit or `load` returns: it predicts new texts and whole tasks, and can be saved."""
 
 import os
 import warnings
@@ -11,11 +11,11 @@ import numpy as np
 
 from dnli_baselines.dev_votes import tasks_in_split
 from dnli_baselines.fits import Fits, describe_fits, open_fits
-from dnli_baselines.models.model import Model, unknown_tracks_of
+from dnli_baselines.models.model import Model, listed_in_facts
 from dnli_baselines.models.saving import copy_trained, save_predictor
 from dnli_baselines.models.stored import Stored, obstacle_in
-from dnli_baselines.models.wrappers import Nested
-from dnli_baselines.recording import described, record
+from dnli_baselines.models.wrappers import Nested, nested
+from dnli_baselines.recording import described, meta_of_run
 from dnli_baselines.runs import Run, predict_task, run_of
 from dnli_bench.arrays import Distributions
 from dnli_bench.board.tracks import NO_SOFT_LABELS, TRACKS, widest
@@ -31,7 +31,10 @@ from dnli_bench.text import counted, quoted
 
 @dataclass(frozen=True)
 class Origin:
-    """How a predictor came about. `trained` has the folder of each model that was fine-tuned for it."""
+    """A record of how a predictor was fitted: by which method, with which settings, and on which gold.
+
+    `trained` holds the folder of each model that was fine-tuned for it.
+    """
 
     method: str = "predict"
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -39,15 +42,18 @@ class Origin:
     trained: Mapping[str, Path] = field(default_factory=dict)
 
 
-def _by_name(number: int, row: Mapping[str, object]) -> list[object]:
+def _texts_by_name(number: int, row: Mapping[str, object]) -> list[object]:
+    """Return the texts of an item that is given as a dict, in the order that a model takes them."""
     fields = Fields(f"Item {number}", [{str(key): value for key, value in row.items()}])
     if not (texts := find_texts(fields, Stated())):
         raise InputError(f"Item {number} has the fields {fields}. Name them premise and hypothesis, or give tuples.")
     return [found[0].of(fields.rows[0]) for found in texts.values()]
 
 
-def _item(number: int, row: object) -> tuple[str, ...]:
-    row = _by_name(number, row) if isinstance(row, Mapping) else row
+def _checked_texts(number: int, row: object) -> tuple[str, ...]:
+    """Return one of the items given to `predict` as a tuple of texts, none of which is empty."""
+    if isinstance(row, Mapping):
+        row = _texts_by_name(number, row)
     texts = tuple(row) if isinstance(row, list | tuple | np.ndarray) else (row,)
     if not all(isinstance(text, str) and text.strip() for text in texts):
         raise InputError(
@@ -56,10 +62,23 @@ def _item(number: int, row: object) -> tuple[str, ...]:
     return tuple(map(str, texts))
 
 
-class Predictor:
-    """What a method's `fit` and `load` return: one fitted model for each of its tasks.
+def _checked_items(texts: Any) -> list[tuple[str, ...]]:
+    """Return the items given to `predict` as tuples of texts, all of one length."""
+    if isinstance(texts, str | Mapping):
+        raise UsageError("predict takes a list of items, such as [(premise, hypothesis)].")
+    if hasattr(texts, "columns") and hasattr(texts, "to_dict"):  # a pandas DataFrame
+        texts = texts.to_dict("records")
+    items = [_checked_texts(number, row) for number, row in enumerate(texts)]
+    for number, item in enumerate(items):
+        if len(item) != len(items[0]):
+            raise InputError(f"Item {number} has {counted(len(item), 'text')}, and item 0 has {len(items[0])}.")
+    return items
 
-    A predictor can be a member of any other method.
+
+class Predictor:
+    """A fitted model that predicts how people's votes would split. A method's `fit` returns one, and so does `load`.
+
+    It holds one fit for each of its tasks, and can be a member of any method. It is not constructed directly.
 
     >>> from dnli_baselines import Chance
     >>> Chance().fit("demo")
@@ -74,23 +93,34 @@ class Predictor:
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        """The names of the tasks that it was fitted for."""
+        """The names of the tasks that the predictor was fitted for.
+
+        >>> from dnli_baselines import Chance
+        >>> Chance().fit("demo").tasks
+        ('demo',)
+        """
         return tuple(self._fits.stored.tasks)
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """The columns of `predict`, for the task that `load` was given or else the first."""
+        """The label of each column that `predict` returns, for the task that `load` was given or else the first task.
+
+        >>> from dnli_baselines import Chance
+        >>> Chance().fit("demo").labels
+        ('entailment', 'neutral', 'contradiction')
+        """
         return self._fits.shape(self._fits.chosen or self.tasks[0]).labels
 
     def predict(
         self, texts: Iterable[Sequence[str] | Mapping[str, object] | str], task: str | None = None
     ) -> Distributions:
-        """Say how people would split on new texts.
+        """Predict how people's votes would split on new texts.
 
         Args:
             texts: The items. Each is (premise, hypothesis), αNLI's (obs1, obs2, hyp1, hyp2), or one text. Dicts and a
                 pandas DataFrame are read by those names.
-            task: Whose fit to use. The default is the first that takes so many texts.
+            task: The name of the task whose fit is used. The default is the task that `load` was given, or else the
+                first whose items have as many texts as these.
 
         Returns:
             An array (items, labels) whose rows sum to 1, and whose columns are `labels`.
@@ -99,15 +129,10 @@ class Predictor:
         >>> Chance().fit("demo").predict([{"premise": "A dog runs.", "hypothesis": "It moves."}]).shape
         (1, 3)
         """
-        fits = self._fits
-        if isinstance(texts, str | Mapping):
-            raise UsageError("predict takes a list of items, such as [(premise, hypothesis)].")
-        rows = texts.to_dict("records") if hasattr(texts, "columns") and hasattr(texts, "to_dict") else texts
-        items = [_item(number, row) for number, row in enumerate(rows)]
+        fits, items = self._fits, _checked_items(texts)
         if not items:
-            return np.empty((0, len(fits.shape(fits.named(task)).labels if task else self.labels)))
-        if odd := next((number for number, item in enumerate(items) if len(item) != len(items[0])), None):
-            raise InputError(f"Item {odd} has {counted(len(items[odd]), 'text')}, and item 0 has {len(items[0])}.")
+            labels = fits.shape(fits.checked_name(task)).labels if task else self.labels
+            return np.empty((0, len(labels)))
         name, notice = fits.task_for(len(items[0]), task)
         if not (task or fits.chosen) and fits.shape(name).labels != self.labels:
             raise UsageError(f'These texts are for {name}, whose labels are not `.labels`. Pass task="{name}".')
@@ -128,39 +153,34 @@ class Predictor:
         Args:
             task: A `Task`, a task's name, or a list of them. The default is the predictor's own tasks. A task that it
                 was not fitted for gets the fit with the same labels, if there is only one.
-            split: With "dev", only the dev items are predicted.
-            data_dir: Where the gold is read. The default is where `fit` read it.
+            split: "test" predicts the dev and the test items, and "dev" the dev items alone.
+            data_dir: The folder from which the gold is read. The default is the one that `fit` read.
 
         Returns:
-            The predictions, with their meta and their track. Warnings about the models are raised as Python warnings.
+            A `Run`, which holds the predictions, their track and a record of the models. Any warning about the models
+            is also raised as a Python warning.
 
         >>> from dnli_baselines import Chance
         >>> Chance().fit("demo").run(split="dev")
         <Run chance: 20 items of demo; track no-soft-labels>
         """
-        if task is None:
-            gold = replace(self._origin.gold, asked=[self._fits.chosen] if self._fits.chosen else list(self.tasks))
-            gold.data_dir = data_dir or gold.data_dir
-            if self._fits.stored.is_saved and (own := [name for name in gold.asked if name not in SPECS]):
-                raise UsageError(
-                    f"This predictor was fitted on your own task {own[0]}. Pass that, or its file, to run()."
-                )
-        else:
-            gold = TaskLoader.of(task, data_dir or self._origin.gold.data_dir)
-        models = {each: self._model_for(each) for each in tasks_in_split(list(map(gold.task, gold.asked)), split)}
+        data_dir = data_dir or self._origin.gold.data_dir
+        gold = self._own_gold(data_dir) if task is None else TaskLoader.of(task, data_dir)
+        tasks = tasks_in_split([gold.task(name) for name in gold.asked], split)
+        models = {each: self._model_for(each) for each in tasks}
         predicted = [predict_task(model, each, split) for each, model in models.items()]
-        meta = record(self._origin.method, self._origin.settings, models)
+        meta = meta_of_run(self._origin.method, self._origin.settings, models)
         for warning in meta["warnings"]:
             warnings.warn(warning, RunWarning, stacklevel=2)
         return run_of(self._fits.stored.name, predicted, meta)
 
     def save(self, folder: str | os.PathLike[str], *, command: str | None = None) -> None:
-        """Keep the whole predictor in a folder, for `load` and `dnli-bench predict`.
+        """Save the whole predictor in a folder, which `load` and `dnli-bench predict` can open.
 
         A predictor that holds a Python function or saved predictions is refused, since a folder holds no code.
 
         Args:
-            folder: It is made if need be. An earlier predictor there is replaced.
+            folder: Where to save it. The folder is made if need be, and an earlier predictor there is replaced.
             command: The command that fits it again, which the folder then records.
 
         >>> from dnli_baselines import Chance, load
@@ -171,18 +191,24 @@ class Predictor:
         stored, models = self._fits.stored, {name: self._fits.model(name) for name in self.tasks}
         tasks = {name: {**stored.tasks[name], "model": model.spec()} for name, model in models.items()}
         about = described(list(models.values()), stored.track, stored.unknown_tracks)
+        if command:
+            about["command"] = command
         if is_main_process():
-            save_predictor(Path(folder), tasks, about | ({"command": command} if command else {}))
+            save_predictor(Path(folder), tasks, about)
 
     def save_weights(self, folder: str | os.PathLike[str], *, subfolders: bool = False) -> None:
-        """Copy the networks that `fit` trained, as checkpoints or adapters. They hold no calibration.
+        """Save the networks that `fit` fine-tuned, as plain checkpoints or adapters that other programs can load.
+
+        They hold no temperature, stack or ensemble: `save` keeps those too. A predictor for which nothing was
+        fine-tuned is refused.
 
         Args:
-            folder: One network fills it, and several get a subfolder each.
-            subfolders: Give a lone network a subfolder too.
+            folder: Where to save them. A lone network fills the folder, and several get a subfolder each.
+            subfolders: Whether a lone network gets a subfolder too.
 
         >>> from dnli_baselines import Softmax, Training
-        >>> Softmax(training=Training(train="mine.csv")).fit("chaosnli-m").save_weights("mine")  # doctest: +SKIP
+        >>> method = Softmax("FacebookAI/roberta-base", training=Training(train="mine.csv"))
+        >>> method.fit("chaosnli-m").save_weights("mine")  # doctest: +SKIP
         """
         if not (trained := self._origin.trained):
             raise UsageError("--save-model needs training: give a checkpoint as --model, and add --train.")
@@ -190,8 +216,18 @@ class Predictor:
             for role, source in trained.items():
                 copy_trained(source, Path(folder, role) if subfolders or len(trained) > 1 else Path(folder))
 
+    def _own_gold(self, data_dir: str | os.PathLike[str] | None) -> TaskLoader:
+        """Return the loader of the task that was chosen at `load`, or else of all the predictor's tasks."""
+        names = [self._fits.chosen] if self._fits.chosen else list(self.tasks)
+        if self._fits.stored.is_saved and (own := [name for name in names if name not in SPECS]):
+            raise UsageError(f"This predictor was fitted on your own task {own[0]}. Pass that, or its file, to run().")
+        return replace(self._origin.gold, asked=names, data_dir=data_dir)
+
     def _model_for(self, task: Task) -> Model:
-        """A saved model does not know the votes that it was fitted on, so the predictor's track is put around it."""
+        """Return the model that predicts a task, with the track that it has on that task.
+
+        A saved model does not know the votes that it was fitted on, so it is wrapped in the predictor's track.
+        """
         name, stored = self._fits.fit_for(task), self._fits.stored
         # Nobody has looked for this task's test items among the votes of other gold that the fit rests on.
         is_other_gold = name != task.name or (not stored.is_saved and self._origin.gold.task(name).data != task.data)
@@ -203,17 +239,19 @@ class Predictor:
         return Nested([self._fits.model(name)], fitted={"unknown_tracks": unknown}, fitted_track=track)
 
     def _as_member(self, task: Task) -> Model:
+        """Return the model for a task, wrapped so that an outer method records its fitted values apart."""
         model = self._model_for(task)
-        return model if isinstance(model, Nested) or not model.members else Nested([model])
+        return model if isinstance(model, Nested) else nested(model)
 
 
 class RunWarning(UserWarning):
-    """One of the warnings in a run's meta."""
+    """A warning about a run's models, which the run's `meta` also lists."""
 
 
 def fitted_predictor(models: Mapping[Task, Model], origin: Origin) -> Predictor:
+    """Return the predictor of models that have just been fitted, one for each task."""
     tasks, by_name = describe_fits(models), {task.name: model for task, model in models.items()}
-    unknown = list(dict.fromkeys(name for model in models.values() for name in unknown_tracks_of(model)))
+    unknown = listed_in_facts(models.values(), "unknown_tracks")
     track = widest(model.track for model in models.values())
     stored = Stored(Path(origin.method), track, tasks, obstacle_in(tasks), unknown, is_saved=False)
     return Predictor(Fits(stored, by_name.__getitem__), origin)
@@ -232,11 +270,15 @@ def load(
 
     Args:
         predictor: A folder that `Predictor.save` or `baseline --save` wrote, or a built-in predictor's name.
-        task: Which of its fits to use, if it has several.
-        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
-        endpoint: Where a predictor that asks a server may send its requests.
+        task: The name of the task whose fit is used, if the predictor has several.
+        device: Where its networks run: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        endpoint: For a predictor that asks a language model's server, the address to send requests to. It must be
+            stated unless the saved address is on this machine.
         cache: With False, that server is asked anew, and its replies replace any that were kept.
         timeout: How many seconds that server has for one request. The default is 600.
+
+    Returns:
+        The predictor.
 
     >>> load("small", task="chaosnli-m").labels
     ('entailment', 'neutral', 'contradiction')

@@ -1,4 +1,4 @@
-"""A predictor's predictions for whole tasks."""
+"""`Run`, a predictor's predictions for whole tasks."""
 
 import os
 from collections.abc import Mapping
@@ -22,14 +22,18 @@ from dnli_bench.tasks.task import Task
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run(Predictions):
-    """`Predictions` that a predictor made. `dnli_bench.score`, `compare` and `table` take them, and so does any method.
+    """The predictions that `Predictor.run` made for whole tasks.
 
-    `meta` is what their meta file says: the models, the fitted values, the track and any warnings.
+    A run is a `dnli_bench.Predictions`, so `dnli_bench.score`, `compare` and `table` take it, and it can be a member of
+    a method. It is not constructed directly.
+
+    Attributes:
+        meta: What the run's meta file records: the models, the fitted values, the track and any warnings.
 
     >>> from dnli_baselines import Chance
     >>> run = Chance().fit("demo").run()
-    >>> len(run), run.track
-    (60, 'no-soft-labels')
+    >>> len(run), run.meta["method"]
+    (60, 'chance')
     """
 
     _lines: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)
@@ -39,7 +43,14 @@ class Run(Predictions):
 
     @property
     def track(self) -> str:
-        """The run's track, or "unknown" if it rests on anything in `meta["unknown_tracks"]` and is not open already."""
+        """The leaderboard track that the run may enter, which follows from the human votes that its models have seen.
+
+        It is "unknown" if `meta["unknown_tracks"]` names any model, unless the run is in the open track already.
+
+        >>> from dnli_baselines import Chance
+        >>> Chance().fit("demo").run().track
+        'no-soft-labels'
+        """
         if self.meta.get("unknown_tracks") and self.meta["track"] != OPEN:
             return UNKNOWN_TRACK
         return str(self.meta["track"])
@@ -48,11 +59,15 @@ class Run(Predictions):
         """Write the predictions, and their meta file beside them as NAME.meta.json.
 
         Args:
-            path: A .csv or .tsv file gets a table, and any other gets JSON Lines. A further .gz compresses it.
+            path: The file to write. A .csv or .tsv file gets a table, and any other gets JSON Lines. A further .gz
+                compresses it.
             command: The command that repeats the run, which the meta file then records.
 
+        >>> from pathlib import Path
         >>> from dnli_baselines import Chance
         >>> Chance().fit("demo").run().save("chance.jsonl")
+        >>> Path("chance.meta.json").is_file()
+        True
         """
         if is_main_process():
             check_output(Path(path))
@@ -69,7 +84,10 @@ def predict_task(model: Model, task: Task, split: str) -> Aligned:
 
 
 def run_of(name: str, predicted: list[Aligned], meta: Mapping[str, Any]) -> Run:
-    """The rows pass the same checks as a file's, so that scoring a run and scoring its file are one thing."""
+    """Return the run that holds these predictions.
+
+    Its rows pass the same checks as a file's, so that a run and its file always get the same score.
+    """
     lines = tuple(rows_of(predicted))
     read = from_fields(lines, (), ReadOptions(), name)
     return Run(name, read._rows, read._options, read.warnings, meta=meta, _lines=lines)

@@ -1,33 +1,38 @@
-"""Settings that several methods share: how to train, and what to fit on. `engine.settings` says how to run."""
+"""Settings that several methods share: how to train, and which votes to fit on."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from dnli_baselines.flags import Flag, as_tuple, check_options, given, refuse
+from dnli_baselines.flags import Flag, as_tuple, check_options, flags_given, refuse
 
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Texts = str | Sequence[str]
 
 
 def paths_of(files: Files) -> tuple[str, ...]:
+    """Return one path or a list of paths as a tuple of strings."""
     return tuple(map(os.fspath, as_tuple(files)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """How a method's checkpoints are fine-tuned. By default, a checkpoint that is named is used as it is.
+    """Settings that say how a method's checkpoints are fine-tuned. A method takes them as `training=`.
+
+    By default, a checkpoint that is named is used as it is.
 
     Args:
-        recipe: A built-in recipe's name, or a TOML file. It holds the schedule, and a default checkpoint and data.
-        train: Labelled files to train on, in place of the recipe's data.
-        select: Labelled files on which the best checkpoint is chosen. Without them, rows are held out.
-        fine_tune: Train on the recipe's data, even though a checkpoint is named or the recipe would not.
-        columns: Which column is what, as "premise=a,hypothesis=b,label=y". "FILE:" before it means one file.
-        label_code: What integer labels mean, as "0=e,1=n,2=c". "FILE:" before it means one file.
-        drop_vote: Spoilt votes, which are dropped and counted.
-        allow_leak: Train on test items too, which forces the open track.
+        recipe: A built-in recipe's name, or a TOML file. A recipe holds the schedule (epochs, learning rate and so
+            on), a default checkpoint and default data.
+        train: One or more labelled files to train on, in place of the recipe's data.
+        select: Labelled files on which the best checkpoint is chosen. Without them, training rows are held out.
+        fine_tune: Whether to train on the recipe's data, even though a checkpoint is named or the recipe would not.
+        columns: Which column of those files has which role, as "premise=a,hypothesis=b,label=y". With "FILE:" before
+            it, it applies to that file alone.
+        label_code: What integer labels mean, as "0=e,1=n,2=c". With "FILE:" before it, it applies to that file alone.
+        drop_vote: Values that mark a spoilt vote in those files. Such votes are dropped and counted.
+        allow_leak: Whether the files may hold test items, which puts the run in the open track.
 
     >>> Training(train="mine.csv", label_code="0=e,1=n,2=c").recipe
     'cpu'
@@ -48,17 +53,23 @@ class Training:
 
 @dataclass(frozen=True, kw_only=True)
 class Fitting:
-    """Which votes a method fits on. By default, they are those of each task's own dev items.
+    """Settings that say which human votes a method fits on. A method takes them as `fitting=`.
+
+    By default, each task is fitted on the votes of its own dev items.
 
     Args:
-        dev_size: Use only the first so many dev items.
-        hard_labels: Use each item's majority label in place of its votes.
+        dev_size: How many dev items to use, counted from the first. The default is all of them.
+        hard_labels: Whether to use each item's majority label in place of its votes.
         calibrate_on: A task, by its name or its task file, that lends its dev items to tasks that have none.
-        shared_fit: Make one fit for all tasks with the same labels.
-        oracle: Fit on the test votes, which forces the open track.
+        shared_fit: Whether to make one fit for all tasks with the same labels.
+        oracle: Whether to fit on the test votes, which shows the best that the method could do, and puts the run in
+            the open track.
 
-    >>> from dnli_baselines import Recalibration
-    >>> Recalibration("FacebookAI/roberta-large-mnli", fitting=Fitting(dev_size=10)).fitting.dev_size
+    >>> from dnli_baselines import Recalibration, from_function
+    >>> mine = from_function(lambda pairs: [[0.1, 0.1, 0.8] if "not" in h else [0.5, 0.4, 0.1] for _, h in pairs],
+    ...                      labels=["entailment", "neutral", "contradiction"])
+    >>> run = Recalibration(mine, fitting=Fitting(dev_size=10)).fit("demo").run()
+    >>> run.meta["tasks"]["demo"]["fitted"]["items"]
     10
     """
 
@@ -71,4 +82,4 @@ class Fitting:
     def __post_init__(self) -> None:
         check_options(self)
         if self.oracle:
-            refuse(given(self, "dev_size", "calibrate_on"), "with --oracle")
+            refuse(flags_given(self, "dev_size", "calibrate_on"), "with --oracle")

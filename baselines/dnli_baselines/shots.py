@@ -5,12 +5,10 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from dnli_baselines.item_keys import item_key
 from dnli_baselines.language.examples import Example, Examples
-from dnli_baselines.training.corpus import Corpus, track_of
-from dnli_baselines.training.data import TrainingData, is_pinned
+from dnli_baselines.training.corpus import Corpus, shuffled_rows, track_of
+from dnli_baselines.training.data import TrainingData, is_built_in_sample
 from dnli_baselines.training.samples import is_sample, read_sample
 from dnli_bench.board.tracks import DEV_SOFT_LABELS
 from dnli_bench.errors import UsageError
@@ -24,7 +22,7 @@ _CONTENT = ("texts", "label", "shares")
 def _drawn_rows(texts: Sequence[tuple[str, ...]], shots: int, seed: int, source: str) -> list[int]:
     """Return the rows of `shots` distinct items and, if there is one more, of a spare."""
     rows: dict[tuple[str, ...], int] = {}
-    for row in np.argsort(np.random.PCG64(seed).random_raw(len(texts)), kind="stable").tolist():
+    for row in shuffled_rows(len(texts), seed):
         rows.setdefault(item_key(texts[row]), row)
         if len(rows) > shots:
             break
@@ -34,7 +32,10 @@ def _drawn_rows(texts: Sequence[tuple[str, ...]], shots: int, seed: int, source:
 
 
 def _dev_example(task: Task, row: int) -> Example:
-    """A built-in task's texts and votes are other people's, and are stored by their uid alone."""
+    """Return one dev item as an example.
+
+    A built-in task's texts and votes are other people's, so a predictor stores such an example by its uid alone.
+    """
     gold = task.full
     example = Example(
         gold.texts[row],
@@ -48,6 +49,7 @@ def _dev_example(task: Task, row: int) -> Example:
 
 
 def examples_from_dev(task: Task, shots: int, seed: int) -> Examples:
+    """Draw a prompt's examples from the task's dev items."""
     if task.is_graded or not task.dev_size:
         raise UsageError(
             f"--shots: {task.name} has no dev votes to draw examples from. Give a labelled file with --shots-from."
@@ -57,25 +59,27 @@ def examples_from_dev(task: Task, shots: int, seed: int) -> Examples:
 
 
 def examples_from_file(task: Task, data: TrainingData, shots: int, seed: int) -> Examples:
-    """The texts of a built-in sample, or of a built-in task's items, are other people's and are stored by reference."""
-    file, corpus = data.to_show(task)
-    built_in = {
-        texts: {"task": other.name, "uid": uid}
-        for other in data.guarded_tasks(corpus.inputs.fields)
-        if other.name in SPECS
-        for uid, texts in zip(other.full.uids, other.full.texts, strict=True)
-    }
+    """Draw a prompt's examples from the file of --shots-from that suits the task.
+
+    The texts of a built-in sample, or of a built-in task's items, are other people's and are stored by reference.
+    """
+    file, corpus = data.file_of_examples(task)
+    built_in = {}
+    for other in data.guarded_tasks(corpus.inputs.fields):
+        if other.name in SPECS:
+            for uid, texts in zip(other.full.uids, other.full.texts, strict=True):
+                built_in[texts] = {"task": other.name, "uid": uid}
     drawn, targets = [], corpus.targets
     for row in _drawn_rows(corpus.inputs.texts, shots, seed, file):
         texts = corpus.inputs.texts[row]
-        elsewhere = {"sample": file} if is_pinned(file) else built_in.get(texts, {})
+        elsewhere = {"sample": file} if is_built_in_sample(file) else built_in.get(texts, {})
         origin = {**elsewhere, "line": corpus.lines[row]}
         shares = tuple(targets[row].tolist())
         drawn.append(Example(texts, corpus.answers[row], shares, origin, ("texts",) if elsewhere else ()))
     return Examples(shots, tuple(drawn), track_of([corpus]), file=corpus.facts)
 
 
-def _referred_to(
+def _fields_by_reference(
     stored: Mapping[str, Any], load: Callable[[str], Task], read: Callable[[str], Corpus]
 ) -> dict[str, Any]:
     """Return the fields that a stored example's reference leads to, if any. No test vote is among them."""
@@ -96,7 +100,7 @@ def restored_examples(spec: Mapping[str, Any]) -> Examples | None:
     """Return the examples that a predictor stores, or None if their source no longer holds them as they were."""
     load, read, drawn = cache(load_task), cache(lambda name: read_sample(name, None)), []
     for stored in spec["drawn"]:
-        whole = {**_referred_to(stored, load, read), **stored}
+        whole = {**_fields_by_reference(stored, load, read), **stored}
         if any(name not in whole for name in _CONTENT):
             return None
         origin = {name: value for name, value in stored.items() if name not in _CONTENT}

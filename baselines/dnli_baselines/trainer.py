@@ -1,4 +1,4 @@
-"""The collaborator that supplies a method with its models for one task, trained or as they are."""
+"""`Trainer`, which supplies a method with its members' models for one task, and fine-tunes them where asked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -27,13 +27,17 @@ def is_checkpoint(member: object) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Trainer:
-    """Wherever `members` is empty, the recipe's checkpoint stands in. `_ready` makes the model of any other member."""
+    """The source of a method's models for one task.
+
+    Wherever `members` is empty, the recipe's checkpoint stands in. `_model_of` makes the model of any member that is no
+    checkpoint.
+    """
 
     _task: Task
     _data: TrainingData
     _engine: EngineSettings
     _builder: Builder
-    _ready: Callable[[Any, Task], Model]
+    _model_of: Callable[[Any, Task], Model]
 
     @property
     def recipe(self) -> Recipe:
@@ -46,11 +50,11 @@ class Trainer:
 
     def load(self, members: object) -> list[Model]:
         """Return those members that suit the task, untrained."""
-        return [self._load(member) for member in self._suited(members)]
+        return [self._load(member) for member in self._suited_members(members)]
 
     def train(self, members: object, seed: int, teacher: Model | None = None) -> Model:
         """Fine-tune the one checkpoint that suits the task, on the training set's own labels or on a teacher's."""
-        start = self._builder.checkpoint(self.only_one(members) or self.recipe.model)
+        start = self._builder.checkpoint(self.sole_member(members) or self.recipe.model)
         return self._builder.fine_tuned(start, self._task, self._data, self._engine, seed, teacher)
 
     def load_or_train(self, members: object, seed: int, seeds: int | None = None) -> list[Model]:
@@ -59,7 +63,7 @@ class Trainer:
         With `seeds`, a checkpoint becomes the mean of so many fine-tunings.
         """
         models = []
-        for member in self._suited(members):
+        for member in self._suited_members(members):
             if is_checkpoint(member) and self.will_train(members, seeds):
                 trained = [self.train(member, seed + offset) for offset in range(seeds or 1)]
                 models.append(trained[0] if len(trained) == 1 else Ensemble(trained))
@@ -78,29 +82,32 @@ class Trainer:
             return self._data.has_files_for(self._task)
         return bool(seeds) or training.fine_tune or (self.recipe.fine_tune and not named)
 
-    def only_one(self, members: object) -> Any:
+    def sole_member(self, members: object) -> Any:
         """Return the one member that suits the task, or None if none is named."""
         if not as_tuple(members):
             return None
-        if len(found := self._suited(members)) > 1:
+        if len(found := self._suited_members(members)) > 1:
             raise UsageError(f"This method starts from one --model here, not {len(found)}.")
         return found[0]
 
-    def can_predict(self, members: object) -> bool:
+    def has_head_for_task(self, members: object) -> bool:
         """Say whether the one checkpoint that suits the task has a head for it already."""
         from dnli_baselines.engine.checkpoint import output_columns
 
-        start = self._builder.checkpoint(self.only_one(members) or self.recipe.model)
-        return (
-            start.is_multiple_choice if is_alpha(self._task) else output_columns(start, self._task.labels) is not None
-        )
+        start = self._builder.checkpoint(self.sole_member(members) or self.recipe.model)
+        if is_alpha(self._task):
+            return start.is_multiple_choice
+        return output_columns(start, self._task.labels) is not None
 
     def prompt(self, name: str, serving: Serving, prompt: Prompt, asking: Asking, examples: Examples) -> Model:
         """Return the model that puts `prompt` to the language model of that name."""
         return self._builder.language_model(name, serving, self._engine, prompt, asking, examples)
 
-    def _suited(self, members: object) -> list[Any]:
-        """Multiple-choice checkpoints serve αNLI and other checkpoints the rest, unless that would leave none."""
+    def _suited_members(self, members: object) -> list[Any]:
+        """Return the members that suit the task.
+
+        Multiple-choice checkpoints serve αNLI and other checkpoints the rest, unless that would leave no checkpoint.
+        """
         named = list(as_tuple(members) or [self.recipe.model])
         checkpoints = {name: self._builder.checkpoint(name) for name in filter(is_checkpoint, named)}
         unsuited = [name for name, found in checkpoints.items() if found.is_multiple_choice != is_alpha(self._task)]
@@ -111,4 +118,4 @@ class Trainer:
     def _load(self, member: Any) -> Model:
         if is_checkpoint(member):
             return self._builder.classifier(self._builder.checkpoint(member), self._engine)
-        return self._ready(member, self._task)
+        return self._model_of(member, self._task)

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import tiny
 from dnli_baselines.engine import devices, linear, packed, padded
 from dnli_baselines.engine import runner as runner_module
 from dnli_baselines.engine.checkpoint import find_checkpoint
+from dnli_baselines.engine.probe import probe_of
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings, Sampling
 from dnli_bench import UsageError
@@ -36,8 +38,13 @@ def stock(folder, pairs, train=False):
 @pytest.fixture
 def computed(monkeypatch):
     """The number of batches that each call of the engine had to compute."""
-    counts, original = [], Engine._compute
-    monkeypatch.setattr(Engine, "_compute", lambda self, jobs, *a: counts.append(len(jobs)) or original(self, jobs, *a))
+    counts, original = [], devices.map_batches
+
+    def counting(run, jobs, *more):
+        counts.append(len(jobs))
+        return original(run, jobs, *more)
+
+    monkeypatch.setattr(devices, "map_batches", counting)
     return counts
 
 
@@ -88,8 +95,8 @@ def test_randomness_on_another_device_is_noticed(model, monkeypatch):
     runner, states = engine(model, fast=False), iter([torch.zeros(1), torch.ones(1)])
     monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: next(states))
     monkeypatch.setattr(padded, "random_states", lambda _: devices.random_states(torch.device("cuda")))
-    runner.network.set_sampling(True, runner._probe)
-    assert runner.network._draws_globally
+    runner.network.set_sampling(True, probe_of(runner.checkpoint))
+    assert runner.network.draws_globally
 
 
 @pytest.mark.parametrize(("keep_loaded", "loads"), [(False, 4), (True, 2)])
@@ -208,9 +215,10 @@ def test_alpha_is_zero_shot_from_an_nli_checkpoint(cli, model):
     ],
 )
 def test_only_a_clear_win_changes_the_matrix_routine(monkeypatch, processor, onednn_times, chosen):
-    times = iter(onednn_times)
+    times, spent = iter(onednn_times), []
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
-    monkeypatch.setattr(linear, "_seconds", lambda layer, x: next(times) if layer.onednn else 1.0)
+    monkeypatch.setattr(linear.Linear, "forward", lambda layer, x: spent.append(next(times) if layer.onednn else 1.0))
+    monkeypatch.setattr(linear, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
     assert linear.onednn_wins_race.__wrapped__(torch.float32) == chosen
 
 

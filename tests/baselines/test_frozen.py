@@ -1,6 +1,6 @@
 """Training and predicting from the kept output of frozen layers."""
 
-import time
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tiny
-from dnli_baselines.engine import frozen, packed
+from dnli_baselines.engine import packed
 from dnli_baselines.engine.batches import encode
 from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.history import history_of
@@ -32,8 +32,10 @@ FAMILIES = [{"family": "bert"}, {"family": "roberta"}, tiny.DEBERTA_V3, tiny.DEB
 @pytest.fixture
 def embedded(monkeypatch):
     """Every sequence that went through the lowest layers."""
-    seen, original = [], packed.Parts.embed
-    monkeypatch.setattr(packed.Parts, "embed", lambda self, rows, drop: seen.extend(rows) or original(self, rows, drop))
+    seen, original = [], packed.PackedModules.embed
+    monkeypatch.setattr(
+        packed.PackedModules, "embed", lambda self, rows, drop: seen.extend(rows) or original(self, rows, drop)
+    )
     return seen
 
 
@@ -100,7 +102,8 @@ def test_the_limit_holds_and_changes_no_result(monkeypatch):
     np.testing.assert_allclose(logits(fine_tune(job, MODELS, "")), unlimited, atol=1e-3)
     earlier = set((MODELS / "frozen").iterdir())
     assert 15_000 < sum(path.stat().st_size for path in earlier) <= 20_000
-    monkeypatch.setattr(frozen, "_STARTED", time.time())
+    for path in earlier:
+        os.utime(path, (0, 0))  # as if an earlier run had left them
     fine_tune(tiny.job(tiny.save_model("other", seed=1, **DEEP), **TOP), MODELS, "")
     later = set((MODELS / "frozen").iterdir())
     assert 15_000 < sum(path.stat().st_size for path in later) <= 20_000

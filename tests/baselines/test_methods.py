@@ -110,7 +110,7 @@ def test_a_partial_member_leaves_its_missing_items_out(cli):
 def test_the_stack_recovers_planted_weights_and_bias(objective):
     logits = np.random.default_rng(0).normal(0, 2, (3, 200, 3))
     human = softmax(0.5 * logits[0] + 0.2 * logits[1] + [0.2, 0, -0.2], axis=1)
-    stack = stacked.fit_stack(stacked.Labelled(logits, human), None, stacked.Variant(0, True, 0), objective)
+    stack = stacked.fit_stack(stacked.LogitsAndVotes(logits, human), None, stacked.Variant(0, True, 0), objective)
     np.testing.assert_allclose(
         [*stack.weights, *stack.bias, *stack.slopes], [0.5, 0.2, 0, 0.2, 0, -0.2, 0, 0], atol=0.02
     )
@@ -127,9 +127,9 @@ def test_the_stacks_gradient_is_that_of_its_loss(monkeypatch):
         return minimize(function, start, **options)
 
     monkeypatch.setattr("scipy.optimize.minimize", checking)
-    dev, sister = (stacked.Labelled(rng.normal(size=(2, 9, 3)), rng.dirichlet([1, 1, 1], 9)) for _ in range(2))
+    dev, related = (stacked.LogitsAndVotes(rng.normal(size=(2, 9, 3)), rng.dirichlet([1, 1, 1], 9)) for _ in range(2))
     for objective in ("kl", "jsd"):
-        stacked.fit_stack(dev, sister, stacked.Variant(0.3, True, 0.5), objective)
+        stacked.fit_stack(dev, related, stacked.Variant(0.3, True, 0.5), objective)
     assert max(errors) < 1e-5
 
 

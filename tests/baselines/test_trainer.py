@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 import tiny
@@ -15,9 +16,10 @@ from dnli_baselines.engine.history import history_of
 from dnli_baselines.engine.padded import Padding
 from dnli_baselines.engine.weights import load_trained
 from dnli_baselines.recipes.recipe import load_recipe
-from dnli_baselines.training import examples, fine_tuning
-from dnli_baselines.training.fine_tuning import fine_tune
+from dnli_baselines.training import examples
+from dnli_baselines.training.fine_tuning import fine_tune, training_arguments
 from dnli_baselines.training.networks import divide_logits, starting_network
+from dnli_baselines.training.resuming import Sealer
 from support import LABELS
 
 MODELS = Path("models")
@@ -56,7 +58,7 @@ def steps(monkeypatch):
             raise ZeroDivisionError
 
     taken = Steps()
-    monkeypatch.setattr(fine_tuning._Progress, "on_step_end", step)
+    monkeypatch.setattr(Sealer, "on_step_end", step)
     return taken
 
 
@@ -97,7 +99,7 @@ def test_the_best_checkpoint_is_restored_whole(old_bert, monkeypatch, steps, dam
             best.update({name: values.clone() for name, values in self.model.network.state_dict().items()})
         return {"eval_merit": 1 / self.state.global_step}
 
-    monkeypatch.setattr(fine_tuning._Trainer, "evaluate", first_is_best)
+    monkeypatch.setattr(transformers.Trainer, "evaluate", first_is_best)
     if damage_it:
         steps.kill_at = 5
         with pytest.raises(ZeroDivisionError):
@@ -163,7 +165,7 @@ def test_the_starting_logits_are_divided(family, labels):
 def test_the_paper_recipe_gives_the_trainer_the_authors_settings(model):
     recipe = load_recipe("paper")
     for training, every in ((recipe.nli, 3000), (recipe.alpha, 1000)):
-        given = fine_tuning._arguments(replace(tiny.job(model), schedule=training.schedule), MODELS, 58930)
+        given = training_arguments(replace(tiny.job(model), schedule=training.schedule), MODELS, 58930)
         assert (given.weight_decay, given.max_grad_norm, given.eval_steps) == (0.01, 0, every)
         assert (given.learning_rate, given.train_batch_size, training.schedule.max_length) == (5e-6, 32, 128)
 

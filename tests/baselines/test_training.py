@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import tiny
-from dnli_baselines.training import fine_tuning
+from dnli_baselines.training.resuming import Sealer
 from support import LABELS, read_jsonl, read_meta, read_probs, write_jsonl
 
 
@@ -114,7 +114,7 @@ def test_a_killed_training_resumes_to_the_same_model(train, monkeypatch):
         if len(steps) == 100:
             raise ZeroDivisionError
 
-    monkeypatch.setattr(fine_tuning._Progress, "on_step_end", step)
+    monkeypatch.setattr(Sealer, "on_step_end", step)
     with pytest.raises(ZeroDivisionError):
         train("softmax")
     (next(Path("cache/models").glob("*.partial")) / "checkpoint-120").mkdir()  # one that the kill cut short

@@ -64,8 +64,10 @@ def save_language_model(folder, family="llama"):
 @pytest.mark.parametrize("family", SIZES)
 def test_batches_give_what_generate_gives_one_prompt_at_a_time(family, monkeypatch):
     (folder, auto), prompt, branched = save_language_model("lm", family), load_prompt("nli"), []
-    original = LanguageNetwork._branched
-    monkeypatch.setattr(LanguageNetwork, "_branched", lambda *given: branched.append(1) or original(*given))
+    original = LanguageNetwork._logits_sharing_prefixes
+    monkeypatch.setattr(
+        LanguageNetwork, "_logits_sharing_prefixes", lambda *given: branched.append(1) or original(*given)
+    )
     chats = prompt.chats(Inputs(LABELS, PAIR, PAIRS), prompt.orders(3, 3), stated=False)
     found = LocalBackend(find_checkpoint(folder), EngineSettings("cpu"), 0).first_token(chats, list("ABC"), 1, "")
     network, tokenizer = auto.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)

@@ -1,1 +1,1 @@
-"""Checkpoint to logits: label order, batching, fast kernels and the cache."""
+"""The engine, which runs a classifier's checkpoint on texts: loading, batching, fast paths and dropout."""

@@ -29,8 +29,8 @@ NOTES_KEY = "dnli_bench"
 GRADED_HEAD = "graded_head"
 """One more output, whose sigmoid is a graded label. It is stored apart, so that other programs see a plain head."""
 
-_HALF = re.compile(r"(.+)\.lora_([AB])\.weight")
-_HARMLESS = {
+_LORA_MATRIX = re.compile(r"(.+)\.lora_([AB])\.weight")
+_HARMLESS_SETTINGS = {
     *("auto_mapping", "base_model_name_or_path", "exclude_modules", "fan_in_fan_out", "inference_mode", "lora_alpha"),
     *("layers_pattern", "layers_to_transform", "lora_dropout", "megatron_core", "modules_to_save", "peft_version"),
     *("qalora_group_size", "r", "rank_pattern", "revision", "target_modules", "task_type", "use_rslora"),
@@ -55,21 +55,31 @@ class Adapter:
 
     @property
     def base_name(self) -> str:
-        """The checkpoint that it was trained on, as --model would name it."""
+        """The name of the checkpoint that the adapter was trained on, as --model would take it."""
         name, revision = self.settings["base_model_name_or_path"], self.settings.get("revision")
         return f"{name}@{revision}" if revision else str(name)
 
     @property
     def outputs(self) -> int | None:
-        """How many outputs its own head has, if it has one. The head's last layer is its narrowest."""
-        whole = [shape for key, shape in self.shapes.items() if not _HALF.fullmatch(key) and GRADED_HEAD not in key]
+        """The number of outputs of the adapter's own head, or None if it has none. A head's last layer is narrowest."""
+        whole = [
+            shape for key, shape in self.shapes.items() if not _LORA_MATRIX.fullmatch(key) and GRADED_HEAD not in key
+        ]
         return min((shape[0] for shape in whole if len(shape) == 2), default=None)
 
-    def refused(self, fault: str) -> InputError:
+    def refusal(self, fault: str) -> InputError:
+        """Return the error that refuses this adapter for a fault."""
         return InputError(
             f"{self.name}: {fault}. Only a plain LoRA adapter on dense layers and a head is loaded, on the checkpoint "
             "that it was trained on. For any other, merge it with peft, and give the merged checkpoint."
         )
+
+
+def _is_plain_setting(key: str, value: object) -> bool:
+    """Say whether a setting leaves an adapter plain LoRA. One that is not known here must be switched off."""
+    if key in _PLAIN_LORA:
+        return value in _PLAIN_LORA[key]
+    return key in _HARMLESS_SETTINGS or not value
 
 
 def read_adapter(name: str, files: tuple[Path, ...]) -> Adapter:
@@ -90,33 +100,38 @@ def read_adapter(name: str, files: tuple[Path, ...]) -> Adapter:
     shapes = {key.removeprefix(KEY_PREFIX): shape for key, shape in shapes.items()}
     adapter = Adapter(name, files, settings, shapes, notes)
     for key, value in ({"peft_type": None} | settings).items():
-        is_plain = value in _PLAIN_LORA[key] if key in _PLAIN_LORA else key in _HARMLESS or not value
-        if not is_plain:
-            raise adapter.refused(f"{CONFIG_FILE} sets {quoted(key)} to {quoted(value)}")
+        if not _is_plain_setting(key, value):
+            raise adapter.refusal(f"{CONFIG_FILE} sets {quoted(key)} to {quoted(value)}")
     if not isinstance(settings.get("base_model_name_or_path"), str):
         raise InputError(f'{name}: {CONFIG_FILE} names no checkpoint. Give it under "base_model_name_or_path".')
     if type(settings.get("lora_alpha")) not in (int, float):
-        raise adapter.refused(f'{CONFIG_FILE} has no number under "lora_alpha"')
+        raise adapter.refusal(f'{CONFIG_FILE} has no number under "lora_alpha"')
     if type(settings.get("r")) is not int or settings["r"] < 1:
-        raise adapter.refused(f'{CONFIG_FILE} has no rank under "r"')
+        raise adapter.refusal(f'{CONFIG_FILE} has no rank under "r"')
     return adapter
 
 
-def _matrix(layer: nn.Module | None) -> torch.Tensor | None:
+def _dense_weight(layer: nn.Module | None) -> torch.Tensor | None:
     """Return a dense layer's weight as (outputs, inputs), or None for any other module. GPT-2 stores its transpose."""
     if isinstance(layer, nn.Linear):
         return layer.weight
     return layer.weight.T if isinstance(layer, Conv1D) else None
 
 
+def is_in_head(network: Any, name: str) -> bool:
+    """Say whether the weight of this name belongs to the network's head, which includes any pooler."""
+    return "pooler" in name or not name.startswith(f"{network.base_model_prefix}.")
+
+
 def check_fits(adapter: Adapter, network: Any) -> None:
     """Refuse an adapter whose keys or shapes are not those of `network`, which need hold no weights yet."""
     modules, expected = dict(network.named_modules()), dict[str, tuple[Any, ...]]()
     for key, weights in network.named_parameters():
-        if "pooler" in key or not key.startswith(f"{network.base_model_prefix}."):
+        if is_in_head(network, key):
             expected[key] = tuple(weights.shape)
-    for name in {half[1] for key in adapter.shapes if (half := _HALF.fullmatch(key))}:
-        if (matrix := _matrix(modules.get(name))) is not None:
+    adapted = {match[1] for key in adapter.shapes if (match := _LORA_MATRIX.fullmatch(key))}
+    for name in adapted:
+        if (matrix := _dense_weight(modules.get(name))) is not None:
             a, b = f"{name}.lora_A.weight", f"{name}.lora_B.weight"
             rank = adapter.settings.get("r")
             if adapter.settings.get("rank_pattern") and adapter.shapes.get(a):  # each layer may then have its own
@@ -125,15 +140,15 @@ def check_fits(adapter: Adapter, network: Any) -> None:
     if f"{GRADED_HEAD}.weight" in adapter.shapes and (last := last_dense(network)):
         expected |= {f"{GRADED_HEAD}.{name}": (1, *each.shape[1:]) for name, each in last.named_parameters()}
     if unknown := sorted(adapter.shapes.keys() - expected.keys()):
-        raise adapter.refused(f"{adapter.base_name} has no place for its weights {some(unknown, 2)}")
+        raise adapter.refusal(f"{adapter.base_name} has no place for its weights {some(unknown, 2)}")
     for key, shape in expected.items():
         found = adapter.shapes.get(key)
-        if found is None and (_HALF.fullmatch(key) or key.startswith(GRADED_HEAD)):
-            raise adapter.refused(f"it lacks {quoted(key, 99)}")
+        if found is None and (_LORA_MATRIX.fullmatch(key) or key.startswith(GRADED_HEAD)):
+            raise adapter.refusal(f"it lacks {quoted(key, 99)}")
         if found not in (None, shape):
-            raise adapter.refused(f"{quoted(key, 99)} has the shape {found}, where {adapter.base_name} needs {shape}")
-    if not any(map(_HALF.fullmatch, adapter.shapes)):
-        raise adapter.refused("it holds no LoRA weights")
+            raise adapter.refusal(f"{quoted(key, 99)} has the shape {found}, where {adapter.base_name} needs {shape}")
+    if not adapted:
+        raise adapter.refusal("it holds no LoRA weights")
 
 
 @torch.no_grad()
@@ -142,7 +157,7 @@ def merge(adapter: Adapter, network: Any) -> None:
     tensors = {key.removeprefix(KEY_PREFIX): values.float() for key, values in load_file(adapter.files[1]).items()}
     network.load_state_dict(tensors, strict=False)  # the head
     for name, layer in network.named_modules():
-        if (a := tensors.get(f"{name}.lora_A.weight")) is not None and (matrix := _matrix(layer)) is not None:
+        if (a := tensors.get(f"{name}.lora_A.weight")) is not None and (matrix := _dense_weight(layer)) is not None:
             divisor = math.sqrt(len(a)) if adapter.settings.get("use_rslora") else len(a)
             matrix += adapter.settings["lora_alpha"] / divisor * tensors[f"{name}.lora_B.weight"] @ a
 

@@ -16,8 +16,8 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, LocalEntryNotFoundError, RevisionNotFoundError
 from safetensors import safe_open
 
+from dnli_baselines.caches import key_of
 from dnli_baselines.engine import adapters
-from dnli_baselines.engine.cache import key_of
 from dnli_bench.errors import DnliError, InputError, UnavailableError
 from dnli_bench.files import sha256_of
 from dnli_bench.progress import note
@@ -33,7 +33,11 @@ _COUNT_FROM_PAD_ID = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A network's files. For an `adapter`, `base` is the checkpoint that it is merged into."""
+    """A network's files, config and tokenizer. Its weights are not in memory.
+
+    `revision` is its commit on the hub, or None for a folder. `fingerprint` is a hash of its weights and config. For an
+    `adapter`, `base` is the checkpoint that it is merged into.
+    """
 
     name: str
     revision: str | None
@@ -46,27 +50,29 @@ class Checkpoint:
 
     @cached_property
     def shapes(self) -> dict[str, tuple[Path, tuple[int, ...]]]:
-        """For each weight that is stored as safetensors, its file and its shape."""
+        """The file and the shape of each weight that is stored as safetensors."""
         found: dict[str, tuple[Path, tuple[int, ...]]] = {}
-        for file in (file for file in self.weight_files if file.suffix == ".safetensors"):
-            with loading(self.name), safe_open(file, "pt") as stored:
+        for file in self.weight_files:
+            if file.suffix != ".safetensors":
+                continue
+            with explain_load_errors(self.name), safe_open(file, "pt") as stored:
                 found |= {key: (file, tuple(stored.get_slice(key).get_shape())) for key in stored.keys()}  # noqa: SIM118
         return found
 
     @property
     def parameters(self) -> int | None:
-        """How many weights the network has, if its files are safetensors, whose header says. Merging adds none."""
+        """The number of weights, which a safetensors header gives, or None for other files. An adapter adds none."""
         shapes = (self.base or self).shapes
         return sum(math.prod(shape) for key, (_, shape) in shapes.items() if not key.endswith("position_ids")) or None
 
     def spec(self) -> dict[str, Any]:
-        """Name it as a predictor does. Until that is saved, "adapter" holds the paths of an adapter's files."""
+        """Return the keys by which a predictor names the checkpoint. An adapter has its files' paths until saved."""
         if self.base and self.adapter:
             return self.base.spec() | {"adapter": {"name": self.name, "paths": list(map(str, self.adapter.files))}}
         return {"checkpoint": self.name, "revision": self.revision, "sha256": self.fingerprint}
 
     def facts(self) -> dict[str, Any]:
-        """Name it as a meta file does."""
+        """Return the keys by which a meta file names the checkpoint."""
         facts: dict[str, Any] = {"checkpoint": self.name, "revision": self.revision, "sha256": self.fingerprint}
         if self.base:
             facts["base"] = self.base.spec()
@@ -90,8 +96,13 @@ class Checkpoint:
 
     @property
     def max_length(self) -> int:
-        """XLNet states −1 positions and T5 none, and some tokenizers state no limit of their own."""
-        positions = max(getattr(self.config, "max_position_embeddings", None) or 0, 0) or 512
+        """The most tokens that the network takes in one input.
+
+        XLNet states −1 positions and T5 none, and some tokenizers state no limit of their own.
+        """
+        positions: int = getattr(self.config, "max_position_embeddings", None) or 0
+        if positions <= 0:
+            positions = 512
         stated = self.tokenizer.model_max_length
         limit = int(stated if 0 < stated <= positions else positions - 2)
         if self.config.model_type in _COUNT_FROM_PAD_ID:
@@ -100,7 +111,7 @@ class Checkpoint:
 
     @cached_property
     def tokenizer_digest(self) -> str:
-        """`fingerprint` covers the weights and the config alone."""
+        """A hash of the tokenizer's rules, which `fingerprint` does not cover."""
         if backend := getattr(self.tokenizer, "backend_tokenizer", None):
             backend.no_truncation()  # each call sets these anew, and leaves them in the description
             backend.no_padding()
@@ -109,19 +120,19 @@ class Checkpoint:
 
 
 def output_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int] | None:
-    """For each of `labels`, the checkpoint's output of that name."""
+    """Return the index of the checkpoint's output for each label, or None if its outputs are not these labels."""
     found = label_columns(checkpoint.label_names, labels)
     return [found.index(label) for label in range(len(labels))] if found and len(found) == len(labels) else None
 
 
-def quiet() -> None:
-    """What matters in transformers' own reports is raised as an error here."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+def first_line_of(error: Exception) -> str:
+    """Return the first line of another library's error, or its type's name if it has no message."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
+def explain_load_errors(name: str) -> Iterator[None]:
+    """Turn any library's failure to load the checkpoint `name` into an error that gives a remedy."""
     try:
         yield
     except DnliError:
@@ -138,23 +149,22 @@ def loading(name: str) -> Iterator[None]:
                 f"{name}: the model has no such revision. After @, give one of its branches, tags or commits, or "
                 "leave it out for the latest."
             ) from error
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         if "@" in name and isinstance(error, LocalEntryNotFoundError):  # offline, or a mirror that gives no reason
             raise UnavailableError(
                 f"{name}: this revision is not in the cache, and the hub did not supply it. Check the name, the "
                 "revision after @, and the connection."
             ) from error
         raise UnavailableError(
-            f"{name}: the checkpoint cannot be loaded ({cause}). Give --model a name on the Hugging Face hub or a "
-            "folder written by save_pretrained. Checkpoints that need their own code are not run."
+            f"{name}: the checkpoint cannot be loaded ({first_line_of(error)}). Give --model a name on the Hugging "
+            "Face hub or a folder written by save_pretrained. Checkpoints that need their own code are not run."
         ) from error
 
 
 def file_of(name: str, revision: str | None, file: str) -> Path | None:
-    """One file of a folder or of a repository on the hub, if it has it."""
+    """Return the path of one file of a folder or of a repository on the hub, or None if it has no such file."""
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
-    with loading(f"{name}@{revision}" if revision else name):
+    with explain_load_errors(f"{name}@{revision}" if revision else name):
         try:
             return Path(hf_hub_download(name, file, revision=revision))
         except EntryNotFoundError:
@@ -162,7 +172,7 @@ def file_of(name: str, revision: str | None, file: str) -> Path | None:
 
 
 def _weight_files(name: str, revision: str | None, config: Any, safetensors_only: bool) -> list[Path]:
-    """Those that transformers will read."""
+    """Return the files of weights that transformers will read, and download them if need be."""
     fetch = partial(file_of, name, revision)
     named = getattr(config, "transformers_weights", None)
     for candidate in [named] if named else _WEIGHTS:
@@ -179,7 +189,7 @@ def _weight_files(name: str, revision: str | None, config: Any, safetensors_only
 
 
 def _is_adapter(name: str, revision: str | None) -> bool:
-    """Whole weights win over an adapter beside them, which they usually include."""
+    """Say whether a name is an adapter's. Whole weights win over an adapter beside them, which they usually include."""
     fetch = partial(file_of, name, revision)
     return bool(fetch(adapters.CONFIG_FILE)) and not any(map(fetch, _WEIGHTS))
 
@@ -189,6 +199,7 @@ def _digest(files: Iterable[Path], start: str = "") -> str:
 
 
 def _whole_checkpoint(name: str, revision: str | None, safetensors_only: bool) -> Checkpoint:
+    """Return the checkpoint of a folder or repository that holds a whole network."""
     if Path(name).is_dir():
         config_file = Path(name, "config.json")
     else:
@@ -203,7 +214,10 @@ def _whole_checkpoint(name: str, revision: str | None, safetensors_only: bool) -
 
 
 def _adapted_checkpoint(name: str, revision: str | None, base: Checkpoint | None) -> Checkpoint:
-    """A config.json beside the adapter may name its labels, which PEFT's own files do not."""
+    """Return the checkpoint of an adapter on `base`, or else on the checkpoint that the adapter names.
+
+    A config.json beside the adapter may name its labels, which PEFT's own files do not.
+    """
     files = [file_of(name, revision, file) for file in (adapters.CONFIG_FILE, adapters.WEIGHTS_FILE, "config.json")]
     if not files[0] or not files[1]:
         raise InputError(f"{name}: has no {adapters.WEIGHTS_FILE}, and other formats are not read here. Save it again.")
@@ -211,7 +225,7 @@ def _adapted_checkpoint(name: str, revision: str | None, base: Checkpoint | None
     base = base or find_checkpoint(adapter.base_name, as_base_of=name)
     is_copy = base.revision is None and base.name != adapter.base_name  # a predictor's, which it has checked itself
     if not is_copy and adapter.notes.get("base_sha256", base.fingerprint) != base.fingerprint:
-        raise adapter.refused(f"it was trained on other weights than those of {base.name}")
+        raise adapter.refusal(f"it was trained on other weights than those of {base.name}")
     notes, config = adapter.notes, copy.deepcopy(base.config)
     if "id2label" in notes:
         config.id2label = {int(index): str(label) for index, label in notes["id2label"].items()}
@@ -237,8 +251,10 @@ def find_checkpoint(
     The weights are fetched and hashed, but not yet read into memory. An adapter is put on `base`, if that is given,
     and else on the checkpoint that it names.
     """
-    quiet()
-    with loading(f"{name}, the base of {as_base_of}" if as_base_of else name):
+    # What matters in transformers' own reports is raised as an error here.
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with explain_load_errors(f"{name}, the base of {as_base_of}" if as_base_of else name):
         revision = ""
         if not Path(name).is_dir():
             if name.startswith((".", "/", "~")) or Path(name).exists():

@@ -15,9 +15,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def process_count() -> int:
+    """Return how many processes torchrun or `accelerate launch` has started, which is 1 outside such a launch."""
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
 def _launch(cpu: bool) -> Any:
-    """accelerate's view of a torchrun or `accelerate launch` job, or None for a lone process."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    """Return accelerate's state of the launch, or None for a lone process."""
+    if process_count() == 1:
         return None
     from accelerate import PartialState
 
@@ -25,6 +30,7 @@ def _launch(cpu: bool) -> Any:
 
 
 def pick_device(name: str) -> torch.device:
+    """Return the device that a value of --device stands for in this process, or refuse one that is not there."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
         forced_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
@@ -46,22 +52,24 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def rank() -> int:
-    return int(os.environ.get("RANK", "0")) if int(os.environ.get("WORLD_SIZE", "1")) > 1 else 0
+    """Return the number of this process within its launch."""
+    return int(os.environ.get("RANK", "0")) if process_count() > 1 else 0
 
 
 def random_states(device: torch.device) -> list[torch.Tensor]:
-    """Of the global generators that a network on `device` can draw from."""
+    """Return the states of the global random generators that a network on `device` can draw from."""
     own = [] if device.type == "cpu" else [getattr(torch, device.type).get_rng_state(device)]
     return [torch.get_rng_state(), *own]
 
 
 def own_share(jobs: list[T], device: torch.device) -> list[T]:
+    """Return those of the jobs that fall to this process of a launch. A lone process gets them all."""
     launch = _launch(device.type == "cpu")
     return jobs[launch.process_index :: launch.num_processes] if launch else jobs
 
 
 def gather(results: list[T], device: torch.device) -> list[T]:
-    """Every process's results, in every process."""
+    """Return the results of all processes of a launch, joined into one list. It waits until each has called it."""
     if _launch(device.type == "cpu") is None:
         return results
     from accelerate.utils import gather_object
@@ -71,7 +79,7 @@ def gather(results: list[T], device: torch.device) -> list[T]:
 
 @contextmanager
 def one_thread_a_batch(device: torch.device) -> Iterator[int]:
-    """Yield how many batches to run at once.
+    """Limit torch to one thread for the block, and yield how many batches to run at once.
 
     On a CPU each core takes whole batches: no core waits for another between operations, and the result does not
     depend on the number of cores.
@@ -87,7 +95,10 @@ def one_thread_a_batch(device: torch.device) -> Iterator[int]:
 def map_batches(
     run: Callable[[T], R], jobs: Sequence[T], sizes: Sequence[int], device: torch.device, what: str
 ) -> list[R]:
-    """`run` of each job, in their order, with progress. Small jobs run last, so that the cores finish together."""
+    """Return the result of `run` for each job, in their order, and show progress.
+
+    Small jobs run last, so that the cores finish together.
+    """
     order, results = sorted(range(len(jobs)), key=lambda index: -sizes[index]), {}
     with one_thread_a_batch(device) as workers, progress(what, sum(sizes)) as advance:
         pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))

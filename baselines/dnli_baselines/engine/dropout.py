@@ -18,7 +18,7 @@ class LiveDropout(TorchFunctionMode):
     """
 
     def __init__(self, seed: int, rate: float | None, device: torch.device) -> None:
-        """`rate` replaces the rate of every site; None keeps each site's own."""
+        """Make the dropout for one batch. `rate` replaces every rate of the network, and None keeps its own rates."""
         super().__init__()
         self.seed = seed
         self._rate = rate
@@ -26,6 +26,7 @@ class LiveDropout(TorchFunctionMode):
         self._generator = None if device.type == "cpu" else torch.Generator(device).manual_seed(seed)
 
     def drop(self, values: Tensor, own_rate: float) -> Tensor:
+        """Return the values with some set to 0 and the rest scaled up. `own_rate` is the network's rate here."""
         rate = own_rate if self._rate is None else self._rate
         if rate == 0:
             return values
@@ -39,6 +40,7 @@ class LiveDropout(TorchFunctionMode):
         return torch.from_numpy(mask).view(values.shape).mul_(values).to(values.dtype)
 
     def _functional(self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+        """Stand in for `F.dropout`, whose signature this has."""
         return self.drop(input, p) if training else input
 
     def __torch_function__(

@@ -11,33 +11,36 @@ from dnli_baselines.engine.dropout import LiveDropout
 from dnli_baselines.engine.linear import Dense, weight_of
 
 Runs = list[tuple[int, int]]
-"""(how many sequences, their length) for each run of equal length, in the order of the packed tokens."""
+"""A run is a stretch of packed sequences of equal length. Each is given as (how many sequences, their length)."""
 
 Attend = Callable[[Tensor, Runs, LiveDropout | None], tuple[Tensor, Tensor]]
-"""Packed tokens to the attention's output and the residual."""
+"""An attention, which takes packed tokens and returns its output and the residual."""
 
 
 def runs_of(lengths: Iterable[int]) -> Runs:
+    """Return the runs of equal length among the lengths of the packed sequences."""
     return [(len(list(group)), length) for length, group in itertools.groupby(lengths)]
 
 
 def by_run(tokens: Tensor, runs: Runs, dim: int = 0) -> list[Tensor]:
-    """For each run, a view in which the axis of tokens has become (sequences, length)."""
+    """Return a view of the tokens for each run, in which the axis of tokens has become (sequences, length)."""
     parts = tokens.split([count * length for count, length in runs], dim)
     return [part.unflatten(dim, run) for part, run in zip(parts, runs, strict=True)]
 
 
-def dropped(values: Tensor, rate: float, dropout: LiveDropout | None) -> Tensor:
+def apply_dropout(values: Tensor, rate: float, dropout: LiveDropout | None) -> Tensor:
     return dropout.drop(values, rate) if dropout else values
 
 
 class Attention:
+    """BERT's self-attention, computed for each run of equally long sequences at once."""
+
     def __init__(self, projections: tuple[nn.Linear, ...], config: Any, dense: Dense) -> None:
         self.heads, self.rate = config.num_attention_heads, config.attention_probs_dropout_prob
         self.qkv = dense(*projections)
 
     def __call__(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> tuple[Tensor, Tensor]:
-        """The attention's output and the residual, each (tokens, hidden)."""
+        """Return the attention's output and the residual, each (tokens, hidden)."""
         context = []
         for qkv in by_run(self.qkv(x), runs):
             q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
@@ -50,7 +53,7 @@ class Attention:
 
 
 class FirstTokenAttention:
-    """The head reads the first token only, so the last layer computes no other.
+    """BERT's self-attention for the last layer, which computes only the first token, since the head reads no other.
 
     With one query a sequence, keys and values need not be formed either: q·(K x) = (Kᵀq)·x, and
     Σ a (V x + b) = V (Σ a x) + b Σ a. The key's bias shifts all scores alike, which softmax ignores.
@@ -65,23 +68,26 @@ class FirstTokenAttention:
         self.value_bias = value.bias.unflatten(0, (self.heads, -1))
 
     def scores(self, q: Tensor, parts: list[Tensor], dropout: LiveDropout | None) -> list[Tensor]:
-        """Queries (sequences, heads, head size) and each run's tokens -> (sequences, heads, length) for each run."""
+        """Return each run's attention scores, (sequences, heads, length).
+
+        `q` holds the queries, (sequences, heads, head size), and `parts` the tokens of each run.
+        """
         probes = torch.einsum("nhd,hdx->nhx", q * q.shape[-1] ** -0.5, self.key).split([len(part) for part in parts])
         return [probe @ part.mT for probe, part in zip(probes, parts, strict=True)]
 
     def __call__(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> tuple[Tensor, Tensor]:
-        """The attention's output and the residual, each (sequences, hidden)."""
+        """Return the attention's output and the residual, each (sequences, hidden)."""
         parts = by_run(x, runs)
         first = torch.cat([part[:, 0] for part in parts])
         scores = self.scores(self.query(first).unflatten(1, (self.heads, -1)), parts, dropout)
-        weights = [dropped(each.softmax(-1), self.rate, dropout) for each in scores]
+        weights = [apply_dropout(each.softmax(-1), self.rate, dropout) for each in scores]
         pooled = torch.cat([a @ part for a, part in zip(weights, parts, strict=True)])
         mass = torch.cat([a.sum(-1, keepdim=True) for a in weights])
         return (torch.einsum("nhx,hdx->nhd", pooled, self.value) + mass * self.value_bias).flatten(1), first
 
 
 class Layer:
-    """All that follows the attention is the same in BERT and DeBERTa."""
+    """One encoder layer: the attention that it is given, and then the dense layers that BERT and DeBERTa share."""
 
     def __init__(self, stock: Any, attend: Attend, config: Any, dense: Dense) -> None:
         mix, up, down = stock.attention.output.dense, stock.intermediate.dense, stock.output.dense
@@ -92,6 +98,6 @@ class Layer:
 
     def __call__(self, x: Tensor, runs: Runs, dropout: LiveDropout | None) -> Tensor:
         context, x = self.attend(x, runs, dropout)
-        x = self.mix_norm(dropped(self.mix(context), self.rate, dropout).add_(x))
-        out: Tensor = self.out_norm(dropped(self.down(self.up(x)), self.rate, dropout).add_(x))
+        x = self.mix_norm(apply_dropout(self.mix(context), self.rate, dropout).add_(x))
+        out: Tensor = self.out_norm(apply_dropout(self.down(self.up(x)), self.rate, dropout).add_(x))
         return out

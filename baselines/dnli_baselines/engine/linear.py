@@ -24,13 +24,13 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 class Dense(Protocol):
-    """Makes one dense layer of a network's own, side by side: for prediction, or for gradients to flow through."""
+    """A function that joins some of a network's dense layers into one, whose outputs lie side by side."""
 
     def __call__(self, *layers: nn.Linear, gelu: bool = False) -> Callable[[Tensor], Tensor]: ...
 
 
 class Linear(nn.Module):
-    """x Wᵀ + b, then GELU if asked. For oneDNN the weights are rearranged once, not at each call."""
+    """A dense layer for prediction: x Wᵀ + b, then GELU if asked. For oneDNN the weights are rearranged only once."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, *, onednn: bool, gelu: bool = False) -> None:
         super().__init__()
@@ -58,16 +58,19 @@ def use_onednn(network: nn.Module, kept: nn.Module | None = None) -> None:
                 setattr(parent, name, Linear(child.weight, child.bias, onednn=True))
 
 
-def fixed(*layers: nn.Linear, gelu: bool = False, onednn: bool) -> Linear:
-    """The `Dense` for prediction, which computes all the layers in one product."""
+def dense_for_prediction(*layers: nn.Linear, gelu: bool = False, onednn: bool) -> Linear:
+    """Return one layer that computes all these layers in a single product. This is the `Dense` for prediction."""
     if len(layers) == 1:
         return Linear(layers[0].weight, layers[0].bias, onednn=onednn, gelu=gelu)
     weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
     return Linear(weight, bias, onednn=onednn, gelu=gelu)
 
 
-def trainable(*layers: nn.Linear, gelu: bool = False) -> Callable[[Tensor], Tensor]:
-    """The `Dense` for training. It calls the layers themselves, so that an adapter on them counts."""
+def dense_for_training(*layers: nn.Linear, gelu: bool = False) -> Callable[[Tensor], Tensor]:
+    """Return a function that calls the layers themselves, so that gradients reach them and any adapter on them.
+
+    This is the `Dense` for training.
+    """
 
     def together(x: Tensor) -> Tensor:
         y: Tensor = layers[0](x) if len(layers) == 1 else torch.cat([layer(x) for layer in layers], -1)
@@ -100,7 +103,10 @@ def _has_onednn(dtype: torch.dtype) -> bool:
 
 @functools.cache
 def onednn_wins_race(dtype: torch.dtype) -> bool:
-    """Time the two routines in turns, on one thread and on a product short enough to escape interruptions."""
+    """Say whether oneDNN multiplies faster here than torch's default routine.
+
+    The two are timed in turns, on one thread, and on a product short enough to escape interruptions.
+    """
     x, weight = torch.ones(192, 768, dtype=dtype), torch.ones(768, 768, dtype=dtype)
     with one_thread_a_batch(x.device):
         layers = [Linear(weight, None, onednn=onednn) for onednn in (True, False)]

@@ -14,21 +14,23 @@ from dnli_baselines.engine.batches import Batch, Encoded
 from dnli_baselines.engine.dropout import LiveDropout
 from dnli_baselines.engine.frozen import FrozenStates
 from dnli_baselines.engine.layers import Attend, Attention, FirstTokenAttention, Layer, Runs, by_run, runs_of
-from dnli_baselines.engine.linear import Dense, fixed
+from dnli_baselines.engine.linear import Dense, dense_for_prediction
 
-Step = Callable[[Tensor, Runs, LiveDropout | None], Tensor]
+PackedLayer = Callable[[Tensor, Runs, LiveDropout | None], Tensor]
+"""An encoder layer, as a function of packed tokens: the batch's sequences laid end to end."""
 
 
 def can_pack(config: Any) -> bool:
+    """Say whether the packed path is written for a network with this config."""
     if config.model_type == "deberta-v2":
-        covered = deberta.is_covered(config)
+        is_supported = deberta.is_supported(config)
     else:
-        covered = config.model_type in {"bert", "roberta", "xlm-roberta", "camembert"} and not config.is_decoder
-    return covered and config.hidden_act == "gelu"
+        is_supported = config.model_type in {"bert", "roberta", "xlm-roberta", "camembert"} and not config.is_decoder
+    return is_supported and config.hidden_act == "gelu"
 
 
-def _with_convolution(layer: Step, convolution: Any) -> Step:
-    """DeBERTa-v2 adds a convolution of the embeddings to its first layer's output."""
+def _with_convolution(layer: PackedLayer, convolution: Any) -> PackedLayer:
+    """Return DeBERTa-v2's first layer, which adds a convolution of the embeddings to its output."""
 
     def step(x: Tensor, runs: Runs, dropout: LiveDropout | None) -> Tensor:
         pairs = zip(by_run(x, runs), by_run(layer(x, runs, dropout), runs), strict=True)
@@ -38,8 +40,8 @@ def _with_convolution(layer: Step, convolution: Any) -> Step:
     return step
 
 
-class Parts:
-    """A stock network's embeddings, layers and head, as functions of packed tokens."""
+class PackedModules:
+    """The embeddings, layers and head of a transformers network, as functions of packed tokens."""
 
     def __init__(self, network: Any) -> None:
         self._network, self._config, self._encoder = network, network.config, network.base_model.encoder
@@ -48,6 +50,7 @@ class Parts:
         self._distances = deberta.Distances(self._encoder, self._config) if is_deberta else None
 
     def _positions(self, ids: tuple[int, ...]) -> Iterable[int]:
+        """Return the position id of each token of one sequence."""
         if self._config.model_type in {"bert", "deberta-v2"}:
             return range(len(ids))
         pad = self._config.pad_token_id  # RoBERTa counts on from this id, and skips the tokens that have it
@@ -55,21 +58,19 @@ class Parts:
         return (pad if token == pad else next(places) for token in ids)
 
     def embed(self, sequences: Sequence[Encoded], dropout: LiveDropout | None) -> Tensor:
-        """(tokens, hidden)."""
-        ids, types, positions = torch.tensor(
-            [
-                [token for s in sequences for token in s.ids],
-                [kind for s in sequences for kind in s.types or (0,) * len(s.ids)],
-                [place for s in sequences for place in self._positions(s.ids)],
-            ],
-            device=self._network.device,
-        )[:, None]
+        """Return the embeddings of the sequences, end to end: (tokens, hidden)."""
+        rows: list[list[int]] = [[], [], []]
+        for sequence in sequences:
+            rows[0] += sequence.ids
+            rows[1] += sequence.types or [0] * len(sequence.ids)
+            rows[2] += self._positions(sequence.ids)
+        ids, types, positions = torch.tensor(rows, device=self._network.device)[:, None]
         with dropout or nullcontext():
             x: Tensor = self._network.base_model.embeddings(input_ids=ids, token_type_ids=types, position_ids=positions)
         return x[0]
 
-    def layer(self, index: int, dense: Dense) -> Step:
-        """The last one returns only the first token of each sequence."""
+    def layer(self, index: int, dense: Dense) -> PackedLayer:
+        """Return the encoder layer at `index`. The last layer outputs only the first token of each sequence."""
         stock, last = self._encoder.layer[index], index == self.depth - 1
         own = stock.attention.self
         attend: Attend
@@ -77,22 +78,27 @@ class Parts:
             relative = deberta.RelativeFirstTokenAttention if last else deberta.RelativeAttention
             attend = relative((own.query_proj, own.key_proj, own.value_proj), self._config, dense, self._distances)
         else:
-            attend = (FirstTokenAttention if last else Attention)((own.query, own.key, own.value), self._config, dense)
+            absolute = FirstTokenAttention if last else Attention
+            attend = absolute((own.query, own.key, own.value), self._config, dense)
         layer = Layer(stock, attend, self._config, dense)
         convolution = getattr(self._encoder, "conv", None)
         return _with_convolution(layer, convolution) if index == 0 and convolution is not None else layer
 
     def head(self, first_tokens: Tensor, dropout: LiveDropout | None) -> Tensor:
-        """(sequences, hidden) -> (sequences, outputs)."""
+        """Return the logits, (sequences, outputs), of the sequences' first tokens, (sequences, hidden)."""
         network, x = self._network, first_tokens[:, None]
         pooler = network.pooler if self._distances else getattr(network.base_model, "pooler", None)
+        modules = [network.classifier] if pooler is None else [pooler, network.dropout, network.classifier]
         with dropout or nullcontext():
-            for module in [network.classifier] if pooler is None else [pooler, network.dropout, network.classifier]:
+            for module in modules:
                 x = module(x)
         return x
 
 
-def through(layers: Sequence[Step], x: Tensor, sequences: Sequence[Encoded], dropout: LiveDropout | None) -> Tensor:
+def run_layers(
+    layers: Sequence[PackedLayer], x: Tensor, sequences: Sequence[Encoded], dropout: LiveDropout | None
+) -> Tensor:
+    """Pass `x`, the packed tokens of these sequences, through the layers in turn."""
     runs = runs_of(len(sequence.ids) for sequence in sequences)
     for layer in layers:
         x = layer(x, runs, dropout)
@@ -100,25 +106,27 @@ def through(layers: Sequence[Step], x: Tensor, sequences: Sequence[Encoded], dro
 
 
 class PackedNetwork:
+    """A network that predicts on packed tokens. With `frozen`, its lowest layers' output is read from the disk."""
+
     path = "packed"
 
     def __init__(self, network: Any, *, onednn: bool, frozen: FrozenStates | None = None) -> None:
-        """Takes the encoder layers out of `network` one by one, so that the weights are never held twice."""
-        self._network, self._parts, self._frozen = network, Parts(network), frozen
+        """Take the encoder layers out of `network` one by one, so that the weights are never held twice."""
+        self._network, self._modules, self._frozen = network, PackedModules(network), frozen
         self._layers = []
-        for index in range(self._parts.depth):
-            self._layers.append(self._parts.layer(index, partial(fixed, onednn=onednn)))
+        for index in range(self._modules.depth):
+            self._layers.append(self._modules.layer(index, partial(dense_for_prediction, onednn=onednn)))
             network.base_model.encoder.layer[index] = torch.nn.Identity()
 
     def set_sampling(self, sampling: bool, probe: Batch) -> None:
         self._network.train(sampling)
 
     def __call__(self, batch: Batch, dropout: LiveDropout | None) -> Tensor:
-        """(sequences, outputs)."""
+        """Return the batch's logits, (sequences, outputs)."""
         depth = self._frozen.depth if self._frozen else 0
 
         def lower(sequences: Sequence[Encoded]) -> Tensor:
-            return through(self._layers[:depth], self._parts.embed(sequences, dropout), sequences, dropout)
+            return run_layers(self._layers[:depth], self._modules.embed(sequences, dropout), sequences, dropout)
 
         x = self._frozen.of(batch.sequences, lower) if self._frozen and not dropout else lower(batch.sequences)
-        return self._parts.head(through(self._layers[depth:], x, batch.sequences, dropout), dropout)
+        return self._modules.head(run_layers(self._layers[depth:], x, batch.sequences, dropout), dropout)

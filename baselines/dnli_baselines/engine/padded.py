@@ -17,19 +17,23 @@ from dnli_baselines.engine.linear import use_onednn
 
 _GLOBAL_GENERATOR = threading.Lock()
 
-MISFITS = (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError)
+INCOMPATIBILITY_ERRORS = (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError)
 """What a network raises when it is built otherwise than a way of running it assumes."""
 
 
 @dataclass(frozen=True)
 class Padding:
-    """`equal` pads nothing, and runs sequences of one length together. `single` runs each alone."""
+    """A way to run sequences of several lengths through a network.
+
+    "right" and "left" pad on that side. "equal" pads nothing, and runs the sequences of each length together. "single"
+    runs each sequence alone.
+    """
 
     kind: Literal["right", "left", "equal", "single"]
     pad_id: int = 0
 
     def logits(self, network: Any, sequences: Sequence[Encoded]) -> Tensor:
-        """(sequences, outputs)."""
+        """Return the network's logits, (sequences, outputs)."""
         if self.kind in ("right", "left"):
             return self._together(network, sequences)
         order = sorted(range(len(sequences)), key=lambda row: len(sequences[row].ids))
@@ -38,6 +42,7 @@ class Padding:
         return logits[torch.tensor(order).argsort()]
 
     def _together(self, network: Any, sequences: Sequence[Encoded]) -> Tensor:
+        """Return the logits of the sequences from one forward pass."""
         width = max(len(sequence.ids) for sequence in sequences)
 
         def padded(rows: list[tuple[int, ...]], filler: int) -> Tensor:
@@ -56,34 +61,40 @@ class Padding:
         return logits
 
 
-def agrees(logits: Tensor, expected: Tensor) -> bool:
-    """Whether they differ by rounding alone. The bound scales with the logits, which a new head keeps small."""
+def logits_agree(logits: Tensor, expected: Tensor) -> bool:
+    """Say whether two sets of logits differ by rounding alone.
+
+    The bound scales with the logits, which a new head keeps small.
+    """
     share = 5e-5 if logits.dtype == torch.float32 else 0.1
     return bool((logits.float().cpu() - expected).abs().max() <= share * expected.abs().max())
 
 
 @torch.no_grad()
 def choose_padding(network: Any, tokenizer: Any, probe: Batch, expected: Tensor) -> Padding:
-    """The cheapest way to batch that gives `expected`, the logits of the probe's sequences run one at a time."""
+    """Return the cheapest way to batch that gives `expected`, the logits of the probe's sequences run one by one."""
     config = network.config.get_text_config()
     stated = getattr(config, "pad_token_id", None)
     pad_id = next(token for token in (stated, tokenizer.pad_token_id, 0) if token is not None and token >= 0)
     if stated is None:
         config.pad_token_id = -1  # GPT-2 and its kin refuse any batch without one, and no token is this
     for padding in (Padding("right", pad_id), Padding("left", pad_id), Padding("equal")):
-        with suppress(*MISFITS):
-            if agrees(padding.logits(network, probe.sequences), expected):
+        with suppress(*INCOMPATIBILITY_ERRORS):
+            if logits_agree(padding.logits(network, probe.sequences), expected):
                 return padding
     config.pad_token_id = stated
     return Padding("single")
 
 
 class PaddedNetwork:
+    """A network that predicts by its own forward pass, on batches that are padded as `padding` says."""
+
     path = "general"
 
     def __init__(self, network: Any, padding: Padding) -> None:
         self._network, self.padding = network, padding
-        self._draws_globally = False
+        self.draws_globally = False
+        """Whether the network takes random numbers from torch's global generator, outside `F.dropout`."""
         for module in network.modules():
             if hasattr(module, "layerdrop"):
                 module.layerdrop = 0.0  # it skips whole layers for a whole batch, which is not dropout
@@ -97,11 +108,11 @@ class PaddedNetwork:
             device = self._network.device
             before = random_states(device)
             self._forward(probe, LiveDropout(0, None, device))
-            self._draws_globally = not all(map(torch.equal, before, random_states(device)))
+            self.draws_globally = not all(map(torch.equal, before, random_states(device)))
 
     def __call__(self, batch: Batch, dropout: LiveDropout | None) -> Tensor:
-        """(sequences, outputs)."""
-        if dropout is None or not self._draws_globally:
+        """Return the batch's logits, (sequences, outputs)."""
+        if dropout is None or not self.draws_globally:
             return self._forward(batch, dropout)
         with _GLOBAL_GENERATOR:  # randomness outside F.dropout repeats only if batches take turns
             torch.manual_seed(dropout.seed)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from dnli_baselines.engine.batches import Batch, encode, make_batches
-from dnli_baselines.engine.checkpoint import Checkpoint
-from dnli_baselines.engine.padded import MISFITS, Padding
+from dnli_baselines.engine.checkpoint import Checkpoint, first_line_of
+from dnli_baselines.engine.padded import INCOMPATIBILITY_ERRORS, Padding
 from dnli_bench.errors import InputError
 
 # Two of one length, and an odd and an even amount of padding.
@@ -20,21 +20,24 @@ _PAIRS = [
 
 
 def probe_of(checkpoint: Checkpoint) -> Batch:
+    """Return the probe, a small batch of mixed lengths on which the ways of running a network are compared."""
     return make_batches(encode(checkpoint.tokenizer, _PAIRS, checkpoint.max_length)[0], 10**6)[0]
 
 
 @torch.no_grad()
-def one_at_a_time(network: Any, probe: Batch, name: str) -> Tensor:
-    """Call it in float32: in half precision, rounding would hide a padding that the network does not ignore."""
+def reference_logits(network: Any, probe: Batch, name: str) -> Tensor:
+    """Return the network's logits for the probe, from one forward pass for each sequence.
+
+    The network must be in float32: in half precision, rounding would hide a padding that it does not ignore.
+    """
     try:
         logits = Padding("single").logits(network, probe.sequences).cpu()
     except torch.OutOfMemoryError:
         raise
-    except MISFITS as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+    except INCOMPATIBILITY_ERRORS as error:
         raise InputError(
-            f"{name}: the network fails on a plain pair of sentences ({cause}). Check that its tokenizer and "
-            "config.json belong to it."
+            f"{name}: the network fails on a plain pair of sentences ({first_line_of(error)}). Check that its "
+            "tokenizer and config.json belong to it."
         ) from error
     if not logits.isfinite().all():
         raise InputError(f"{name}: the network returned NaN or infinity. Check its weights.")

@@ -1,4 +1,4 @@
-"""Texts in, logits out."""
+"""`Engine`, which gives a classifier's logits for texts, from the cache or by the fastest path that is correct."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,17 +11,17 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
+from dnli_baselines.caches import ArrayCache, key_of, seed_of
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.batches import Batch, Segments, encode, make_batches
-from dnli_baselines.engine.cache import LogitsCache, key_of
 from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.dropout import LiveDropout
 from dnli_baselines.engine.frozen import FrozenStates
 from dnli_baselines.engine.history import history_of
 from dnli_baselines.engine.linear import prefers_onednn
 from dnli_baselines.engine.packed import PackedNetwork, can_pack
-from dnli_baselines.engine.padded import MISFITS, PaddedNetwork, agrees, choose_padding
-from dnli_baselines.engine.probe import one_at_a_time, probe_of
+from dnli_baselines.engine.padded import INCOMPATIBILITY_ERRORS, PaddedNetwork, choose_padding, logits_agree
+from dnli_baselines.engine.probe import probe_of, reference_logits
 from dnli_baselines.engine.settings import EngineSettings, Sampling
 from dnli_baselines.engine.weights import load_trained
 from dnli_bench.errors import InputError
@@ -32,15 +32,21 @@ _CACHE_FORMAT = 3  # raise it with any change that alters logits or masks
 
 
 class Network(Protocol):
+    """A loaded network, on the packed or the general path, as `path` says."""
+
     path: str
 
-    def set_sampling(self, sampling: bool, probe: Batch) -> None: ...
+    def set_sampling(self, sampling: bool, probe: Batch) -> None:
+        """Turn the network's dropout on or off. `probe` is a batch that it may run to see how its dropout behaves."""
 
-    def __call__(self, batch: Batch, dropout: LiveDropout | None) -> torch.Tensor: ...
+    def __call__(self, batch: Batch, dropout: LiveDropout | None) -> torch.Tensor:
+        """Return the batch's logits, (sequences, outputs)."""
 
 
 @dataclass(frozen=True)
-class _Job:
+class _BatchPass:
+    """One batch in one pass. `draw` numbers the pass, `seed` sets its dropout masks, and `key` is its cache key."""
+
     draw: int
     batch: Batch
     seed: int
@@ -48,7 +54,7 @@ class _Job:
 
 
 class Engine:
-    """One checkpoint on one device. The weights are read only when the cache lacks something."""
+    """The runner of one checkpoint on one device. It reads the weights only when the cache lacks something."""
 
     # One network is held at a time, so that ten members need no more memory than one.
     _resident: ClassVar["Engine | None"] = None
@@ -60,21 +66,21 @@ class Engine:
         self.batch_tokens = settings.batch_tokens or (1024 if self.device.type == "cpu" else 16384)
         self.truncated: list[int] = []
         """Which inputs of the last call were cut."""
-        self._cache = LogitsCache(cache_root() / "logits" / checkpoint.fingerprint[:16] if settings.cache else None)
+        self._cache = ArrayCache.for_logits(checkpoint.fingerprint, keep=settings.cache)
 
     @cached_property
     def _probe(self) -> Batch:
         return probe_of(self.checkpoint)
 
-    def _placed(self, weights: Any) -> Any:
+    def _on_device(self, weights: Any) -> Any:
         return weights.to(self.device, getattr(torch, self.settings.dtype))
 
-    def _general(self, weights: Any, expected: torch.Tensor) -> PaddedNetwork:
+    def _general_path(self, weights: Any, expected: torch.Tensor) -> PaddedNetwork:
         padding = choose_padding(weights, self.checkpoint.tokenizer, self._probe, expected)
-        return PaddedNetwork(self._placed(weights), padding)
+        return PaddedNetwork(self._on_device(weights), padding)
 
     def _frozen_states(self, weights: Any) -> FrozenStates | None:
-        """For a model that was trained on kept states, and so has the lower layers of its siblings."""
+        """Return the kept output of the lowest layers, if the model was trained with those frozen and kept."""
         depth = history_of(self.checkpoint).get("frozen_layers", 0)
         usable = self.settings.cache and self.settings.dtype == "float32"
         if usable and depth in range(1, weights.config.num_hidden_layers):
@@ -83,36 +89,39 @@ class Engine:
 
     @cached_property
     def network(self) -> Network:
-        """The fastest path that, on a batch of mixed lengths, gives the logits of the stock network on each alone."""
+        """The loaded network, on the fastest path that gives the probe's reference logits."""
         weights = load_trained(self.checkpoint)
-        expected = one_at_a_time(weights, self._probe, self.checkpoint.name)
+        expected = reference_logits(weights, self._probe, self.checkpoint.name)
         if not self.settings.fast:
-            return self._general(weights, expected)
+            return self._general_path(weights, expected)
         onednn = prefers_onednn(self.device, getattr(torch, self.settings.dtype))
-        with suppress(*MISFITS):
+        with suppress(*INCOMPATIBILITY_ERRORS):
             fast: Network
             if can_pack(self.checkpoint.config):
-                weights = self._placed(weights)
+                weights = self._on_device(weights)
                 fast = PackedNetwork(weights, onednn=onednn, frozen=self._frozen_states(weights))
             else:
-                fast = self._general(weights, expected)
+                fast = self._general_path(weights, expected)
                 if not onednn:
                     return fast
                 fast.use_onednn()
-            if agrees(fast(self._probe, None), expected):
+            if logits_agree(fast(self._probe, None), expected):
                 return fast
         note(f"{self.checkpoint.name}: the fast path does not match this network; using its own forward pass.")
-        return self._general(load_trained(self.checkpoint), expected)
+        return self._general_path(load_trained(self.checkpoint), expected)
 
     def logits(
         self, inputs: Sequence[Segments], sampling: Sampling | None = None, what: str = ""
     ) -> NDArray[np.float64]:
-        """(passes, inputs, outputs), with outputs in the checkpoint's order. Without sampling, one pass."""
+        """Return logits, (passes, inputs, outputs), with the outputs in the checkpoint's order.
+
+        Without `sampling` there is one pass, with dropout off. `what` names the inputs in messages.
+        """
         sequences, self.truncated = encode(self.checkpoint.tokenizer, inputs, self.max_length)
         if not all(sequence.ids for sequence in sequences):  # GPT-2's tokenizer adds no token of its own
             raise InputError(f"{self.checkpoint.name}: an input of {what or 'this run'} is empty. Give it a text.")
         jobs = self._jobs(make_batches(sequences, self.batch_tokens), sampling)
-        done: list[tuple[_Job, NDArray[np.float32]]] = []
+        done: list[tuple[_BatchPass, NDArray[np.float32]]] = []
         to_do = []
         for job in devices.own_share(jobs, self.device):
             if (kept := self._cache.get(job.key, len(job.batch.rows))) is None:
@@ -129,21 +138,24 @@ class Engine:
             raise InputError(f"{self.checkpoint.name}: the network returned NaN or infinity. Check its weights.")
         return result
 
-    def _jobs(self, batches: list[Batch], sampling: Sampling | None) -> list[_Job]:
+    def _jobs(self, batches: list[Batch], sampling: Sampling | None) -> list[_BatchPass]:
+        """Return one job for each batch in each pass."""
         software = (_CACHE_FORMAT, torch.__version__, transformers.__version__)
         setup = (software, self.checkpoint.fingerprint, self.device.type, self.settings.dtype, self.settings.fast)
         digests = [batch.digest for batch in batches]
         jobs = []
         for draw in range(sampling.passes if sampling else 1):
             for batch, digest in zip(batches, digests, strict=True):
-                seed = int(key_of(sampling.seed, draw, digest)[:15], 16) if sampling else 0
-                jobs.append(_Job(draw, batch, seed, key_of(setup, digest, sampling and (seed, sampling.rate))))
+                seed = seed_of(sampling.seed, draw, digest) if sampling else 0
+                masks = (seed, sampling.rate) if sampling else None
+                jobs.append(_BatchPass(draw, batch, seed, key_of(setup, digest, masks)))
         return jobs
 
-    def _compute(self, jobs: list[_Job], sampling: Sampling | None, what: str) -> list[NDArray[np.float32]]:
+    def _compute(self, jobs: list[_BatchPass], sampling: Sampling | None, what: str) -> list[NDArray[np.float32]]:
+        """Run the jobs through the network, and keep each one's logits as soon as they are known."""
         if not self.settings.keep_loaded:
             if Engine._resident not in (None, self):
-                vars(Engine._resident).pop("network", None)
+                vars(Engine._resident).pop("network", None)  # this is where `cached_property` holds it
             Engine._resident = self
         network = self.network
         network.set_sampling(sampling is not None, self._probe)
@@ -155,7 +167,7 @@ class Engine:
                     "softmax. Set a rate with --dropout 0.1, or choose a checkpoint that has dropout."
                 )
 
-        def run(job: _Job) -> NDArray[np.float32]:
+        def run(job: _BatchPass) -> NDArray[np.float32]:
             with torch.inference_mode():
                 dropout = LiveDropout(job.seed, sampling.rate, self.device) if sampling else None
                 values = network(job.batch, dropout).float().cpu().numpy()

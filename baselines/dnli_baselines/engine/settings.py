@@ -1,4 +1,4 @@
-"""How the engine runs. Importing this needs no torch."""
+"""The settings with which networks are run. Importing them needs no torch."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -8,16 +8,17 @@ from dnli_baselines.flags import Flag, check_options
 
 @dataclass(frozen=True)
 class EngineSettings:
-    """How a method runs its networks.
+    """Settings that say how a method runs its networks. A method takes them as `engine=`.
 
     Args:
-        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
-        dtype: "float32", or "bfloat16" for a processor that has it. Training takes its precision from the recipe.
-        batch_tokens: The most tokens in one batch.
-        max_length: Inputs are cut to this many tokens. The default is the network's own limit.
+        device: Where the networks run: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        dtype: The precision of prediction: "float32", or "bfloat16" for a processor that has it. Training takes its
+            precision from the recipe.
+        batch_tokens: The most tokens in one batch. For a classifier the default is 1,024 on a CPU, and 16,384 on a GPU.
+        max_length: The number of tokens to which inputs are cut. The default is the network's own limit.
         fast: Whether to use a faster path than the network's own forward pass, where it gives the same logits.
         cache: Whether to read and keep logits, trained models and replies on disk.
-        keep_loaded: Hold every network in memory between calls. By default only the last one used is held.
+        keep_loaded: Whether to hold every network in memory between calls. By default only the last one used is held.
 
     >>> EngineSettings(device="cpu", cache=False).dtype
     'float32'
@@ -37,7 +38,7 @@ class EngineSettings:
 
 @dataclass(frozen=True)
 class Sampling:
-    """MC dropout. With no `rate`, each site keeps the rate that it was trained with."""
+    """The settings of MC dropout. With no `rate`, each dropout keeps the rate that it was trained with."""
 
     passes: int
     seed: int

@@ -9,15 +9,16 @@ import transformers
 from safetensors import safe_open
 
 from dnli_baselines.engine import adapters
-from dnli_baselines.engine.checkpoint import Checkpoint, file_of, loading, output_columns
+from dnli_baselines.engine.checkpoint import Checkpoint, explain_load_errors, file_of, output_columns
 from dnli_bench.errors import InputError
 from dnli_bench.records.labels import NLI_LABELS, usual_label
 from dnli_bench.text import counted, some
 
 
 def _from_pretrained(checkpoint: Checkpoint, auto: Any, **options: Any) -> tuple[Any, Any]:
+    """Return the network that the class `auto` loads from a whole checkpoint, and transformers' report on it."""
     options |= {"trust_remote_code": False, "output_loading_info": True}
-    with loading(checkpoint.name), tempfile.TemporaryDirectory() as view:
+    with explain_load_errors(checkpoint.name), tempfile.TemporaryDirectory() as view:
         if not file_of(checkpoint.name, checkpoint.revision, adapters.CONFIG_FILE):
             return tuple(auto.from_pretrained(checkpoint.name, revision=checkpoint.revision, **options))
         # Merged weights are often published beside their adapter, which transformers would then add a second time.
@@ -28,21 +29,24 @@ def _from_pretrained(checkpoint: Checkpoint, auto: Any, **options: Any) -> tuple
 
 
 def load_network(checkpoint: Checkpoint, auto: Any, **options: Any) -> tuple[Any, list[str]]:
-    """Return the network that the class `auto` makes of a checkpoint, and the names of the weights that it made up."""
+    """Return the network that the class `auto` makes of a checkpoint, and the names of the weights that are new.
+
+    A weight is new, and so random, if the checkpoint lacks it or holds it in another shape.
+    """
     if not checkpoint.adapter or not checkpoint.base:
         network, report = _from_pretrained(checkpoint, auto, **options)
         return network, sorted(report["missing_keys"])
-    with loading(checkpoint.name), torch.device("meta"):
+    with explain_load_errors(checkpoint.name), torch.device("meta"):
         adapters.check_fits(checkpoint.adapter, auto.from_config(checkpoint.config))
     labels = {"id2label": checkpoint.config.id2label, "label2id": checkpoint.config.label2id}
     network, report = _from_pretrained(checkpoint.base, auto, **options | labels | {"ignore_mismatched_sizes": True})
     adapters.merge(checkpoint.adapter, network)
-    made_up = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    return network, sorted(made_up - checkpoint.adapter.shapes.keys())
+    untrained = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    return network, sorted(untrained - checkpoint.adapter.shapes.keys())
 
 
 def load_weights(checkpoint: Checkpoint, *, multiple_choice: bool, **overrides: Any) -> tuple[Any, list[str]]:
-    """Return a classifier in float32, whatever was stored, and the names of the weights that had to be made up."""
+    """Return a classifier in float32, whatever was stored, and the names of its weights that are new and random."""
     family = checkpoint.config.model_type
     if multiple_choice and type(checkpoint.config) not in transformers.MODEL_FOR_MULTIPLE_CHOICE_MAPPING:
         raise InputError(

@@ -1,1 +1,1 @@
-"""Asking a language model: prompts, reading its answers, and the two back ends."""
+"""Asking a language model: prompts, the reading of its answers, and the back ends for a checkpoint and a server."""

@@ -12,14 +12,15 @@ from dnli_bench.text import some
 
 CONTROL_TOKEN = r"<\|[^<>|]*\|>"
 
-_AROUND = " \t\r\nĠ▁Ċ*_`\"'“”()[].:,"
+# What may stand around an answer: spaces, tokenizers' marks for them, quotes and punctuation.
+_PADDING = " \t\r\nĠ▁Ċ*_`\"'“”()[].:,"
 _THOUGHT_OPENS = re.compile(r"\s*(?:<(?:think|thinking|reasoning)>|\[THINK\]|<\|(?:channel|start)\|>)")
 _THOUGHT = re.compile(r"(?s).*(?:</(?:think|thinking|reasoning)>|\[/THINK\]|<\|channel\|>\s*final\s*<\|message\|>)")
 _CONCLUSIONS = (re.compile(r"(?is).*\banswer[*_\"']*[ \t]*:"), re.compile(r"(?is).*\banswer is\b"))
 _LEAD = re.compile(r"(?i)(?:(?:the|my)\s+)?(?:(?:correct|best|final)\s+)?(?:answer|option|label)\b(?:\s+is\b)?")
 _MARKUP = re.compile(rf"\\(?:boxed|text)|```(?:json)?|[#${{}}]|{CONTROL_TOKEN}")
-_BLANKS = re.compile(rf"(?:{CONTROL_TOKEN}|[{re.escape(_AROUND)}])*")
-_DECORATION = re.compile(rf"(?:{_MARKUP.pattern}|- |[{re.escape(_AROUND)}])*")
+_BLANKS = re.compile(rf"(?:{CONTROL_TOKEN}|[{re.escape(_PADDING)}])*")
+_DECORATION = re.compile(rf"(?:{_MARKUP.pattern}|- |[{re.escape(_PADDING)}])*")
 _TOLERANCE = 0.05  # of the sum of stated shares, which models round
 
 
@@ -28,22 +29,31 @@ def _is_letter(answer: str) -> bool:
 
 
 def is_blank(token: str) -> bool:
-    return not token.strip(_AROUND)
+    """Say whether a token holds only spaces and punctuation."""
+    return not token.strip(_PADDING)
 
 
-def opened_answer(token: str, answers: Sequence[str]) -> int | None:
-    """The one answer that this token begins. "A", " A" and "▁A" are alike, but "a" is an article."""
-    text = token.strip(_AROUND)
+def answer_begun_by(token: str, answers: Sequence[str]) -> int | None:
+    """Return the index of the one answer that a token begins, or None if it begins none or several.
+
+    "A", " A" and "▁A" are alike, but "a" is an article.
+    """
+    text = token.strip(_PADDING)
     if all(map(_is_letter, answers)):
         return answers.index(text) if text in answers else None
-    words, text = [answer.split()[0].strip(_AROUND).casefold() for answer in answers], text.casefold()
+    words, text = [answer.split()[0].strip(_PADDING).casefold() for answer in answers], text.casefold()
     # One letter is too little to begin a word: "I" does not begin "it".
     begun = [index for index, word in enumerate(words) if word == text or (len(text) > 1 and word.startswith(text))]
     return begun[0] if len(begun) == 1 else None
 
 
 def check_first_words(answers: Sequence[str]) -> None:
-    if unclear := [a for at, a in enumerate(answers) if not a.split() or opened_answer(a.split()[0], answers) != at]:
+    """Refuse answers that cannot be told apart by their first word, as reading the first token requires."""
+    unclear = []
+    for index, answer in enumerate(answers):
+        if not answer.split() or answer_begun_by(answer.split()[0], answers) != index:
+            unclear.append(answer)
+    if unclear:
         raise UsageError(
             f"A first token cannot tell {some(unclear)} from the other options. Begin each option with a word of its "
             'own, set answers = "letters" in the prompt, or use --readout sample.'
@@ -51,18 +61,19 @@ def check_first_words(answers: Sequence[str]) -> None:
 
 
 def thought_length(reply: str) -> int | None:
-    """How many characters a thought block takes; None if it was cut short."""
+    """Return how many characters a reply's opening thought takes: 0 if it has none, and None if it never ends."""
     if closed := _THOUGHT.match(reply):
         return closed.end()
     return None if _THOUGHT_OPENS.match(reply) else 0
 
 
-def _said(reply: str) -> str:
+def _without_thought(reply: str) -> str:
     start = thought_length(reply)
     return "" if start is None else reply[start:]
 
 
-def _after(pattern: re.Pattern[str], text: str, start: int) -> int:
+def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
+    """Return the position after whatever `pattern` matches at `start`."""
     skipped = pattern.match(text, start)
     return skipped.end() if skipped else start
 
@@ -70,7 +81,7 @@ def _after(pattern: re.Pattern[str], text: str, start: int) -> int:
 def opening_start(reply: str) -> int | None:
     """Return where a reply's first word begins, after any thought and blanks, or None if its thought was cut."""
     start = thought_length(reply)
-    return None if start is None else _after(_BLANKS, reply, start)
+    return None if start is None else _skip(_BLANKS, reply, start)
 
 
 def conclusion_start(reply: Reply, answers: Sequence[str]) -> int | None:
@@ -84,9 +95,9 @@ def conclusion_start(reply: Reply, answers: Sequence[str]) -> int | None:
         return None
     for pattern in _CONCLUSIONS:
         if found := pattern.match(reply.text, start):
-            return _after(_DECORATION, reply.text, found.end())
-    is_bare = reply.text[start:].strip(_AROUND).casefold() in map(str.casefold, answers)
-    return _after(_BLANKS, reply.text, start) if is_bare else None
+            return _skip(_DECORATION, reply.text, found.end())
+    is_bare = reply.text[start:].strip(_PADDING).casefold() in map(str.casefold, answers)
+    return _skip(_BLANKS, reply.text, start) if is_bare else None
 
 
 def chosen_start(reply: Reply, answers: Sequence[str]) -> int | None:
@@ -98,12 +109,13 @@ def chosen_start(reply: Reply, answers: Sequence[str]) -> int | None:
 
 
 def chosen_answer(reply: str, answers: Sequence[str]) -> int | None:
-    """The answer that a reply opens with, as in "B", "**B.** It might" or "The answer is B"."""
-    text = _MARKUP.sub(" ", _said(reply)).strip().lstrip(_AROUND)
+    """Return the index of the answer that a reply opens with, as in "B", "**B.** It might" or "The answer is B"."""
+    text = _MARKUP.sub(" ", _without_thought(reply)).strip().lstrip(_PADDING)
     if lead := _LEAD.match(text):
-        text = text[lead.end() :].lstrip(_AROUND)
+        text = text[lead.end() :].lstrip(_PADDING)
     if all(map(_is_letter, answers)):
-        text = text.upper() if len(text.rstrip(_AROUND)) == 1 else text
+        if len(text.rstrip(_PADDING)) == 1:
+            text = text.upper()
         # A letter must stand alone, so "A dog runs", "A or B" and a list of the options choose nothing.
         letter = re.match(r"([A-Z])(?:[*_`\"'”]*(?:[ \t]*(?:$|\n)|[.:)\]](?!\w)|\s+[-–—(])|,(?!\s*[A-Z]\b))", text)
         named = set(re.findall(r"(?<!\w)([A-Z])[.)](?!\w)", text)).intersection(answers)
@@ -116,15 +128,20 @@ def chosen_answer(reply: str, answers: Sequence[str]) -> int | None:
 
 
 def stated_shares(reply: str, answers: Sequence[str]) -> Floats | None:
-    """Shares that sum to 1, if the reply gives each answer one number and these sum to about 100, or 1."""
+    """Return the shares that a reply states, scaled to sum to 1.
+
+    The result is None unless the reply gives each answer one number, and these sum to about 100 or about 1.
+    """
     names = "|".join(map(re.escape, sorted(answers, key=len, reverse=True)))
-    names = names if all(map(_is_letter, answers)) else f"(?i:{names})"
+    if not all(map(_is_letter, answers)):
+        names = f"(?i:{names})"
     restated = r"[^\d\n:=%,;]*[:=|]"
     pattern = rf"(?<![\w-])({names})(?!\w)(?:{restated}|[*\"').]*\s*[-–—]\s|[*\"').]*\s)[\s*\"~]*(\d+(?:\.\d+)?|\.\d+)"
     stated: dict[str, set[float]] = {answer.casefold(): set() for answer in answers}
-    pairs = re.findall(pattern, _said(reply))
+    text = _without_thought(reply)
+    pairs = re.findall(pattern, text)
     if len(pairs) < len(answers):  # "70% A, 20% B"
-        pairs = [pair[::-1] for pair in re.findall(rf"(\d+(?:\.\d+)?) ?% (?:for )?({names})(?!\w)", _said(reply))]
+        pairs = [pair[::-1] for pair in re.findall(rf"(\d+(?:\.\d+)?) ?% (?:for )?({names})(?!\w)", text)]
     for answer, number in pairs:
         stated[answer.casefold()].add(float(number))
     if any(len(numbers) != 1 for numbers in stated.values()):

@@ -9,9 +9,10 @@ from dnli_bench.arrays import Floats
 
 @dataclass(frozen=True)
 class Chat:
-    """With `reasons`, the reply is to end with its answer, and not to open with it.
+    """One prompt: a system text, which may be empty, and the user's text.
 
-    A chat `is_cued` if it ends in "Answer:" already, as it does after examples.
+    With `reasons`, the reply is to end with its answer, and not to open with it. A chat `is_cued` if it ends in
+    "Answer:" already, as it does after examples.
     """
 
     system: str
@@ -26,19 +27,24 @@ class Chat:
 
 
 class Reply(NamedTuple):
-    """A reply `is_cut` if the limit on its tokens ended it."""
+    """The text that a model generated. It `is_cut` if the limit on its tokens ended it."""
 
     text: str
     is_cut: bool = False
 
 
 def usage_of(requests: Collection[tuple[int, int]]) -> dict[str, Any]:
-    """Each request is its tokens asked and answered."""
-    asked, answered = (sum(tokens[side] for tokens in requests) for side in (0, 1))
-    return {"requests": len(requests), "prompt_tokens": asked, "completion_tokens": answered}
+    """Return the totals that a meta file records of some requests, each given as (prompt tokens, reply tokens)."""
+    return {
+        "requests": len(requests),
+        "prompt_tokens": sum(asked for asked, _ in requests),
+        "completion_tokens": sum(answered for _, answered in requests),
+    }
 
 
 class Backend(Protocol):
+    """Whatever answers chats: a local network or a server. In each call, `what` names the chats in messages."""
+
     def first_token(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
         """Return the probability that the answer's first token is each answer's, (chats, answers).
 
@@ -47,22 +53,22 @@ class Backend(Protocol):
         """
 
     def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[Reply]]:
-        """For each chat, `samples` replies drawn at temperature 1 or, with None, the likeliest one."""
+        """Return for each chat `samples` replies drawn at temperature 1 or, with None, the likeliest one."""
 
     def has_kept(self, chat: Chat, samples: int | None, max_tokens: int, *, logprobs: bool) -> bool:
-        """Whether this chat's own reply is known to be stored."""
+        """Say whether the reply to this chat is known to be in the cache."""
 
     def tokens_in(self, chat: Chat) -> int:
-        """Exact for a local model, and an estimate for a server."""
+        """Return the number of tokens in a chat, which for a server is an estimate."""
 
     def spec(self) -> dict[str, Any]:
-        """Which model this is, for a predictor."""
+        """Return the keys by which a predictor names this model."""
 
     def facts(self) -> dict[str, Any]:
-        """Which model this is, for a meta file."""
+        """Return the keys by which a meta file names this model."""
 
     def usage(self) -> dict[str, Any]:
-        """The requests and tokens behind the answers so far, each counted once."""
+        """Return the number of requests and tokens behind the answers so far, each counted once."""
 
     def warnings(self) -> list[str]:
         """Return what the user should know about the replies so far."""

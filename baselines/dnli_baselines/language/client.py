@@ -1,4 +1,4 @@
-"""One request to a chat server through the `openai` client, which retries it; and servers' differences."""
+"""Sending one request to a chat server through the `openai` client, which retries it, and explaining failures."""
 
 import json
 import re
@@ -23,7 +23,7 @@ _LOGPROBS = re.compile(r"(?i)log[ _-]?prob")
 
 
 class _TimedOutError(openai.OpenAIError):
-    """The client retries every failure of its transport but one of its own kind."""
+    """A request took too long. As an error of the client's own kind, it is the one failure that is not retried."""
 
 
 def _status_within(content: bytes) -> int | None:
@@ -43,7 +43,10 @@ def _status_within(content: bytes) -> int | None:
 
 
 class _Transport(httpx2.HTTPTransport):
-    """It limits a request's whole time, since a server may send blanks for ever, and gives errors their true status."""
+    """An HTTP transport that limits a request's whole time, since a server may send blanks for ever.
+
+    It also gives an error that is hidden in a successful response its true status.
+    """
 
     def __init__(self, timeout: float) -> None:
         super().__init__()
@@ -68,7 +71,7 @@ class _Transport(httpx2.HTTPTransport):
 
 @dataclass(frozen=True)
 class Received:
-    """A reply as it came and as it was read, and the `changes` to the request that the server needed."""
+    """A reply's JSON and its parsed form, with the `changes` to the request that the server needed."""
 
     body: dict[str, Any]
     completion: Completion
@@ -76,6 +79,8 @@ class Received:
 
 
 class Client:
+    """The connection to one server. It adapts requests to what that server accepts, and never shows the key."""
+
     def __init__(self, endpoint: str, key: str, timeout: float) -> None:
         if not (key.isascii() and key.isprintable()):
             raise UnavailableError("OPENAI_API_KEY holds a character that no key has. Copy it again.")
@@ -90,13 +95,14 @@ class Client:
             http_client=direct,
         )
 
-    def _hidden(self, text: str) -> str:
+    def _without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_KEY else text
 
     def _failure(self, error: openai.APIStatusError) -> UnavailableError:
+        """Return the error, with a remedy, for an HTTP status that retrying did not cure."""
         status = error.status_code
         body = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-        said = one_line(self._hidden(str(body or "no reason given")))[:300]
+        said = one_line(self._without_key(str(body or "no reason given")))[:300]
         if status < 400:
             remedy = "Redirects are not followed: give --endpoint the final address."
         elif status != 401 and _LOGPROBS.search(said):
@@ -113,22 +119,24 @@ class Client:
         return UnavailableError(f"{self._endpoint} answers HTTP {status}: {said.rstrip('.')}. {remedy}")
 
     def _post(self, sent: Request) -> str:
+        """Send a request, and return the text of the response."""
         rest = {name: value for name, value in sent.items() if name not in ("model", "messages")}
         try:
             create = self._client.chat.completions.with_raw_response.create
-            return self._hidden(str(create(model=sent["model"], messages=sent["messages"], extra_body=rest).text))
+            return self._without_key(str(create(model=sent["model"], messages=sent["messages"], extra_body=rest).text))
         except _TimedOutError:
             raise UnavailableError(
                 f"{self._endpoint} has not answered within {self._timeout:g} s. Raise --timeout, lower --concurrency, "
                 f"or restart the server. {_KEPT}"
             ) from None
         except openai.APIConnectionError as error:
-            cause = one_line(self._hidden(str(error.__cause__ or error)))
+            cause = one_line(self._without_key(str(error.__cause__ or error)))
             raise UnavailableError(
                 f"{self._endpoint} cannot be reached ({cause}). Start the server, or correct --endpoint. {_KEPT}"
             ) from None
 
     def _read(self, text: str, changes: list[str]) -> Received:
+        """Parse a response, or raise an error that shows how it begins."""
         try:
             body = json.loads(text)
             return Received(body, read_completion(body), changes)

@@ -1,4 +1,8 @@
-"""What is added to a request so that no server cuts the distribution's tail, and what is given up if one refuses it."""
+"""Adapting requests to a server.
+
+Parameters are added so that no server cuts off the distribution's tail. A concession is the dropping or changing of one
+parameter that a server refuses.
+"""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +18,10 @@ _WHOLE_TAIL = {"top_p": 1, "top_k": -1, "min_p": 0}
 
 @dataclass(frozen=True)
 class _Concession:
-    """If a refusal matches `named_by`, then `parameter` is dropped, `renamed`, or given another `value`."""
+    """A change to one `parameter`, which is dropped, `renamed`, or given another `value`.
+
+    It is made when a server's refusal matches the pattern `named_by`.
+    """
 
     parameter: str
     named_by: str
@@ -32,7 +39,9 @@ class _Concession:
     def __str__(self) -> str:
         if self.renamed:
             return f"{self.parameter} was sent as {self.renamed}"
-        return f"{self.parameter} was {f'lowered to {self.value}' if self.value else 'dropped'}"
+        if self.value:
+            return f"{self.parameter} was lowered to {self.value}"
+        return f"{self.parameter} was dropped"
 
 
 _EXTRAS = (_Concession("top_k", "top_k"), _Concession("min_p", "min_p"))  # OpenAI's API has neither

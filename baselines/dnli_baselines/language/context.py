@@ -31,7 +31,10 @@ def looks_cut(request: Request, completion: Completion) -> bool:
 
 @dataclass
 class ContextCheck:
-    """`count` sends a request, and returns how many tokens the server says that its prompt has."""
+    """The check that one server's context had room for each prompt and its reply.
+
+    `count` sends a request, and returns how many tokens the server says that its prompt has.
+    """
 
     endpoint: str
     count: Callable[[Request], int]

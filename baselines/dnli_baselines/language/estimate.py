@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,21 +10,30 @@ from dnli_baselines.language.backend import Backend, Chat, Reply, usage_of
 from dnli_bench.arrays import Floats
 
 
+class _Need(NamedTuple):
+    """What one chat needs: so many replies of at most `max_tokens` each, unless they are in the cache already."""
+
+    replies: int
+    max_tokens: int
+    is_kept: bool
+
+
 @dataclass
 class CountingBackend:
+    """A `Backend` for `--dry-run`, which answers with noise and counts what the `real` one would be asked."""
+
     real: Backend
-    _asked: dict[Chat, tuple[int, int, bool]] = field(default_factory=dict)
-    """For each distinct chat: its answers, the most tokens in each, and whether it has been answered already."""
+    _needs: dict[Chat, _Need] = field(default_factory=dict)
 
     def first_token(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
-        self._asked |= {
-            chat: (1, max_tokens, self.real.has_kept(chat, None, max_tokens, logprobs=True)) for chat in chats
-        }
+        for chat in chats:
+            self._needs[chat] = _Need(1, max_tokens, self.has_kept(chat, None, max_tokens, logprobs=True))
         return np.random.default_rng(list(str(self.spec()).encode())).dirichlet(np.ones(len(answers)), len(chats))
 
     def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[Reply]]:
-        kept = [self.real.has_kept(chat, samples, max_tokens, logprobs=False) for chat in chats]
-        self._asked |= {chat: (samples or 1, max_tokens, has) for chat, has in zip(chats, kept, strict=True)}
+        for chat in chats:
+            is_kept = self.has_kept(chat, samples, max_tokens, logprobs=False)
+            self._needs[chat] = _Need(samples or 1, max_tokens, is_kept)
         return [[Reply("")] * (samples or 1) for _ in chats]
 
     def has_kept(self, chat: Chat, samples: int | None, max_tokens: int, *, logprobs: bool) -> bool:
@@ -40,29 +49,27 @@ class CountingBackend:
         return self.real.facts()
 
     def usage(self) -> dict[str, Any]:
-        asked = self._asked.items()
-        return usage_of(
-            [(self.tokens_in(chat), answers * tokens) for chat, (answers, tokens, kept) in asked if not kept]
-        )
+        to_send = {chat: need for chat, need in self._needs.items() if not need.is_kept}
+        return usage_of([(self.tokens_in(chat), need.replies * need.max_tokens) for chat, need in to_send.items()])
 
     def warnings(self) -> list[str]:
         return []
 
     def plan(self) -> list[str]:
+        """Return the plan's lines for this model: its requests, its tokens and its first prompt."""
         usage, endpoint = self.usage(), self.spec().get("endpoint")
-        first, (answers, _, _) = next(iter(self._asked.items()))
-        about, kept = "about " if endpoint else "", len(self._asked) - usage["requests"]
+        first, need = next(iter(self._needs.items()))
+        where, about = (f"at {endpoint}", "about ") if endpoint else ("run here", "")
+        kept = len(self._needs) - usage["requests"]
         lines = [
             "",
-            f"{self.spec()['checkpoint']}, {f'at {endpoint}' if endpoint else 'run here'}:",
+            f"{self.spec()['checkpoint']}, {where}:",
             f"  requests  {usage['requests']:,}, besides {kept:,} whose replies are kept",
             f"  tokens    {about}{usage['prompt_tokens']:,} in, and at most {usage['completion_tokens']:,} out",
         ]
-        if endpoint and answers > 1:
-            lines += [f"            If it ignores n, as Ollama does: {answers} times the requests and input."]
-        return [
-            *lines,
-            "",
-            "The first prompt:",
-            *(f"  {line}" for turn in first.messages for line in turn["content"].splitlines()),
-        ]
+        if endpoint and need.replies > 1:
+            lines.append(f"            If it ignores n, as Ollama does: {need.replies} times the requests and input.")
+        lines += ["", "The first prompt:"]
+        for turn in first.messages:
+            lines += [f"  {line}" for line in turn["content"].splitlines()]
+        return lines

@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from dnli_baselines.engine.cache import key_of
+from dnli_baselines.caches import key_of
 from dnli_baselines.item_keys import item_key
 from dnli_bench.board.tracks import NO_SOFT_LABELS
 
 
 @dataclass(frozen=True)
 class Example:
-    """`origin` says where the example is found, and holds no text.
+    """One answered example: an item's texts, its majority label and its shares of the votes.
 
-    `by_reference` names the fields that can be read again from there, and that a predictor therefore leaves out.
+    `origin` says where the example is found, and holds no text. `by_reference` names the fields that can be read again
+    from there, and that a predictor therefore leaves out.
     """
 
     texts: tuple[str, ...]
@@ -28,15 +29,18 @@ class Example:
         return item_key(self.texts)
 
     def spec(self) -> dict[str, Any]:
+        """Return what a predictor stores of the example."""
         own = {"texts": list(self.texts), "label": self.label, "shares": list(self.shares)}
         return {**self.origin, **{name: value for name, value in own.items() if name not in self.by_reference}}
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Each prompt shows `shots` of the examples `drawn`. A spare stands in where an item would meet itself.
+    """The examples for one task's prompts. Each prompt shows `shots` of those `drawn`.
 
-    `pasted` holds the uids of the dev items that the prompt's own text quotes. `track` allows for those too.
+    One spare is drawn, which stands in where an item would meet itself. `pasted` holds the uids of the dev items that
+    the prompt's own text quotes, and `track` allows for those too. `file` describes the file that they were drawn from,
+    if any.
     """
 
     shots: int = 0
@@ -57,13 +61,13 @@ class Examples:
         return key_of(shown)
 
     def spec(self) -> dict[str, Any]:
-        """Return what a predictor stores."""
+        """Return what a predictor stores of the examples."""
         if not self.shots:
             return {}
         return {"examples": {"shots": self.shots, "sha256": self.digest, "drawn": [e.spec() for e in self.drawn]}}
 
     def facts(self) -> dict[str, Any]:
-        """Return what a meta file records, which is no text."""
+        """Return what a meta file records of the examples, which is none of their text."""
         facts: dict[str, Any] = {}
         if self.shots:
             facts["examples"] = {"shots": self.shots, "drawn": [dict(example.origin) for example in self.drawn]}

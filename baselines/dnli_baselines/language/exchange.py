@@ -1,4 +1,4 @@
-"""Getting a sound reply to one request, from the cache or from the server, and keeping the accounts."""
+"""Getting a sound reply to one request, from the cache or from the server, and recording what it took."""
 
 import os
 from collections import Counter
@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from dnli_baselines.engine.cache import key_of
+from dnli_baselines.caches import ReplyCache, key_of
 from dnli_baselines.language.backend import usage_of
 from dnli_baselines.language.completions import Choice, Completion, MalformedError, read_completion
 from dnli_baselines.language.concessions import NO_TEMPERATURE, Request
 from dnli_baselines.language.context import ContextCheck, looks_cut
-from dnli_baselines.language.replies import Replies
 from dnli_baselines.language.settings import Serving
 from dnli_bench.errors import UnavailableError, UsageError
-from dnli_bench.files import cache_root
 from dnli_bench.text import counted, quoted
 
 if TYPE_CHECKING:
@@ -27,8 +25,8 @@ _UNRECORDED = "not recorded, and top_k and min_p were not sent"
 
 
 @dataclass(frozen=True)
-class _Account:
-    """What the meta file needs of one reply."""
+class _ReplyRecord:
+    """What the meta file needs to know of one reply. `tokens` are those of its prompt and its own."""
 
     tokens: tuple[int, int]
     fingerprint: str
@@ -37,6 +35,7 @@ class _Account:
 
 
 def _lacks_tokens(request: Request, completion: Completion) -> bool:
+    """Say whether log-probabilities were asked for, and the reply has none for the words that it says."""
     return bool(request.get("logprobs")) and completion.choices[0].lacks_its_tokens
 
 
@@ -46,17 +45,18 @@ def _drew_badly(request: Request, completion: Completion) -> bool:
 
 
 def _is_failure(request: Request, completion: Completion) -> bool:
+    """Say whether a reply holds no answer for a reason that asking again might cure."""
     is_filtered = all(choice.is_filtered for choice in completion.choices)
     return is_filtered or _lacks_tokens(request, completion) or _drew_badly(request, completion)
 
 
 class Exchange:
-    """No failure is kept, so that a mended server is asked again."""
+    """The requests to one server, and their replies. No failure is cached, so that a mended server is asked again."""
 
     def __init__(self, serving: Serving, *, keep: bool) -> None:
-        self._serving, self._replies = serving, Replies(cache_root() / "replies", refresh=not keep)
+        self._serving, self._replies = serving, ReplyCache(keep, refresh=True)
         self._context = ContextCheck(str(serving.endpoint), self._count_tokens)
-        self._accounts: dict[str, _Account] = {}
+        self._records: dict[str, _ReplyRecord] = {}
         self._refused: set[str] = set()
         self._without_tokens: set[str] = set()
         self._sent = self._context_checks = 0
@@ -71,6 +71,7 @@ class Exchange:
         return key_of(str(self._serving.endpoint).rstrip("/"), request)
 
     def _count_tokens(self, request: Request) -> int:
+        """Send a request, and return how many tokens the server says that its prompt has."""
         self._context_checks += 1
         received = self._client.complete(request)
         return received.completion.prompt_tokens if received else 0
@@ -84,7 +85,7 @@ class Exchange:
             return None
         if _is_failure(request, completion):
             return None
-        if not self._accounts and completion.choices[0].ends_in_thought:
+        if not self._records and completion.choices[0].ends_in_thought:
             return None
         if _CHANGES in body:
             return completion, body[_CHANGES]
@@ -93,7 +94,7 @@ class Exchange:
         return completion, [_UNRECORDED] if request["temperature"] else []
 
     def _check_set_up(self, request: Request, completion: Completion) -> None:
-        """A fault in the first reply is taken to be one that every reply would have."""
+        """Stop the run at a fault in its first reply, which is taken to be one that every reply would have."""
         first, model = completion.choices[0], request["model"]
         if _lacks_tokens(request, completion):
             fault = (
@@ -111,7 +112,8 @@ class Exchange:
                 "off in the server."
             )
 
-    def _fetched(self, request: Request) -> tuple[Completion, list[str]] | None:
+    def _fetch(self, request: Request) -> tuple[Completion, list[str]] | None:
+        """Ask the server, and cache and return its reply with the changes to the request, or None for a failure."""
         key = self._key(request)
         for _ in range(_DRAWS):
             received = self._client.complete(request)
@@ -122,7 +124,7 @@ class Exchange:
             self._refused.add(key)
             return None
         self._context.check(request, received.completion)
-        if not self._accounts:
+        if not self._records:
             self._check_set_up(request, received.completion)
         if _is_failure(request, received.completion):
             self._without_tokens.add(key)
@@ -132,22 +134,25 @@ class Exchange:
 
     def ask(self, request: Request, *, reasons: bool, changed: Sequence[str]) -> Sequence[Choice]:
         """Return the reply's choices, or none if this request has failed. `changed` is what was done to its prompt."""
-        if (found := self.kept(request) or self._fetched(request)) is None:
+        if (found := self.kept(request) or self._fetch(request)) is None:
             return ()
         completion, changes = found
         is_cut = any(choice.ends_in_thought or (reasons and choice.reply.is_cut) for choice in completion.choices)
         tokens = (completion.prompt_tokens, completion.completion_tokens)
-        self._accounts[self._key(request)] = _Account(tokens, completion.fingerprint, [*changed, *changes], is_cut)
+        self._records[self._key(request)] = _ReplyRecord(tokens, completion.fingerprint, [*changed, *changes], is_cut)
         return completion.choices
 
     def _changes(self) -> Counter[str]:
-        return Counter(change for account in self._accounts.values() for change in account.changes)
+        """Count the replies for which each change to the request was made."""
+        return Counter(change for record in self._records.values() for change in record.changes)
 
     def _fingerprints(self) -> Counter[str]:
-        return Counter(account.fingerprint for account in self._accounts.values() if account.fingerprint)
+        """Count the replies that carry each system fingerprint."""
+        return Counter(record.fingerprint for record in self._records.values() if record.fingerprint)
 
     def usage(self) -> dict[str, Any]:
-        return usage_of([account.tokens for account in self._accounts.values()]) | {
+        """Return what a meta file records of the requests so far."""
+        return usage_of([record.tokens for record in self._records.values()]) | {
             "sent": self._sent,
             "system_fingerprints": sorted(self._fingerprints()),
             "changes": dict(sorted(self._changes().items())),
@@ -156,6 +161,7 @@ class Exchange:
         }
 
     def warnings(self) -> list[str]:
+        """Return what the user should know about the replies so far."""
         warnings, changes, fingerprints = [], self._changes(), self._fingerprints()
         if self._refused:
             warnings.append(f"the server's content filter refused {counted(len(self._refused), 'request')}.")
@@ -164,7 +170,7 @@ class Exchange:
                 f"for {counted(len(self._without_tokens), 'request')}, the answer's token had no log-probabilities. "
                 "Another run asks again."
             )
-        if cut := sum(account.is_cut for account in self._accounts.values()):
+        if cut := sum(record.is_cut for record in self._records.values()):
             warnings.append(f"for {counted(cut, 'request')}, a reply was cut before its answer. Raise --max-tokens.")
         if changes[NO_TEMPERATURE]:
             warnings.append(

@@ -15,17 +15,15 @@ import transformers
 from jinja2 import TemplateError
 from numpy.typing import NDArray
 
+from dnli_baselines.caches import ArrayCache, ReplyCache, key_of, seed_of
 from dnli_baselines.engine import devices
-from dnli_baselines.engine.cache import LogitsCache, key_of
 from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.settings import EngineSettings
-from dnli_baselines.language.answers import chosen_start, opened_answer
+from dnli_baselines.language.answers import answer_begun_by, chosen_start
 from dnli_baselines.language.backend import Chat, Reply, usage_of
 from dnli_baselines.language.network import Ids, LanguageNetwork, check_generates
-from dnli_baselines.language.replies import Replies
 from dnli_bench.arrays import Floats
 from dnli_bench.errors import InputError
-from dnli_bench.files import cache_root
 from dnli_bench.progress import progress
 from dnli_bench.text import counted, quoted
 
@@ -40,8 +38,8 @@ def _log_probs_of(logits: torch.Tensor, tokens: Sequence[Sequence[int]]) -> NDAr
     return torch.stack([logs[:, ids].logsumexp(-1) for ids in tokens], 1).cpu().numpy()
 
 
-def _batches(sequences: Sequence[Ids], batch_tokens: int) -> list[list[Ids]]:
-    """Distinct sequences of equal length, with those that begin alike side by side."""
+def _equal_length_batches(sequences: Sequence[Ids], batch_tokens: int) -> list[list[Ids]]:
+    """Return batches of distinct sequences of equal length, in which those that begin alike lie side by side."""
     batches = []
     for length, group in itertools.groupby(sorted(set(sequences), key=lambda ids: (len(ids), ids)), len):
         alike, size = list(group), max(batch_tokens // length, 1)
@@ -50,13 +48,15 @@ def _batches(sequences: Sequence[Ids], batch_tokens: int) -> list[list[Ids]]:
 
 
 class LocalBackend:
+    """The `Backend` that runs a checkpoint in this process. It loads the network only if the cache lacks something."""
+
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings, seed: int) -> None:
         check_generates(checkpoint)
         self.checkpoint, self.settings, self._seed = checkpoint, settings, seed
         self._device, self._tokenizer = devices.pick_device(settings.device), checkpoint.tokenizer
         self._batch_tokens = settings.batch_tokens or (2048 if self._device.type == "cpu" else 16384)
-        self._cache = LogitsCache(cache_root() / "logits" / checkpoint.fingerprint[:16] if settings.cache else None)
-        self._replies = Replies(cache_root() / "replies" if settings.cache else None)
+        self._cache = ArrayCache.for_logits(checkpoint.fingerprint, keep=settings.cache)
+        self._replies = ReplyCache(settings.cache)
         self._used: dict[int, tuple[int, int]] = {}
         self._cut: set[Ids] = set()
         self._tokens_of: dict[tuple[str, ...], list[list[int]]] = {}
@@ -70,6 +70,7 @@ class LocalBackend:
         return LanguageNetwork(self.checkpoint, self._device, settings.dtype, fast=settings.fast, probe=probe)
 
     def _release(self) -> None:
+        """Free the network's memory, unless the settings keep it loaded."""
         if not self.settings.keep_loaded:
             vars(self).pop("_network", None)
 
@@ -78,7 +79,8 @@ class LocalBackend:
         special = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
         return re.compile("|".join(map(re.escape, special)) or "(?!)")
 
-    def _templated(self, chat: Chat) -> str:
+    def _apply_template(self, chat: Chat) -> str:
+        """Return a chat as the checkpoint's chat template writes it, with a fixed date and with thinking off."""
         template = _DATE_CALL.sub(lambda call: repr(_TODAY.strftime(call[2])), self._tokenizer.get_chat_template())
         try:
             return str(
@@ -95,21 +97,25 @@ class LocalBackend:
                 f"{self.checkpoint.name}: its chat template refuses the prompt ({error}). Leave out the system text."
             ) from error
 
-    def _as_text(self, text: str) -> str:
-        """Break each control token by a space, so that it stays text."""
+    def _break_control_tokens(self, text: str) -> str:
+        """Put a space into each control token's name in a text, so that the tokenizer reads it as text."""
         return self._control_tokens.sub(lambda found: f"{found[0][0]} {found[0][1:]}", text)
 
     def encode(self, chat: Chat) -> Ids:
-        chat = replace(chat, system=self._as_text(chat.system), user=self._as_text(chat.user))
+        """Return the token ids of a chat, up to the place where the reply begins."""
+        chat = replace(chat, system=self._break_control_tokens(chat.system), user=self._break_control_tokens(chat.user))
         seq2seq = self.checkpoint.config.is_encoder_decoder
         templated = bool(self._tokenizer.chat_template) and not seq2seq
-        text = self._templated(chat) if templated else "\n\n".join(turn["content"] for turn in chat.messages)
+        text = self._apply_template(chat) if templated else "\n\n".join(turn["content"] for turn in chat.messages)
         if not (templated or seq2seq or chat.is_cued):
             text += "\nReasoning:" if chat.reasons else "\nAnswer:"
         return tuple(self._tokenizer(text, add_special_tokens=not templated, verbose=False)["input_ids"])
 
-    def _encoded(self, chats: Sequence[Chat], room: int) -> list[Ids]:
-        """A prompt is never cut, since its end holds the options."""
+    def _encode_whole(self, chats: Sequence[Chat], room: int) -> list[Ids]:
+        """Return each chat's token ids, or refuse a chat that leaves less than `room` tokens for the reply.
+
+        A prompt is never cut, since its end holds the options.
+        """
         sequences, config = list(map(self.encode, chats)), self.checkpoint.config
         positions = getattr(config, "max_position_embeddings", None)
         limits = [positions and positions - (0 if config.is_encoder_decoder else room), self.settings.max_length]
@@ -123,11 +129,11 @@ class LocalBackend:
         return sequences
 
     def answer_tokens(self, answers: Sequence[str]) -> list[list[int]]:
-        """For each answer, every token of the vocabulary that begins it."""
+        """Return, for each answer, every token of the vocabulary that begins it."""
         if tuple(answers) not in self._tokens_of:
             tokens: list[list[int]] = [[] for _ in answers]
             for token, number in sorted(self._tokenizer.get_vocab().items()):
-                if (answer := opened_answer(self._tokenizer.convert_tokens_to_string([token]), answers)) is not None:
+                if (answer := answer_begun_by(self._tokenizer.convert_tokens_to_string([token]), answers)) is not None:
                     tokens[answer].append(number)
             if [] in tokens:
                 raise InputError(
@@ -139,14 +145,14 @@ class LocalBackend:
 
     def first_token(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
         if any(chat.reasons for chat in chats):
-            probs = self._after_reasoning(chats, answers, max_tokens, what)
+            probs = self._probs_after_reasoning(chats, answers, max_tokens, what)
         else:
-            probs = self._at_once(chats, answers, what)
+            probs = self._probs_at_first_token(chats, answers, what)
         if not np.isfinite(probs).all():
             raise InputError(f"{self.checkpoint.name}: the network returned NaN. Check its weights, or --dtype.")
         return probs
 
-    def _reasoned(self, ids: Ids, answers: Sequence[str], max_tokens: int) -> dict[str, Any]:
+    def _reason(self, ids: Ids, answers: Sequence[str], max_tokens: int) -> dict[str, Any]:
         """Generate the likeliest reply, and return the answers' probabilities at the token where it concludes."""
         [tokens] = self._network.generate(ids, None, max_tokens, 0)
 
@@ -161,46 +167,51 @@ class LocalBackend:
                 probs = np.exp(_log_probs_of(logits, self.answer_tokens(answers))[0])
         return {"texts": [reply.text], "cut": [reply.is_cut], "tokens": len(tokens), "probs": probs.tolist()}
 
-    def _after_reasoning(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
-        kept = self._generated(
+    def _probs_after_reasoning(
+        self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str
+    ) -> Floats:
+        kept = self._generate_or_read(
             chats,
             max_tokens,
             what,
             key=lambda ids: key_of(self._setup, ids, list(answers), max_tokens),
-            generate=lambda ids: self._reasoned(ids, answers, max_tokens),
+            generate=lambda ids: self._reason(ids, answers, max_tokens),
         )
         return np.array([reply["probs"] for reply in kept])
 
-    def _at_once(self, chats: Sequence[Chat], answers: Sequence[str], what: str) -> Floats:
-        sequences, tokens = self._encoded(chats, 0), self.answer_tokens(answers)
-        batches = devices.own_share(_batches(sequences, self._batch_tokens), self._device)
-        keys = [key_of(self._setup, tokens, batch) for batch in batches]
-        done = [self._cache.get(key, len(batch)) for key, batch in zip(keys, batches, strict=True)]
-        if to_do := [index for index, values in enumerate(done) if values is None]:
+    def _probs_at_first_token(self, chats: Sequence[Chat], answers: Sequence[str], what: str) -> Floats:
+        """Return the answers' probabilities from one forward pass for each batch that is not in the cache."""
+        sequences, tokens = self._encode_whole(chats, 0), self.answer_tokens(answers)
+        done: list[tuple[list[Ids], NDArray[np.float32]]] = []
+        to_do = []
+        for batch in devices.own_share(_equal_length_batches(sequences, self._batch_tokens), self._device):
+            if (kept := self._cache.get(key_of(self._setup, tokens, batch), len(batch))) is None:
+                to_do.append(batch)
+            else:
+                done.append((batch, kept))
+        if to_do:
             network = self._network
 
-            def run(index: int) -> NDArray[np.float32]:
+            def run(batch: list[Ids]) -> NDArray[np.float32]:
                 with torch.inference_mode():
-                    values = _log_probs_of(network.next_token(batches[index]), tokens)
-                self._cache.put(keys[index], values)
+                    values = _log_probs_of(network.next_token(batch), tokens)
+                self._cache.put(key_of(self._setup, tokens, batch), values)
                 return values
 
-            sizes = [len(batches[index]) * len(batches[index][0]) for index in to_do]
-            for index, values in zip(to_do, devices.map_batches(run, to_do, sizes, self._device, what), strict=True):
-                done[index] = values
+            sizes = [len(batch) * len(batch[0]) for batch in to_do]
+            done += zip(to_do, devices.map_batches(run, to_do, sizes, self._device, what), strict=True)
             self._release()
-        finished = devices.gather(list(zip(batches, done, strict=True)), self._device)
-        found = {
-            ids: row for batch, values in finished if values is not None for ids, row in zip(batch, values, strict=True)
-        }
-        self._used |= {hash(ids): (len(ids), 1) for ids in found}
-        probs: Floats = np.exp(np.array([found[ids] for ids in sequences], dtype=float))
+        log_probs: dict[Ids, NDArray[np.float32]] = {}
+        for batch, values in devices.gather(done, self._device):
+            log_probs.update(zip(batch, values, strict=True))
+        self._used |= {hash(ids): (len(ids), 1) for ids in log_probs}
+        probs: Floats = np.exp(np.array([log_probs[ids] for ids in sequences], dtype=float))
         return probs
 
     def _reply_key(self, ids: Ids, samples: int | None, max_tokens: int) -> str:
-        return key_of(self._setup, ids, samples, max_tokens, samples and self._seed)
+        return key_of(self._setup, ids, samples, max_tokens, self._seed if samples else None)
 
-    def _generated(
+    def _generate_or_read(
         self,
         chats: Sequence[Chat],
         max_tokens: int,
@@ -211,9 +222,10 @@ class LocalBackend:
         """Return what `generate` gives for each chat, from the cache where it is kept."""
         replies = []
         with progress(what, len(chats)) as advance:
-            for chat, ids in zip(chats, self._encoded(chats, max_tokens), strict=True):
+            for chat, ids in zip(chats, self._encode_whole(chats, max_tokens), strict=True):
                 if (reply := self._replies.get(key(ids))) is None:
-                    self._replies.put(key(ids), reply := generate(ids))
+                    reply = generate(ids)
+                    self._replies.put(key(ids), reply)
                 self._used[hash(ids)] = (len(ids), reply["tokens"])
                 if chat.reasons and any(reply.get("cut", ())):
                     self._cut.add(ids)
@@ -224,19 +236,22 @@ class LocalBackend:
 
     def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[Reply]]:
         def generate(ids: Ids) -> dict[str, Any]:
-            drawn = self._network.generate(ids, samples, max_tokens, int(key_of(ids, self._seed)[:15], 16))
+            drawn = self._network.generate(ids, samples, max_tokens, seed_of(ids, self._seed))
             return {
                 "texts": self._tokenizer.batch_decode(drawn, skip_special_tokens=True),
                 "cut": [not self._network.has_ended(tokens) for tokens in drawn],
                 "tokens": sum(map(len, drawn)),
             }
 
-        kept = self._generated(chats, max_tokens, what, lambda ids: self._reply_key(ids, samples, max_tokens), generate)
+        kept = self._generate_or_read(
+            chats, max_tokens, what, lambda ids: self._reply_key(ids, samples, max_tokens), generate
+        )
         return [list(map(Reply, each["texts"], each.get("cut", itertools.repeat(False)))) for each in kept]
 
     def has_kept(self, chat: Chat, samples: int | None, max_tokens: int, *, logprobs: bool) -> bool:
-        """Log-probabilities are kept by the batch, not by the chat."""
-        return not logprobs and self._replies.get(self._reply_key(self.encode(chat), samples, max_tokens)) is not None
+        if logprobs:  # these are kept by the batch, not by the chat
+            return False
+        return self._replies.get(self._reply_key(self.encode(chat), samples, max_tokens)) is not None
 
     def tokens_in(self, chat: Chat) -> int:
         return len(self.encode(chat))

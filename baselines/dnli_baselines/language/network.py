@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.linear import prefers_onednn, use_onednn
-from dnli_baselines.engine.padded import MISFITS
+from dnli_baselines.engine.padded import INCOMPATIBILITY_ERRORS
 from dnli_baselines.engine.weights import load_network
 from dnli_bench.errors import InputError
 from dnli_bench.text import some
@@ -22,7 +22,10 @@ _REMEDY = "Choose one that generates text, or run this one with `baseline softma
 
 
 def check_generates(checkpoint: Checkpoint) -> None:
-    """transformers would load an encoder as a causal model, and its answers would mean nothing."""
+    """Refuse a checkpoint that is no language model.
+
+    transformers would load an encoder as a causal model, and its answers would mean nothing.
+    """
     for name in checkpoint.config.architectures or ():
         if name.endswith(("MaskedLM", "PreTraining", "Classification", "Choice", "Answering")):
             raise InputError(f"{checkpoint.name}: is no language model, but a {name}. {_REMEDY}")
@@ -38,27 +41,33 @@ def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
 
 
 def _fuse_gelu(network: nn.Module) -> None:
-    """The same formula, in one step."""
+    """Replace transformers' GELU, which takes several operations, by torch's, which has the same formula."""
     for name, module in list(network.named_modules()):
         if type(module) is transformers.activations.NewGELUActivation:
             network.set_submodule(name, nn.GELU("tanh"))
 
 
-def shared_length(batch: Sequence[Ids]) -> int:
-    """Where to cut so that computing each distinct beginning once saves the most tokens."""
-    common = sorted(
-        next((at for at, (a, b) in enumerate(zip(first, second, strict=True)) if a != b), len(first) - 1)
-        for first, second in itertools.pairwise(sorted(batch))
-    )
-    return max(((cut * (len(common) - index), cut) for index, cut in enumerate(common)), default=(0, 0))[1]
+def _common_length(first: Ids, second: Ids) -> int:
+    """Return how many tokens two sequences of equal length share at their start. The last token never counts."""
+    return next((at for at, (a, b) in enumerate(zip(first, second, strict=True)) if a != b), len(first) - 1)
+
+
+def _best_prefix_length(batch: Sequence[Ids]) -> int:
+    """Return the length of prefix at which computing each distinct prefix only once saves the most tokens."""
+    common = sorted(_common_length(first, second) for first, second in itertools.pairwise(sorted(batch)))
+    savings = [(length * (len(common) - index), length) for index, length in enumerate(common)]
+    return max(savings, default=(0, 0))[1]
 
 
 class LanguageNetwork:
-    """Nothing is padded, so no family can be padded wrongly."""
+    """A loaded language model. It is never given padding, so no family of models can be padded wrongly.
+
+    With `fast`, each shortcut is used only if it gives the network's own logits on the prompt `probe`.
+    """
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: str, *, fast: bool, probe: Ids) -> None:
         self.stock = _load(checkpoint, getattr(torch, dtype)).to(device)
-        self._device, self._shares = device, False
+        self._device, self._shares_prefixes = device, False
         if not fast:
             return
         if prefers_onednn(device, self.stock.dtype) and not self._survives_onednn(probe):
@@ -66,33 +75,34 @@ class LanguageNetwork:
             self.stock = _load(checkpoint, getattr(torch, dtype)).to(device)
         _fuse_gelu(self.stock)
         with torch.inference_mode():
-            self._shares = not self.stock.config.is_encoder_decoder and self._can_share(probe)
+            self._shares_prefixes = not self.stock.config.is_encoder_decoder and self._can_share_prefixes(probe)
 
     def _agree(self, found: Tensor, expected: Tensor) -> bool:
         return torch.allclose(found, expected, rtol=0, atol=1e-3 if self.stock.dtype == torch.float32 else 0.5)
 
     def _survives_onednn(self, probe: Ids) -> bool:
         """Swap in oneDNN's dense layers, and say whether the network still generates, with the same logits."""
-        expected = self._whole([probe])
+        expected = self._plain_logits([probe])
         use_onednn(self.stock, kept=self.stock.get_output_embeddings())
         try:
             self.generate(probe, None, 2, 0)  # steps after the first may take another way through the layers
-            return self._agree(self._whole([probe]), expected)
-        except MISFITS:
+            return self._agree(self._plain_logits([probe]), expected)
+        except INCOMPATIBILITY_ERRORS:
             return False
 
-    def _can_share(self, probe: Ids) -> bool:
-        """Whether this family's cache of keys and values can be branched, and gives the same logits."""
+    def _can_share_prefixes(self, probe: Ids) -> bool:
+        """Say whether this family's cache of keys and values can be branched, and then gives the same logits."""
         batch = [probe, (*probe[:-3], *probe[:3]), (*probe[::-1][:-3], *probe[:3])]
         try:
-            return self._agree(self._branched(batch, len(probe) - 3), self._whole(batch))
-        except MISFITS:
+            return self._agree(self._logits_sharing_prefixes(batch, len(probe) - 3), self._plain_logits(batch))
+        except INCOMPATIBILITY_ERRORS:
             return False
 
     def _tensor(self, rows: Sequence[Sequence[int]]) -> Tensor:
         return torch.tensor(rows, device=self._device)
 
-    def _whole(self, batch: Sequence[Ids], begun: Ids = ()) -> Tensor:
+    def _plain_logits(self, batch: Sequence[Ids], begun: Ids = ()) -> Tensor:
+        """Return the logits of the token after each prompt and the reply `begun`, from one whole forward pass."""
         if self.stock.config.is_encoder_decoder:
             ids = self._tensor(batch)
             # Some families open every reply with a fixed token after the decoder's start.
@@ -109,8 +119,11 @@ class LanguageNetwork:
         logits: Tensor = self.stock(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False, **more).logits
         return logits[:, -1]
 
-    def _branched(self, batch: Sequence[Ids], cut: int) -> Tensor:
-        """The orders of an item's options begin alike, and that beginning is computed once."""
+    def _logits_sharing_prefixes(self, batch: Sequence[Ids], cut: int) -> Tensor:
+        """Return the logits of each reply's first token, computing each distinct prefix of `cut` tokens only once.
+
+        The prompts for the several orders of one item's options begin alike, which is where this saves time.
+        """
         beginnings = list(dict.fromkeys(ids[:cut] for ids in batch))
         past = self.stock.base_model(input_ids=self._tensor(beginnings), use_cache=True).cache
         past.batch_select_indices(self._tensor([[beginnings.index(ids[:cut]) for ids in batch]])[0])
@@ -123,13 +136,14 @@ class LanguageNetwork:
         return logits[:, -1]
 
     def next_token(self, batch: Sequence[Ids]) -> Tensor:
-        """The logits of the reply's first token, (sequences, vocabulary)."""
-        cut = shared_length(batch) if self._shares else 0
-        return (self._branched(batch, cut) if cut else self._whole(batch)).float()
+        """Return the logits of each reply's first token, (sequences, vocabulary)."""
+        cut = _best_prefix_length(batch) if self._shares_prefixes else 0
+        logits = self._logits_sharing_prefixes(batch, cut) if cut else self._plain_logits(batch)
+        return logits.float()
 
     def token_after(self, ids: Ids, begun: Ids) -> Tensor:
         """Return the logits of the token that follows the beginning of a reply, (1, vocabulary)."""
-        return self._whole([ids], begun).float()
+        return self._plain_logits([ids], begun).float()
 
     def has_ended(self, reply: Sequence[int]) -> bool:
         """Say whether the network itself ended a reply that it generated."""
@@ -137,7 +151,10 @@ class LanguageNetwork:
         return not set(reply).isdisjoint(ends if isinstance(ends, list) else [ends])
 
     def generate(self, ids: Ids, samples: int | None, max_tokens: int, seed: int) -> list[list[int]]:
-        """From the model's own distribution: the checkpoint's preferred temperature and cut-offs are set aside."""
+        """Return the tokens of `samples` sampled replies or, with None, of the likeliest reply.
+
+        Samples follow the model's own distribution: the checkpoint's preferred temperature and cut-offs are set aside.
+        """
         torch.manual_seed(seed)
         drawing = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0, "num_return_sequences": samples}
         prompt = self._tensor([ids])
@@ -152,4 +169,5 @@ class LanguageNetwork:
             do_sample=samples is not None,
             **(drawing if samples else {}),
         )
-        return list(replies[:, 1 if self.stock.config.is_encoder_decoder else len(ids) :].tolist())
+        start = 1 if self.stock.config.is_encoder_decoder else len(ids)  # after the decoder's start, or the prompt
+        return list(replies[:, start:].tolist())

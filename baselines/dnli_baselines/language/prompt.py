@@ -34,27 +34,44 @@ _REASON_STATE = f'{_HOW_MANY} Reason briefly first. Then end with the line "Answ
 _SCHEMA = Path(__file__).with_name("prompt.schema.json")
 
 Order = tuple[int, ...]
-"""The label at each position."""
+"""An order of the options, as the index of the label at each position."""
 
 
 def _placeholders(template: str) -> set[str]:
-    parts = [part for part in string.Formatter().parse(template) if part[1] is not None]
-    return {f"{name}{f'!{how}' if how else ''}{f':{spec}' if spec else ''}" for _, name, spec, how in parts}
+    """Return what stands between each pair of braces in a template, with any conversion or format."""
+    found = set()
+    for _, name, spec, conversion in string.Formatter().parse(template):
+        if name is None:
+            continue
+        if conversion:
+            name += f"!{conversion}"
+        if spec:
+            name += f":{spec}"
+        found.add(name)
+    return found
 
 
-def _values(inputs: Inputs, texts: Sequence[str]) -> dict[str, str]:
+def _placeholder_texts(inputs: Inputs, texts: Sequence[str]) -> dict[str, str]:
     """Return each placeholder's text on one line, where it cannot pose as an option or an instruction."""
     return {name: " ".join(text.split()) for name, text in zip(inputs.fields, texts, strict=True)}
 
 
-def _orders(labels: int) -> Iterator[Order]:
-    """Rotations come first, since each whole set of them puts every label in every position once."""
+def _all_orders(labels: int) -> Iterator[Order]:
+    """Yield every order of so many labels, in sets of rotations, each of which puts every label in every place once."""
     for rest in itertools.permutations(range(1, labels)):
-        yield from ((0, *rest)[start:] + (0, *rest)[:start] for start in range(labels))
+        order = (0, *rest)
+        for start in range(labels):
+            yield order[start:] + order[:start]
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """A prompt file: the templates of the question, of the system text and of each label's option.
+
+    `answers` says whether the model replies with "letters" or with the options' "words". `instructions` replace the
+    built-in sentences that tell it how to reply.
+    """
+
     name: str
     question: str
     system: str = ""
@@ -64,7 +81,7 @@ class Prompt:
 
     @property
     def fields(self) -> set[str]:
-        """The item's texts that it shows."""
+        """The names of the item's texts that the prompt shows."""
         return set().union(*map(_placeholders, (self.system, self.question, *self.options.values()))) & _TEXTS
 
     @property
@@ -73,38 +90,42 @@ class Prompt:
         return not _placeholders(self.system)
 
     def suits(self, inputs: Inputs) -> bool:
+        """Say whether the prompt can ask about items with these texts and labels."""
         named = label_columns(list(self.options), inputs.labels)
         covered = not self.options or (named is not None and len(named) == len(inputs.labels))
         return covered and self.fields <= set(inputs.fields)
 
-    def _templates(self, labels: Sequence[str]) -> list[str]:
-        """Each label's option."""
+    def _option_templates(self, labels: Sequence[str]) -> list[str]:
+        """Return the template of each label's option, which by default is the label itself."""
         if not self.options:
             return [label.replace("{", "{{").replace("}", "}}") for label in labels]
         named = dict(zip(label_columns(list(self.options), labels) or (), self.options.values(), strict=True))
         return [named[label] for label in range(len(labels))]
 
     def answers_for(self, labels: Sequence[str]) -> list[str]:
-        """What the model should reply: a letter for each position, or a text for each label."""
+        """Return the replies that count as answers: a letter for each position, or a text for each label."""
         if self.answers == "words":
-            return [template.format() for template in self._templates(labels)]
+            return [template.format() for template in self._option_templates(labels)]
         if len(labels) > len(string.ascii_uppercase):
             raise UsageError(f'{len(labels)} labels are too many to letter. Give a --prompt with answers = "words".')
         return list(string.ascii_uppercase[: len(labels)])
 
     def orders(self, labels: int, wanted: int | None) -> list[Order]:
-        """By default all of them, or as many rotations as MOST_ORDERS allows."""
+        """Return `wanted` orders of the options: by default all of them, or as many rotations as MOST_ORDERS allows."""
         if "options" not in _placeholders(self.question):
             return [tuple(range(labels))]
         if wanted is None and labels > MOST_ORDERS:
-            rotations = list(itertools.islice(_orders(labels), labels))
+            rotations = list(itertools.islice(_all_orders(labels), labels))
             return [rotations[step * labels // MOST_ORDERS] for step in range(MOST_ORDERS)]
         count = wanted or (math.factorial(labels) if math.factorial(labels) <= MOST_ORDERS else labels)
-        return list(itertools.islice(_orders(labels), count))
+        return list(itertools.islice(_all_orders(labels), count))
 
     def _question(self, inputs: Inputs, texts: Sequence[str], order: Order) -> str:
-        values, templates = _values(inputs, texts), self._templates(inputs.labels)
-        marks = [f"{name}." for name in self._names(inputs, order)] if self.answers == "letters" else "-" * len(order)
+        """Return the question about one item, with its options in this order."""
+        values, templates = _placeholder_texts(inputs, texts), self._option_templates(inputs.labels)
+        marks = ["-"] * len(order)
+        if self.answers == "letters":
+            marks = [f"{name}." for name in self._names(inputs, order)]
         options = [" ".join(templates[label].format(**values).split()) for label in order]
         lines = [f"{mark} {option}" for mark, option in zip(marks, options, strict=True)]
         return self.question.format(options="\n".join(lines), **values).strip()
@@ -115,14 +136,18 @@ class Prompt:
         return answers if self.answers == "letters" else [" ".join(answers[label].split()) for label in order]
 
     def _instruction(self, names: Sequence[str], *, stated: bool, reason: bool) -> str:
+        """Return the sentence that tells the model in which form to reply."""
         if stated:
             key, usual = ("reason_state", _REASON_STATE) if reason else ("state", _STATE)
         else:
             key, usual = ("reason", _REASON[self.answers]) if reason else ("choose", _CHOOSE[self.answers])
         return self.instructions.get(key, usual).format(form=", ".join(f"{name}: N%" for name in names))
 
-    def _answered(self, inputs: Inputs, example: Example, order: Order, *, stated: bool) -> str:
-        """An example has its options in the item's order, so its answer follows its label from letter to letter."""
+    def _answered_example(self, inputs: Inputs, example: Example, order: Order, *, stated: bool) -> str:
+        """Return an example's question and its answer.
+
+        Its options are in the same order as the item's, so its answer follows its label from letter to letter.
+        """
         names = dict(zip(order, self._names(inputs, order), strict=True))
         if stated:
             answer = ", ".join(f"{name}: {example.shares[label]:.0%}" for label, name in names.items())
@@ -144,10 +169,13 @@ class Prompt:
         Examples share the item's message, because Ollama drops earlier messages that do not fit and leaves no sign.
         """
         examples, chats = examples or Examples(), []
-        endings = {o: self._instruction(self._names(inputs, o), stated=stated, reason=reason) for o in orders}
-        answered = {(e, o): self._answered(inputs, e, o, stated=stated) for e in examples.drawn for o in orders}
+        endings, answered = {}, {}
+        for order in orders:
+            endings[order] = self._instruction(self._names(inputs, order), stated=stated, reason=reason)
+            for example in examples.drawn:
+                answered[example, order] = self._answered_example(inputs, example, order, stated=stated)
         for texts in inputs.texts:
-            system, shown = self.system.format(**_values(inputs, texts)), examples.shown_with(texts)
+            system, shown = self.system.format(**_placeholder_texts(inputs, texts)), examples.shown_with(texts)
             is_cued = bool(shown) and not reason
             for order in orders:
                 asked = f"{self._question(inputs, texts, order)}\n{endings[order]}".strip()
@@ -158,10 +186,13 @@ class Prompt:
         return chats
 
     def spec(self) -> dict[str, Any]:
+        """Return the prompt as a predictor stores it."""
         return asdict(self)
 
 
 def checked_prompt(name: str, table: Mapping[str, Any], where: str) -> Prompt:
+    """Return the prompt that a table of keys describes, or raise an error that names the file `where`."""
+
     def refuse(fault: str) -> InputError:
         return InputError(f"{where}: {fault} `dnli-bench prompt nli` prints a prompt to start from.")
 
@@ -190,7 +221,7 @@ def checked_prompt(name: str, table: Mapping[str, Any], where: str) -> Prompt:
 
 
 def load_prompt(name: str) -> Prompt:
-    """A built-in prompt, a TOML file, or any other file, which then holds the question alone."""
+    """Read a built-in prompt, a TOML file, or any other file, which then holds the question alone."""
     path = BUILT_IN.get(name, Path(name))
     if not path.exists():
         raise InputError(f"--prompt {name}: no such file. Choose {', '.join(BUILT_IN)}, or a file.")
@@ -204,7 +235,7 @@ def load_prompt(name: str) -> Prompt:
 
 
 def choose_prompt(given: Sequence[Prompt], inputs: Inputs) -> Prompt:
-    """The user's prompt for this kind of task, or else the built-in one."""
+    """Return the user's prompt for this kind of task, or else the built-in one."""
     suited = [prompt for prompt in given if prompt.suits(inputs)]
     if len(suited) > 1:
         raise UsageError(f"--prompt: {some([prompt.name for prompt in suited])} suit the same task. Give one of them.")

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dnli_baselines.engine.cache import key_of
-from dnli_baselines.language.answers import opened_answer
+from dnli_baselines.caches import key_of
+from dnli_baselines.language.answers import answer_begun_by
 from dnli_baselines.language.backend import Chat, Reply
 from dnli_baselines.language.completions import Choice
 from dnli_baselines.language.concessions import Request
@@ -55,26 +55,39 @@ def _ask_each(chats: Sequence[Chat], ask: Callable[[Chat], T], workers: int, wha
 
 
 class ServerBackend:
-    """A request, as it is made here, is also its reply's key in the cache. `concessions` adds to it what is not."""
+    """The `Backend` that asks a server.
+
+    A request, as it is made here, is also its reply's key in the cache. What `concessions` adds to it is not.
+    """
 
     def __init__(self, model: str, serving: Serving, seed: int, *, keep: bool) -> None:
         self._model, self._serving, self._seed, self._exchange = model, serving, seed, Exchange(serving, keep=keep)
 
     def _request(self, chat: Chat, max_tokens: int, **more: Any) -> Request:
-        """The usual control tokens are broken by a space, since a server would obey them in an item's text."""
+        """Return the request for a chat.
+
+        The usual control tokens are broken by a space, since a server would obey them in an item's text.
+        """
         messages = [turn | {"content": _CONTROL_TOKEN.sub(r"\1 ", turn["content"])} for turn in chat.messages]
         return {"model": self._model, "messages": messages, "max_tokens": max_tokens, **more}
 
     def _seed_for(self, chat: Chat, drawn: int) -> int:
-        """A server that ignores `n` is asked again, and would repeat itself under the same seed."""
+        """Return the seed for a chat of which `drawn` samples have been received.
+
+        A server that ignores `n` is asked again, and would repeat itself under the same seed.
+        """
         return int(key_of(self._seed, drawn, json.dumps(chat.messages))[:7], 16)
 
     def _token_request(self, chat: Chat, max_tokens: int) -> Request:
-        """The temperature is 1 even for reasoning, since some servers report log-probabilities after applying it."""
+        """Return the request for the probabilities of an answer's token.
+
+        The temperature is 1 even for reasoning, since some servers report log-probabilities after applying it.
+        """
         request = self._request(chat, max_tokens, temperature=1, logprobs=True, top_logprobs=20)
         return request | {"seed": self._seed_for(chat, 0)} if chat.reasons else request
 
     def _reply_request(self, chat: Chat, samples: int | None, drawn: int, max_tokens: int) -> Request:
+        """Return the request for the samples not yet `drawn` or, with no `samples`, for the likeliest reply."""
         if samples is None:
             return self._request(chat, max_tokens, temperature=0)
         return self._request(
@@ -90,7 +103,7 @@ class ServerBackend:
             probs = np.zeros(len(answers))
             for choice in self._choices(chat, self._token_request(chat, max_tokens))[:1]:
                 for token, probability in choice.alternatives(answers, reasons=chat.reasons):
-                    if (answer := opened_answer(token, answers)) is not None:
+                    if (answer := answer_begun_by(token, answers)) is not None:
                         probs[answer] += probability
             return probs
 

@@ -1,4 +1,4 @@
-"""How a language model is asked. Each field is the flag of that name."""
+"""The settings with which a language model is asked. Each field is the option of `LanguageModel` of that name."""
 
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from dnli_bench.errors import UsageError
 
 PREFIX = "llm:"
-"""Before a name, it says that the model is to be prompted."""
+"""This prefix before a model's name says that it is a language model, which is to be prompted."""
 
 _MAX_TOKENS = {"logprobs": 1, "sample": 16, "stated": 200}
 _TOKENS_TO_REASON = 1000
@@ -14,6 +14,8 @@ _TOKENS_TO_REASON = 1000
 
 @dataclass(frozen=True)
 class Asking:
+    """The settings that say how a language model is asked and its answers are read. A predictor stores them."""
+
     readout: str = "logprobs"
     orders: int | None = None
     samples: int = 10
@@ -25,18 +27,21 @@ class Asking:
 
     @property
     def reply_tokens(self) -> int:
+        """The most tokens that a reply may have."""
         return self.max_tokens or (_TOKENS_TO_REASON if self.reason else _MAX_TOKENS[self.readout])
 
 
 @dataclass(frozen=True)
 class Serving:
+    """The settings that say where and how a server is reached. With no `endpoint`, the model runs here."""
+
     endpoint: str | None = None
     concurrency: int = 4
     timeout: int = 600
 
 
 def check_endpoint(endpoint: str) -> None:
-    """The address is recorded in the meta file, so it may hold no secret."""
+    """Refuse an endpoint that is no plain address. It is recorded in the meta file, so it may hold no secret."""
     try:
         parts = urlsplit(endpoint)
         plain = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

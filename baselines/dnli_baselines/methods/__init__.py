@@ -1,1 +1,1 @@
-"""One file a method: its formula, its options, and how it is fitted. It sees texts and dev votes, and no uid."""
+"""The methods, one file each: its formula, its options and its fit. A method sees texts and dev votes, and no uid."""

@@ -13,6 +13,8 @@ from dnli_baselines.trainer import Trainer
 class Chance(Method):
     """Give every label the same share.
 
+    It has no options, and is the floor that any other method should beat.
+
     >>> Chance().fit("demo").predict([("A dog runs.", "An animal moves.")]).round(2)
     array([[0.33, 0.33, 0.33]])
     """

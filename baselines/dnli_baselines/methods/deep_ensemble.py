@@ -17,8 +17,12 @@ class DeepEnsemble(NetworkMethod):
     """Average the probabilities of several models.
 
     Args:
-        models: The members. One checkpoint, or by default the recipe's, is fine-tuned several times to make them.
+        models: The models to average. A lone checkpoint, or by default the recipe's, is fine-tuned several times to
+            make them.
         seeds: How many times to fine-tune each checkpoint. For a lone one, the default is the recipe's `members`.
+        seed: The seed of the first fine-tuning, from which those of the others count up.
+        training: How checkpoints are fine-tuned. See `Training`.
+        engine: How networks are run. See `EngineSettings`.
 
     >>> from dnli_baselines import Chance, from_function
     >>> sure = from_function(lambda pairs: [[1, 0, 0]] * len(pairs), labels=["e", "n", "c"])
@@ -37,11 +41,11 @@ class DeepEnsemble(NetworkMethod):
         return len(members) < 2 and all(map(is_checkpoint, members))
 
     def _build(self, dev: Dev, trainer: Trainer) -> Model:
-        if self._always_trains():
-            size = self.seeds or trainer.recipe.members
-            members = [trainer.train(self.models, self.seed + offset) for offset in range(size)] if size > 1 else []
-        else:
+        members = []
+        if not self._always_trains():
             members = trainer.load_or_train(self.models, self.seed, self.seeds)
+        elif (size := self.seeds or trainer.recipe.members) > 1:
+            members = [trainer.train(self.models, self.seed + offset) for offset in range(size)]
         if len(members) < 2:
             raise UsageError(
                 f"{dev.task}: an ensemble needs two members or more: repeat --from or --model, or raise --seeds."

@@ -9,8 +9,8 @@ from typing import Annotated
 from dnli_baselines.flags import Flag, as_tuple
 from dnli_baselines.methods.dev import Dev
 from dnli_baselines.methods.method import NETWORK, Members, NetworkMethod, objective_flag
-from dnli_baselines.methods.recalibration import recalibrated
-from dnli_baselines.methods.stacked import stacked
+from dnli_baselines.methods.recalibration import recalibrate_members
+from dnli_baselines.methods.stacked import stack_members
 from dnli_baselines.models.model import Model
 from dnli_baselines.models.wrappers import Distilled
 from dnli_baselines.settings import Fitting
@@ -25,12 +25,17 @@ class Distillation(NetworkMethod):
 
     Args:
         model: The checkpoint that the student starts from. The default is the recipe's.
-        teacher: The teacher, or several to stack. The default is `model`, fine-tuned first if it has no fitting head.
+        teacher: The model that labels the training set, or several to stack. The default is `model`, which is
+            fine-tuned first if it has no head for the task's labels.
         objective: What the teacher's fit minimises. The default is "kl" for one teacher, and "jsd" for a stack.
-        fitting: The votes that the teacher is fitted on.
+        fitting: Which votes the teacher is fitted on. See `Fitting`.
+        seed: The seed of the teacher's fine-tuning. The student's is the next number.
+        training: The training set, and how the student is trained on it. See `Training`.
+        engine: How networks are run. See `EngineSettings`.
 
     >>> from dnli_baselines import Training
-    >>> Distillation(teacher="large", training=Training(train="pairs.csv")).fit("chaosnli-m")  # doctest: +SKIP
+    >>> method = Distillation(teacher="large", training=Training(train="pairs.csv"))
+    >>> student = method.fit("chaosnli-m")  # doctest: +SKIP
     """
 
     name = "distillation"
@@ -45,20 +50,20 @@ class Distillation(NetworkMethod):
         return True
 
     def _build(self, dev: Dev, trainer: Trainer) -> Model:
-        start, named = [], list(as_tuple(self.teacher))
+        start, named_teachers = [], list(as_tuple(self.teacher))
         for member in as_tuple(self.model):
             if is_checkpoint(member):
                 start.append(member)
             else:  # what cannot be trained can only teach
-                named.append(member)
-        if named:
-            teachers = list(dict.fromkeys(trainer.load(named)))
-        elif trainer.can_predict(start):
+                named_teachers.append(member)
+        if named_teachers:
+            teachers = list(dict.fromkeys(trainer.load(named_teachers)))
+        elif trainer.has_head_for_task(start):
             teachers = trainer.load(start)
         else:
             teachers = [trainer.train(start, self.seed)]
         if len(teachers) > 1:
-            teacher: Model = stacked(teachers, dev.without_test_items(), self.objective or "jsd")
+            teacher: Model = stack_members(teachers, dev.without_test_items(), self.objective or "jsd")
         else:
-            teacher = recalibrated(teachers, dev.without_test_items(), self.objective or "kl")
+            teacher = recalibrate_members(teachers, dev.without_test_items(), self.objective or "kl")
         return Distilled([trainer.train(start, self.seed + 1, teacher), teacher])

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Annotated
 
 from dnli_baselines.engine.settings import EngineSettings
-from dnli_baselines.flags import Flag, given, refuse
+from dnli_baselines.flags import Flag, flags_given, refuse
 from dnli_baselines.language.prompt import Prompt, choose_prompt, load_prompt
 from dnli_baselines.language.settings import Asking, Serving, check_endpoint
 from dnli_baselines.methods.dev import Dev
@@ -26,27 +26,34 @@ _READOUT = "First-token probabilities, counted samples, or stated percentages."
 class LanguageModel(Method):
     """Prompt a language model, here or on a server.
 
-    It is a method by itself, and a member of any other.
+    The labels are shown as options, in several orders, and the model's answers are averaged over those orders.
+    It is a method by itself, and can be a member of any other.
 
     Args:
         model: A transformers checkpoint or, with `endpoint`, the server's name for the model.
         endpoint: The address of an OpenAI-compatible server. Its key comes from OPENAI_API_KEY.
-        readout: "logprobs" takes the first token's probabilities, "sample" counts replies, and "stated" asks for
-            percentages.
+        readout: How an answer becomes a distribution. "logprobs" takes the probabilities of the reply's first token,
+            "sample" counts sampled replies, and "stated" asks for percentages.
         orders: In how many orders the options are shown. The default is all of them, and at most 6.
         prompt: A built-in prompt's name or a file, or one for each kind of task.
         samples: How many replies "sample" draws for each order. The default is 10.
-        max_tokens: The longest reply. Raise it for a model that thinks.
+        max_tokens: The most tokens in one reply. Raise it for a model that thinks before it answers.
         concurrency: How many requests a server gets at once. The default is 4.
         invalid: With "uniform", an item with no usable answer gets the uniform distribution, and is no error.
-        smooth: How many votes to add to each label's count.
-        shots: How many answered examples the prompt shows. `seed` draws them from the task's dev items.
-        shots_from: A labelled file to draw them from instead, or one for each kind of task. `columns`, `label_code`,
-            `drop_vote` and `allow_leak` say how it is read, as they do in `Training`.
-        reason: Let the model reason first. Its last "Answer: X" counts.
+        smooth: How many votes to add to each label's count, for "sample" and "stated".
+        shots: How many answered examples the prompt shows. They are drawn from the task's dev items.
+        shots_from: A labelled file to draw the examples from instead, or one for each kind of task.
+        columns: Which column of that file has which role, as in `Training`.
+        label_code: What that file's integer labels mean, as in `Training`.
+        drop_vote: Values that mark a spoilt vote in that file, as in `Training`.
+        allow_leak: Whether that file may hold test items, which puts the run in the open track.
+        reason: Whether the model may reason first. Its last "Answer: X" then counts.
         timeout: How many seconds a server has for one request. The default is 600.
+        seed: The seed with which examples and samples are drawn.
+        engine: How a local model is run, and whether replies are kept. See `EngineSettings`.
 
-    >>> LanguageModel("google/flan-t5-base", prompt="nli-words").fit("chaosnli-m").run()  # doctest: +SKIP
+    >>> method = LanguageModel("google/flan-t5-base", prompt="nli-words")
+    >>> run = method.fit("chaosnli-m").run()  # doctest: +SKIP
     """
 
     name = "llm"
@@ -82,27 +89,28 @@ class LanguageModel(Method):
         if not isinstance(self.model, str | os.PathLike):
             raise UsageError(f"LanguageModel takes one model's name or folder, not {self.model!r}.")
         if self.endpoint is None:
-            refuse(given(self, "concurrency", "timeout"), "without --endpoint")
+            refuse(flags_given(self, "concurrency", "timeout"), "without --endpoint")
         else:
             check_endpoint(self.endpoint)
         if self.readout != "sample":
-            refuse(given(self, "samples"), "without --readout sample")
+            refuse(flags_given(self, "samples"), "without --readout sample")
         if self.readout == "logprobs":
-            refuse(given(self, "smooth"), "with --readout logprobs, which has no counts")
+            refuse(flags_given(self, "smooth"), "with --readout logprobs, which has no counts")
         if self.readout == "logprobs" and self.endpoint is None and not self.reason:
-            refuse(given(self, "max_tokens"), "with a local model's log-probabilities, unless it may --reason")
+            refuse(flags_given(self, "max_tokens"), "with a local model's log-probabilities, unless it may --reason")
         if not self.shots:
-            refuse(given(self, "shots_from"), "without --shots N")
+            refuse(flags_given(self, "shots_from"), "without --shots N")
 
     @property
-    def _reading(self) -> Training:
-        """How the file of examples is read."""
+    def _training(self) -> Training:
+        """The settings with which the file of examples is read. A language model is never trained."""
         return Training(
             columns=self.columns, label_code=self.label_code, drop_vote=self.drop_vote, allow_leak=self.allow_leak
         )
 
     @cached_property
     def _prompts(self) -> list[Prompt]:
+        """The prompts that `prompt` names, in its order."""
         return [load_prompt(name) for name in paths_of(self.prompt)]
 
     def _check_tasks(self, tasks: Sequence[Inputs]) -> None:

@@ -6,9 +6,16 @@ from typing import Annotated
 import numpy as np
 
 from dnli_baselines.engine.settings import Sampling
-from dnli_baselines.flags import Flag, given, refuse
+from dnli_baselines.flags import Flag, flags_given, refuse
 from dnli_baselines.methods.dev import Dev, loss
-from dnli_baselines.methods.method import NETWORK, DropoutRate, Members, NetworkMethod, check_rate, objective_flag
+from dnli_baselines.methods.method import (
+    NETWORK,
+    DropoutRate,
+    Members,
+    NetworkMethod,
+    check_dropout_rate,
+    objective_flag,
+)
 from dnli_baselines.models.model import HasDropout, Model
 from dnli_baselines.models.wrappers import Dropout
 from dnli_baselines.settings import Fitting
@@ -24,11 +31,15 @@ class MCDropout(NetworkMethod):
         model: A checkpoint or an adapter. The default is the recipe's.
         passes: How many passes to average. The default is the recipe's, which is 10.
         dropout: One rate for all dropout, in place of the checkpoint's own rates.
-        tune_rate: Choose the rate on dev, among the recipe's `dropout_rates`.
+        tune_rate: Whether to choose the rate on the dev items, among the recipe's `dropout_rates`.
         objective: What the tuned rate minimises: "kl", which is the default, or "jsd".
-        fitting: The votes that the rate is tuned on.
+        fitting: Which votes the rate is tuned on. See `Fitting`.
+        seed: The seed of the dropout masks, and of any fine-tuning.
+        training: Whether and how the checkpoint is fine-tuned first. See `Training`.
+        engine: How the network is run. See `EngineSettings`.
 
-    >>> MCDropout("FacebookAI/roberta-large-mnli", passes=5).fit("chaosnli-m").run()  # doctest: +SKIP
+    >>> method = MCDropout("FacebookAI/roberta-large-mnli", passes=5)
+    >>> run = method.fit("chaosnli-m").run()  # doctest: +SKIP
     """
 
     name = "mc_dropout"
@@ -43,17 +54,18 @@ class MCDropout(NetworkMethod):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_rate(self.dropout)
+        check_dropout_rate(self.dropout)
         if self.tune_rate:
-            refuse(given(self, "dropout") + given(self.fitting, "shared_fit"), "with --tune-rate")
+            refuse(flags_given(self, "dropout") + flags_given(self.fitting, "shared_fit"), "with --tune-rate")
         else:
-            refuse(given(self, "objective") + given(self.fitting), "without --tune-rate")
+            refuse(flags_given(self, "objective") + flags_given(self.fitting), "without --tune-rate")
 
-    def _fits_on(self) -> Fitting | None:
+    @property
+    def _fitting(self) -> Fitting | None:
         return self.fitting if self.tune_rate else None
 
     def _build(self, dev: Dev, trainer: Trainer) -> Model:
-        [model] = trainer.load_or_train(trainer.only_one(self.model), self.seed)
+        [model] = trainer.load_or_train(trainer.sole_member(self.model), self.seed)
         if not isinstance(model, HasDropout):
             raise UsageError(
                 f"{model.name}: MC dropout needs a classifier's checkpoint, in which it can turn dropout on. For a "
@@ -64,10 +76,10 @@ class MCDropout(NetworkMethod):
             return Dropout([model], Sampling(passes, self.seed, self.dropout))
         rates, losses = trainer.recipe.dropout_rates, {}
         for rate in rates:
-            found = dev.without_test_items().answers_of([Dropout([model], Sampling(passes, self.seed, rate))])
-            losses[rate] = float(loss(objective, found.human, np.exp(found.logits[0])).mean())
+            answers = dev.without_test_items().answers_of([Dropout([model], Sampling(passes, self.seed, rate))])
+            losses[rate] = float(loss(objective, answers.human, np.exp(answers.logits[0])).mean())
         best, warnings = min(losses, key=losses.__getitem__), []
         if len(rates) > 1 and best in (min(rates), max(rates)):
             warnings.append(f"{dev.task}: the best rate, {best}, is at an end of the recipe's dropout_rates.")
-        fitted = {"dropout": best, **dev.facts(found, objective), "losses": losses, "warnings": warnings}
+        fitted = {"dropout": best, **dev.facts(answers, objective), "losses": losses, "warnings": warnings}
         return Dropout([model], Sampling(passes, self.seed, best), fitted=fitted, fitted_track=dev.track)

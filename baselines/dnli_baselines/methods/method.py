@@ -1,4 +1,4 @@
-"""What every method has, and the options that several share."""
+"""The base class of all methods, and the options that several of them share."""
 
 import dataclasses
 import os
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
     from dnli_baselines.trainer import Trainer
 
 Member = Union[str, os.PathLike[str], "Method", Predictor, Predictions, Model]
-"""What a method builds on. `members.resolved` says what each kind of text stands for."""
+"""A model that a method builds on. `members.resolve_members` says what each kind of text stands for."""
 Members = Member | Sequence[Member] | None
+T = TypeVar("T")
 AnyMethod = TypeVar("AnyMethod", bound="Method")
 
 _MODEL = "A checkpoint, an adapter or a predictor, by name or folder. Default: the recipe's."
@@ -39,10 +40,11 @@ DropoutRate = Annotated[float | None, Flag(float, "One rate for all dropout. Def
 
 
 def objective_flag(default: str) -> Flag:
+    """Return the flag --objective, with the help that names this default."""
     return Flag(str, f"What the fit minimises. Default: {default}.", choices=tuple(OBJECTIVES))
 
 
-def check_rate(rate: float | None) -> None:
+def check_dropout_rate(rate: float | None) -> None:
     if rate is not None and not 0 < rate < 1:
         raise UsageError("--dropout must lie between 0 and 1, such as 0.1.")
 
@@ -70,15 +72,18 @@ class Method(ABC):
         allow_partial: bool = False,
         data_dir: str | os.PathLike[str] | None = None,
     ) -> Predictor:
-        """Train and fit whatever the method needs, and return a predictor with one fit for each task.
+        """Train and fit whatever the method needs for one or more tasks.
 
         Args:
             task: A `Task`, a task's name, or a list of them. The default is the tasks of any saved predictions among
                 the members, and else ChaosNLI-S and ChaosNLI-M.
             split: A method that fits on dev runs its members on the whole task once, and `run` reuses their answers.
                 With "dev", they run on the dev items alone, which is far quicker if you will not score on test.
-            allow_partial: Accept saved predictions that lack some items.
-            data_dir: Where the gold is read, in place of DNLI_BENCH_DATA or a download.
+            allow_partial: Whether to accept saved predictions that lack some items.
+            data_dir: The folder from which the gold is read, in place of DNLI_BENCH_DATA or a download.
+
+        Returns:
+            A `Predictor` with one fit for each task.
 
         >>> from dnli_baselines import Chance
         >>> Chance().fit("demo").tasks
@@ -96,9 +101,16 @@ class Method(ABC):
         runs: int = 1,
         data_dir: str | os.PathLike[str] | None = None,
     ) -> str:
-        """Return what `fit` and `run` would do, with its time or its tokens, and do none of it.
+        """Describe what `fit` and `run` would do, without doing it. This is what `--dry-run` prints.
 
-        The arguments are those of `fit`. With `runs`, the plan covers so many runs, whose seeds count up.
+        Args:
+            task: The tasks, as for `fit`.
+            split: "test" plans for the dev and the test items, and "dev" for the dev items alone.
+            runs: How many runs the plan covers. Their seeds count up from the method's own.
+            data_dir: The folder from which the gold is read, as for `fit`.
+
+        Returns:
+            A text that lists the trainings, passes and requests, with an estimate of their time or their tokens.
 
         >>> from dnli_baselines import Chance
         >>> print(Chance().plan("demo"))
@@ -112,9 +124,24 @@ class Method(ABC):
     def _build(self, dev: Dev, trainer: "Trainer") -> Model:
         """Return the model for one task. `dev` holds the votes that it may see, and `trainer` supplies its members."""
 
-    def _fits_on(self) -> Fitting | None:
-        """Return which votes `_build` needs, or None if it needs none."""
-        return getattr(self, "fitting", None)
+    def _option(self, name: str, default: T) -> T:
+        """Return an option that only some methods have, or `default` if this one lacks it."""
+        return getattr(self, name, default)
+
+    @property
+    def _training(self) -> Training:
+        """The settings with which the method trains, and reads its labelled files."""
+        return self._option("training", Training())
+
+    @property
+    def _engine(self) -> EngineSettings:
+        """The settings with which the method runs its networks."""
+        return self._option("engine", EngineSettings())
+
+    @property
+    def _fitting(self) -> Fitting | None:
+        """The settings that say which votes `_build` needs, or None if it needs none."""
+        return self._option("fitting", None)
 
     def _always_trains(self) -> bool:
         """Say whether `_build` trains even where nothing in `training` asks for it."""

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import numpy as np
 
-from dnli_baselines.flags import Flag, given, refuse
-from dnli_baselines.methods.dev import Dev, graded_heads, loss
+from dnli_baselines.flags import Flag, flags_given, refuse
+from dnli_baselines.methods.dev import Dev, loss, mean_of_graded_heads
 from dnli_baselines.methods.method import MODELS_OR_RUNS, Members, NetworkMethod, Seeds, objective_flag
 from dnli_baselines.models.model import Model, log_softmax
-from dnli_baselines.models.wrappers import Tempered, merged
+from dnli_baselines.models.wrappers import Tempered, mean_of_members
 from dnli_baselines.settings import Files, Fitting
 from dnli_baselines.trainer import Trainer
 from dnli_bench.arrays import Distributions, Floats
@@ -37,11 +37,12 @@ def fit_temperature(logits: Floats, human: Distributions, objective: str = "kl")
     grid = np.geomspace(_LOW, _HIGH, 81)
     best = int(np.argmin([dev_loss(temperature) for temperature in grid]))
     valley = (float(grid[max(best - 1, 0)]), float(grid[min(best + 1, len(grid) - 1)]))
-    found = float(minimize_scalar(dev_loss, bounds=valley, method="bounded", options={"xatol": 1e-9}).x)
-    return min(float(grid[best]), found, key=dev_loss)
+    refined = float(minimize_scalar(dev_loss, bounds=valley, method="bounded", options={"xatol": 1e-9}).x)
+    return min(float(grid[best]), refined, key=dev_loss)
 
 
-def _unfit(dev: Dev, rows: int, *, is_low: bool) -> InputError:
+def _no_temperature_error(dev: Dev, rows: int, *, is_low: bool) -> InputError:
+    """Return the error for a fit on labelled files whose best temperature is at a bound of the search."""
     cause = (
         "the model is right on all of them. Give more rows, or harder ones that it was not trained on"
         if is_low
@@ -50,19 +51,19 @@ def _unfit(dev: Dev, rows: int, *, is_low: bool) -> InputError:
     return InputError(f"{', '.join(dev.sources)}: no temperature fits these {counted(rows, 'row')}, as {cause}.")
 
 
-def recalibrated(members: Sequence[Model], dev: Dev, objective: str) -> Tempered:
+def recalibrate_members(members: Sequence[Model], dev: Dev, objective: str) -> Tempered:
     """Return the mean of the members, at the temperature that fits it to the votes."""
-    found = dev.answers_of(members)
-    temperature = fit_temperature(merged(found.logits), found.human, objective)
-    warnings = found.floor_warnings(dev.task)
+    answers = dev.answers_of(members)
+    temperature = fit_temperature(mean_of_members(answers.logits), answers.human, objective)
+    warnings = answers.floor_warnings(dev.task)
     if not _LOW * 1.001 < temperature < _HIGH / 1.001:
         if dev.corpora:
-            raise _unfit(dev, len(found.human), is_low=temperature < 1)
+            raise _no_temperature_error(dev, len(answers.human), is_low=temperature < 1)
         warnings.append(
             f"{dev.task}: the best temperature, {temperature:.3g}, is at a bound of the search ({_LOW:g} to "
             f"{_HIGH:g}). The logits say little about the votes: check the label order, or use more dev items."
         )
-    fitted = {"temperature": temperature, **dev.facts(found, objective), "warnings": warnings}
+    fitted = {"temperature": temperature, **dev.facts(answers, objective), "warnings": warnings}
     return Tempered(members, temperature, fitted=fitted, fitted_track=dev.track)
 
 
@@ -71,11 +72,15 @@ class Recalibration(NetworkMethod):
     """Divide a model's logits by the one temperature that brings its dev predictions closest to the votes.
 
     Args:
-        model: The member, or several, which are averaged first. The default is the recipe's checkpoint.
+        model: The model to re-calibrate, or its saved predictions. Several are averaged first. The default is the
+            recipe's checkpoint.
         objective: What the temperature minimises: "kl", which is the paper's and the default, or "jsd".
-        fitting: The votes that the temperature is fitted on.
+        fitting: Which votes the temperature is fitted on. See `Fitting`.
         fit_on: Labelled files to fit on in place of any dev votes. `fitting.dev_size` then draws so many rows.
-        seeds: Fine-tune each checkpoint so many times, and average.
+        seeds: How many times to fine-tune each checkpoint first. The fine-tuned copies are averaged.
+        seed: The seed of the first fine-tuning, from which those of any others count up.
+        training: Whether and how checkpoints are fine-tuned first. See `Training`.
+        engine: How networks are run. See `EngineSettings`.
 
     >>> from dnli_baselines import from_function
     >>> mine = from_function(lambda pairs: [[0, 0, 9] if "not" in h else [9, 6, 0] for _, h in pairs], "e,n,c",
@@ -96,8 +101,8 @@ class Recalibration(NetworkMethod):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.fit_on:
-            of_votes = given(self.fitting, "hard_labels", "calibrate_on", "shared_fit", "oracle")
-            refuse(given(self, "objective") + of_votes, "with --fit-on")
+            about_votes = flags_given(self.fitting, "hard_labels", "calibrate_on", "shared_fit", "oracle")
+            refuse(flags_given(self, "objective") + about_votes, "with --fit-on")
 
     def _build(self, dev: Dev, trainer: Trainer) -> Model:
         members = trainer.load_or_train(self.model, self.seed, self.seeds)
@@ -106,4 +111,4 @@ class Recalibration(NetworkMethod):
                 f"{dev.task}: the {len(members)} members are averaged, and one temperature is fitted to their mean. "
                 "For one fit and one output for each member, add --each."
             )
-        return graded_heads(members, dev) or recalibrated(members, dev, self.objective or "kl")
+        return mean_of_graded_heads(members, dev) or recalibrate_members(members, dev, self.objective or "kl")

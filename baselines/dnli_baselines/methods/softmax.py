@@ -14,7 +14,12 @@ class Softmax(NetworkMethod):
     """Take one model's own probabilities.
 
     Args:
-        model: The member. Of several checkpoints, each task gets the one of its kind. The default is the recipe's.
+        model: A checkpoint's or an adapter's name or folder, a `LanguageModel`, a wrapped function or a predictor. The
+            default is the recipe's checkpoint. Of a classifier and a multiple-choice checkpoint, αNLI gets the second
+            and all other tasks the first.
+        seed: The seed of any fine-tuning.
+        training: Whether and how a checkpoint is fine-tuned first. See `Training`.
+        engine: How networks are run. See `EngineSettings`.
 
     >>> from dnli_baselines import from_function
     >>> mine = from_function(lambda pairs: [[0.7, 0.2, 0.1]] * len(pairs), labels=["c", "n", "e"])
@@ -27,4 +32,4 @@ class Softmax(NetworkMethod):
     model: Annotated[Members, ANY_MODEL] = None
 
     def _build(self, dev: Dev, trainer: Trainer) -> Model:
-        return trainer.load_or_train(trainer.only_one(self.model), self.seed)[0]
+        return trainer.load_or_train(trainer.sole_member(self.model), self.seed)[0]

@@ -1,27 +1,27 @@
 """Stacking: q = softmax(s(x) · Σ w_m ln q_m + b), with a weight for each model and a bias for each label.
 
 The scale s(x) = exp(u · f(x)) is an inverse temperature that depends on how sure the models are of the item, and on
-how far they disagree. Dev items of a sister task may join the fit at a lower weight. Whether to use either, and how
-hard to pull the weights together, is chosen by repeated cross-validation on the dev items.
+how far they disagree. The dev items of related tasks, which have the same labels, may join the fit at a lower weight.
+Whether to use either, and how hard to pull the weights together, is chosen by repeated cross-validation on dev.
 """
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 import numpy as np
 
 from dnli_baselines.engine.settings import Sampling
-from dnli_baselines.flags import Flag, given, refuse
-from dnli_baselines.methods.dev import Dev, Labelled, graded_heads, loss
+from dnli_baselines.flags import Flag, flags_given, refuse
+from dnli_baselines.methods.dev import Dev, LogitsAndVotes, loss, mean_of_graded_heads
 from dnli_baselines.methods.method import (
     MODELS_OR_RUNS,
     DropoutRate,
     Members,
     NetworkMethod,
     Seeds,
-    check_rate,
+    check_dropout_rate,
     objective_flag,
 )
 from dnli_baselines.models.model import HasDropout, Model, log_softmax
@@ -43,9 +43,23 @@ _TIE = 1e-5  # variants this close count as equal, and the first is taken
 
 @dataclass(frozen=True)
 class Variant:
+    """The choices that cross-validation makes for a stack.
+
+    `penalty` pulls the members' weights together. With `item_temperature`, the scale depends on the item. An item of a
+    related task counts `related_weight` times as much as one of the task's own.
+    """
+
     penalty: float
     item_temperature: bool
-    sister_weight: float
+    related_weight: float
+
+    def facts(self) -> dict[str, float]:
+        """Return the variant as a meta file records it, where related tasks are called sisters."""
+        return {
+            "penalty": self.penalty,
+            "item_temperature": self.item_temperature,
+            "sister_weight": self.related_weight,
+        }
 
 
 def _losses_and_gradient(objective: str, human: Distributions, model: Distributions) -> tuple[Floats, Floats]:
@@ -58,17 +72,22 @@ def _losses_and_gradient(objective: str, human: Distributions, model: Distributi
     return losses, model * (by_probability - np.sum(model * by_probability, axis=1, keepdims=True))
 
 
-def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objective: str) -> Stack:
-    """The sister's items share w and u, but have a bias and a scale of their own, which are then dropped."""
+def fit_stack(dev: LogitsAndVotes, related: LogitsAndVotes | None, variant: Variant, objective: str) -> Stack:
+    """Return the stack that minimises the loss on the dev items.
+
+    The items of related tasks share w and u, but have a bias and a scale of their own, which are then dropped.
+    """
     from scipy.optimize import minimize
 
-    parts = [dev, sister] if sister and variant.sister_weight else [dev]
-    evidence, features = evidence_of(np.concatenate([part.logits for part in parts], axis=1))
-    human = np.concatenate([part.human for part in parts])
+    answers = LogitsAndVotes.joined([dev, related] if related and variant.related_weight else [dev])
+    evidence, features = evidence_of(answers.logits)
     members, size, labels = evidence.shape
-    group = np.eye(2)[(np.arange(size) >= len(dev.human)).astype(int)]  # (n, 2): own item, or sister's
-    features = np.column_stack([features * variant.item_temperature, group[:, 1]])
-    share = group @ [1.0, variant.sister_weight]
+    is_related = np.arange(size) >= len(dev.human)
+    group = np.column_stack([~is_related, is_related]).astype(float)  # (n, 2)
+    if not variant.item_temperature:
+        features = np.zeros_like(features)
+    features = np.column_stack([features, is_related])
+    share = group @ [1.0, variant.related_weight]
     share /= share.sum()
     ends = [members, members + 2 * labels]
 
@@ -77,7 +96,7 @@ def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objectiv
         scale = np.exp(features @ u)[:, None]
         scaled = scale * np.tensordot(w, evidence, 1)
         model = floored(np.exp(log_softmax(scaled + group @ b.reshape(2, labels))))
-        losses, by_logit = _losses_and_gradient(objective, human, model)
+        losses, by_logit = _losses_and_gradient(objective, answers.human, model)
         g = share[:, None] * by_logit
         uneven = w - w.mean()
         value = share @ losses + variant.penalty * uneven @ uneven + _RIDGE * (b @ b + u @ u)
@@ -100,8 +119,8 @@ def fit_stack(dev: Labelled, sister: Labelled | None, variant: Variant, objectiv
     return Stack(w, b[:labels], u[:2])
 
 
-def cross_validate(dev: Labelled, sister: Labelled | None, objective: str) -> dict[Variant, float]:
-    """Each variant's mean loss on held-out dev items."""
+def cross_validate(dev: LogitsAndVotes, related: LogitsAndVotes | None, objective: str) -> dict[Variant, float]:
+    """Return each variant's mean loss on held-out dev items."""
     size = len(dev.human)
     orders = np.argsort(np.random.PCG64(0).random_raw((_REPEATS, size)), axis=1)
     folds = [held for order in orders for held in np.array_split(order, min(_FOLDS, size))]
@@ -109,31 +128,31 @@ def cross_validate(dev: Labelled, sister: Labelled | None, objective: str) -> di
     def held_out_loss(variant: Variant) -> float:
         total = 0.0
         for held in folds:
-            rest = Labelled(np.delete(dev.logits, held, axis=1), np.delete(dev.human, held, axis=0))
-            stack = fit_stack(rest, sister, variant, objective)
+            rest = LogitsAndVotes(np.delete(dev.logits, held, axis=1), np.delete(dev.human, held, axis=0))
+            stack = fit_stack(rest, related, variant, objective)
             total += loss(objective, dev.human[held], np.exp(stack(dev.logits[:, held]))).sum()
         return total / (_REPEATS * size)
 
-    grid = itertools.product((3.0, 0.3, 0.03), (False, True), (0.0, 0.3, 1.0) if sister else (0.0,))
+    grid = itertools.product((3.0, 0.3, 0.03), (False, True), (0.0, 0.3, 1.0) if related else (0.0,))
     return {variant: held_out_loss(variant) for variant in itertools.starmap(Variant, grid)}
 
 
-def stacked(members: Sequence[Model], dev: Dev, objective: str) -> Weighted:
+def stack_members(members: Sequence[Model], dev: Dev, objective: str) -> Weighted:
     """Return the stack of the members, in the variant that cross-validation prefers."""
     own = dev.answers_of(members)
-    sister = dev.answers_of(members, related=True) if dev.related else None
+    related = dev.answers_of(members, related=True) if dev.related else None
     if len(own.human) < 2:
         raise UsageError("stacked needs at least two dev items to cross-validate. Raise --dev-size.")
-    losses = cross_validate(own, sister, objective)
+    losses = cross_validate(own, related, objective)
     variant = next(variant for variant, value in losses.items() if value <= min(losses.values()) + _TIE)
-    stack = fit_stack(own, sister, variant, objective)
+    stack = fit_stack(own, related, variant, objective)
     fitted = {
         **stack.as_lists(),
-        "variant": asdict(variant),
+        "variant": variant.facts(),
         "cross_validated": losses[variant],
         **dev.facts(own, objective),
         "sisters": [part.items.task for part in dev.related],
-        "variants": [asdict(each) | {"loss": round(value, 5)} for each, value in losses.items()],
+        "variants": [each.facts() | {"loss": round(value, 5)} for each, value in losses.items()],
         "warnings": own.floor_warnings(dev.task),
     }
     return Weighted(members, stack, fitted=fitted, fitted_track=dev.track)
@@ -144,12 +163,15 @@ class Stacked(NetworkMethod):
     """Weigh several models' log-probabilities, with weights, a bias and a temperature that are fitted on dev.
 
     Args:
-        models: The members. The default is the recipe's checkpoint alone.
+        models: The models to weigh, or their saved predictions. The default is the recipe's checkpoint alone.
         objective: What the fit minimises: "jsd", which is the default, or "kl".
-        fitting: The votes that the stack is fitted on.
-        seeds: Fine-tune each checkpoint so many times, and average those first.
-        passes: Average so many passes of MC dropout through each checkpoint first.
-        dropout: One rate for all dropout in those passes.
+        fitting: Which votes the stack is fitted on. See `Fitting`.
+        seeds: How many times to fine-tune each checkpoint first. Its fine-tuned copies are averaged into one model.
+        passes: How many passes of MC dropout through each checkpoint to average first. The default is no dropout.
+        dropout: One rate for all dropout in those passes, in place of each checkpoint's own rates.
+        seed: The seed of the dropout masks, and of the first fine-tuning.
+        training: Whether and how checkpoints are fine-tuned first. See `Training`.
+        engine: How networks are run. See `EngineSettings`.
 
     >>> from dnli_baselines import from_function
     >>> negation = from_function(lambda pairs: [[0, 0, "not" in h] for _, h in pairs], "e,n,c", returns="logits")
@@ -170,11 +192,11 @@ class Stacked(NetworkMethod):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_rate(self.dropout)
+        check_dropout_rate(self.dropout)
         if self.passes:
-            refuse(given(self, "seeds"), "with --passes")
+            refuse(flags_given(self, "seeds"), "with --passes")
         else:
-            refuse(given(self, "dropout"), "without --passes")
+            refuse(flags_given(self, "dropout"), "without --passes")
 
     def _build(self, dev: Dev, trainer: Trainer) -> Model:
         members = trainer.load_or_train(self.models, self.seed, self.seeds)
@@ -183,4 +205,4 @@ class Stacked(NetworkMethod):
                 note(f"warning: {dev.task}: --passes has no effect, since no member is a classifier's checkpoint.")
             sampling = Sampling(self.passes, self.seed, self.dropout)
             members = [Dropout([each], sampling) if isinstance(each, HasDropout) else each for each in members]
-        return graded_heads(members, dev) or stacked(members, dev, self.objective or "jsd")
+        return mean_of_graded_heads(members, dev) or stack_members(members, dev, self.objective or "jsd")

@@ -1,1 +1,1 @@
-"""Whatever turns texts into log-probabilities, and saving and loading it."""
+"""The models, which turn texts into log-probabilities, and the code that saves and loads them."""

@@ -21,13 +21,15 @@ from dnli_bench.text import counted
 
 
 def segments_of(inputs: Inputs) -> list[list[Segments]]:
-    """For each item, the network's inputs: one, or one for each αNLI hypothesis."""
+    """Return the network's inputs for each item: one input or, for αNLI, one for each hypothesis."""
     if inputs.fields == ABDUCTIVE:
         return [[(f"{first} {guess}", second) for guess in guesses] for first, second, *guesses in inputs.texts]
     return [[texts] for texts in inputs.texts]
 
 
 class Classifier:
+    """The model of a checkpoint with a head for sequence classification or for multiple choice."""
+
     members = ()
 
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings, name: str | None = None) -> None:
@@ -37,50 +39,60 @@ class Classifier:
         self.track: str = self._history.get("track", NO_SOFT_LABELS)
         self._truncated: dict[str, int] = {}
         self._first_cut: dict[str, str] = {}
-        self._of_tasks: dict[tuple[Items, Sampling | None], Floats] = {}
+        self._task_answers: dict[tuple[Items, Sampling | None], Floats] = {}
         self._zero_shot = self._unguarded = False
 
     @property
     def has_graded_head(self) -> bool:
         return self.checkpoint.graded_head is not None
 
-    def _readout(self, inputs: Inputs) -> Floats:
-        """The matrix that takes the network's outputs to the task's logits (for αNLI, to one hypothesis's logit)."""
+    def _output_matrix(self, inputs: Inputs) -> Floats:
+        """Return the matrix from the network's outputs to the task's logits or, for αNLI, to a hypothesis's logit."""
         names, abductive = self.checkpoint.label_names, inputs.fields == ABDUCTIVE
         if self.checkpoint.is_multiple_choice:
             if not abductive:
                 raise InputError(f"{self.name}: a multiple-choice checkpoint predicts only --task chaosnli-alpha.")
             return np.ones((1, 1))
         labels = NLI_LABELS if abductive else inputs.labels
-        readout = np.eye(len(names) + self.has_graded_head)[:, require_columns(self.checkpoint, labels)]
-        self._zero_shot |= abductive
-        return readout[:, [0]] - readout[:, [2]] if abductive else readout
+        outputs = len(names) + 1 if self.has_graded_head else len(names)
+        matrix = np.eye(outputs)[:, require_columns(self.checkpoint, labels)]
+        if not abductive:
+            return matrix
+        self._zero_shot = True
+        return matrix[:, [0]] - matrix[:, [2]]  # entailment minus contradiction
+
+    def _record_truncation(self, items: Items, inputs: int) -> None:
+        """Count those of the engine's last `inputs` that were cut, and remember where the first came from."""
+        if not (cut := self.engine.truncated):
+            return
+        earlier = 0 if items.keys else self._truncated.get(items.what, 0)  # new texts add up
+        self._truncated[items.what] = earlier + len(cut)
+        if items.places:
+            self._first_cut.setdefault(items.what, items.places[cut[0] * len(items) // inputs])
 
     def passes(self, items: Items, sampling: Sampling | None) -> Floats:
-        """Logits, (passes, n, labels), in the task's label order."""
-        if (items, sampling) in self._of_tasks:
-            return self._of_tasks[items, sampling]
-        readout = self._readout(items)
+        """Return logits, (passes, n, labels), in the task's label order."""
+        if (items, sampling) in self._task_answers:
+            return self._task_answers[items, sampling]
+        matrix = self._output_matrix(items)
         flat = [segments for item in segments_of(items) for segments in item]
         outputs = self.engine.logits(flat, sampling, f"{self.name} on {items.what}")
-        if self.engine.truncated:
-            earlier = 0 if items.keys else self._truncated.get(items.what, 0)  # new texts add up
-            self._truncated[items.what] = earlier + len(self.engine.truncated)
-            if items.places:
-                self._first_cut.setdefault(items.what, items.places[self.engine.truncated[0] * len(items) // len(flat)])
-        self._unguarded |= can_be_ranked(items.task) and items.task not in self._history.get("guarded", [items.task])
-        logits = (outputs @ readout).reshape(len(outputs), len(items), -1)
+        self._record_truncation(items, len(flat))
+        if can_be_ranked(items.task) and "guarded" in self._history and items.task not in self._history["guarded"]:
+            self._unguarded = True
+        logits = (outputs @ matrix).reshape(len(outputs), len(items), -1)
         if items.graded and self.has_graded_head:
             # The graded head gives the odds of entailment, and the other head shares out the rest.
             logits = np.concatenate([outputs[..., -1:], log_softmax(logits[..., 1:])], axis=-1)
         if items.keys:  # a task is asked for twice: to fit, and to predict
-            self._of_tasks[items, sampling] = logits
+            self._task_answers[items, sampling] = logits
         return logits
 
     def log_probs(self, items: Items) -> Floats:
         return log_softmax(self.passes(items, None)[0])
 
     def _settings(self) -> dict[str, Any]:
+        """Return the settings that affect the logits, which both the spec and the facts record."""
         engine = self.engine
         settings = {
             "dtype": engine.settings.dtype,
@@ -102,6 +114,7 @@ class Classifier:
         config, unknown = self.checkpoint.config.to_dict(), list(self._history.get("unknown_tracks", ()))
         if self._unguarded:  # it was trained for other gold, so nobody looked for this task's items in its data
             unknown.append(self.name)
+        training = {"training": self._history} if self._history else {}
         return {
             **self.checkpoint.facts(),
             **self._settings(),
@@ -110,7 +123,7 @@ class Classifier:
             "device": self.engine.device.type,
             "truncated": dict(self._truncated),
             "zero_shot_on_alpha": self._zero_shot,
-            **({"training": self._history} if self._history else {}),
+            **training,
             "unknown_tracks": unknown,
             "warnings": list(map(self._cut_warning, self._truncated)),
         }

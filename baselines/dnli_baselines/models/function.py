@@ -19,7 +19,7 @@ _ROUNDING = 0.02  # how far from 1 a row of probabilities may sum
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """What `from_function` returns."""
+    """The model that `from_function` makes of a user's function. Its fields are the arguments of that call."""
 
     function: Callable[[list[Any]], Any] = field(repr=False)
     labels: tuple[str, ...]
@@ -27,7 +27,7 @@ class Function:
     stated_track: str | None
     name: str
     batch_size: int
-    _of_tasks: dict[Items, Floats] = field(default_factory=dict, init=False, repr=False)
+    _task_answers: dict[Items, Floats] = field(default_factory=dict, init=False, repr=False)
 
     members = ()
 
@@ -45,57 +45,60 @@ class Function:
             )
         return [found.index(label) for label in range(len(labels))]
 
-    def _refused(self, items: Items, row: int, fault: str) -> InputError:
+    def _error_at(self, items: Items, row: int, fault: str) -> InputError:
+        """Return the error for a fault in what the function returned for one row."""
         return InputError(f"{self.name}: for item {row} of {items.what}, {some(items.texts[row])}, {fault}.")
 
-    def _answers(self, items: Items, start: int) -> Floats:
-        """Ask for one batch, and return its values as (items, labels), in the function's own order of labels."""
+    def _call_on_batch(self, items: Items, start: int) -> Floats:
+        """Call the function on the batch that begins at `start`, and return its values, (items, its own labels)."""
         texts = list(items.texts[start : start + self.batch_size])
         output, wanted = self.function(list(texts)), (len(texts), len(self.labels))
         remedy = f"Return one row an item and one column a label, which is {wanted} here"
         if hasattr(output, "detach"):  # a torch tensor
             output = output.detach().cpu().double()
-        if (columns := list(getattr(output, "columns", ()))) != list(range(len(columns))):  # a data frame names them
+        columns = list(getattr(output, "columns", ()))
+        if columns != list(range(len(columns))):  # a data frame whose columns have names
             names, order = [str(name).removeprefix("prob_") for name in columns], list(range(len(self.labels)))
             if label_columns(names, self.labels) != order:
                 fault = f"it returns the columns {some(columns, 10)}, and its labels are {some(self.labels, 10)}"
-                raise self._refused(items, start, f"{fault}. Name them alike and in that order, or return an array")
+                raise self._error_at(items, start, f"{fault}. Name them alike and in that order, or return an array")
         try:
             values = np.asarray(output, dtype=float).copy()  # the function may write its next batch over this one
         except (TypeError, ValueError, RuntimeError) as error:
-            raise self._refused(items, start, f"it returns {quoted(output)}, no array of numbers. {remedy}") from error
+            raise self._error_at(items, start, f"it returns {quoted(output)}, no array of numbers. {remedy}") from error
         if values.shape != wanted:
             fault = f"the first of {counted(len(texts), 'item')} in one call, it returns the shape {values.shape}"
-            raise self._refused(items, start, f"{fault}. {remedy}")
+            raise self._error_at(items, start, f"{fault}. {remedy}")
         return values
 
     def _as_log_probs(self, values: Floats, items: Items) -> Floats:
+        """Check that the values are the probabilities or logits that they are said to be, and convert them."""
         is_broken = ~(values < np.inf).all(axis=1) | ~(values > -np.inf).any(axis=1)
         if is_broken.any():
             row = int(is_broken.argmax())
-            raise self._refused(items, row, f"it returns {values[row].tolist()}. Mend what gives NaN or infinity")
+            raise self._error_at(items, row, f"it returns {values[row].tolist()}. Mend what gives NaN or infinity")
         is_distribution = (values >= 0).all(axis=1) & (np.abs(values.sum(axis=1) - 1) <= _ROUNDING)
         if self.returns == "logits":
             if is_distribution.all() and (len(values) >= 10 or np.allclose(values.sum(axis=1), 1)):
-                raise self._refused(items, 0, 'as for all others, its "logits" sum to 1. Pass returns="probs"')
+                raise self._error_at(items, 0, 'as for all others, its "logits" sum to 1. Pass returns="probs"')
             return np.where(np.isneginf(values), LOG_OF_ZERO, log_softmax(values))
         if not is_distribution.all():
             row = int(is_distribution.argmin())
             fault = f"it returns {values[row].round(4).tolist()}, which are no probabilities that sum to 1"
-            raise self._refused(items, row, f'{fault}. If these are logits or logarithms, pass returns="logits"')
+            raise self._error_at(items, row, f'{fault}. If these are logits or logarithms, pass returns="logits"')
         return logarithm(values / values.sum(axis=1, keepdims=True))
 
     def log_probs(self, items: Items) -> Floats:
-        if items in self._of_tasks:
-            return self._of_tasks[items]
+        if items in self._task_answers:
+            return self._task_answers[items]
         columns, batches = self.check_labels(items.labels, items.what), []
         with progress(f"{self.name} on {items.what}", len(items)) as advance:
             for start in range(0, len(items), self.batch_size):
-                batches.append(self._answers(items, start))
+                batches.append(self._call_on_batch(items, start))
                 advance(len(batches[-1]))
         logs = self._as_log_probs(np.concatenate(batches), items)[:, columns]
         if items.keys:  # a task is asked for twice: to fit, and to predict
-            self._of_tasks[items] = logs
+            self._task_answers[items] = logs
         return logs
 
     def spec(self) -> Spec:
@@ -118,14 +121,15 @@ def from_function(
     name: str | None = None,
     batch_size: int = 64,
 ) -> Function:
-    """Make any model a member of a method.
+    """Wrap a Python function, so that any model of yours can be a member of a method.
 
     Args:
-        function: It gets a list of items, each a tuple of texts such as (premise, hypothesis), and never a uid. It
-            returns an array or a tensor (items, labels).
-        labels: The label of each column that it returns, in order.
+        function: Your model. It gets a list of items, each a tuple of texts such as (premise, hypothesis), and never
+            a uid. It returns an array or a tensor of the shape (items, labels).
+        labels: The label of each column that it returns, in order, as a list or as one text with commas.
         returns: "probs" for rows that sum to 1, or "logits", which also covers log-probabilities.
-        track: What the model has seen, such as "no-soft-labels". Unless you state it, the track is unknown.
+        track: The leaderboard track that fits the human votes the model has seen, such as "no-soft-labels". Unless
+            you state it, the track is unknown.
         name: What messages and meta files call it. The default is the function's own name.
         batch_size: The most items in one call.
 

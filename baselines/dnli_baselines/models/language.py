@@ -17,17 +17,20 @@ from dnli_bench.arrays import Floats
 from dnli_bench.errors import InputError
 from dnli_bench.text import counted, quoted, some
 
-_MUCH_UNUSABLE, _MUCH_OUTSIDE = 0.05, 0.25
+_MUCH_UNUSABLE = 0.05  # a higher share of unusable answers gets a warning
+_MUCH_OUTSIDE = 0.25  # and so does more of the first token's probability on no option
 
 
 @dataclass(eq=False)
 class Prompted:
+    """The model that puts one prompt to a language model, and reads its answers as `asking` says."""
+
     backend: Backend
     prompt: Prompt
     asking: Asking
     examples: Examples
     _tallies: dict[str, Counter[str]] = field(default_factory=dict)
-    _of_tasks: dict[Items, Floats] = field(default_factory=dict)
+    _task_answers: dict[Items, Floats] = field(default_factory=dict)
     _outside: dict[str, float] = field(default_factory=dict)
 
     members = ()
@@ -41,13 +44,17 @@ class Prompted:
         return f"{PREFIX}{self.backend.facts()['checkpoint']}"
 
     def _answering_part(self, reply: Reply, answers: Sequence[str]) -> str:
+        """Return the part of a reply that holds its answer, which after reasoning is its conclusion."""
         if not self.asking.reason:
             return reply.text
         start = conclusion_start(reply, answers)
         return "" if start is None else reply.text[start:]
 
     def _weights(self, chats: Sequence[Chat], answers: Sequence[str], what: str) -> tuple[Floats, list[list[Reply]]]:
-        """For each chat and answer: its probability, its count, or its stated percentage. Also the replies."""
+        """Return the weight of each answer, (chats, answers), and each chat's replies if any were generated.
+
+        A weight is a probability, a count of samples or a stated percentage, as the readout says.
+        """
         asking = self.asking
         if asking.readout == "logprobs":
             check_first_words(answers)
@@ -63,8 +70,8 @@ class Prompted:
                     row += 100 * shares
         return weights, replies
 
-    def _count(self, what: str, weights: Floats) -> None:
-        """`weights` is (items, orders, labels)."""
+    def _tally(self, what: str, weights: Floats) -> None:
+        """Count the usable and unusable answers among `weights`, (items, orders, labels), for the meta file."""
         totals, readout = weights.sum(axis=-1), self.asking.readout
         answers = totals.size * (self.asking.samples if readout == "sample" else 1)
         usable = int(totals.sum()) if readout == "sample" else int((totals > 0).sum())
@@ -82,11 +89,12 @@ class Prompted:
     def log_probs(self, items: Items) -> Floats:
         if not items.keys:
             return self._ask(items)
-        if items not in self._of_tasks:  # a task is asked for twice: to fit, and to predict
-            self._of_tasks[items] = self._ask(items)
-        return self._of_tasks[items]
+        if items not in self._task_answers:  # a task is asked for twice: to fit, and to predict
+            self._task_answers[items] = self._ask(items)
+        return self._task_answers[items]
 
     def _ask(self, items: Items) -> Floats:
+        """Ask about each item in each order, and return the logarithm of the mean answer, (n, labels)."""
         asking, labels = self.asking, len(items.labels)
         orders = self.prompt.orders(labels, asking.orders)
         chats = self.prompt.chats(
@@ -96,19 +104,21 @@ class Prompted:
         weights = weights.reshape(len(items), len(orders), labels)
         if self.prompt.answers == "letters":  # a letter names a position
             weights = np.take_along_axis(weights, np.argsort(orders, axis=1)[None], axis=-1)
-        self._count(items.what, weights)
+        self._tally(items.what, weights)
         totals = weights.sum(axis=-1, keepdims=True)
         answered = (totals > 0).sum(axis=1)
-        if (silent := np.flatnonzero(answered == 0)).size and asking.invalid is None:
-            reply = f" It replied {quoted(replies[silent[0] * len(orders)][0].text)}." if replies else ""
+        unanswered = np.flatnonzero(answered == 0)
+        if unanswered.size and asking.invalid is None:
+            reply = f" It replied {quoted(replies[unanswered[0] * len(orders)][0].text)}." if replies else ""
             causes = "".join(f"\n{warning}" for warning in self._backend_warnings())
             raise InputError(
-                f"{self.name}: no usable answer for {len(silent):,} of {counted(len(items), 'item')} of {items.what}, "
-                f"the first being {quoted(items.texts[silent[0]][0])}.{reply} Change --prompt or --readout, or give "
-                f"such items the uniform distribution with --invalid uniform. The replies are kept.{causes}"
+                f"{self.name}: no usable answer for {len(unanswered):,} of {counted(len(items), 'item')} of "
+                f"{items.what}, the first being {quoted(items.texts[unanswered[0]][0])}.{reply} Change --prompt or "
+                "--readout, or give such items the uniform distribution with --invalid uniform. The replies are "
+                f"kept.{causes}"
             )
         probs = (weights / np.where(totals > 0, totals, 1)).sum(axis=1) / np.maximum(answered, 1)
-        probs[silent] = 1 / labels
+        probs[unanswered] = 1 / labels
         if asking.smooth:
             votes = totals.sum(axis=1) if asking.readout == "sample" else 100.0
             probs = (probs * votes + asking.smooth) / (votes + asking.smooth * labels)
@@ -124,17 +134,21 @@ class Prompted:
         return [f"{self.name}: {warning}" for warning in self.backend.warnings()]
 
     def _warnings(self, what: str, account: dict[str, Any]) -> list[str]:
-        unusable, outside = account["unusable"], account.get("outside", 0)
-        silent, lacking = account["items_without_an_answer"], account["answers_lacking_an_option"]
-        found = {
-            f"only {1 - unusable:.0%} of its answers are usable": unusable > _MUCH_UNUSABLE,
-            f"only {1 - outside:.0%} of its first token's probability is on the options": outside > _MUCH_OUTSIDE,
-            f"{counted(silent, 'item')} with no usable answer got the uniform distribution": silent,
-            f"in {counted(lacking, 'answer')} an option was not among the top log-probabilities, and got 0": lacking,
-        }
-        if faults := "; ".join(fault for fault, holds in found.items() if holds):
-            return [f"{self.name} on {what}: {faults}. Another --prompt or --readout may suit it better."]
-        return []
+        """Return a warning if the account of the answers on `what` shows that many were of little use."""
+        faults = []
+        if account["unusable"] > _MUCH_UNUSABLE:
+            faults.append(f"only {1 - account['unusable']:.0%} of its answers are usable")
+        if account.get("outside", 0) > _MUCH_OUTSIDE:
+            faults.append(f"only {1 - account['outside']:.0%} of its first token's probability is on the options")
+        if unanswered := account["items_without_an_answer"]:
+            faults.append(f"{counted(unanswered, 'item')} with no usable answer got the uniform distribution")
+        if lacking := account["answers_lacking_an_option"]:
+            faults.append(
+                f"in {counted(lacking, 'answer')} an option was not among the top log-probabilities, and got 0"
+            )
+        if not faults:
+            return []
+        return [f"{self.name} on {what}: {'; '.join(faults)}. Another --prompt or --readout may suit it better."]
 
     def facts(self) -> dict[str, Any]:
         accounts: dict[str, dict[str, Any]] = {}
@@ -155,4 +169,4 @@ class Prompted:
 
     def weights_used(self, items: Items) -> int | None:
         count: int | None = self.backend.facts().get("parameters")
-        return count and count * len(self.prompt.orders(len(items.labels), self.asking.orders))
+        return None if count is None else count * len(self.prompt.orders(len(items.labels), self.asking.orders))

@@ -1,4 +1,4 @@
-"""Specs back to models."""
+"""Rebuilding a saved predictor's models from their specs."""
 
 import ipaddress
 import json
@@ -18,7 +18,7 @@ from dnli_baselines.language.server import ServerBackend
 from dnli_baselines.language.settings import Asking, Serving, check_endpoint
 from dnli_baselines.models.language import Prompted
 from dnli_baselines.models.model import HasDropout, Model, Spec
-from dnli_baselines.models.stored import FILE, damaged
+from dnli_baselines.models.stored import FILE, damaged_error
 from dnli_baselines.models.uniform import Uniform
 from dnli_baselines.models.wrappers import Dropout, Ensemble, Stack, Tempered, Weighted
 from dnli_baselines.shots import restored_examples
@@ -44,7 +44,7 @@ def _is_on_this_machine(endpoint: str) -> bool:
 
 @dataclass
 class Loader:
-    """Equal specs give one model, so that tasks share their networks."""
+    """The builder of the models of the predictor in `folder`. Equal specs give one model, so tasks share networks."""
 
     folder: Path
     device: str = "auto"
@@ -55,18 +55,20 @@ class Loader:
     _models: dict[str, Model] = field(default_factory=dict)
     _backends: dict[str, Backend] = field(default_factory=dict)
 
-    def _settings(self, spec: Spec) -> EngineSettings:
+    def _engine_settings(self, spec: Spec) -> EngineSettings:
         sizes = spec.get("batch_tokens"), spec.get("max_length")
         return EngineSettings(self.device, spec["dtype"], *sizes, cache=False, keep_loaded=True)
 
     def _check_files(self, folder: Path, files: dict[str, str]) -> None:
+        """Refuse a folder of the predictor whose files do not have the hashes that were saved."""
         for name, digest in files.items():
             if not (folder / name).is_file():
-                raise damaged(self.folder, f"{folder / name} is missing")
+                raise damaged_error(self.folder, f"{folder / name} is missing")
             if sha256_of(folder / name) != digest:
-                raise damaged(self.folder, f"{folder / name} is not the file that was saved")
+                raise damaged_error(self.folder, f"{folder / name} is not the file that was saved")
 
     def _checkpoint(self, spec: Spec) -> "Checkpoint":
+        """Return the checkpoint that a spec names, with its adapter if it has one."""
         require_extra("baselines", "This predictor")
         from dnli_baselines.engine.checkpoint import find_checkpoint
 
@@ -75,38 +77,39 @@ class Loader:
         folder, files = self.folder / spec["adapter"]["folder"], spec["adapter"]["files"]
         self._check_files(folder, files)
         if "config.json" not in files and (folder / "config.json").exists():
-            raise damaged(self.folder, f"{folder / 'config.json'} was not saved with it")
+            raise damaged_error(self.folder, f"{folder / 'config.json'} was not saved with it")
         return find_checkpoint(str(folder.resolve()), base=self._whole_checkpoint(spec))
 
     def _whole_checkpoint(self, spec: Spec) -> "Checkpoint":
+        """Return a spec's checkpoint without its adapter, from the predictor's folder or from the hub."""
         from dnli_baselines.engine.checkpoint import find_checkpoint
 
         if "folder" in spec:
-            self._check_files(folder := self.folder / spec["folder"], spec["files"])
+            folder = self.folder / spec["folder"]
+            self._check_files(folder, spec["files"])
             return find_checkpoint(str(folder.resolve()), safetensors_only=True)
-        if (
-            not _HUB_NAME.fullmatch(name := spec["checkpoint"])
-            or Path(name).exists()
-            or Path(f"{name}@{spec['revision']}").exists()
-        ):
+        name, pinned = spec["checkpoint"], f"{spec['checkpoint']}@{spec['revision']}"
+        if not _HUB_NAME.fullmatch(name) or Path(name).exists() or Path(pinned).exists():
             raise InputError(
                 f"{self.folder / FILE}: {quoted(name)} should be a name on the hub, but is a path from here. "
                 "Run this in another folder."
             )
-        found = find_checkpoint(f"{spec['checkpoint']}@{spec['revision']}", safetensors_only=self.safetensors_only)
+        found = find_checkpoint(pinned, safetensors_only=self.safetensors_only)
         if found.fingerprint != spec["sha256"]:
             raise InputError(
-                f"{spec['checkpoint']}: its weights are not those that {self.folder / FILE} was fitted with. "
+                f"{name}: its weights are not those that {self.folder / FILE} was fitted with. "
                 "Delete its copy in the Hugging Face cache, or fit the predictor again."
             )
         return found
 
     def _backend(self, spec: Spec, seed: int) -> Backend:
+        """Return a language model's back end. A server on another machine is asked only if the user names it."""
         if "endpoint" not in spec:
             from dnli_baselines.language.local import LocalBackend
 
-            return LocalBackend(self._checkpoint(spec), self._settings(spec), seed)
-        check_endpoint(endpoint := self.endpoint or spec["endpoint"])
+            return LocalBackend(self._checkpoint(spec), self._engine_settings(spec), seed)
+        endpoint = self.endpoint or spec["endpoint"]
+        check_endpoint(endpoint)
         if self.endpoint is None and not _is_on_this_machine(endpoint):
             raise UsageError(
                 f"{self.folder}: this predictor would send your texts and OPENAI_API_KEY to another machine. "
@@ -118,7 +121,7 @@ class Loader:
         if "examples" not in spec:
             return Examples()
         if (examples := restored_examples(spec["examples"])) is None:
-            raise damaged(self.folder, "its examples are not those that it was saved with")
+            raise damaged_error(self.folder, "its examples are not those that it was saved with")
         return examples
 
     def _language_model(self, spec: Spec) -> Model:
@@ -128,7 +131,7 @@ class Loader:
         checked = checked_prompt(prompt.pop("name"), prompt, str(self.folder / FILE))
         return Prompted(self._backends[key], checked, asking, self._examples(spec))
 
-    def _built(self, spec: Spec) -> Model:
+    def _build(self, spec: Spec) -> Model:
         members = [self.model(member) for member in spec.get("members", ())]
         match spec["kind"]:
             case "classifier":
@@ -137,7 +140,7 @@ class Loader:
 
                 if "adapter" in spec:
                     name = f"{name} with {spec['adapter']['folder']}"
-                return Classifier(checkpoint, self._settings(spec), name)
+                return Classifier(checkpoint, self._engine_settings(spec), name)
             case "language":
                 return self._language_model(spec)
             case "dropout":
@@ -151,6 +154,7 @@ class Loader:
         return Uniform()
 
     def model(self, spec: Spec) -> Model:
+        """Return the model that a spec describes."""
         if (key := json.dumps(spec, sort_keys=True)) not in self._models:
-            self._models[key] = self._built(spec)
+            self._models[key] = self._build(spec)
         return self._models[key]

@@ -1,6 +1,6 @@
-"""The one interface that every model has."""
+"""`Model`, the interface through which every source of predictions is used, and functions that work on any model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,6 +11,7 @@ from dnli_bench.arrays import Floats
 from dnli_bench.tasks.inputs import Inputs
 
 Spec = dict[str, Any]
+"""The description of a model that predictor.json stores. A model that is built from others has theirs as "members"."""
 
 LOG_OF_ZERO = float(np.log(1e-38))
 """An exact zero is taken as the smallest number that float32 holds."""
@@ -18,9 +19,10 @@ LOG_OF_ZERO = float(np.log(1e-38))
 
 @dataclass(frozen=True)
 class Items(Inputs):
-    """Texts to predict, with no uid and no vote. `what` names them in messages.
+    """The texts that a model is asked to predict, with no uid and no vote. `what` names them in messages.
 
-    Saved predictions cannot go by the texts, which may repeat: they are looked up by `task` and the opaque `keys`.
+    The items of a task have `keys`, which are their rows in the task named `task`. Saved predictions are looked up by
+    these, since texts may repeat.
     """
 
     what: str = field(default="the input", kw_only=True)
@@ -37,48 +39,59 @@ class Items(Inputs):
 
 
 class Model(Protocol):
-    @property
-    def name(self) -> str: ...
+    """Anything that turns texts into log-probabilities: a network, a function, saved predictions, or a mix of these."""
 
     @property
-    def track(self) -> str: ...
+    def name(self) -> str:
+        """The name by which messages call the model."""
+
+    @property
+    def track(self) -> str:
+        """The narrowest track that the model's predictions may enter."""
 
     @property
     def members(self) -> Sequence["Model"]:
-        """The models that it was built from."""
+        """The models that this one was built from."""
 
     def log_probs(self, items: Items) -> Floats:
-        """(n, labels). A row is NaN only where saved predictions lack the item."""
+        """Return log-probabilities, (n, labels). A row is NaN only where saved predictions lack the item."""
 
     def spec(self) -> Spec:
-        """What rebuilds it, as JSON."""
+        """Return the description from which a saved predictor rebuilds the model."""
 
     def facts(self) -> dict[str, Any]:
-        """For the meta file: what it is or, if it has members, what was fitted. "warnings" are shown to the user."""
+        """Return what a meta file records: what the model is or, if it has members, what was fitted for it.
+
+        Any list under "warnings" is shown to the user. One under "unknown_tracks" names sources of unknown track.
+        """
 
     def weights_used(self, items: Items) -> int | None:
-        """How many weights one such item passes through, with every member and pass counted, if that is known."""
+        """Return how many weights one such item passes through, counting every member and pass, or None if unknown."""
 
 
 @runtime_checkable
 class HasDropout(Model, Protocol):
+    """A model that can be run with its dropout on."""
+
     def passes(self, items: Items, sampling: Sampling | None) -> Floats:
-        """Logits, (passes, n, labels)."""
+        """Return logits, (passes, n, labels). Without `sampling` there is one pass, with dropout off."""
 
 
-def within(model: Model) -> Iterator[Model]:
-    """The model, and all that it was built from."""
-    yield model
-    for member in model.members:
-        yield from within(member)
+def models_within(models: Iterable[Model]) -> list[Model]:
+    """Return the models and all that they were built from, each once, and each before its members."""
+    found: list[Model] = []
+    for model in models:
+        found += [model, *models_within(model.members)]
+    return list(dict.fromkeys(found))
 
 
-def unknown_tracks_of(model: Model) -> list[str]:
-    """Name whatever the model was built from that has an unknown track."""
-    return list(dict.fromkeys(name for part in within(model) for name in part.facts().get("unknown_tracks", ())))
+def listed_in_facts(models: Iterable[Model], key: str) -> list[str]:
+    """Return the distinct texts that the models, and all that they were built from, list under `key` in their facts."""
+    return list(dict.fromkeys(text for part in models_within(models) for text in part.facts().get(key, ())))
 
 
 def specs_within(spec: Spec) -> Iterator[Spec]:
+    """Yield a model's spec, and those of all that the model was built from."""
     yield spec
     for member in spec.get("members", ()):
         yield from specs_within(member)
@@ -90,16 +103,17 @@ def has_graded_head(model: Model) -> bool:
 
 
 def log_softmax(logits: Floats) -> Floats:
-    """Over the last axis."""
+    """Return the logarithm of the softmax over the last axis."""
     shifted = logits - logits.max(axis=-1, keepdims=True)
     logs: Floats = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
     return logs
 
 
 def logarithm(probs: Floats) -> Floats:
+    """Return the logarithm of probabilities, with `LOG_OF_ZERO` for an exact zero."""
     return np.log(np.where(probs == 0, np.exp(LOG_OF_ZERO), probs))
 
 
 def log_mean(logits: Floats) -> Floats:
-    """(members, n, labels) -> (n, labels). Probabilities are averaged, not logits."""
+    """Return the logarithm of the members' mean probabilities: from logits (members, n, labels) to (n, labels)."""
     return logarithm(np.exp(log_softmax(logits)).mean(axis=0))

@@ -20,6 +20,8 @@ from dnli_bench.records.problems import Problems
 
 
 class SavedPredictions:
+    """The model that looks a task's items up in saved predictions. It cannot answer for new texts."""
+
     members = ()
 
     def __init__(self, predictions: Predictions, gold: TaskLoader, split: str, allow_partial: bool) -> None:

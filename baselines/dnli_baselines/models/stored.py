@@ -1,4 +1,4 @@
-"""predictor.json, format 1: reading and checking it, without loading any model."""
+"""Reading and checking a predictor.json of format 1, without loading any model."""
 
 import json
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dnli_baselines.models.model import specs_within as specs_within
+from dnli_baselines.models.model import Spec, specs_within
 from dnli_bench.errors import InputError
 from dnli_bench.records.decoding import PathLike, read_json
 from dnli_bench.text import one_line
@@ -21,9 +21,10 @@ _AGAIN = "Copy the whole folder again, or write it anew with `baseline --save`."
 
 @dataclass(frozen=True)
 class Stored:
-    """`obstacle` says why predictor.json alone does not let a stranger repeat the predictions, if it does not.
+    """The content of a predictor.json.
 
-    For a predictor that was fitted in this program and `is_saved` nowhere, `folder` holds its method's name alone.
+    `obstacle` says why that file alone does not let a stranger repeat the predictions, if it does not. For a predictor
+    that was fitted in this program, `is_saved` is false and `folder` holds its method's name alone.
     """
 
     folder: Path
@@ -39,13 +40,23 @@ class Stored:
 
     @property
     def extras(self) -> set[str]:
-        """What must be installed to run it."""
-        specs = [spec for task in self.tasks.values() for spec in specs_within(task["model"]) if "checkpoint" in spec]
-        return {"llm" if "endpoint" in spec else "baselines" for spec in specs}
+        """The extras of dnli-bench that must be installed to run the predictor."""
+        return {"llm" if "endpoint" in spec else "baselines" for spec in specs_of(self.tasks) if "checkpoint" in spec}
+
+
+def specs_of(tasks: Mapping[str, Mapping[str, Any]]) -> list[Spec]:
+    """Return the spec of every model within the "tasks" of a predictor.json."""
+    return [spec for task in tasks.values() for spec in specs_within(task["model"])]
+
+
+def holds_bare_weights(folder: Path) -> bool:
+    """Say whether a folder is that of a checkpoint or of an adapter."""
+    return (folder / "config.json").is_file() or (folder / "adapter_config.json").is_file()
 
 
 def obstacle_in(tasks: Mapping[str, Mapping[str, Any]]) -> str | None:
-    specs = [spec for task in tasks.values() for spec in specs_within(task["model"])]
+    """Return why predictor.json alone would not let a stranger repeat the predictions, or None if it would."""
+    specs = specs_of(tasks)
     if any("endpoint" in spec for spec in specs):
         return "it asks a server"
     if any("folder" in spec for spec in specs):
@@ -55,7 +66,8 @@ def obstacle_in(tasks: Mapping[str, Mapping[str, Any]]) -> str | None:
     return None
 
 
-def _fault(table: Any) -> str | None:
+def _fault_in(table: Any) -> str | None:
+    """Return what is wrong with the content of a predictor.json, or None if nothing is."""
     import jsonschema
 
     validator = jsonschema.Draft202012Validator(json.loads(_SCHEMA.read_bytes()))
@@ -81,8 +93,7 @@ def read_predictor(where: PathLike) -> Stored:
         folder = BUILT_IN[str(where)]
     path = folder if folder.name == FILE and folder.is_file() else folder / FILE
     if not path.is_file():
-        has_weights = any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
-        bare = "It holds bare weights, with no calibration. " if has_weights else ""
+        bare = "It holds bare weights, with no calibration. " if holds_bare_weights(folder) else ""
         raise InputError(
             f"{where}: has no {FILE}. {bare}Name a folder that `baseline --save` wrote, or {' or '.join(BUILT_IN)}."
         )
@@ -93,7 +104,7 @@ def read_predictor(where: PathLike) -> Stored:
             raise InputError(
                 f"{path}: is in format {table['format']}, which is newer than this release. Upgrade dnli-bench."
             )
-        fault = _fault(table)
+        fault = _fault_in(table)
     except (ValueError, RecursionError) as error:
         fault = str(error)
     if fault:
@@ -101,5 +112,6 @@ def read_predictor(where: PathLike) -> Stored:
     return Stored(path.parent, table["track"], table["tasks"], table["obstacle"], table.get("unknown_tracks", []))
 
 
-def damaged(folder: Path, fault: str) -> InputError:
+def damaged_error(folder: Path, fault: str) -> InputError:
+    """Return the error for a predictor whose folder does not hold what its predictor.json says."""
     return InputError(f"{folder}: the predictor is damaged or incomplete: {fault}. {_AGAIN}")

@@ -1,4 +1,4 @@
-"""The model that knows nothing."""
+"""The model of the method `chance`."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from dnli_bench.board.tracks import NO_SOFT_LABELS
 
 
 class Uniform:
+    """The model that gives every label the same share."""
+
     name, track, members = "chance", NO_SOFT_LABELS, ()
 
     def log_probs(self, items: Items) -> Floats:

@@ -16,7 +16,11 @@ from dnli_bench.metrics.per_item import FLOOR
 
 @dataclass(frozen=True, eq=False)
 class _Wrapper:
-    """`fitted` says how its settings were found, and `fitted_track` which votes that took."""
+    """The base of the models that are built from `members`.
+
+    `fitted` records how the wrapper's own values were found, and `fitted_track` is the track of the votes that this
+    took.
+    """
 
     members: Sequence[Model]
     fitted: dict[str, Any] = field(default_factory=dict, kw_only=True)
@@ -37,7 +41,8 @@ class _Wrapper:
         counts = [member.weights_used(items) for member in self.members]
         return None if None in counts else sum(filter(None, counts))
 
-    def _of_members(self, items: Items) -> Floats:
+    def _member_log_probs(self, items: Items) -> Floats:
+        """Return the members' log-probabilities, (members, n, labels)."""
         return np.stack([member.log_probs(items) for member in self.members])
 
     def _spec(self, kind: str, **settings: Any) -> Spec:
@@ -46,7 +51,7 @@ class _Wrapper:
 
 @dataclass(frozen=True, eq=False)
 class Dropout(_Wrapper):
-    """The mean of k passes with dropout on."""
+    """The mean of several passes through its one member, with dropout on."""
 
     members: Sequence[HasDropout]
     sampling: Sampling
@@ -59,17 +64,17 @@ class Dropout(_Wrapper):
 
     def weights_used(self, items: Items) -> int | None:
         count = self.members[0].weights_used(items)
-        return count and count * self.sampling.passes
+        return None if count is None else count * self.sampling.passes
 
 
 @dataclass(frozen=True, eq=False)
 class Ensemble(_Wrapper):
-    """The mean of the members' probabilities."""
+    """The mean of the members' probabilities. With `must_differ`, members that all agree exactly are refused."""
 
     must_differ: bool = False
 
     def log_probs(self, items: Items) -> Floats:
-        each = self._of_members(items)
+        each = self._member_log_probs(items)
         if self.must_differ and all(np.array_equal(other, each[0], equal_nan=True) for other in each[1:]):
             raise InputError(
                 f"{items.what}: all members give the same predictions. Use runs that differ in seed or model."
@@ -82,24 +87,30 @@ class Ensemble(_Wrapper):
 
 @dataclass(frozen=True, eq=False)
 class Tempered(_Wrapper):
-    """softmax(z / T). Several members are averaged first."""
+    """The model softmax(z / T), where z is the logarithm of the members' mean and T the `temperature`."""
 
     temperature: float
 
     def log_probs(self, items: Items) -> Floats:
-        return log_softmax(merged(self._of_members(items)) / self.temperature)
+        return log_softmax(mean_of_members(self._member_log_probs(items)) / self.temperature)
 
     def spec(self) -> Spec:
         return self._spec("tempered", temperature=self.temperature)
 
 
-def merged(member_logs: Floats) -> Floats:
-    """(members, n, labels) -> (n, labels). A lone member skips the way through probabilities, which underflow."""
+def mean_of_members(member_logs: Floats) -> Floats:
+    """Return the logarithm of the members' mean: from log-probabilities (members, n, labels) to (n, labels).
+
+    A lone member's values are returned unchanged, since very small probabilities would underflow on the way.
+    """
     return member_logs[0] if len(member_logs) == 1 else log_mean(member_logs)
 
 
 def evidence_of(member_logs: Floats) -> tuple[Floats, Floats]:
-    """Centred log-probabilities, (members, n, labels), and f(x), (n, 2): their sureness and their disagreement."""
+    """Return the members' centred log-probabilities, (members, n, labels), and the stack's features f(x), (n, 2).
+
+    The two features measure how sure the members are of an item, and how far they disagree on it.
+    """
     logs = np.maximum(log_softmax(member_logs), np.log(FLOOR))
     evidence = logs - logs.mean(axis=-1, keepdims=True)
     sureness, disagreement = evidence.mean(axis=0).std(axis=-1), evidence.std(axis=0).mean(axis=-1)
@@ -108,14 +119,14 @@ def evidence_of(member_logs: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """softmax(exp(u · f(x)) Σ w_m ln q_m + b): `weights` are w, `bias` is b and `slopes` are u."""
+    """The function softmax(exp(u · f(x)) Σ w_m ln q_m + b), where `weights` are w, `bias` is b and `slopes` are u."""
 
     weights: Floats
     bias: Floats
     slopes: Floats
 
     def __call__(self, member_logs: Floats) -> Floats:
-        """(members, n, labels) -> log-probabilities, (n, labels)."""
+        """Combine the members' log-probabilities, (members, n, labels), into log-probabilities, (n, labels)."""
         evidence, features = evidence_of(member_logs)
         scale = np.exp(features @ self.slopes)[:, None]
         return log_softmax(scale * np.tensordot(self.weights, evidence, 1) + self.bias)
@@ -126,20 +137,20 @@ class Stack:
 
 @dataclass(frozen=True, eq=False)
 class Weighted(_Wrapper):
-    """The members, weighed by a stack."""
+    """The model that combines its members by a `Stack`."""
 
     stack: Stack
 
     def log_probs(self, items: Items) -> Floats:
-        return self.stack(self._of_members(items))
+        return self.stack(self._member_log_probs(items))
 
     def spec(self) -> Spec:
         return self._spec("stacked", **self.stack.as_lists())
 
 
 @dataclass(frozen=True, eq=False)
-class _First(_Wrapper):
-    """Only the first member predicts, or is saved."""
+class _FirstMember(_Wrapper):
+    """A wrapper of which only the first member predicts, or is saved."""
 
     def log_probs(self, items: Items) -> Floats:
         return self.members[0].log_probs(items)
@@ -152,10 +163,15 @@ class _First(_Wrapper):
 
 
 @dataclass(frozen=True, eq=False)
-class Distilled(_First):
-    """A student, then its teacher, which stays on record."""
+class Distilled(_FirstMember):
+    """A student, which is the first member and predicts, with its teacher, which is kept for the meta file."""
 
 
 @dataclass(frozen=True, eq=False)
-class Nested(_First):
-    """A whole predictor's model within another. What was fitted for it is recorded apart."""
+class Nested(_FirstMember):
+    """The model of a whole predictor or method that is a member of another. Its fitted values are recorded apart."""
+
+
+def nested(model: Model) -> Model:
+    """Return a model as the member of an outer method. One with no members has no fitted values, and is not wrapped."""
+    return Nested([model]) if model.members else model

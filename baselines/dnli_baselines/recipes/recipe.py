@@ -1,5 +1,6 @@
-"""Reading a recipe. Keys that a user's file leaves out are those of `cpu`."""
+"""Reading a recipe, which is a TOML file of settings for training and for the methods."""
 
+import math
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ _SCHEMA = Path(__file__).with_name("recipe.schema.json")
 
 @dataclass(frozen=True)
 class Schedule:
+    """The settings of one fine-tuning. Each field is the recipe's key of that name, which `cpu.toml` explains."""
+
     epochs: float
     learning_rate: float
     warmup: float
@@ -34,10 +37,14 @@ class Schedule:
     label_smoothing: float = 0.0
     precision: str = "float32"
 
+    def steps_for(self, examples: int) -> int:
+        """Return how many optimiser steps a training on so many examples takes."""
+        return math.ceil(math.ceil(examples / self.batch_size) * self.epochs)
+
 
 @dataclass(frozen=True)
-class Course:
-    """What a recipe says for one kind of task: the data, how much of it, and the schedule."""
+class TaskRecipe:
+    """The part of a recipe for one kind of task: the data, how much of it to use, and the schedule."""
 
     train: tuple[str, ...]
     select: tuple[str, ...]
@@ -49,37 +56,40 @@ class Course:
 
 @dataclass(frozen=True)
 class Recipe:
+    """A whole recipe. `alpha` is its part for αNLI, and `nli` its part for all other tasks."""
+
     name: str
     model: str
     fine_tune: bool
     members: int
     passes: int
     dropout_rates: tuple[float, ...]
-    nli: Course
-    alpha: Course
+    nli: TaskRecipe
+    alpha: TaskRecipe
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_source(path, Problems()).text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}. Start from `dnli-bench recipe cpu`.") from error
 
 
-def _course(table: dict[str, Any]) -> Course:
-    data = tuple(table.pop("train")), tuple(table.pop("select")), table.pop("examples"), table.pop("select_examples")
-    disputed_only = table.pop("disputed_only")
-    return Course(*data, Schedule(**table), disputed_only)
+def _task_recipe(table: dict[str, Any]) -> TaskRecipe:
+    """Split a recipe's table for one kind of task into its keys about the data, and the schedule."""
+    data = {key: tuple(table.pop(key)) for key in ("train", "select")}
+    drawing = {key: table.pop(key) for key in ("examples", "select_examples", "disputed_only")}
+    return TaskRecipe(data["train"], data["select"], schedule=Schedule(**table), **drawing)
 
 
 def load_recipe(name: str) -> Recipe:
     """Read a built-in recipe or a TOML file. Keys that it leaves out are those of `cpu`."""
     if name not in BUILT_IN and not Path(name).exists():
         raise InputError(f"--recipe {name}: no such file. Choose {', '.join(BUILT_IN)}, or a TOML file.")
-    defaults, given = _read(BUILT_IN["cpu"]), _read(BUILT_IN.get(name, Path(name)))
+    defaults, given = _read_toml(BUILT_IN["cpu"]), _read_toml(BUILT_IN.get(name, Path(name)))
     if name not in BUILT_IN and (fault := fault_in(given, _SCHEMA)):
         raise InputError(f"{name}: {fault}")
     table = defaults | given
-    table |= {kind: _course(defaults[kind] | given.get(kind, {})) for kind in ("nli", "alpha")}
+    table |= {kind: _task_recipe(defaults[kind] | given.get(kind, {})) for kind in ("nli", "alpha")}
     table["dropout_rates"] = tuple(table["dropout_rates"])
     return Recipe(name, **table)

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 from transformers.pytorch_utils import Conv1D
 
-from dnli_baselines.engine.adapters import GRADED_HEAD, KEY_PREFIX, NOTES_KEY, WEIGHTS_FILE
+from dnli_baselines.engine.adapters import GRADED_HEAD, KEY_PREFIX, NOTES_KEY, WEIGHTS_FILE, is_in_head
 from dnli_baselines.engine.checkpoint import HISTORY_KEY, Checkpoint
 from dnli_bench.errors import UsageError
 from dnli_bench.extras import require_extra
@@ -17,23 +17,23 @@ from dnli_bench.extras import require_extra
 _SCALE = 2  # of B A, whatever the rank
 
 
-def add_adapter(network: Any, start: Checkpoint, rank: int, made_up: Collection[str]) -> None:
+def add_adapter(network: Any, start: Checkpoint, rank: int, untrained: Collection[str]) -> None:
     """Put an adapter on each dense layer that would have been trained.
 
-    The head is trained whole, and so is a pooler whose weights are among `made_up`, since `start` lacks them.
+    The head is trained whole, and so is a pooler whose weights are among `untrained`, since `start` lacks them.
     """
     require_extra("baselines", "Training an adapter", "peft")
     import peft
 
     if start.adapter:
         raise UsageError(f"{start.name}: is an adapter itself. Start from {start.adapter.base_name}.")
-    moving = {name: weights for name, weights in network.named_parameters() if weights.requires_grad}
-    outside = {name for name in moving if "pooler" not in name and not name.startswith(f"{network.base_model_prefix}.")}
-    whole = outside | (moving.keys() & set(made_up))
+    trainable = {name: weights for name, weights in network.named_parameters() if weights.requires_grad}
+    head = {name for name in trainable if is_in_head(network, name) and "pooler" not in name}
+    whole = head | (trainable.keys() & set(untrained))
     adapted = [
         name
         for name, module in network.named_modules()
-        if isinstance(module, torch.nn.Linear | Conv1D) and f"{name}.weight" in moving.keys() - whole
+        if isinstance(module, torch.nn.Linear | Conv1D) and f"{name}.weight" in trainable.keys() - whole
     ]
     settings = peft.LoraConfig(
         r=rank,
@@ -43,15 +43,16 @@ def add_adapter(network: Any, start: Checkpoint, rank: int, made_up: Collection[
     )
     peft.inject_adapter_in_model(settings, network)
     for name in whole:
-        moving[name].requires_grad_()
+        trainable[name].requires_grad_()
 
 
 def save_adapter(network: Any, start: Checkpoint, history: dict[str, Any], folder: Path) -> None:
     """Write the trained weights in float16, which halves the file. Predictions are always made from that file."""
     trained = {name.replace(".default.", "."): each for name, each in network.named_parameters() if each.requires_grad}
-    settings, is_choice = network.peft_config["default"], type(network).__name__.endswith("ForMultipleChoice")
+    settings = network.peft_config["default"]
     settings.base_model_name_or_path = start.name if start.revision else str(Path(start.name).resolve())
-    settings.revision, settings.task_type = start.revision, None if is_choice else "SEQ_CLS"
+    settings.revision = start.revision
+    settings.task_type = None if type(network).__name__.endswith("ForMultipleChoice") else "SEQ_CLS"
     settings.target_modules = sorted(settings.target_modules)
     whole = {name.rpartition(".")[0] for name in trained if ".lora_" not in name} - {GRADED_HEAD}
     settings.modules_to_save = sorted({name if "pooler" in name else name.partition(".")[0] for name in whole})

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 import transformers
 
+from dnli_baselines.caches import ArrayCache, key_of
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.batches import Batch, encode, make_batches
-from dnli_baselines.engine.cache import LogitsCache, key_of
-from dnli_baselines.engine.checkpoint import find_checkpoint, loading
+from dnli_baselines.engine.checkpoint import explain_load_errors, find_checkpoint
 from dnli_bench.audit.learner import Matrix
 from dnli_bench.errors import InputError
 from dnli_bench.files import cache_root
@@ -23,16 +23,19 @@ _MAX_LENGTH, _BATCH_TOKENS = 256, 2048
 
 
 class SentenceEncoder:
-    """The mean of the last layer's token vectors, at unit length. Each batch is kept on disk."""
+    """A function from texts to vectors: the mean of the last layer's token vectors, at unit length.
+
+    Each batch's vectors are kept on disk.
+    """
 
     def __init__(self, model: str, device: str) -> None:
         self._checkpoint, self._device = find_checkpoint(model), devices.pick_device(device)
-        self._cache = LogitsCache(cache_root() / "embeddings")
+        self._cache = ArrayCache(cache_root() / "embeddings")
 
     @cached_property
     def _network(self) -> Any:
         name, revision = self._checkpoint.name, self._checkpoint.revision
-        with loading(name):
+        with explain_load_errors(name):
             network, report = transformers.AutoModel.from_pretrained(
                 name, revision=revision, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
             )
@@ -40,7 +43,7 @@ class SentenceEncoder:
             raise InputError(f"{name}: lacks the weights {some(untrained, 3)}. Choose a whole sentence encoder.")
         return (network.get_encoder() if network.config.is_encoder_decoder else network).to(self._device).eval()
 
-    def _pooled(self, batch: Batch) -> Matrix:
+    def _embed(self, batch: Batch) -> Matrix:
         sequences = [torch.tensor(each.ids, dtype=torch.long) for each in batch.sequences]
         pad = self._checkpoint.tokenizer.pad_token_id or 0
         ids = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True, padding_value=pad).to(self._device)
@@ -61,7 +64,8 @@ class SentenceEncoder:
             for batch in batches:
                 key = key_of(self._checkpoint.fingerprint, batch.digest)
                 if (vectors := self._cache.get(key, len(batch.rows))) is None:
-                    self._cache.put(key, vectors := self._pooled(batch))
+                    vectors = self._embed(batch)
+                    self._cache.put(key, vectors)
                 found.append(vectors)
                 advance(batch.tokens)
         return np.vstack(found)[np.argsort([row for batch in batches for row in batch.rows])]

@@ -6,15 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from dnli_baselines.caches import ArrayCache, key_of
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.batches import Segments
-from dnli_baselines.engine.cache import LogitsCache, key_of
 from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.runner import Engine
 from dnli_baselines.engine.settings import EngineSettings
 from dnli_baselines.recipes.recipe import Schedule
 from dnli_baselines.training.examples import Examples
-from dnli_baselines.training.fine_tuning import Job, fine_tune, steps_for, time_step, typical_batch
+from dnli_baselines.training.fine_tuning import Job, fine_tune
+from dnli_baselines.training.timing import time_step, typical_batch
 from dnli_bench.arrays import Indices
 from dnli_bench.audit.learner import LearningTask, Run
 from dnli_bench.errors import InputError
@@ -23,7 +24,8 @@ from dnli_bench.progress import duration, is_main_process
 from dnli_bench.text import counted
 
 
-def _item(task: LearningTask, row: int) -> list[Segments]:
+def _inputs_of(task: LearningTask, row: int) -> list[Segments]:
+    """Return the network's inputs for one row: one input, or one for each of its choices."""
     first, *rest = task.texts[row]
     if task.writer_ids is not None:
         first = f"{task.writer_ids[row]} {first}"  # the writer's rank: one token, where a hash would be many
@@ -33,6 +35,7 @@ def _item(task: LearningTask, row: int) -> list[Segments]:
 
 
 def _examples(task: LearningTask, rows: Indices) -> Examples:
+    """Return some rows of a task, with their answers as one-hot targets."""
     size = int(task.answers.max()) + 1
     if task.choices:
         if len(sizes := set(map(len, task.choices))) > 1:
@@ -42,11 +45,14 @@ def _examples(task: LearningTask, rows: Indices) -> Examples:
             )
         size = sizes.pop()
     labels = None if task.choices else tuple(f"class {index}" for index in range(size))
-    return Examples([_item(task, row) for row in rows], np.eye(size)[task.answers[rows]], labels)
+    return Examples([_inputs_of(task, row) for row in rows], np.eye(size)[task.answers[rows]], labels)
 
 
 class TransformerLearner:
-    """Each run's logits are kept and its model is deleted, so that an audit resumes run by run on little disk."""
+    """The audit's learner that fine-tunes a checkpoint for each run.
+
+    Each run's logits are kept and its model is deleted, so that an audit resumes run by run on little disk.
+    """
 
     def __init__(self, model: str, epochs: float, learning_rate: float, device: str) -> None:
         self.name = f"{model} ({epochs:g} epochs, learning rate {learning_rate:g})"
@@ -55,22 +61,16 @@ class TransformerLearner:
             epochs, learning_rate, warmup=0.1, batch_size=10, max_length=128, trained_layers=0, checkpoints=3
         )
         self._settings = EngineSettings(device, max_length=self._schedule.max_length, cache=False)
-        self._finished = LogitsCache(cache_root() / "audit")
+        self._finished = ArrayCache(cache_root() / "audit")
 
     def _job(self, run: Run) -> tuple[Job, Examples, str]:
-        job = Job(
-            self._start,
-            _examples(run.task, run.train),
-            None,
-            self._schedule,
-            run.seed,
-            self._device,
-            {"track": "open"},
-        )
-        test = _examples(run.task, run.test)
+        """Return a run's fine-tuning, its test examples, and the key under which their logits are kept."""
+        train, test = _examples(run.task, run.train), _examples(run.task, run.test)
+        job = Job(self._start, train, None, self._schedule, run.seed, self._device, {"track": "open"})
         return job, test, key_of(job.key, test.items)
 
     def estimate(self, runs: Sequence[Run]) -> str:
+        """Return a sentence that says how many of the runs are left, and how long they would take."""
         seconds, left, step_times = 0.0, 0, dict[LearningTask, float]()
         for run in runs:
             job, _, key = self._job(run)
@@ -78,7 +78,7 @@ class TransformerLearner:
                 if run.task not in step_times:
                     batch = typical_batch(job.train, self._schedule.batch_size)
                     step_times[run.task], _ = time_step(replace(job, train=batch))
-                seconds += steps_for(len(run.train), self._schedule) * step_times[run.task]
+                seconds += self._schedule.steps_for(len(run.train)) * step_times[run.task]
                 left += 1
         return (
             f"{counted(len(runs), 'fine-tuning')}, {left} still to run. Estimated time on {self._device}: "
@@ -86,6 +86,7 @@ class TransformerLearner:
         )
 
     def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+        """Return each run's answers on its test rows, training those runs that are not finished."""
         answers = []
         for number, run in enumerate(runs, 1):
             job, test, key = self._job(run)

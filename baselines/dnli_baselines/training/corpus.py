@@ -13,10 +13,11 @@ from dnli_bench.tasks.inputs import Inputs
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """`answers` index `inputs.labels`. `lines` say where each row came from, and `facts` go into the meta file.
+    """The labelled rows of one file or data set.
 
-    `shares` is (n, labels) where the targets are people's votes; `answers` are then the most voted labels.
-    `scores` is (n,) where each row has a graded label instead, and `answers` then mean nothing.
+    `answers` index `inputs.labels`. `lines` say where each row came from, and `facts` go into the meta file.
+    Where the targets are people's votes, `shares` is (n, labels), and `answers` are the most voted labels.
+    Where each row has a graded label instead, `scores` is (n,), and `answers` mean nothing.
     """
 
     name: str
@@ -44,40 +45,55 @@ class Corpus:
 
     @property
     def record(self) -> dict[str, Any]:
-        """For the meta file: the source's facts, and how many of its rows these are."""
+        """What a meta file records of these rows: their source's facts, and how many are used."""
         return self.facts | {"used": len(self)}
 
     @property
     def targets(self) -> Distributions:
-        """(n, labels): the shares of the votes, or all on the one label."""
+        """Each row's distribution, (n, labels): the shares of its votes, or all on its one label."""
         return np.eye(len(self.inputs.labels))[self.answers] if self.shares is None else self.shares
 
     def take(self, rows: Sequence[int]) -> "Corpus":
+        """Return the corpus of these rows alone."""
         inputs = replace(self.inputs, texts=tuple(self.inputs.texts[row] for row in rows))
         answers, lines = [self.answers[row] for row in rows], [self.lines[row] for row in rows]
         places = np.asarray(rows, dtype=np.intp)
-        shares, scores = (None if each is None else each[places] for each in (self.shares, self.scores))
+        shares = None if self.shares is None else self.shares[places]
+        scores = None if self.scores is None else self.scores[places]
         return replace(self, inputs=inputs, answers=answers, lines=lines, shares=shares, scores=scores)
 
 
 def track_of(corpora: Sequence[Corpus]) -> str:
+    """Return the track of a model that learns from these corpora. Any overlap with a test split makes it open."""
     if any(corpus.facts.keys() & {"test_rows", "shared_premises"} for corpus in corpora):
         return OPEN
     return EXTRA_SOFT_LABELS if any(corpus.has_soft_labels for corpus in corpora) else NO_SOFT_LABELS
 
 
+def shuffled_rows(count: int, seed: int) -> list[int]:
+    """Return the numbers below `count` in a random order, which is the same in every version of NumPy."""
+    order: list[int] = np.argsort(np.random.PCG64(seed).random_raw(count), kind="stable").tolist()
+    return order
+
+
 def draw(corpora: Sequence[Corpus], size: int) -> tuple[list[Corpus], list[Corpus]]:
-    """`size` rows, as evenly from the corpora as they allow, and the rest. The draw is the same for every seed."""
+    """Draw `size` rows, as evenly from the corpora as they allow, and return those rows and the rest.
+
+    A `size` of 0 draws all rows. The draw is the same for every seed.
+    """
     drawn, rest, left = {}, {}, size or sum(map(len, corpora))
-    for done, index in enumerate(sorted(range(len(corpora)), key=lambda index: len(corpora[index]))):
+    smallest_first = sorted(range(len(corpora)), key=lambda index: len(corpora[index]))
+    for done, index in enumerate(smallest_first):
         corpus = corpora[index]
         share = min(len(corpus), left // (len(corpora) - done))
-        order = np.argsort(np.random.PCG64(0).random_raw(len(corpus)), kind="stable").tolist()
-        drawn[index], rest[index], left = corpus.take(order[:share]), corpus.take(order[share:]), left - share
+        order = shuffled_rows(len(corpus), 0)
+        drawn[index], rest[index] = corpus.take(order[:share]), corpus.take(order[share:])
+        left -= share
     return [drawn[index] for index in sorted(drawn)], [rest[index] for index in sorted(rest)]
 
 
 def _with_graded_column(corpus: Corpus) -> Floats:
+    """Return the targets with one more column for a graded label, and NaN for the kind of label that a row lacks."""
     if corpus.scores is None:
         return np.column_stack([corpus.targets, np.full(len(corpus), np.nan)])
     return np.column_stack([np.full(corpus.targets.shape, np.nan), corpus.scores])

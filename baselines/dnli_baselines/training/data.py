@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from dnli_baselines.flags import as_tuple
-from dnli_baselines.recipes.recipe import Course, load_recipe
+from dnli_baselines.recipes.recipe import TaskRecipe, load_recipe
 from dnli_baselines.settings import Training, paths_of
 from dnli_baselines.training.corpus import Corpus, draw, joined, track_of
-from dnli_baselines.training.leaks import drop_shared_premises, guard
+from dnli_baselines.training.leaks import drop_shared_premises, guard_corpus
 from dnli_baselines.training.samples import is_sample, read_sample
 from dnli_baselines.training.sources import FileOptions, file_options, hub_corpus, read_corpus
 from dnli_bench.arrays import Distributions
@@ -31,6 +31,12 @@ _HELD_OUT = 2000
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
+    """The rows to train on for one kind of task, and those on which the best checkpoint is selected.
+
+    `facts` go into the trained model's history. With `is_graded`, the targets have one more column, as `losses`
+    describes.
+    """
+
     inputs: Inputs
     targets: Distributions
     select_inputs: Inputs
@@ -41,19 +47,22 @@ class TrainingSet:
 
 
 def is_alpha(task: Task) -> bool:
+    """Say whether a task is αNLI's kind, in which two hypotheses compete."""
     return task.full.inputs.fields == ABDUCTIVE
 
 
-def is_pinned(file: str) -> bool:
+def is_built_in_sample(file: str) -> bool:
     """Say whether a name is that of a built-in sample, and of no file."""
     return is_sample(file) and not Path(file).exists()
 
 
 def _kind(inputs: Inputs) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the names of the texts and the labels. Rows can train a task only if these are the same."""
     return inputs.fields, inputs.labels
 
 
-def _disputed(corpus: Corpus) -> Corpus:
+def _disputed_rows(corpus: Corpus) -> Corpus:
+    """Return the rows on which the votes are not unanimous. A graded corpus is kept whole."""
     if corpus.is_graded:
         return corpus
     if not corpus.has_votes:
@@ -87,19 +96,22 @@ class TrainingData:
         self._gold, self._tasks = gold, tasks
         self._sets: dict[object, TrainingSet] = {}
 
-    def settings(self, task: Task) -> Course:
+    def recipe_for(self, task: Task) -> TaskRecipe:
+        """Return the part of the recipe that applies to a task."""
         return self.recipe.alpha if is_alpha(task) else self.recipe.nli
 
     @cached_property
-    def _files(self) -> dict[str, Corpus]:
-        files, training, corpora = [*self._train, *self._select, *self.fit_on, *self.shots_from], self.training, {}
+    def _corpora(self) -> dict[str, Corpus]:
+        """The rows of each of the method's files, once they have passed the leak guard."""
+        files, training = [*self._train, *self._select, *self.fit_on, *self.shots_from], self.training
         stated = map(as_tuple, (training.columns, training.label_code, training.drop_vote))
-        said = file_options(list(dict.fromkeys([*files, *self._all_files])), *stated)
+        options = file_options(list(dict.fromkeys([*files, *self._all_files])), *stated)
+        corpora = {}
         for file in files:
-            if is_pinned(file):
-                corpus = read_sample(file, self._gold.data_dir, said[file])
+            if is_built_in_sample(file):
+                corpus = read_sample(file, self._gold.data_dir, options[file])
             else:
-                corpus = self._read(file, said[file])
+                corpus = self._read(file, options[file])
             if all(_kind(corpus.inputs) != _kind(task.full.inputs) for task in self._tasks):
                 hint = " Add --task chaosnli-alpha." if corpus.inputs.fields == ABDUCTIVE else ""
                 raise UsageError(
@@ -111,7 +123,8 @@ class TrainingData:
     def _read(self, file: str, options: FileOptions) -> Corpus:
         """Read a file with the run's labels or, if its tasks differ in those, with the only ones that it can have."""
         kinds = [_kind(task.full.inputs) for task in self._tasks if not is_alpha(task)]
-        if len(label_sets := list(dict.fromkeys(labels for _, labels in kinds)) or [NLI_LABELS]) == 1:
+        label_sets = list(dict.fromkeys(labels for _, labels in kinds)) or [NLI_LABELS]
+        if len(label_sets) == 1:
             return read_corpus(file, options, label_sets[0])
         read, errors = [], []
         for labels in label_sets:
@@ -134,24 +147,31 @@ class TrainingData:
         return [self._gold.task(name) for name in dict.fromkeys(names)]
 
     def _guarded(self, corpus: Corpus) -> Corpus:
+        """Return a corpus once it has passed the leak guard, which may drop rows from it."""
         tasks = self.guarded_tasks(corpus.inputs.fields)
         if corpus.has_soft_labels:
             corpus = drop_shared_premises(
                 corpus, [task for task in tasks if task.name in CHAOS_TASKS], self.training.allow_leak
             )
-        return guard(corpus, tasks, self.training.allow_leak)
+        return guard_corpus(corpus, tasks, self.training.allow_leak)
 
-    def _local(self, task: Task, files: Sequence[str]) -> list[Corpus]:
-        return [self._files[file] for file in files if _kind(self._files[file].inputs) == _kind(task.full.inputs)]
+    def _files_for(self, task: Task, files: Sequence[str]) -> list[str]:
+        """Return those of the files whose texts and labels are of the task's kind."""
+        return [file for file in files if _kind(self._corpora[file].inputs) == _kind(task.full.inputs)]
+
+    def _corpora_for(self, task: Task, files: Sequence[str]) -> list[Corpus]:
+        return [self._corpora[file] for file in self._files_for(task, files)]
 
     def has_files_for(self, task: Task) -> bool:
-        return bool(self._local(task, self._train))
+        """Say whether any file of --train is of the task's kind."""
+        return bool(self._files_for(task, self._train))
 
     def to_fit_on(self, task: Task, size: int) -> list[Corpus]:
-        corpora = self._local(task, self.fit_on)
+        """Return `size` rows from the files of --fit-on that suit the task, or with 0 all their rows."""
+        corpora = self._corpora_for(task, self.fit_on)
         if graded := [corpus.name for corpus in corpora if corpus.is_graded]:
             raise UsageError(f"{graded[0]}: its labels are graded. Give --fit-on a file with labels or votes.")
-        if not corpora or any(corpus.inputs.labels != task.labels for corpus in corpora):
+        if not corpora:
             raise UsageError(f"There is nothing to fit on for {task.name}. Give a file of its kind to --fit-on.")
         if (rows := sum(map(len, corpora))) < max(size, 1):
             names = ", ".join(corpus.name for corpus in corpora)
@@ -159,45 +179,47 @@ class TrainingData:
             raise InputError(f"{names}: there are only {counted(rows, 'usable row')} to fit on. {remedy}.")
         return draw(corpora, size)[0]
 
-    def to_show(self, task: Task) -> tuple[str, Corpus]:
+    def file_of_examples(self, task: Task) -> tuple[str, Corpus]:
         """Return the file of --shots-from that suits the task, and its rows."""
-        kind = (task.full.inputs.fields, task.labels)
-        suited = [f for f in self.shots_from if (self._files[f].inputs.fields, self._files[f].inputs.labels) == kind]
+        suited = self._files_for(task, self.shots_from)
         if len(suited) != 1:
             raise UsageError(f"--shots-from: {len(suited)} of its files suit {task.name}. Give one of that kind.")
-        file, corpus = suited[0], self._files[suited[0]]
+        file, corpus = suited[0], self._corpora[suited[0]]
         if corpus.is_graded:
             raise UsageError(f"{file}: its labels are graded. Give --shots-from a file with labels or votes.")
         return file, corpus
 
     def _named_by_recipe(self, names: Sequence[str]) -> list[Corpus]:
+        """Return the rows of built-in samples and of data sets on the hub, once they have passed the leak guard."""
         return [
             self._guarded(read_sample(name, self._gold.data_dir) if is_sample(name) else hub_corpus(name))
             for name in names
         ]
 
     def of(self, task: Task) -> TrainingSet:
+        """Return the training set for a task. Tasks of one kind share it."""
         kind = _kind(task.full.inputs)
         if kind not in self._sets:
             self._sets[kind] = self._gather(task)
         return self._sets[kind]
 
     def _gather(self, task: Task) -> TrainingSet:
-        settings = self.settings(task)
-        train, select = self._local(task, self._train), self._local(task, self._select)
+        """Read and draw a task's training set. With nothing to select on, some of its rows are held out for that."""
+        recipe = self.recipe_for(task)
+        train, select = self._corpora_for(task, self._train), self._corpora_for(task, self._select)
         if not self._train:
-            train, select = self._named_by_recipe(settings.train), select or self._named_by_recipe(settings.select)
+            train, select = self._named_by_recipe(recipe.train), select or self._named_by_recipe(recipe.select)
         if not train or any(corpus.inputs.labels != task.labels for corpus in train):
             raise UsageError(f"There is no training data for {task.name}. Give a file of its kind to --train.")
-        if settings.disputed_only:
-            train = list(map(_disputed, train))
+        if recipe.disputed_only:
+            train = list(map(_disputed_rows, train))
         held_out = not select
         if held_out:
-            size = min(settings.select_examples or _HELD_OUT, sum(map(len, train)) // 5)
+            size = min(recipe.select_examples or _HELD_OUT, sum(map(len, train)) // 5)
             if size == 0:
                 raise InputError(f"{train[0].name}: too few rows to train on and to hold some out. Give at least five.")
             select, train = draw(train, size)
-        train, select = draw(train, settings.examples)[0], draw(select, settings.select_examples)[0]
+        train, select = draw(train, recipe.examples)[0], draw(select, recipe.select_examples)[0]
         if not sum(map(len, train)) or not sum(map(len, select)):
             raise InputError(f"{train[0].name}: no row is left to train or select on. Give other data.")
         facts = {
@@ -208,7 +230,7 @@ class TrainingData:
             ),
         }
         graded = any(corpus.is_graded for corpus in train)
-        if not graded and (file := next((corpus.name for corpus in select if corpus.is_graded), None)):
-            raise UsageError(f"{file}: its labels are graded, and no training file's are. Select on another file.")
+        if not graded and (files := [corpus.name for corpus in select if corpus.is_graded]):
+            raise UsageError(f"{files[0]}: its labels are graded, and no training file's are. Select on another file.")
         sets = (*joined(train, graded=graded), *joined(select, graded=graded))
         return TrainingSet(*sets, facts, track_of([*train, *select]), graded)

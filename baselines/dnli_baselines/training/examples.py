@@ -13,10 +13,9 @@ import pyarrow as pa
 import torch
 from filelock import FileLock
 
+from dnli_baselines.caches import is_sealed, key_of, seal
 from dnli_baselines.engine.batches import Batch, Encoded, Segments, encode
-from dnli_baselines.engine.cache import key_of
 from dnli_baselines.engine.checkpoint import Checkpoint
-from dnli_baselines.training.seals import is_sealed, seal
 from dnli_bench.arrays import Distributions
 
 _FORMAT = 1  # raise it with any change that alters the token ids
@@ -26,9 +25,10 @@ _SCHEMA = pa.schema({"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Each item is one input and a distribution over `labels` or, where that is None, one input for each choice.
+    """Items to train on, as the network takes them, and their targets.
 
-    `targets` has one more column where some labels are graded, as `losses` describes.
+    An item is one input, with a distribution over `labels`. Where `labels` is None, it is one input for each choice,
+    with a distribution over those. `targets` has one more column where some labels are graded, as `losses` describes.
     """
 
     items: Sequence[Sequence[Segments]]
@@ -40,21 +40,25 @@ class Examples:
         return self.labels is not None and self.targets.shape[1] > len(self.labels)
 
     def chunks(self) -> Iterator[list[Segments]]:
+        """Yield the inputs of all items, a few thousand items at a time."""
         for start in range(0, len(self.items), _CHUNK):
             yield [segments for item in self.items[start : start + _CHUNK] for segments in item]
 
     @cached_property
     def texts_digest(self) -> str:
+        """A hash of the texts alone, on which the token ids depend."""
         return key_of(len(self.items), [key_of(chunk) for chunk in self.chunks()])
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the texts, targets and labels, on which a trained model depends."""
         # Soft labels are rounded so that the last bits of a teacher's arithmetic do not force a new training.
         targets = hashlib.sha256(self.targets.astype("<f8").round(4).tobytes()).hexdigest()
         return key_of(self.texts_digest, targets, self.labels)
 
 
 def _write_tokens(examples: Examples, tokenizer: Any, max_length: int, folder: Path) -> None:
+    """Write the examples' token ids to an Arrow file in `folder`, and beside it how many inputs were cut."""
     truncated = 0
     with pa.OSFile(str(folder / "tokens.arrow"), "wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
         for chunk in examples.chunks():
@@ -66,15 +70,17 @@ def _write_tokens(examples: Examples, tokenizer: Any, max_length: int, folder: P
 
 
 class Dataset:
-    """Item number -> its sequences and its target. `truncated` counts the inputs that were cut."""
+    """The examples as the Trainer reads them: for each item's number, its sequences and its target.
+
+    `truncated` counts the inputs that were cut. `columns` is the network's output for each label, where their orders
+    may differ. The token ids are kept under `models`.
+    """
 
     def __init__(
         self, examples: Examples, checkpoint: Checkpoint, max_length: int, columns: list[int] | None, models: Path
     ) -> None:
-        """`columns` is the network's output for each label. The file is kept under `models`."""
-        folder = (
-            models / "tokens" / key_of(_FORMAT, examples.texts_digest, checkpoint.tokenizer_digest, max_length)[:24]
-        )
+        key = key_of(_FORMAT, examples.texts_digest, checkpoint.tokenizer_digest, max_length)
+        folder = models / "tokens" / key[:24]
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not is_sealed(folder):
@@ -93,12 +99,12 @@ class Dataset:
 
     def __getitem__(self, item: int) -> tuple[list[Encoded], torch.Tensor]:
         rows = self._table.slice(item * self._choices, self._choices).to_pylist()
-        sequences = [Encoded(tuple(row["ids"]), row["types"] and tuple(row["types"])) for row in rows]
+        sequences = [Encoded(tuple(row["ids"]), tuple(row["types"]) if row["types"] else None) for row in rows]
         return sequences, torch.from_numpy(self._targets[item])
 
 
 def collate(items: Sequence[tuple[list[Encoded], torch.Tensor]]) -> dict[str, Any]:
-    """Padding is left to the network, which may need none."""
+    """Join items into the arguments of `Trainee.forward`. Padding is left to the network, which may need none."""
     sequences = tuple(sequence for choices, _ in items for sequence in choices)
     labels = torch.stack([target for _, target in items])
     return {"labels": labels, "batch": Batch(tuple(range(len(sequences))), sequences)}

@@ -5,8 +5,6 @@ import json
 import math
 import os
 import shutil
-import tempfile
-import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
@@ -19,8 +17,8 @@ import transformers
 from filelock import FileLock
 from safetensors import SafetensorError
 
+from dnli_baselines.caches import is_sealed, key_of, seal
 from dnli_baselines.engine import devices
-from dnli_baselines.engine.cache import key_of
 from dnli_baselines.engine.checkpoint import HISTORY_KEY, Checkpoint
 from dnli_baselines.engine.history import HISTORY_FILE
 from dnli_baselines.recipes.recipe import Schedule
@@ -35,7 +33,6 @@ from dnli_baselines.training.networks import (
     starting_network,
 )
 from dnli_baselines.training.resuming import Sealer, Shuffler, last_whole_checkpoint
-from dnli_baselines.training.seals import is_sealed, seal
 from dnli_baselines.training.trainees import Trainee, trainee_for
 from dnli_bench.errors import UnavailableError, UsageError
 from dnli_bench.files import write_file
@@ -46,7 +43,11 @@ _TRAINING_FORMAT = 2  # raise it with any change that alters the trained weights
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`select` picks the best checkpoint; without it the last is kept. `facts` are saved beside the model."""
+    """All that one fine-tuning depends on.
+
+    The examples of `select` pick the best checkpoint, and without them the last is kept. `facts` go into the history
+    that is saved with the model.
+    """
 
     start: Checkpoint
     train: Examples
@@ -58,18 +59,16 @@ class Job:
 
     @property
     def key(self) -> str:
+        """The name of the trained model's folder, which is a hash of all that its weights and its track depend on."""
         data = (
             self.train.digest,
-            self.select and self.select.digest,
+            self.select.digest if self.select else None,
             [self.facts.get("track"), self.facts.get("guarded"), *self.facts.get("unknown_tracks", ())],
         )
         start = (self.start.fingerprint, self.start.tokenizer_digest)
-        machine = (torch.__version__, transformers.__version__, self.device.type, _processes(), _precision(self))
+        processes = devices.process_count()
+        machine = (torch.__version__, transformers.__version__, self.device.type, processes, _precision(self))
         return key_of(_TRAINING_FORMAT, start, data, asdict(self.schedule), self.seed, machine)[:24]
-
-
-def _processes() -> int:
-    return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def _precision(job: Job) -> str:
@@ -83,7 +82,7 @@ def _precision(job: Job) -> str:
 
 
 class _Trainer(transformers.Trainer):  # type: ignore[misc]
-    """Batches hold items of like length. Left to itself, the Trainer would read each item to learn its length."""
+    """The Trainer, with batches of items of like length. Left to itself, it would read each item for its length."""
 
     def __init__(self, *arguments: Any, shuffler: Shuffler, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -104,15 +103,16 @@ class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
         self._advance(1)
 
 
-def _arguments(job: Job, folder: Path, steps: int) -> Any:
-    schedule = job.schedule
+def training_arguments(job: Job, folder: Path, steps: int) -> Any:
+    """Return the Trainer's arguments for a job of so many steps, whose checkpoints go into `folder`."""
+    schedule, processes = job.schedule, devices.process_count()
     every = min(schedule.checkpoint_steps, steps) or math.ceil(steps / schedule.checkpoints)
-    if job.device.index and _processes() == 1:
+    if job.device.index and processes == 1:
         raise UsageError(
             "Training uses the first visible GPU. Choose it with CUDA_VISIBLE_DEVICES, not --device cuda:N."
         )
-    if schedule.batch_size % _processes():
-        raise UsageError(f"The recipe's batch_size, {schedule.batch_size}, must divide among {_processes()} processes.")
+    if schedule.batch_size % processes:
+        raise UsageError(f"The recipe's batch_size, {schedule.batch_size}, must divide among {processes} processes.")
     arguments = transformers.TrainingArguments(
         output_dir=str(folder),
         seed=job.seed,
@@ -121,7 +121,7 @@ def _arguments(job: Job, folder: Path, steps: int) -> Any:
         weight_decay=schedule.weight_decay,
         max_grad_norm=schedule.max_grad_norm,
         warmup_steps=round(schedule.warmup * steps),
-        per_device_train_batch_size=schedule.batch_size // _processes(),
+        per_device_train_batch_size=schedule.batch_size // processes,
         per_device_eval_batch_size=schedule.batch_size,
         eval_strategy="steps" if job.select else "no",
         eval_steps=every,
@@ -145,8 +145,11 @@ def _arguments(job: Job, folder: Path, steps: int) -> Any:
 
 
 @dataclass(frozen=True)
-class _Prepared:
-    """`trained_layers` is how many layers really move. `graded_layer` is the one that was given a graded output."""
+class Prepared:
+    """A job's network, ready to train, and the function that tokenises examples for it.
+
+    `trained_layers` is how many layers are really trained. `graded_layer` is the one that was given a graded output.
+    """
 
     trainee: Trainee
     dataset_of: Callable[[Examples], Dataset]
@@ -154,25 +157,23 @@ class _Prepared:
     graded_layer: torch.nn.Linear | None
 
 
-def _prepare(job: Job, models: Path) -> _Prepared:
+def prepare(job: Job, models: Path) -> Prepared:
+    """Load the job's starting network, give it the head and adapter that it needs, and freeze what is not trained."""
     transformers.set_seed(job.seed)  # a new head's weights depend on it
-    network, columns, made_up = starting_network(job.start, job.train.labels)
+    network, columns, untrained = starting_network(job.start, job.train.labels)
     divide_logits(network, job.schedule.logit_divisor)
     graded_layer = add_graded_output(network, columns) if job.train.is_graded else None
     trained_layers = freeze_below(network, job.schedule.trained_layers)
     if job.schedule.adapter_rank:
-        add_adapter(network, job.start, job.schedule.adapter_rank, made_up)
+        add_adapter(network, job.start, job.schedule.adapter_rank, untrained)
     trainee = trainee_for(network.to(job.device), job.start, job.schedule, models)
     limit = min(job.schedule.max_length, job.start.max_length)
     dataset_of = partial(Dataset, checkpoint=job.start, max_length=limit, columns=columns, models=models)
-    return _Prepared(trainee, dataset_of, trained_layers, graded_layer)
+    return Prepared(trainee, dataset_of, trained_layers, graded_layer)
 
 
-def steps_for(examples: int, schedule: Schedule) -> int:
-    return math.ceil(math.ceil(examples / schedule.batch_size) * schedule.epochs)
-
-
-def _save(prepared: _Prepared, job: Job, history: dict[str, Any], model: Path) -> None:
+def _save(prepared: Prepared, job: Job, history: dict[str, Any], model: Path) -> None:
+    """Write the trained network or its adapter, with its history, to the folder `model`, and seal that."""
     network, start = prepared.trainee.network, job.start
     if prepared.graded_layer:
         set_graded_output_apart(network, prepared.graded_layer)
@@ -189,14 +190,38 @@ def _save(prepared: _Prepared, job: Job, history: dict[str, Any], model: Path) -
     seal(model)
 
 
+def _history(job: Job, prepared: Prepared, train: Dataset, trainer: _Trainer) -> dict[str, Any]:
+    """Return what a trained model records of its training."""
+
+    def logged(name: str) -> list[float]:
+        return [round(entry[name], 4) for entry in trainer.state.log_history if name in entry]
+
+    history = job.facts | asdict(job.schedule)
+    history |= {
+        "loss_function": job.schedule.loss,
+        "trained_layers": prepared.trained_layers,
+        "frozen_layers": prepared.trainee.frozen_layers,
+        "mixed_precision": trainer.accelerator.mixed_precision,
+        "seed": job.seed,
+        "examples": len(train),
+        "truncated": train.truncated,
+        "loss": logged("loss"),
+        "selection_accuracy": logged("eval_accuracy"),
+    }
+    if pearson := logged("eval_pearson"):
+        history["selection_pearson"] = pearson
+    return history
+
+
 def _train(job: Job, model: Path, what: str) -> None:
+    """Run a job, from its last whole checkpoint if it has one, and save the result to the folder `model`."""
     work = model.with_suffix(".partial")
-    prepared = _prepare(job, model.parent)
+    prepared = prepare(job, model.parent)
     trainee, dataset_of = prepared.trainee, prepared.dataset_of
     train = dataset_of(job.train)
-    steps = steps_for(len(train), job.schedule)
+    steps = job.schedule.steps_for(len(train))
     [(resume, done)] = devices.gather([last_whole_checkpoint(work)] if is_main_process() else [], job.device)
-    arguments = _arguments(job, work, steps)
+    arguments = training_arguments(job, work, steps)
     epoch, into_it = divmod(done, math.ceil(len(train) / job.schedule.batch_size))
     shuffler = Shuffler(train.lengths, arguments.train_batch_size, job.device, resume if epoch and into_it else None)
     with progress(what, steps - done) as advance:
@@ -211,30 +236,18 @@ def _train(job: Job, model: Path, what: str) -> None:
             callbacks=[_Progress(advance), Sealer(shuffler)],
         )
         trainer.remove_callback(transformers.PrinterCallback)
-        trainer.train(resume_from_checkpoint=resume and str(resume))
+        trainer.train(resume_from_checkpoint=str(resume) if resume else None)
     devices.gather([True], job.device)  # the others may still be reading the best checkpoint
     if is_main_process():
-        log = trainer.state.log_history
-        history = job.facts | asdict(job.schedule)
-        history |= {
-            "loss_function": job.schedule.loss,
-            "trained_layers": prepared.trained_layers,
-            "frozen_layers": trainee.frozen_layers,
-            "mixed_precision": trainer.accelerator.mixed_precision,
-            "seed": job.seed,
-            "examples": len(train),
-            "truncated": train.truncated,
-            "loss": [round(entry["loss"], 4) for entry in log if "loss" in entry],
-            "selection_accuracy": [round(entry["eval_accuracy"], 4) for entry in log if "eval_accuracy" in entry],
-        }
-        if pearson := [round(entry["eval_pearson"], 4) for entry in log if "eval_pearson" in entry]:
-            history["selection_pearson"] = pearson
-        _save(prepared, job, history, model)
+        _save(prepared, job, _history(job, prepared, train, trainer), model)
         shutil.rmtree(work, ignore_errors=True)
 
 
 def fine_tune(job: Job, models: Path, what: str) -> Path:
-    """The folder of the trained model, under `models`. Processes of one launch must share that folder."""
+    """Return the folder of the job's trained model, and train it first unless it is there already.
+
+    The folder lies under `models`, which the processes of one launch must share. `what` names the job in progress.
+    """
     model = models / job.key
     try:
         models.mkdir(parents=True, exist_ok=True)
@@ -251,36 +264,3 @@ def fine_tune(job: Job, models: Path, what: str) -> Path:
     finally:
         gc.collect()  # the Trainer's cycles would hold the network and its optimiser while the next one loads
     return model
-
-
-def time_step(job: Job) -> tuple[float, float]:
-    """Seconds for one optimiser step on the job's first batch, and for its forward pass alone.
-
-    Frozen layers are included, as in a first epoch.
-    """
-    size = job.schedule.batch_size
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        prepared = _prepare(job, Path(folder))
-        trainee, dataset_of = prepared.trainee, prepared.dataset_of
-        moving = [weights for weights in trainee.train().parameters() if weights.requires_grad]
-        optimiser = torch.optim.AdamW(moving, fused=job.device.type != "mps")
-        dataset = dataset_of(Examples(job.train.items[:size], job.train.targets[:size], job.train.labels))
-        for count in (1, len(dataset)):  # the first only warms up
-            inputs = collate([dataset[row] for row in range(count)])
-            start = time.perf_counter()
-            loss = trainee(inputs["batch"], inputs["labels"].to(job.device))["loss"]
-            loss.item()
-            forward = time.perf_counter() - start
-            loss.backward()
-            optimiser.step()
-            optimiser.zero_grad()
-            moving[-1].sum().item()  # wait for the device
-        return time.perf_counter() - start, forward
-
-
-def typical_batch(examples: Examples, size: int) -> Examples:
-    """Items of about the mean length, as a batch of like lengths would be on average."""
-    lengths = [sum(len(text) for segments in item for text in segments) for item in examples.items]
-    mean = sum(lengths) / len(lengths)
-    rows = sorted(range(len(lengths)), key=lambda row: abs(lengths[row] - mean))[:size]
-    return Examples([examples.items[row] for row in rows], examples.targets[rows], examples.labels)

@@ -6,10 +6,10 @@ import torch
 from dnli_baselines.engine.checkpoint import Checkpoint, output_columns
 from dnli_baselines.engine.history import history_of
 from dnli_baselines.models.classifier import segments_of
-from dnli_baselines.models.model import Items, Model, unknown_tracks_of
+from dnli_baselines.models.model import Items, Model, listed_in_facts
 from dnli_baselines.training.data import TrainingData, is_alpha
 from dnli_baselines.training.examples import Examples
-from dnli_baselines.training.fine_tuning import Job, steps_for
+from dnli_baselines.training.fine_tuning import Job
 from dnli_bench.board.tracks import NO_SOFT_LABELS, widest
 from dnli_bench.errors import UsageError
 from dnli_bench.progress import note
@@ -22,14 +22,15 @@ def job_for(
     start: Checkpoint, task: Task, data: TrainingData, device: torch.device, seed: int, teacher: Model | None
 ) -> Job:
     """Describe the training of `start` on the training set's own labels, or on those that a teacher gives it."""
-    rows, schedule, earlier = data.of(task), data.settings(task).schedule, history_of(start)
+    rows, schedule, earlier = data.of(task), data.recipe_for(task).schedule, history_of(start)
     targets, tracks = rows.targets, [rows.track, earlier.get("track", NO_SOFT_LABELS)]
     unknown = earlier.get("unknown_tracks", [])
     if teacher:
         if rows.is_graded:
             raise UsageError("A student learns its teacher's labels alone. Leave out the files with graded labels.")
         targets = np.exp(teacher.log_probs(Items.of(rows.inputs, "the training set")))
-        tracks, unknown = [*tracks, teacher.track], [*unknown, *unknown_tracks_of(teacher)]
+        tracks.append(teacher.track)
+        unknown = [*unknown, *listed_in_facts([teacher], "unknown_tracks")]
     facts = {
         "track": widest(tracks),
         "start": start.name,
@@ -40,7 +41,8 @@ def job_for(
     }
     if unknown:
         facts["unknown_tracks"] = unknown
-    labels, steps = None if is_alpha(task) else task.labels, steps_for(len(targets), schedule)
+    labels = None if is_alpha(task) else task.labels
+    steps = schedule.steps_for(len(targets))
     if labels and output_columns(start, labels) is None and steps * schedule.learning_rate < _LEAST_FOR_A_HEAD:
         note(f"warning: {start.name}: {steps} steps at this rate barely train a new head. Try --recipe encoder.")
     train = Examples(segments_of(rows.inputs), targets, labels)

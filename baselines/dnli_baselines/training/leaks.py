@@ -21,8 +21,8 @@ _FEW_LETTERS = 20  # an item with fewer may be part of any sentence by chance
 _SETS_APART = re.compile(r'[\n\t:|"“”]|[-=]>|→')
 
 
-def guard(corpus: Corpus, tasks: Sequence[Task], allow: bool) -> Corpus:
-    """Refuse a corpus that holds test items or, if that is allowed, record it in its facts."""
+def guard_corpus(corpus: Corpus, tasks: Sequence[Task], allow: bool) -> Corpus:
+    """Refuse a corpus that holds test items of these tasks or, if that is allowed, record it in the corpus's facts."""
     tested = {task.name: set(map(item_key, task.test.texts)) for task in tasks}
     anywhere = set().union(*tested.values())
     keys = list(map(item_key, corpus.inputs.texts))
@@ -47,7 +47,10 @@ def guard(corpus: Corpus, tasks: Sequence[Task], allow: bool) -> Corpus:
 
 
 def drop_shared_premises(corpus: Corpus, tasks: Sequence[Task], allow: bool) -> Corpus:
-    """Votes on another hypothesis for the same premise or story say much about a ChaosNLI item's own."""
+    """Drop the rows that share a premise or story with an item of these tasks or, if they are allowed, record them.
+
+    Votes on another hypothesis for the same premise or story say much about a ChaosNLI item's own.
+    """
 
     def premise(texts: tuple[str, ...]) -> tuple[str, ...]:
         return item_key(texts)[: 2 if corpus.inputs.fields == ABDUCTIVE else 1]

@@ -16,6 +16,7 @@ _SOFTENING = 1e-6  # the square root has no slope to follow at 0
 
 
 def _loss_of_rows(logits: Tensor, targets: Tensor, schedule: Schedule) -> Tensor:
+    """Return each row's cross-entropy or Jensen–Shannon distance, (n,), after any label smoothing."""
     targets = (1 - schedule.label_smoothing) * targets + schedule.label_smoothing / targets.shape[1]
     if schedule.loss == "cross_entropy":
         return functional.cross_entropy(logits, targets, reduction="none")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from dnli_baselines.engine.adapters import GRADED_HEAD, add_output, last_dense
+from dnli_baselines.engine.adapters import GRADED_HEAD, add_output, is_in_head, last_dense
 from dnli_baselines.engine.checkpoint import Checkpoint, output_columns
 from dnli_baselines.engine.weights import load_weights
 from dnli_bench.errors import UsageError
@@ -32,30 +32,34 @@ def _start_from_zero_shot(network: Any, checkpoint: Checkpoint, columns: list[in
     network.classifier.load_state_dict(difference)
 
 
-class Start(NamedTuple):
-    """`columns` is the output of each label, where a trained head is kept. `made_up` names the weights that are new."""
+class StartingNetwork(NamedTuple):
+    """A network that is about to be fine-tuned.
+
+    Where a trained head is kept, `columns` is its output for each label. `untrained` names the weights that are new.
+    """
 
     network: Any
     columns: list[int] | None
-    made_up: list[str]
+    untrained: list[str]
 
 
-def starting_network(checkpoint: Checkpoint, labels: tuple[str, ...] | None) -> Start:
+def starting_network(checkpoint: Checkpoint, labels: tuple[str, ...] | None) -> StartingNetwork:
     """Load a checkpoint with a head for `labels`, which is None for multiple choice."""
     if labels is None:
-        network, made_up = load_weights(checkpoint, multiple_choice=True, ignore_mismatched_sizes=True)
+        network, untrained = load_weights(checkpoint, multiple_choice=True, ignore_mismatched_sizes=True)
         if not checkpoint.is_multiple_choice and (nli_columns := output_columns(checkpoint, NLI_LABELS)):
             _start_from_zero_shot(network, checkpoint, nli_columns)
-        return Start(network, None, made_up)
+        return StartingNetwork(network, None, untrained)
     if not checkpoint.is_multiple_choice and (columns := output_columns(checkpoint, labels)):
-        network, made_up = load_weights(checkpoint, multiple_choice=False)
-        return Start(network, columns, made_up)
+        network, untrained = load_weights(checkpoint, multiple_choice=False)
+        return StartingNetwork(network, columns, untrained)
     names = {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
-    network, made_up = load_weights(checkpoint, multiple_choice=False, ignore_mismatched_sizes=True, **names)
-    return Start(network, None, made_up)
+    network, untrained = load_weights(checkpoint, multiple_choice=False, ignore_mismatched_sizes=True, **names)
+    return StartingNetwork(network, None, untrained)
 
 
-def _last_layer(network: Any, needed_for: str) -> torch.nn.Linear:
+def _last_dense_layer(network: Any, needed_for: str) -> torch.nn.Linear:
+    """Return the dense layer that gives the logits, or refuse a network that has none for what it is `needed_for`."""
     if (last := last_dense(network)) is None:
         raise UsageError(f"{type(network).__name__} does not end in a dense layer, so it cannot take {needed_for}.")
     return last
@@ -63,16 +67,16 @@ def _last_layer(network: Any, needed_for: str) -> torch.nn.Linear:
 
 @torch.no_grad()
 def divide_logits(network: Any, divisor: float) -> None:
-    """Scale the head's last dense layer."""
+    """Divide the network's logits by `divisor`, by scaling the head's last dense layer."""
     if divisor != 1:
-        for weights in _last_layer(network, "a logit_divisor. Set it to 1").parameters():
+        for weights in _last_dense_layer(network, "a logit_divisor. Set it to 1").parameters():
             weights.div_(divisor)
 
 
 @torch.no_grad()
 def add_graded_output(network: Any, columns: list[int] | None) -> torch.nn.Linear:
-    """Give an NLI head one more output, which starts at entailment minus contradiction. Returns the layer."""
-    last = _last_layer(network, "graded labels. Choose another checkpoint")
+    """Give an NLI head one more output, which starts at entailment minus contradiction, and return that layer."""
+    last = _last_dense_layer(network, "graded labels. Choose another checkpoint")
     entailment, _, contradiction = columns or range(3)
     add_output(last, {name: (each[entailment] - each[contradiction])[None] for name, each in last.named_parameters()})
     return last
@@ -90,7 +94,7 @@ def set_graded_output_apart(network: Any, last: torch.nn.Linear) -> None:
 
 
 def _depths(network: Any) -> dict[str, int]:
-    """For each weight of a layer, the highest layer that uses it. ALBERT's layers share theirs, in groups."""
+    """Return, for each weight in a layer, the highest layer that uses it. ALBERT's layers share theirs, in groups."""
     config, names = network.config, [name for name, _ in network.named_parameters()]
     if config.model_type == "albert":
         groups = [
@@ -102,17 +106,21 @@ def _depths(network: Any) -> dict[str, int]:
 
 
 def freeze_below(network: Any, trained_layers: int) -> int:
-    """Train the head and the top layers only; 0 trains everything. Returns the number that holds in the end."""
+    """Freeze all but the head and the top `trained_layers`, and return how many layers are then really trained.
+
+    Both as an argument and as the result, 0 means that every weight is trained.
+    """
     if not trained_layers:
         return 0
     if not (depths := _depths(network)):
         note(f"trained_layers: the layers of {type(network).__name__} are not numbered, so every weight is trained.")
         return 0
     layers = max(depths.values()) + 1
+    lowest_trained = layers - trained_layers
     for name, weights in network.named_parameters():
-        in_head = "pooler" in name or not name.startswith(f"{network.base_model_prefix}.")
-        weights.requires_grad_(depths[name] >= layers - trained_layers if name in depths else in_head)
-    moving = layers - 1 - max((depth for depth in depths.values() if depth < layers - trained_layers), default=-1)
-    if moving > trained_layers:
-        note(f"trained_layers: this network's layers share their weights, so {moving} of them are trained.")
-    return max(moving, trained_layers)
+        weights.requires_grad_(depths[name] >= lowest_trained if name in depths else is_in_head(network, name))
+    highest_frozen = max((depth for depth in depths.values() if depth < lowest_trained), default=-1)
+    really_trained = layers - 1 - highest_frozen
+    if really_trained > trained_layers:
+        note(f"trained_layers: this network's layers share their weights, so {really_trained} of them are trained.")
+    return max(really_trained, trained_layers)

@@ -11,18 +11,18 @@ import torch
 import transformers
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
+from dnli_baselines.caches import is_sealed, seal
 from dnli_baselines.engine import devices
-from dnli_baselines.training.seals import is_sealed, seal
 from dnli_bench.progress import is_main_process
 
 _ORDER_FILE = "order.npy"
 
 
 class Shuffler:
-    """Each epoch's order of items, in batches of like length.
+    """The sampler that gives each epoch's order of items, in batches of like length.
 
-    It is drawn from torch's global generator, which dropout moves too. So the first process draws for all, and a later
-    epoch that is resumed half-way reads its order from the checkpoint.
+    The order is drawn from torch's global generator, which dropout moves too. So the first process draws for all, and
+    a later epoch that is resumed half-way reads its order from the checkpoint `resumed`.
     """
 
     def __init__(self, lengths: list[int], batch_size: int, device: torch.device, resumed: Path | None = None) -> None:
@@ -42,7 +42,7 @@ class Shuffler:
 
 
 class Sealer(transformers.TrainerCallback):  # type: ignore[misc]
-    """Completes each checkpoint that the Trainer saves."""
+    """The callback that adds the epoch's order of items to each checkpoint that the Trainer saves, and seals it."""
 
     def __init__(self, shuffler: Shuffler) -> None:
         self._shuffler = shuffler
@@ -56,7 +56,10 @@ class Sealer(transformers.TrainerCallback):  # type: ignore[misc]
 
 
 def last_whole_checkpoint(folder: Path) -> tuple[Path | None, int]:
-    """Its path and step. The best one before it must be whole too. Later ones are deleted."""
+    """Return the path and the step of the last checkpoint to resume from, or (None, 0), and delete all later ones.
+
+    That checkpoint must be whole, and so must the best one before it, which the Trainer may load at the end.
+    """
     steps = {path: int(path.name.rpartition("-")[2]) for path in folder.glob("checkpoint-*") if path.is_dir()}
     for path in sorted(steps, key=steps.__getitem__, reverse=True):
         if is_sealed(path):

@@ -26,7 +26,10 @@ _LING_FOLDER = "Alicia-Parrish/ling_in_loop/9def304e1916/NLI_data"
 
 @dataclass(frozen=True)
 class Sample:
-    """`columns` and `code` are what --columns and --label-code would say; `votes` is the field of people's votes."""
+    """A built-in training sample: its file, any file of its labels, and how to read them.
+
+    `columns` and `code` are what --columns and --label-code would say. `votes` names the field of people's votes.
+    """
 
     file: DataFile
     labels_file: DataFile | None = None
@@ -181,11 +184,15 @@ SAMPLES = {sample.file.path: sample for sample in _ALL}
 
 
 def is_sample(name: str) -> bool:
+    """Say whether a name is a built-in sample's, with or without `:votes`."""
     return name.removesuffix(_VOTES) in SAMPLES
 
 
-def read_sample(name: str, data_dir: PathLike | None, said: FileOptions | None = None) -> Corpus:
-    """A name that ends in `:votes` is read with people's votes in place of its one label. The user's word wins."""
+def read_sample(name: str, data_dir: PathLike | None, stated: FileOptions | None = None) -> Corpus:
+    """Download and read a built-in sample. Any options that the user has `stated` win over the sample's own.
+
+    A name that ends in `:votes` is read with people's votes in place of its one label.
+    """
     sample = SAMPLES[name.removesuffix(_VOTES)]
     columns = parse_pairs("--columns", sample.columns) if sample.columns else {}
     code = parse_pairs("--label-code", sample.code) if sample.code else {}
@@ -196,5 +203,5 @@ def read_sample(name: str, data_dir: PathLike | None, said: FileOptions | None =
     path = obtain_path(sample.file, data_dir)
     if sample.labels_file and obtain_path(sample.labels_file, data_dir).parent != path.parent:
         raise UsageError(f"{path}: its labels, {sample.labels_file.path}, must lie beside it. Copy them there.")
-    said = said or FileOptions()
-    return read_corpus(str(path), replace(said, columns=columns | dict(said.columns), code=said.code or code))
+    stated = stated or FileOptions()
+    return read_corpus(str(path), replace(stated, columns=columns | dict(stated.columns), code=stated.code or code))
