@@ -211,7 +211,10 @@ class Predictor:
         >>> method.fit("chaosnli-m").save_weights("mine")  # doctest: +SKIP
         """
         if not (trained := self._origin.trained):
-            raise UsageError("--save-model needs training: give a checkpoint as --model, and add --train.")
+            raise UsageError(
+                "Nothing was trained, so there are no weights to save. Give the method a checkpoint, and data with "
+                "--train FILE (in Python, training=Training(train=FILE))."
+            )
         if is_main_process():
             for role, source in trained.items():
                 copy_trained(source, Path(folder, role) if subfolders or len(trained) > 1 else Path(folder))

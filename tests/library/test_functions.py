@@ -128,6 +128,7 @@ def test_a_function_may_reuse_its_output_array():
         (lambda: Softmax(model_of(logits_for(0)), training=Training(train="a.csv")).fit(DEMO), "--train need training"),
         (lambda: Recalibration(model_of(logits_for(0))).fit(replace(DEMO, name="custom", dev_size=0)), "dev=FILE"),
         (lambda: Softmax(model_of(logits_for(0))).fit(DEMO).save("kept"), "is a Python function"),
+        (lambda: Chance().fit(DEMO).save_weights("kept"), r"no weights to save.*training=Training\(train=FILE\)"),
         (lambda: Softmax(Chance().fit(DEMO).run()).fit(DEMO).predict(PAIRS), "cannot answer for new texts"),
     ],
 )
