@@ -144,3 +144,11 @@ def test_what_a_local_model_cannot_do_is_refused(cli, gold):
     assert "suits no task" in error("llm", "--model", "lm", "--prompt", "alpha")
     assert "needs a classifier" in error("mc_dropout", "--model", "llm:lm")
     assert "--orders cannot be used without --model llm:" in error("softmax", "--orders", 2)
+
+
+@pytest.mark.parametrize("max_tokens", [100, 150])
+def test_a_reply_that_could_fill_the_whole_context_is_refused(cli, gold, max_tokens):
+    save_language_model("short", "gpt2")  # it has 100 positions
+    flags = ["--readout", "stated", "--max-tokens", max_tokens, "--orders", 1]
+    result = cli("baseline", "llm", "--model", "short", "--gold", gold, *flags)
+    assert (result.code, "there is room for 0. " in result.err) == (1, True)

@@ -118,12 +118,16 @@ class LocalBackend:
         """
         sequences, config = list(map(self.encode, chats)), self.checkpoint.config
         positions = getattr(config, "max_position_embeddings", None)
-        limits = [positions and positions - (0 if config.is_encoder_decoder else room), self.settings.max_length]
+        limits = []
+        if positions:
+            limits.append(positions if config.is_encoder_decoder else max(positions - room, 0))
+        if self.settings.max_length:
+            limits.append(self.settings.max_length)
         for chat, ids in zip(chats, sequences, strict=True):
-            if limit := next((limit for limit in limits if limit and len(ids) > limit), None):
+            if limits and len(ids) > min(limits):
                 raise InputError(
                     f"{self.checkpoint.name}: the prompt {quoted(chat.user)} has {len(ids):,} tokens, and there is "
-                    f"room for {limit:,}. Shorten that item, lower --shots or --max-tokens, or choose a model "
+                    f"room for {min(limits):,}. Shorten that item, lower --shots or --max-tokens, or choose a model "
                     "with a longer context."
                 )
         return sequences
