@@ -81,7 +81,7 @@ class Builder:
 
     def language_model(
         self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking, examples: Examples
-    ) -> Model:
+    ) -> Prompted:
         """Return the model that puts a prompt to a language model. Its prompts share one back end."""
         backend_key = (name, serving, engine, asking.seed)
         backend = self.once(backend_key, lambda: self.backend(name, serving, engine, asking.seed))

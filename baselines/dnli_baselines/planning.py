@@ -21,7 +21,7 @@ from dnli_baselines.models.function import Function
 from dnli_baselines.models.language import Prompted
 from dnli_baselines.models.model import Items, Model, Spec, log_softmax, models_within
 from dnli_baselines.predictor import Predictor
-from dnli_baselines.recipes.recipe import Schedule, load_recipe
+from dnli_baselines.recipes.recipe import Recipe, Schedule, load_recipe
 from dnli_baselines.runs import predict_task
 from dnli_baselines.training.data import TrainingData, is_alpha
 from dnli_baselines.training.sources import HUB_ROWS
@@ -38,14 +38,28 @@ if TYPE_CHECKING:
 
 @dataclass
 class _Work:
-    """The trainings and predictions that are planned for one checkpoint, on αNLI or on the other tasks."""
+    """The trainings and predictions that are planned for one checkpoint and recipe, on αNLI or on the other tasks."""
 
     start: "Checkpoint"
     device: str
+    recipe: Recipe
+    is_alpha: bool
     trainings: dict[object, tuple[int, str]] = field(default_factory=dict)
     """The number of rows and their sources, for each distinct fine-tuning."""
     asked: dict[object, tuple[int, int]] = field(default_factory=dict)
     """The passes and items of each distinct request."""
+
+
+def _noise(name: str, size: tuple[int, ...]) -> Floats:
+    """Return random logits that depend on `name` alone, so that members differ exactly if their names do."""
+    return np.random.default_rng(list(name.encode())).normal(size=size)
+
+
+class _NoisyPrompted(Prompted):
+    """A language model whose back end counts the requests, and whose answers are noise."""
+
+    def log_probs(self, items: Items) -> Floats:
+        return log_softmax(_noise(str(self.spec()), super().log_probs(items).shape))
 
 
 @dataclass(eq=False)
@@ -59,8 +73,7 @@ class _NoiseModel:
 
     def passes(self, items: Items, sampling: Sampling | None) -> Floats:
         self.count(items, sampling)
-        size = (sampling.passes if sampling else 1, len(items), len(items.labels))
-        return np.random.default_rng(list(self.name.encode())).normal(size=size)
+        return _noise(self.name, (sampling.passes if sampling else 1, len(items), len(items.labels)))
 
     def log_probs(self, items: Items) -> Floats:
         return log_softmax(self.passes(items, None)[0])
@@ -93,26 +106,28 @@ def _training_items(task: Task, data: TrainingData, teacher: Model | None) -> tu
 class _CountingBuilder(Builder):
     """A builder that trains and asks nothing. `works` and `counters` record what its models were asked to do."""
 
-    def __init__(self) -> None:
+    def __init__(self, recipe: Recipe) -> None:
+        """Make the builder. `recipe` gives the batch size with which untrained checkpoints are timed."""
         super().__init__()
-        self.works: dict[tuple[str, bool], _Work] = {}
+        self._recipe = recipe
+        self.works: dict[tuple[str, Recipe, bool], _Work] = {}
         self.counters: list[CountingBackend] = []
 
-    def _work(self, start: "Checkpoint", engine: EngineSettings, alpha: bool) -> _Work:
-        return self.works.setdefault((start.fingerprint, alpha), _Work(start, engine.device))
+    def _work(self, start: "Checkpoint", engine: EngineSettings, recipe: Recipe, alpha: bool) -> _Work:
+        return self.works.setdefault((start.fingerprint, recipe, alpha), _Work(start, engine.device, recipe, alpha))
 
-    def _counting_model(self, name: str, start: "Checkpoint", engine: EngineSettings) -> Model:
+    def _counting_model(self, name: str, start: "Checkpoint", engine: EngineSettings, recipe: Recipe) -> Model:
         """Return a stand-in for a classifier, which records each request in the work of the checkpoint `start`."""
 
         def count(items: Items, sampling: Sampling | None) -> None:
-            work = self._work(start, engine, items.fields == ABDUCTIVE)
+            work = self._work(start, engine, recipe, items.fields == ABDUCTIVE)
             passes = sampling.passes if sampling else 1
             work.asked[name, items.what, sampling] = (passes, len(items))
 
         return _NoiseModel(name, count)
 
     def classifier(self, checkpoint: "Checkpoint", engine: EngineSettings) -> Model:
-        return self._counting_model(checkpoint.name, checkpoint, engine)
+        return self._counting_model(checkpoint.name, checkpoint, engine, self._recipe)
 
     def backend(self, name: str, serving: Serving, engine: EngineSettings, seed: int) -> Backend:
         self.counters.append(CountingBackend(super().backend(name, serving, engine, seed)))
@@ -120,9 +135,10 @@ class _CountingBuilder(Builder):
 
     def language_model(
         self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking, examples: Examples
-    ) -> Model:
+    ) -> Prompted:
         asking = replace(asking, invalid="uniform")  # nothing answers
-        return super().language_model(name, serving, engine, prompt, asking, examples)
+        model = super().language_model(name, serving, engine, prompt, asking, examples)
+        return self.once(model, lambda: _NoisyPrompted(model.backend, prompt, asking, examples))
 
     def fine_tuned(
         self,
@@ -135,9 +151,9 @@ class _CountingBuilder(Builder):
     ) -> Model:
         items, sources = _training_items(task, data, teacher)
         taught = hash(teacher.log_probs(items).tobytes()) if teacher else None
-        work = self._work(start, engine, is_alpha(task))
-        work.trainings[seed, taught] = len(items), sources
-        return self._counting_model(f"{start.name} {seed} {taught}", start, engine)
+        training = (seed, taught, data.training)
+        self._work(start, engine, data.recipe, is_alpha(task)).trainings[repr(training)] = (len(items), sources)
+        return self._counting_model(f"{start.name} {training}", start, engine, data.recipe)
 
 
 class _Planner(Fitter):
@@ -173,10 +189,12 @@ def _time_one_step(work: _Work, tasks: Sequence[Task], schedule: Schedule) -> tu
     return time_step(Job(work.start.base or work.start, batch, None, schedule, 0, pick_device(work.device)))
 
 
-def _describe_work(work: _Work, tasks: Sequence[Task], schedule: Schedule) -> tuple[list[str], float]:
+def _describe_work(work: _Work, all_tasks: Sequence[Task]) -> tuple[list[str], float]:
     """Return the plan's lines for this work, and the seconds that it would take."""
     from dnli_baselines.engine.devices import pick_device
 
+    tasks = [task for task in all_tasks if is_alpha(task) == work.is_alpha]
+    schedule = (work.recipe.alpha if work.is_alpha else work.recipe.nli).schedule
     step, forward = _time_one_step(work, tasks, schedule)
     names = ", ".join(task.name for task in tasks)
     lines = ["", f"{names}:", f"  model     {work.start.name}, on {pick_device(work.device)}"]
@@ -202,18 +220,17 @@ def _describe_work(work: _Work, tasks: Sequence[Task], schedule: Schedule) -> tu
 
 def describe_plan(method: Method, gold: TaskLoader, split: str, runs: int) -> str:
     """Return the trainings, passes and requests that the method would need, with a time from one real step."""
-    builder = _CountingBuilder()
+    builder = _CountingBuilder(load_recipe(str(method._training.recipe)))
     for offset in range(max(runs, 1)):
         planner = _Planner(with_seed_added(method, offset), gold, split, builder)
         for task, model in planner.models().items():
             predict_task(model, task, split)
     lines, total = [method.name], 0.0
     if builder.works:
-        recipe = load_recipe(str(method._training.recipe))
-        lines = [f"{method.name} with the {recipe.name} recipe"]
-        for (_, alpha), work in builder.works.items():
-            tasks = [task for task in planner.tasks if is_alpha(task) == alpha]
-            more, seconds = _describe_work(work, tasks, (recipe.alpha if alpha else recipe.nli).schedule)
+        recipes = dict.fromkeys(f"the {work.recipe.name} recipe" for work in builder.works.values())
+        lines = [f"{method.name} with {' and '.join(recipes)}"]
+        for work in builder.works.values():
+            more, seconds = _describe_work(work, planner.tasks)
             lines += more
             total += seconds
         whose = " for the checkpoints" if builder.counters or planner.untimed else ""

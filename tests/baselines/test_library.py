@@ -140,3 +140,14 @@ def test_each_point_of_a_curve_is_the_score_of_that_method(cli, gold, model):
     expected = jensenshannon(dnli_bench.load_gold(gold).test.human, mean, axis=1).mean()
     assert (len(found), found["Ensemble", 3]) == (6, pytest.approx(expected))
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_plan_counts_each_member_by_its_own_recipe_and_data(task, model):
+    tiny.write_recipe(model, epochs=7, batch_size=10)
+    write_jsonl("other.jsonl", tiny.pairs(100, seed=8))
+    write_jsonl("more.jsonl", tiny.pairs(200, seed=9))
+    members = [Softmax(training=Training(recipe="tiny.toml", train=file)) for file in ("other.jsonl", "more.jsonl")]
+    plan = DeepEnsemble(members).plan(task)
+    assert "with the tiny.toml recipe" in plan
+    assert "1 × 56 steps: 7 epochs" in plan  # 20 rows are held out, which leaves 8 batches
+    assert "1 × 126 steps: 7 epochs" in plan

@@ -231,3 +231,9 @@ def test_a_server_needs_no_torch(server):
     command = ["baseline", "recalibration", "--model", "llm:m", "--endpoint", server.url, "--gold", "gold.jsonl"]
     done = subprocess.run([sys.executable, "-c", code, *command], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("readout", ["logprobs", "sample", "stated"])
+def test_a_dry_run_of_an_ensemble_of_language_models_plans_each(ask, readout):
+    result = ask("--model", "llm:two", "--readout", readout, "--dry-run", method="deep_ensemble", model="llm:one")
+    assert (result.code, result.out.count("  requests  24,")) == (0, 2)

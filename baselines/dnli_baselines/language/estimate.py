@@ -20,7 +20,7 @@ class _Need(NamedTuple):
 
 @dataclass
 class CountingBackend:
-    """A `Backend` for `--dry-run`, which answers with noise and counts what the `real` one would be asked."""
+    """A `Backend` for `--dry-run`, which answers nothing and counts what the `real` one would be asked."""
 
     real: Backend
     _needs: dict[Chat, _Need] = field(default_factory=dict)
@@ -28,7 +28,7 @@ class CountingBackend:
     def first_token(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
         for chat in chats:
             self._needs[chat] = _Need(1, max_tokens, self.has_kept(chat, None, max_tokens, logprobs=True))
-        return np.random.default_rng(list(str(self.spec()).encode())).dirichlet(np.ones(len(answers)), len(chats))
+        return np.zeros((len(chats), len(answers)))
 
     def replies(self, chats: Sequence[Chat], samples: int | None, max_tokens: int, what: str) -> list[list[Reply]]:
         for chat in chats:
