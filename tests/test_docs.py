@@ -1,5 +1,6 @@
 import functools
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -100,3 +101,15 @@ def test_the_modules_that_the_architecture_names_exist():
     sources = [path.as_posix() for folder in ("benchmark", "baselines") for path in (ROOT / folder).rglob("*.py")]
     for module in re.findall(r"`([\w/]+\.py)`", read_page("architecture.md")):
         assert any(source.endswith(f"/{module}") for source in sources), module
+
+
+def test_the_api_page_is_current():
+    assert read_page("api.md") == runpy.run_path(str(ROOT / "scripts/api_page.py"))["page"](), "run `make api`"
+
+
+def test_the_api_page_lists_every_member_that_is_public():
+    sections = dict(re.findall(r"(?ms)^### class `(\w+)`(.*?)(?=^###? |\Z)", read_page("api.md")))
+    for owner, members in runpy.run_path(str(ROOT / "scripts/api_page.py"))["PUBLIC_MEMBERS"].items():
+        name = owner.__name__
+        for member in members.split():
+            assert re.search(rf"- `{member}`: \S|#### `{name}\.{member}`\n\n[^#]", sections[name]), f"{name}.{member}"
