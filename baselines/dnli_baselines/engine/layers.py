@@ -29,6 +29,7 @@ def by_run(tokens: Tensor, runs: Runs, dim: int = 0) -> list[Tensor]:
 
 
 def apply_dropout(values: Tensor, rate: float, dropout: LiveDropout | None) -> Tensor:
+    """Return the values after dropout at the network's `rate`, or unchanged if dropout is off."""
     return dropout.drop(values, rate) if dropout else values
 
 

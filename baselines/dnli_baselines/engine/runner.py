@@ -76,6 +76,7 @@ class Engine:
         return weights.to(self.device, getattr(torch, self.settings.dtype))
 
     def _general_path(self, weights: Any, expected: torch.Tensor) -> PaddedNetwork:
+        """Return the network on its own forward pass, with the cheapest padding that gives the `expected` logits."""
         padding = choose_padding(weights, self.checkpoint.tokenizer, self._probe, expected)
         return PaddedNetwork(self._on_device(weights), padding)
 

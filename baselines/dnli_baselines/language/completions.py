@@ -93,7 +93,7 @@ class Choice:
         if start is None or self.ends_in_thought:
             return ()
         if start == len(text):  # the token that was drawn is blank, and the answers were among its rivals
-            is_first = self.steps and not self.has_thought and thought_length(text) == 0
+            is_first = bool(self.steps) and not self.has_thought and thought_length(text) == 0
             return self.steps[0].alternatives if is_first else ()
         if (offset := self._offset_of(start)) is None:
             return ()

@@ -29,6 +29,7 @@ class _Concession:
     value: int | None = None
 
     def applied_to(self, request: Mapping[str, Any]) -> Request:
+        """Return a copy of the request with this change made."""
         changed = dict(request)
         if self.parameter in changed:
             old = changed.pop(self.parameter)

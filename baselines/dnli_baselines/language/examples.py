@@ -26,6 +26,7 @@ class Example:
 
     @cached_property
     def key(self) -> tuple[str, ...]:
+        """The key by which the example counts as the same as an item."""
         return item_key(self.texts)
 
     def spec(self) -> dict[str, Any]:

@@ -32,6 +32,7 @@ def check_generates(checkpoint: Checkpoint) -> None:
 
 
 def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
+    """Load a checkpoint as a causal or an encoder-decoder model, or refuse one that lacks weights for that."""
     seq2seq = checkpoint.config.is_encoder_decoder
     auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
     network, missing = load_network(checkpoint, auto, dtype=dtype)

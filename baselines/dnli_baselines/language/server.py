@@ -95,6 +95,7 @@ class ServerBackend:
         )
 
     def _choices(self, chat: Chat, request: Request) -> Sequence[Choice]:
+        """Return the replies to a chat's request, or none if the request has failed."""
         changed = [] if request["messages"] == chat.messages else ["a control token was broken by a space"]
         return self._exchange.ask(request, reasons=chat.reasons, changed=changed)
 

@@ -44,7 +44,7 @@ def check_endpoint(endpoint: str) -> None:
     """Refuse an endpoint that is no plain address. It is recorded in the meta file, so it may hold no secret."""
     try:
         parts = urlsplit(endpoint)
-        plain = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        plain = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         plain = False
     if not plain or "@" in parts.netloc or parts.query or parts.fragment:

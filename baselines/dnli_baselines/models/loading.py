@@ -118,6 +118,7 @@ class Loader:
         return ServerBackend(spec["checkpoint"], Serving(endpoint, timeout=self.timeout), seed, keep=self.cache)
 
     def _examples(self, spec: Spec) -> Examples:
+        """Return a language model's examples, and refuse any that are not those that were saved."""
         if "examples" not in spec:
             return Examples()
         if (examples := restored_examples(spec["examples"])) is None:

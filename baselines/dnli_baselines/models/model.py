@@ -35,6 +35,7 @@ class Items(Inputs):
 
     @staticmethod
     def of(inputs: Inputs, what: str, task: str = "", keys: Sequence[int] = ()) -> "Items":
+        """Return a task's or a file's inputs as items to predict."""
         return Items(inputs.labels, inputs.fields, inputs.texts, what=what, task=task, keys=tuple(keys))
 
 

@@ -96,6 +96,8 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
 
 
 class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
+    """The callback that advances the progress bar after each step."""
+
     def __init__(self, advance: Callable[[float], None]) -> None:
         self._advance = advance
 

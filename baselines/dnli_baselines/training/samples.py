@@ -39,6 +39,7 @@ class Sample:
 
 
 def _file(path: str, sha256: str, size: int, folder: str, licence: str, remote_name: str = "") -> DataFile:
+    """Describe a sample's file, which is downloaded from a repository's `folder` and kept under corpora/`path`."""
     return DataFile(f"corpora/{path}", sha256, size, (f"{GITHUB}/{folder}/",), licence, remote_name)
 
 
