@@ -61,7 +61,7 @@ class Fits:
             wanted = " or ".join(dict.fromkeys(f"({', '.join(self.shape(name).fields)})" for name in among))
             raise UsageError(f"This predictor takes {wanted}, and was given {counted(texts, 'text')} an item.")
         if others := self._differing(suited):
-            return suited[0], f"This is the fit for {suited[0]}; the one for {' or '.join(others)} differs."
+            return suited[0], f"This answer is for {suited[0]}. The predictor answers otherwise for {some(others, 5)}."
         return suited[0], None
 
     def fit_for(self, task: Task) -> str:
@@ -119,13 +119,17 @@ def open_fits(
     cache: bool = True,
     timeout: int | None = None,
     trusted: bool = True,
+    data_dir: PathLike | None = None,
 ) -> Fits:
-    """Open a saved predictor. One that is not `trusted` may use only safetensors from the hub, and no server."""
+    """Open a saved predictor. One that is not `trusted` may use only safetensors from the hub, and no server.
+
+    `data_dir` holds the gold in which a language model's examples are looked up.
+    """
     stored = read_predictor(where)
     if stored.obstacle and not trusted:
         raise InputError(f"{stored.folder}: its predictor cannot be rerun here, since {stored.obstacle}.")
     for flag, is_given in (("--endpoint", endpoint), ("--no-cache", not cache), ("--timeout", timeout)):
         if is_given and "llm" not in stored.extras:
             raise UsageError(f"{flag} is for a predictor that asks a server, and this one does not.")
-    loader = Loader(stored.folder, device, endpoint, not trusted, cache, timeout or Serving.timeout)
+    loader = Loader(stored.folder, device, endpoint, not trusted, cache, timeout or Serving.timeout, data_dir)
     return Fits(stored, lambda name: loader.model(stored.tasks[name]["model"]), task)

@@ -12,6 +12,7 @@ from dnli_baselines.training.data import TrainingData, is_built_in_sample
 from dnli_baselines.training.samples import is_sample, read_sample
 from dnli_bench.board.tracks import DEV_SOFT_LABELS
 from dnli_bench.errors import UsageError
+from dnli_bench.records.decoding import PathLike
 from dnli_bench.tasks.catalogue import SPECS, load_task
 from dnli_bench.tasks.task import Task
 from dnli_bench.text import counted
@@ -96,9 +97,11 @@ def _fields_by_reference(
     return {}
 
 
-def restored_examples(spec: Mapping[str, Any]) -> Examples | None:
+def restored_examples(spec: Mapping[str, Any], data_dir: PathLike | None) -> Examples | None:
     """Return the examples that a predictor stores, or None if their source no longer holds them as they were."""
-    load, read, drawn = cache(load_task), cache(lambda name: read_sample(name, None)), []
+    load = cache(lambda name: load_task(name, data_dir=data_dir))
+    read = cache(lambda name: read_sample(name, data_dir))
+    drawn = []
     for stored in spec["drawn"]:
         whole = {**_fields_by_reference(stored, load, read), **stored}
         if any(name not in whole for name in _CONTENT):

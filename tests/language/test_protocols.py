@@ -11,6 +11,7 @@ import dnli_baselines
 import dnli_bench
 from chat_server import BELIEF, BELIEVED, beliefs, completion, step
 from dnli_baselines import LanguageModel
+from dnli_baselines.fits import open_fits
 from support import LABELS, read_meta, read_probs, write_jsonl
 
 DEMO = dnli_bench.load_task("demo")
@@ -183,3 +184,12 @@ def test_with_reason_the_last_stated_shares_count(ask, server):
     server.answer = lambda request: completion("Perhaps A: 10%, B: 10%, C: 80%. No.\nAnswer: A: 60%, B: 30%, C: 10%")
     assert ask("--reason", "--readout", "stated", "--orders", 1).code == 0
     np.testing.assert_allclose(read_probs("out.jsonl"), BELIEVED)
+
+
+def test_dev_examples_are_looked_up_in_the_data_dir(cli, server, real_data, monkeypatch):
+    flags = ["--task", "chaosnli-m", "--split", "dev", "--shots", 1, "--orders", 1, "--save", "kept"]
+    assert cli("baseline", "llm", "--model", "mock", "--endpoint", server.url, *flags).code == 0
+    monkeypatch.delenv("DNLI_BENCH_DATA")
+    open_fits("kept", data_dir=real_data).probs("chaosnli-m", [("New.", "Text.")])
+    dev = dnli_bench.load_task("chaosnli-m", data_dir=real_data).dev
+    assert blocks(server.requests[-1])[0][0] in dev.texts

@@ -66,9 +66,6 @@ ASKED = {
     "names beside what may be counts": (rows("votes", [[2, 1], [0, 4]], labels=["no", "yes"]), [2, 1]),
     "negative ratings": ("id,kim,lee\na,-1,1\nb,1,1\n", [1, 1]),
     "quoted numbers by name": (rows("annotations", [{"kim": "1", "lee": "2"}, {"kim": "2", "lee": "2"}]), [1, 1]),
-    "a weight beside labels": ("id,cat,dog,weight\na,3,1,2\nb,0,5,0\nc,1,1,1\n", [3, 1]),
-    "a time beside yes and no": ("id,yes,no,time\na,3,1,7\nb,0,5,4\nc,1,1,9\n", [3, 1]),
-    "raters' 0 and 1": ("id,kim,lee,sam\na,0,0,1\nb,0,1,1\nc,1,1,1\nd,1,1,0\n", [2, 1]),
     "no id": ([{"text": "a", "votes": [0, 1, 1]}, {"text": "b", "votes": [0, 0]}], [1, 2]),
     "two votes by one person": ("item,worker,label\na,w1,no\na,w1,yes\nb,w1,no\nb,w2,no\n", [1, 1]),
 }
@@ -88,6 +85,9 @@ DOUBTFUL = {
     "votes=kim+lee": ("id,kim,lee\nx,2,1\ny,3,3\n", [2, 1]),
     "votes=annotations": (rows("annotations", [{"kim": 2, "lee": 1}, {"kim": 1, "lee": 1}]), [2, 1]),
     "counts=e+n+c+foo": ("id,e,n,c,foo\nx,2,1,0,3\ny,1,1,3,1\n", [2, 1, 0]),
+    "counts=cat+dog": ("id,cat,dog,weight\na,3,1,2\nb,0,5,0\nc,1,1,1\n", [3, 1, 2]),
+    "counts=yes+no": ("id,yes,no,time\na,3,1,7\nb,0,5,4\nc,1,1,9\n", [3, 1, 7]),
+    "votes=kim+lee+sam": ("id,kim,lee,sam\na,0,0,1\nb,0,1,1\nc,1,1,1\nd,1,1,0\n", [0, 0, 1]),
     "counts=votes": (rows("votes", [[2, 1, 0], [0, 0, 3], [1, 1, 1]]), [1, 1, 1, 0]),
     "votes=crowd": (rows("labels", [["a", "a", "b"]], crowd=["b", "a", "b"]), [2, 1]),
 }

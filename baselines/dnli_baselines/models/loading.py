@@ -25,6 +25,7 @@ from dnli_baselines.shots import restored_examples
 from dnli_bench.errors import InputError, UsageError
 from dnli_bench.extras import require_extra
 from dnli_bench.files import sha256_of
+from dnli_bench.records.decoding import PathLike
 from dnli_bench.text import quoted
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Loader:
     safetensors_only: bool = False
     cache: bool = True
     timeout: int = Serving.timeout
+    data_dir: PathLike | None = None
     _models: dict[str, Model] = field(default_factory=dict)
     _backends: dict[str, Backend] = field(default_factory=dict)
 
@@ -121,7 +123,7 @@ class Loader:
         """Return a language model's examples, and refuse any that are not those that were saved."""
         if "examples" not in spec:
             return Examples()
-        if (examples := restored_examples(spec["examples"])) is None:
+        if (examples := restored_examples(spec["examples"], self.data_dir)) is None:
             raise damaged_error(self.folder, "its examples are not those that it was saved with")
         return examples
 

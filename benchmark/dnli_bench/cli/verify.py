@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 EXAMPLES = {"verify": ["verify submissions/my-model", "verify my-model --items 500"]}
 
 
-def _open_predictor(path: Path) -> "tuple[Rerunnable, Container[str]] | None":
+def _open_predictor(path: Path, data_dir: Path | None) -> "tuple[Rerunnable, Container[str]] | None":
     """Open a stranger's predictor for the board, which cannot import the baselines. See `OpenPredictor`."""
     require_extra("analysis", "verify")
     from dnli_baselines.fits import open_fits
@@ -31,7 +31,7 @@ def _open_predictor(path: Path) -> "tuple[Rerunnable, Container[str]] | None":
         return None
     for extra in stored.extras:
         require_extra(extra, "This predictor")
-    return open_fits(path, device="cpu", trusted=False), stored.tasks
+    return open_fits(path, device="cpu", trusted=False, data_dir=data_dir), stored.tasks
 
 
 def verify(
@@ -50,7 +50,7 @@ def verify(
     if not folder.is_dir():
         raise InputError(f"{entry}: is not an entry. Name a folder that `dnli-bench submit` wrote.")
     gold = replace(TaskLoader.of(task, data_dir), may_lack_own=True)
-    result = verify_entry(folder, gold, items, _open_predictor)
+    result = verify_entry(folder, gold, items, lambda path: _open_predictor(path, data_dir))
     name, checks = result.name, result.checks
     if checks:
         rows = [[c.run, c.task, f"{c.items:,}", f"{c.differing:,}", f"{c.largest:.6f}"] for c in checks]

@@ -2,25 +2,19 @@
 
 import re
 
-import numpy as np
-
 from dnli_bench.errors import InputError
-from dnli_bench.records.labels import usual_label
 from dnli_bench.records.rows import plain
 from dnli_bench.tasks.labelled.ballots import MULTI_LABEL, SEPARATORS
 from dnli_bench.tasks.labelled.doubts import Doubt, Readings, Search
 from dnli_bench.tasks.labelled.votes import Votes
-from dnli_bench.tasks.labelled.wide import PLAINLY_LABELS, as_annotators_or_labels
+from dnli_bench.tasks.labelled.wide import as_annotators_or_labels
 from dnli_bench.text import quoted, some
 
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]+(?:e-?[0-9]+)?")
 
 
 def _check_ticks(search: Search, votes: Votes) -> None:
-    """Ask about several votes to an item that are never for the same label.
-
-    Columns under unknown names are refused if votes cast even at random would have agreed somewhere.
-    """
+    """Note a doubt about several votes to an item that are never for the same label."""
     answer, size, totals = votes.layout.answers[0], len(votes.names), votes.totals
     is_vague = plain(answer.title) == "labels" and answer.kind == "votes"
     if search.stated.answer_roles or not (is_vague or answer.kind == "counts") or len(votes) < 3:
@@ -31,12 +25,6 @@ def _check_ticks(search: Search, votes: Votes) -> None:
     readings: Readings = {"If they are votes": {answer.kind: answer.title}}
     if answer.names and answer.has_bare_columns:
         readings = as_annotators_or_labels(search, answer.fields)
-        are_labels = search.stated.labels or any(
-            usual_label(name) or plain(name) in PLAINLY_LABELS for name in answer.names
-        )
-        agreements_by_chance = (totals * (totals - 1) / 2).sum() / size
-        if not are_labels and len(votes) > 3 and np.ptp(totals) and agreements_by_chance >= 1:
-            raise search.refusal(why, readings)
     search.doubt(why, readings)
 
 

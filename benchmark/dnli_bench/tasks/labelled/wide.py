@@ -23,7 +23,7 @@ OTHER_ROLES = {
 }
 """The usual names of fields that are neither a label's column nor an annotator's."""
 
-PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", "neg", "agree", "disagree"}
+_PLAINLY_LABELS = {"yes", "no", "true", "false", "positive", "negative", "pos", "neg", "agree", "disagree"}
 _PEOPLE = "rater|annotator|ann|anno|worker|turker|coder|judge|labell?er|reviewer|expert|participant"
 _ANSWERS = "label|vote|answer|response|rating|annotation|judge?ment"
 _NUMBERED = re.compile(r"(?P<stem>[a-z_]*?[a-z])(?:_?(?P<number>[0-9]+)|_(?P<letter>[a-z]))(?:_(?P<end>[a-z_]+))?")
@@ -180,14 +180,13 @@ def columns_with_same_words(search: Search) -> list[Field]:
 def _check_uneven(search: Search, columns: list[Field], names: Sequence[str]) -> None:
     """Refuse number columns whose sum varies, if one of them is plainly no label.
 
-    A column that is only named like a measure, such as "time", is read as a label with a doubt.
+    A name alone, such as "time" or "weight", is no proof: such a column is read as a label, with a doubt.
     """
     numbers, names = numbers_in(search.table, columns), list(map(plain, names))
     odd = [at for at, name in enumerate(names) if _NOT_A_LABEL.search(name)]
-    others = [name for at, name in enumerate(names) if at not in odd]
     # A label has no votes somewhere, or at least does not outweigh the others as a year does.
     outweighs = numbers[:, odd].all(axis=0).any() and numbers[:, odd].sum() > 0.9 * numbers.sum()
-    is_certain = outweighs or not are_whole(numbers) or any(map(_NEVER_A_LABEL.search, names))
+    is_certain = outweighs or not are_whole(numbers)
     for at in range(len(columns)) if len(columns) < 50 else ():
         if sum_like_votes(np.delete(numbers, at, axis=1)):  # this column alone spoils an even sum
             odd, is_certain = [at], True
@@ -201,7 +200,7 @@ def _check_uneven(search: Search, columns: list[Field], names: Sequence[str]) ->
         readings["If the others are annotators' votes"] = {"votes": joined_names(kept)}
     readings["If all are labels"] = _as_labels(search, columns)
     why = f"{some([columns[at].key for at in odd])} does not look like a label"
-    if is_certain or (len(others) > 1 and all(name in PLAINLY_LABELS or name.isdecimal() for name in others)):
+    if is_certain:
         raise search.refusal(why, readings)
     search.doubt(f"{why}, but was read as one", readings)
 
@@ -236,6 +235,6 @@ def number_columns(search: Search) -> Layout | None:
         _check_uneven(search, columns, names)
     names = tuple(map(plain, names))
     is_numbered = all(_NUMBERED.fullmatch(name) and label_number(name) is None for name in names)
-    if (are_whole(numbers) and is_numbered) or not (is_sure or PLAINLY_LABELS.intersection(names)):
+    if (are_whole(numbers) and is_numbered) or not (is_sure or _PLAINLY_LABELS.intersection(names)):
         _doubt_labels(search, columns)
     return layout
