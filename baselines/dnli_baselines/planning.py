@@ -84,7 +84,7 @@ class _NoiseModel:
     def facts(self) -> dict[str, Any]:
         return {}
 
-    def weights_used(self, items: Items) -> int | None:
+    def parameters_per_item(self, items: Items) -> int | None:
         return None
 
 

@@ -76,6 +76,6 @@ def meta_of_run(method: str, settings: Mapping[str, Any], models: Mapping[Task, 
         numbers = [sources.index(source) for source in _source_models([model])]
         meta["tasks"][task.name] = {"data": task.data, "models": numbers, "fitted": _fitted_values(model)}
         no_items = items_of(task, task.rows("full")[:0])
-        if (parameters := model.weights_used(no_items)) is not None:
+        if (parameters := model.parameters_per_item(no_items)) is not None:
             meta["tasks"][task.name]["parameters"] = parameters
     return meta | described(list(models.values()), widest(model.track for model in models.values()))

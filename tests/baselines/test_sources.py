@@ -50,6 +50,20 @@ def test_alpha_labels_must_match_their_rows():
         read("a.jsonl")
 
 
+@pytest.mark.parametrize(
+    ("code", "answers"), [("1=hyp2,2=hyp1", [1, 0, 0]), ("1=2,2=1", [1, 0, 0]), ("0=e,1=n,2=c", [0, 1, 1])]
+)
+def test_a_label_code_is_obeyed_for_stories_unless_it_is_that_of_nli(code, answers):
+    write_jsonl("a.jsonl", [row | {"label": label} for row, label in zip(tiny.stories(3, 0), (1, 2, 2), strict=True)])
+    assert read("a.jsonl", codes=[code]).answers == answers
+
+
+def test_a_misspelt_label_code_for_stories_is_refused():
+    write_jsonl("a.jsonl", [row | {"label": 2} for row in tiny.stories(3, 0)])
+    with pytest.raises(InputError, match="hpy1"):
+        read("a.jsonl", codes=["1=hyp2,2=hpy1"])
+
+
 def test_art_in_the_hubs_columns():
     Path("art").mkdir()
     texts = {f"{kind}_{n}": [f"{kind}{n}"] * 2 for kind in ("observation", "hypothesis") for n in (1, 2)}

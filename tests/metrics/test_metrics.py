@@ -59,7 +59,7 @@ def test_correlations_agree_with_scipy_on_the_items_and_on_resamples(pairs):
     np.testing.assert_array_equal(correlation.ranks(x), stats.rankdata(x))
     weights = next(resampling.bootstrap_weights(len(x)))[:4]
     drawn = [(x.repeat(row), y.repeat(row)) for row in weights.astype(int)]
-    spearman = correlation.resampled_spearman(correlation.Reranker(x), correlation.Reranker(y), weights)
+    spearman = correlation.resampled_spearman(correlation.ResampleRanks(x), correlation.ResampleRanks(y), weights)
     np.testing.assert_allclose(spearman, [stats.spearmanr(*pair)[0] for pair in drawn], atol=1e-9)
     pearson = correlation.pearson_from(weights @ correlation.moments(x, y) / len(x))
     np.testing.assert_allclose(pearson, [stats.pearsonr(*pair)[0] for pair in drawn], atol=1e-9)

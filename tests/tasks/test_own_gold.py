@@ -101,6 +101,12 @@ def test_a_released_reading_stands_with_a_warning_that_names_the_other(other_rea
     assert f"--gold-columns {other_reading}" in task.warnings[0]
 
 
+@pytest.mark.parametrize("other", ["n_annotators", "mean_age"])
+def test_bookkeeping_beside_the_counts_of_nli_is_left_out_without_a_warning(other):
+    task = gold_of(f"id,e,n,c,{other}\nx,2,1,0,31\ny,1,1,3,25\n")
+    assert (counts_of(task), list(task.warnings)) == ([[2, 1, 0], [1, 1, 3]], [])
+
+
 MULTI_LABEL = {
     "a list in one vote": rows("annotations", [{"w1": ["joy", "fear"], "w2": ["joy"]}]),
     "joined labels in one vote": "item,worker,label\na,w1,joy|fear\na,w2,joy\nb,w1,fear\nb,w2,joy\n",

@@ -24,7 +24,8 @@ class Distillation(NetworkMethod):
     """Train a student on the labels that a re-calibrated teacher gives to the training set.
 
     Args:
-        model: The checkpoint that the student starts from. The default is the recipe's.
+        model: The checkpoint that the student starts from. The default is the recipe's. Any further member that cannot
+            be trained joins the teachers.
         teacher: The model that labels the training set, or several to stack. The default is `model`, which is
             fine-tuned first if it has no head for the task's labels.
         objective: What the teacher's fit minimises. The default is "kl" for one teacher, and "jsd" for a stack.

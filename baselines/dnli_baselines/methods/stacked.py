@@ -25,7 +25,7 @@ from dnli_baselines.methods.method import (
     objective_flag,
 )
 from dnli_baselines.models.model import HasDropout, Model, log_softmax
-from dnli_baselines.models.wrappers import Dropout, Stack, Weighted, evidence_of
+from dnli_baselines.models.wrappers import Dropout, Stack, Weighted, centred_logs_and_features
 from dnli_baselines.settings import Fitting
 from dnli_baselines.trainer import Trainer
 from dnli_bench.arrays import Distributions, Floats
@@ -80,7 +80,7 @@ def fit_stack(dev: LogitsAndVotes, related: LogitsAndVotes | None, variant: Vari
     from scipy.optimize import minimize
 
     answers = LogitsAndVotes.joined([dev, related] if related and variant.related_weight else [dev])
-    evidence, features = evidence_of(answers.logits)
+    evidence, features = centred_logs_and_features(answers.logits)
     members, size, labels = evidence.shape
     is_related = np.arange(size) >= len(dev.human)
     group = np.column_stack([~is_related, is_related]).astype(float)  # (n, 2)

@@ -128,5 +128,5 @@ class Classifier:
             "warnings": list(map(self._cut_warning, self._truncated)),
         }
 
-    def weights_used(self, items: Items) -> int | None:
+    def parameters_per_item(self, items: Items) -> int | None:
         return self.checkpoint.parameters

@@ -108,7 +108,7 @@ class Function:
         unknown = [] if self.stated_track else [self.name]
         return {"function": self.name, "labels": list(self.labels), "returns": self.returns, "unknown_tracks": unknown}
 
-    def weights_used(self, items: Items) -> int | None:
+    def parameters_per_item(self, items: Items) -> int | None:
         return None
 
 

@@ -167,6 +167,6 @@ class Prompted:
         results = {"answers": accounts, "usage": self.backend.usage(), "warnings": warnings}
         return settings | self.examples.facts() | self.backend.facts() | results
 
-    def weights_used(self, items: Items) -> int | None:
+    def parameters_per_item(self, items: Items) -> int | None:
         count: int | None = self.backend.facts().get("parameters")
         return None if count is None else count * len(self.prompt.orders(len(items.labels), self.asking.orders))

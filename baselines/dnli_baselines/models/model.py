@@ -66,7 +66,7 @@ class Model(Protocol):
         Any list under "warnings" is shown to the user. One under "unknown_tracks" names sources of unknown track.
         """
 
-    def weights_used(self, items: Items) -> int | None:
+    def parameters_per_item(self, items: Items) -> int | None:
         """Return how many weights one such item passes through, counting every member and pass, or None if unknown."""
 
 

@@ -64,7 +64,7 @@ class SavedPredictions:
         ]
         return {"predictions": self._sources, "unknown_tracks": unknown, "warnings": list(self._warnings)}
 
-    def weights_used(self, items: Items) -> int | None:
+    def parameters_per_item(self, items: Items) -> int | None:
         for _, meta in self._metas:
             match meta.get("tasks", {}):
                 case {items.task: {"parameters": int(count)}}:

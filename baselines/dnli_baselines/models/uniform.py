@@ -23,5 +23,5 @@ class Uniform:
     def facts(self) -> dict[str, Any]:
         return {}
 
-    def weights_used(self, items: Items) -> int | None:
+    def parameters_per_item(self, items: Items) -> int | None:
         return 0

@@ -37,8 +37,8 @@ class _Wrapper:
     def facts(self) -> dict[str, Any]:
         return self.fitted
 
-    def weights_used(self, items: Items) -> int | None:
-        counts = [member.weights_used(items) for member in self.members]
+    def parameters_per_item(self, items: Items) -> int | None:
+        counts = [member.parameters_per_item(items) for member in self.members]
         return None if None in counts else sum(filter(None, counts))
 
     def _member_log_probs(self, items: Items) -> Floats:
@@ -62,8 +62,8 @@ class Dropout(_Wrapper):
     def spec(self) -> Spec:
         return self._spec("dropout", **asdict(self.sampling))
 
-    def weights_used(self, items: Items) -> int | None:
-        count = self.members[0].weights_used(items)
+    def parameters_per_item(self, items: Items) -> int | None:
+        count = self.members[0].parameters_per_item(items)
         return None if count is None else count * self.sampling.passes
 
 
@@ -106,7 +106,7 @@ def mean_of_members(member_logs: Floats) -> Floats:
     return member_logs[0] if len(member_logs) == 1 else log_mean(member_logs)
 
 
-def evidence_of(member_logs: Floats) -> tuple[Floats, Floats]:
+def centred_logs_and_features(member_logs: Floats) -> tuple[Floats, Floats]:
     """Return the members' centred log-probabilities, (members, n, labels), and the stack's features f(x), (n, 2).
 
     The two features measure how sure the members are of an item, and how far they disagree on it.
@@ -127,7 +127,7 @@ class Stack:
 
     def __call__(self, member_logs: Floats) -> Floats:
         """Combine the members' log-probabilities, (members, n, labels), into log-probabilities, (n, labels)."""
-        evidence, features = evidence_of(member_logs)
+        evidence, features = centred_logs_and_features(member_logs)
         scale = np.exp(features @ self.slopes)[:, None]
         return log_softmax(scale * np.tensordot(self.weights, evidence, 1) + self.bias)
 
@@ -158,8 +158,8 @@ class _FirstMember(_Wrapper):
     def spec(self) -> Spec:
         return self.members[0].spec()
 
-    def weights_used(self, items: Items) -> int | None:
-        return self.members[0].weights_used(items)
+    def parameters_per_item(self, items: Items) -> int | None:
+        return self.members[0].parameters_per_item(items)
 
 
 @dataclass(frozen=True, eq=False)

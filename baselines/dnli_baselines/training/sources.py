@@ -90,8 +90,11 @@ def _mention_votes(table: Table, stated: Stated, chosen: Layout) -> None:
         note(f"{table.source}: training on {quoted(chosen.answers[0].title)}. To train on its votes, pass {flag}")
 
 
-def _layout(search: Search) -> Layout:
-    """Return the layout of a training file: one label an item if it has that, or else its votes."""
+def _find_layout(search: Search) -> Layout:
+    """Return the layout of a training file: one label per item if it has that, or else its votes.
+
+    This refuses a file without texts, and may join αNLI's file of labels to `search.table`.
+    """
     layout = recognising.layout_of_labels(search)
     if not search.known.texts:
         raise search.refusal(
@@ -105,8 +108,11 @@ def _layout(search: Search) -> Layout:
     return replace(layout, item=layout.item if layout.kind == "vote" else (), label=None)
 
 
-def _column(name: str | int, labels: tuple[str, ...], code: Mapping[str, str]) -> int | None:
-    """Return a label's column, or -1 for "no label". A list follows the task's order unless the code covers it."""
+def _label_index(name: str | int, labels: tuple[str, ...], code: Mapping[str, str]) -> int | None:
+    """Return the index in `labels` of a vote's name, -1 for "no label", or None if the name is unknown.
+
+    A position in a list follows the task's order, unless the code covers it.
+    """
     if isinstance(name, int) and str(name) not in code:
         return name if name < len(labels) else None
     meaning = code.get(str(name), str(name))
@@ -114,9 +120,9 @@ def _column(name: str | int, labels: tuple[str, ...], code: Mapping[str, str]) -
     return -1 if index is None and meaning in _UNLABELLED else index
 
 
-def _columns(votes: Votes, labels: tuple[str, ...], code: Mapping[str, str], problems: Problems) -> list[int]:
-    """Return the column of each name in the votes, or -1 to leave it out. An unknown name adds a problem."""
-    columns = [_column(name, labels, code) for name in votes.names]
+def _label_indices(votes: Votes, labels: tuple[str, ...], code: Mapping[str, str], problems: Problems) -> list[int]:
+    """Return the label's index for each name in the votes, or -1 to leave it out. An unknown name adds a problem."""
+    columns = [_label_index(name, labels, code) for name in votes.names]
     for name in [name for name, column in zip(votes.names, columns, strict=True) if column is None][:1000]:
         meaning = code.get(str(name), str(name))
         or_drop = "." if votes.layout.kind == "label" else f", or pass {drop_flags([str(name)])}"
@@ -133,7 +139,7 @@ def _columns(votes: Votes, labels: tuple[str, ...], code: Mapping[str, str], pro
         for item in votes.items_with(name):
             problems.add(kind, votes.place(item), message)
     if 0 in votes.names:
-        for item in votes.items_with_other_size(len(labels)):
+        for item in votes.items_with_wrong_length(len(labels)):
             message = f"its list does not match the labels {some(labels, 10)}. Key the values by label."
             problems.add("Wrong labels", votes.place(item), message)
         if "0" not in code:
@@ -145,10 +151,15 @@ def _columns(votes: Votes, labels: tuple[str, ...], code: Mapping[str, str], pro
 
 
 def _check_words_are_labels(code: Mapping[str, str], search: Search, votes: Votes) -> None:
-    """Refuse votes that are words but no labels. Numbers may yet be given a meaning by --label-code."""
+    """Raise InputError if there is no vote, or one is a word that is no label. Numbers may yet get a meaning."""
     words = [name for name in votes.names if isinstance(name, str) and label_number(name) is None]
-    if not votes.names or any(_column(name, search.stated.labels, code) is None for name in words):
+    if not votes.names or any(_label_index(name, search.stated.labels, code) is None for name in words):
         raise InputError(f"{votes.source}: its votes are no labels.")
+
+
+def _is_code_for(labels: tuple[str, ...], code: Mapping[str, str]) -> bool:
+    """Return whether every meaning in a --label-code is one of these labels, or "no label"."""
+    return all(meaning in _UNLABELLED or label_index(meaning, labels) is not None for meaning in code.values())
 
 
 def _corpus_of(table: Table, sha256: str, options: FileOptions, labels: tuple[str, ...], problems: Problems) -> Corpus:
@@ -158,14 +169,15 @@ def _corpus_of(table: Table, sha256: str, options: FileOptions, labels: tuple[st
         raise InputError(f"{name}: holds no labelled row. Check the path.")
     declared = (*labels, *(mark for mark in code if (mark == "-" or is_null(mark)) and mark not in labels))
     stated = Stated(options.columns, declared, options.dropped, _FLAG)
-    votes = Reader(_layout, functools.partial(_check_words_are_labels, code)).read(table, stated, problems)
+    votes = Reader(_find_layout, functools.partial(_check_words_are_labels, code)).read(table, stated, problems)
     fields, has_votes = tuple(votes.layout.texts), votes.layout.kind != "label"
     if not (has_votes or "label" in options.columns or votes.layout.answers[0].fields == (_BESIDE,)):
         _mention_votes(table, stated, votes.layout)
     if fields == ABDUCTIVE:
+        if _is_code_for(labels, code) and not _is_code_for(ABDUCTIVE_LABELS, code):
+            code = {}  # it was given for the run's other files
         labels = ABDUCTIVE_LABELS
-        code = code if set(code.values()) <= set(labels) else {}
-    weights = votes.weights(_columns(votes, labels, code, problems), len(labels))
+    weights = votes.weights(_label_indices(votes, labels, code, problems), len(labels))
     for item in (item for item, texts in enumerate(votes.items.texts) if texts is None):
         problems.add("No text", votes.place(item), f"its {' or '.join(fields)} holds no text. Complete or remove it.")
     problems.raise_if_any()
@@ -197,7 +209,10 @@ def _corpus_of(table: Table, sha256: str, options: FileOptions, labels: tuple[st
 
 
 def read_corpus(file: str, options: FileOptions, labels: tuple[str, ...] = NLI_LABELS) -> Corpus:
-    """Return the training data in a local file, whose labels must be among `labels`."""
+    """Return the training data in a local file, whose labels must be among `labels`.
+
+    Graded files have no labels, and those of αNLI always have its own two.
+    """
     if "score" in options.columns:
         return read_graded(file, options.columns)
     problems = Problems()

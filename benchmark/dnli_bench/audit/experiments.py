@@ -230,6 +230,8 @@ def _augmented(study: Study, split: HeldOut) -> tuple[Indices, Floats, list[floa
     """Return a split's tested examples, their points, and the standard deviation of each fraction's gain over repeats.
 
     The points are (examples, 1 + fractions), with nothing moved first. Each is a mean over the repeats that tested it.
+
+    If no repeat has an example to test, the result is None, and the study gets a note.
     """
     repeats = [augmented_runs(study.data, split, seed) for seed in study.seeds(_AUGMENTATION_REPEATS)]
     if not (repeats := [runs for runs in repeats if len(runs[0].test)]):

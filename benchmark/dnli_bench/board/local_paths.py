@@ -23,13 +23,13 @@ def _cut_paths(text: str, is_command: bool, found: list[str]) -> str:
     A text that starts as a path is one whole path, spaces included, unless it is a command.
     """
 
-    def last_name(match: re.Match[str]) -> str:
+    def record_and_shorten(match: re.Match[str]) -> str:
         found.append(match[0])
         return _last_name(match[0])
 
     if not is_command and (whole := re.fullmatch(f"{_START}.*", text)):
-        return last_name(whole)
-    return _PATH.sub(last_name, text)
+        return record_and_shorten(whole)
+    return _PATH.sub(record_and_shorten, text)
 
 
 def without_local_paths(value: Any) -> tuple[Any, list[str]]:

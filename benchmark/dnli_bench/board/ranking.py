@@ -152,7 +152,7 @@ def _slice_data(each: Rescored, task: str) -> dict[str, Any]:
 
 
 def _parameters(entry: Entry, task: str) -> float | None:
-    """Return an entry's size on a task. For Overall it is the largest of the three."""
+    """Return an entry's millions of parameters on a task, or None if unknown. Overall has the largest of three."""
     sizes = [(entry.task_parameters or {}).get(each, entry.parameters) for each in _tasks_of(task)]
     return None if None in sizes else max(size or 0.0 for size in sizes)
 

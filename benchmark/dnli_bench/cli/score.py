@@ -97,7 +97,7 @@ def _print_slices(result: Score, markdown: bool, metrics: Sequence[str]) -> None
                 say()
 
 
-def _print_table(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
+def _print_tables_and_notes(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
     """Print the tables for the terminal or in Markdown, and then the notes and the signature."""
     _print_tasks(result, markdown, metrics)
     _print_slices(result, markdown, metrics)
@@ -121,7 +121,7 @@ def print_score(result: Score, format: opt.FormatName, metrics: Sequence[str] = 
     elif format == "csv":
         _print_csv(result)
     else:
-        _print_table(result, format == "markdown", metrics)
+        _print_tables_and_notes(result, format == "markdown", metrics)
     warn(result.warnings)
 
 

@@ -42,7 +42,7 @@ def pearson(x: PerItem, y: PerItem) -> float:
     return float(pearson_from(moments(x, y).mean(axis=0)))
 
 
-class Reranker:
+class ResampleRanks:
     """A function that ranks one variable within each resample. It sorts once, and not once for each resample."""
 
     def __init__(self, x: PerItem) -> None:
@@ -61,7 +61,7 @@ class Reranker:
         return np.array(drawn.take(self._above, axis=1) + drawn.take(self._below, axis=1) - size, dtype=float)
 
 
-def resampled_spearman(x: Reranker, y: Reranker, weights: Floats) -> Floats:
+def resampled_spearman(x: ResampleRanks, y: ResampleRanks, weights: Floats) -> Floats:
     """Return Spearman's correlation in each resample, given the items' `weights` as (resamples, n)."""
     rank_x, rank_y = x(weights), y(weights)
     weighted_x = weights * rank_x

@@ -44,7 +44,7 @@ def _correlation_measure(moments: Floats, replicates: Floats) -> Measure:
 def _graded_measures(gold: PerItem, predicted: PerItem, resamples: Resamples) -> dict[str, Measure]:
     """Return the two correlations that score a task whose gold is one probability an item."""
     moments = correlation.moments(gold, predicted)
-    rerankers = correlation.Reranker(gold), correlation.Reranker(predicted)
+    rerankers = correlation.ResampleRanks(gold), correlation.ResampleRanks(predicted)
     means, spearman = [], []
     for weights in resamples(len(gold)):
         means.append(weights @ moments / len(gold))

@@ -66,9 +66,11 @@ def p_value(a: Sequence[Measure], b: Sequence[Measure]) -> float:
 
 
 def level_with_best(contests: Sequence[tuple[Mapping[str, Sequence[Measure]], str]]) -> list[set[str]]:
-    """Return, for each contest of systems and their best, that best and those that the test cannot tell from it.
+    """Return, for each contest, the names of the systems that do not differ significantly from its best.
 
     Holm's correction spans the tests of all the contests.
+
+    A contest is each system's runs and the name of the best system, which is always in the result.
     """
     tests = [(index, name) for index, (systems, best) in enumerate(contests) for name in systems if name != best]
     p_values = [p_value(systems[name], systems[best]) for systems, best in contests for name in systems if name != best]

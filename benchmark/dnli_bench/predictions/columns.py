@@ -65,7 +65,10 @@ class LabelMatcher:
         return self._smoothed(first, distributions[0]) if distributions[0].kind == "counts" else first
 
     def _find_label(self, name: str) -> int | None:
-        """Return the label that a name spells, or that --label-order says it stands for."""
+        """Return the index of the label that a name spells or that --label-order says it stands for, or None.
+
+        The latter sets `by_position`.
+        """
         own = self._own_index(name)
         self.by_position |= own is not None
         return self._index(name) if own is None else self.order[own]

@@ -57,7 +57,10 @@ def _only(listed: Any) -> Any:
 
 
 def _generated(row: Mapping[str, Any]) -> list[str] | None:
-    """Return the answers of a task that generates them. Of its `repeats`, the usual filters keep only one."""
+    """Return all the replies of a task that generates them, or None for another kind of task.
+
+    The usual filters keep only one of its `repeats`. If a filter merged them, this raises RowError.
+    """
     filtered, repeats = row["filtered_resps"], _only(row.get("resps"))
     if _are_texts(_only(filtered)):
         return list(filtered[0])

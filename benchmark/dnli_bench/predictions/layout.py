@@ -91,7 +91,7 @@ def _names_field(fields: Fields, answers: Sequence[Answer], labels: Sequence[str
 
 
 def _recognised(fields: Fields, labels: Sequence[str]) -> list[Answer]:
-    """Return the answers under usual names: whole distributions, or else a column a label, or else one score."""
+    """Return the answers under usual names: whole distributions, or else one column per label, or else one score."""
     named = [Answer(kind, (field,)) for name, kind in KIND_OF_FIELD.items() if (field := fields.usual([name]))]
     keys = [key for key in fields.keys if key not in (KEY, VALUE)]
     lone = fields.usual(["score"]) or (Field(VALUE) if VALUE in fields.keys else None)

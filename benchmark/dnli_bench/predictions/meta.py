@@ -94,8 +94,8 @@ def check_meta_is_free(output: Path) -> None:
         )
 
 
-def stated_data(meta: Mapping[str, Any] | Path, task: str) -> str | None:
-    """Return the hash of the gold that a meta, or a meta file that can be read, states for a task."""
+def stated_fingerprint(meta: Mapping[str, Any] | Path, task: str) -> str | None:
+    """Return the gold's fingerprint that a meta states for a task, or None if it has none or cannot be read."""
     try:
         return str((_parsed(meta) if isinstance(meta, Path) else meta)["tasks"][task]["data"])[:64]
     except (InputError, KeyError, TypeError):

@@ -92,7 +92,7 @@ class Predictions:
         if len(given) != 1:
             raise UsageError("Give exactly one of probs, logits and counts.")
         ((kind, array),) = given.items()
-        return from_array(list(uids), kind, array, ReadOptions(label_order), name)
+        return from_one_array(list(uids), kind, array, ReadOptions(label_order), name)
 
 
 def as_rows(array: Any, name: str) -> list[Any]:
@@ -109,7 +109,7 @@ def is_frame(value: Any) -> bool:
     return hasattr(value, "iloc") and hasattr(value, "index")
 
 
-def from_array(uids: Sequence[Any], kind: str, array: Any, options: ReadOptions, name: str) -> Predictions:
+def from_one_array(uids: Sequence[Any], kind: str, array: Any, options: ReadOptions, name: str) -> Predictions:
     """Return the predictions in an array whose numbers are of this `kind`.
 
     A data frame that is indexed by these uids is matched by its index, not by position.

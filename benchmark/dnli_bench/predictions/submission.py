@@ -15,8 +15,8 @@ from dnli_bench.predictions.reading import (
     Predictions,
     as_rows,
     frame_rows,
-    from_array,
     from_fields,
+    from_one_array,
     is_frame,
     read_parts,
 )
@@ -147,7 +147,7 @@ def _read(system: Run, loader: TaskLoader, split: str, options: ReadOptions, pro
         raise UsageError("For your own gold, say which row is which: Predictions.from_arrays(uids, probs=…).")
     task = loader.task(loader.asked[0])
     items = task.full if len(as_rows(system, "<array>")) == len(task.full) else task.full.take(task.rows(split))
-    return from_array(items.uids, "probs", system, options, "<array>")
+    return from_one_array(items.uids, "probs", system, options, "<array>")
 
 
 def _names_its_items(frame: Any, loader: TaskLoader, options: ReadOptions) -> bool:
@@ -174,11 +174,11 @@ def _warn_of_other_gold(predictions: Predictions, task: Task, problems: Problems
     """
     if task.name in SPECS:
         return
-    from dnli_bench.predictions.meta import meta_path, stated_data
+    from dnli_bench.predictions.meta import meta_path, stated_fingerprint
 
     metas: list[Mapping[str, Any] | Path] = [meta_path(Path(file)) for file in predictions._files if Path(file).name]
     for meta in [predictions.meta, *metas]:
-        if (data := stated_data(meta, task.name)) not in (None, task.data):
+        if (data := stated_fingerprint(meta, task.name)) not in (None, task.data):
             problems.warn(
                 f"{predictions.name}: was made for other gold than this (data {data}, not {task.data}), or for this "
                 "gold when it was read in another way. Make sure that its uids mean the same items."

@@ -153,7 +153,7 @@ def _against_diagonal(axes: Axes, human: Floats, model: Floats, system: PlottedS
 
 
 def _against_human_by_label(data: PlotData) -> Chart:
-    """Draw predicted against human probability, with a row a system and a panel for each of 3 labels."""
+    """Draw predicted against human probability, with a row per system and a panel for each of 3 labels."""
     names, side, human = PlotNames(), data.width / 3, data.gold.human
     titles = [names.system(system, 0.75 * data.width) for system in data.systems]
     labels = names.labels(data.gold.inputs.labels, 0.85 * side, lines=2)

@@ -47,7 +47,8 @@ class _RowLayout(NamedTuple):
     split: Field | None
 
 
-def _layout_of(fields: Fields, stated: Stated) -> _RowLayout:
+def _find_row_layout(fields: Fields, stated: Stated) -> _RowLayout:
+    """Return the fields of the id, the texts, the task and the split. Raise InputError if there are no texts."""
     if not (texts := find_texts(fields, stated)):
         raise InputError(
             f"{fields.source}: no premise and hypothesis, and no text, among {fields}. Give {_FLAG} the fields of the "
@@ -71,7 +72,7 @@ def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRo
     @functools.lru_cache(_SHAPES_KEPT)
     def layout_of(keys: tuple[str, ...]) -> _RowLayout:
         """Return the layout of the current row, which then serves all rows with these keys."""
-        return _layout_of(Fields(place(name, line), [row]), stated)
+        return _find_row_layout(Fields(place(name, line), [row]), stated)
 
     for number, (line, row, _) in enumerate(stream_rows(path, expected_of(stated), problems), 1):
         problems.raise_if_any()

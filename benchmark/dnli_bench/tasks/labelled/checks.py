@@ -13,7 +13,7 @@ from dnli_bench.text import quoted, some
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]+(?:e-?[0-9]+)?")
 
 
-def _check_ticks(search: Search, votes: Votes) -> None:
+def _check_not_multi_label(search: Search, votes: Votes) -> None:
     """Note a doubt about several votes to an item that are never for the same label."""
     answer, size, totals = votes.layout.answers[0], len(votes.names), votes.totals
     is_vague = plain(answer.title) == "labels" and answer.kind == "votes"
@@ -43,4 +43,4 @@ def check_votes(search: Search, votes: Votes) -> None:
                 f"{some(SEPARATORS.split(name))}, and {MULTI_LABEL}. Leave such votes out with --drop-vote, or list "
                 "this one in --gold-labels if it is a label of its own."
             )
-    _check_ticks(search, votes)
+    _check_not_multi_label(search, votes)

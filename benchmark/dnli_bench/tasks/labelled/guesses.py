@@ -70,7 +70,7 @@ def texts_of(search: Search) -> Readings:
     return readings | {f"If {name} is the one text": {"text": name} for name in names[:1]}
 
 
-def _row_a_vote(search: Search) -> Iterator[_Guess]:
+def _guess_one_vote_per_row(search: Search) -> Iterator[_Guess]:
     """Yield guesses in which each row is one vote, or the count of one label."""
     table, who = search.table, _annotator(search)
     for item in _possible_items(search, ())[:2]:
@@ -108,13 +108,13 @@ def guesses(search: Search) -> Iterator[_Guess]:
     """Yield a condition in words and the roles to state if it holds, the likeliest first."""
     table = search.table
     if long.rows_look_like_votes(search):
-        yield from _row_a_vote(search)
+        yield from _guess_one_vote_per_row(search)
         return
     yield from _collections(table, [Field(key) for key in table.keys])
     if alike := wide.columns_with_same_words(search):
         yield "If each column is an annotator's vote", {"votes": joined_names(alike)}
     if not long.usual_item(table):
-        yield from _row_a_vote(search)
+        yield from _guess_one_vote_per_row(search)
     if len(numbers := wide.numeric_columns(search)) > 1:
         yield from wide.as_annotators_or_labels(search, numbers).items()
     if label := table.usual(LABEL_NAMES):

@@ -155,7 +155,7 @@ def weights_of(votes: Votes, labels: LabelSet, problems: Problems) -> Floats:
         message = f"{quoted(name)} is none of {some(labels.names, 10)}. Add it to --gold-labels, or {remedy}"
         for item in votes.items_with(name):
             problems.add("Wrong labels", votes.place(item), message)
-    for item in votes.items_with_other_size(len(listed)):
+    for item in votes.items_with_wrong_length(len(listed)):
         message = f"its values do not match the labels {some(labels.names, 10)}. Key them by label."
         problems.add("Wrong labels", votes.place(item), message)
     return votes.weights([-1 if column is None else column for column in columns], len(labels.names))

@@ -110,7 +110,10 @@ def likely_weight(table: Table, item: tuple[Field, ...], vote: Field) -> Field |
 
 
 def layout_of_single_votes(search: Search, candidates: Sequence[Field]) -> Layout | None:
-    """Return the layout in which each row is a vote in the one field of `candidates`, if nothing is against it."""
+    """Return the layout in which each row is a vote in the one field of `candidates`, if nothing is against it.
+
+    This warns of a column that could count the votes, or could hold them instead.
+    """
     table, annotator = search.table, annotator_of(search)
     if len(candidates) != 1 or not (item := item_of_votes(search)):
         return None
@@ -135,8 +138,8 @@ def layout_of_single_votes(search: Search, candidates: Sequence[Field]) -> Layou
     return replace(search.found(Answer("vote", (vote,))), item=item, annotator=annotator, weight=weight)
 
 
-def row_a_vote(search: Search) -> Layout | None:
-    """Recognise rows such as `item,annotator,label` or `item,label,count`."""
+def layout_of_one_vote_per_row(search: Search) -> Layout | None:
+    """Return the layout of rows such as `item,annotator,label` or `item,label,count`, or None for others."""
     table = search.table
     return layout_of_single_votes(
         search, table.all_usual(VOTE_NAMES) or table.all_usual(("labels", "votes", "annotations"))

@@ -42,6 +42,8 @@ def kind_of_maps(search: Search, field: Field) -> str:
     """Return "counts" or "probs" if a field holds maps from label to number, and "votes" for anything else.
 
     A map from annotator to a numeric vote looks the same, so the names and the sums decide.
+
+    Where they leave it open, this warns or raises Doubt.
     """
     labels, is_stated = search.stated.labels, bool(search.stated.answer_roles)
     maps = [value for value in evidence.samples(search.table, field) if isinstance(value, dict)]
@@ -98,7 +100,10 @@ def list_kind(lists: list[list[Any]]) -> str:
 
 
 def _listed_votes(search: Search, field: Field) -> Answer:
-    """Return the answer for lists under a name such as "labels", which may also name another list or hold counts."""
+    """Return the fields for lists under a name such as "labels", which usually hold votes.
+
+    This warns or raises Doubt if they could be counts, or the names for another list.
+    """
     table, name, as_votes = search.table, quoted(field.name), {"If they are votes": {"votes": field.name}}
     lists, is_vague = evidence.lists_in(table, field), plain(field.name) == "labels"
     words = evidence.vocabulary(vote for each in lists for vote in each)

@@ -22,8 +22,8 @@ RECOGNISERS: tuple[Callable[[Search], Layout | None], ...] = (
     named.keyed_lists,  # {"a": [7, 3], …}
     wide.label_named_columns,  # uid,entailment,neutral,contradiction
     wide.rater_columns,  # uid,rater1,rater2
-    long.row_a_vote,  # item,annotator,label
-    wide.number_columns,  # uid,cat,dog
+    long.layout_of_one_vote_per_row,  # item,annotator,label
+    wide.layout_of_number_columns,  # uid,cat,dog
 )
 """Where the user does not say where the votes are, the first of these that finds them gives the layout."""
 
@@ -82,8 +82,8 @@ def _as_stated(search: Search) -> Layout:
     return search.found(*answers)
 
 
-def _item(search: Search, layout: Layout) -> tuple[Field, ...]:
-    """Return the fields that name the item, where the user stated none."""
+def _find_item_fields(search: Search, layout: Layout) -> tuple[Field, ...]:
+    """Return the fields that name the item, where the user stated none. Raise Doubt if that cannot be told."""
     table = search.table
     if layout.kind == "vote":
         if found := long.item_of_votes(search):
@@ -127,7 +127,10 @@ def _usual_split(search: Search, layout: Layout) -> Field | None:
 
 
 def _usual_status(search: Search, layout: Layout) -> Field | None:
-    """Return a field that marks some of an item's votes as rejected, but only if the user did not state the votes."""
+    """Return a field that marks some of an item's votes as rejected, but only if the user did not state the votes.
+
+    Either way, a warning says whether the marked votes were counted.
+    """
     table, field = search.table, search.table.usual(("assignmentstatus", "status"))
     if field is None or layout.kind != "vote" or field in layout.fields:
         return None
@@ -149,7 +152,9 @@ def layout_of_votes(search: Search) -> Layout:
     layout = _as_stated(search) if stated.answer_roles else next(recognised, None)
     if layout is None:
         raise search.refusal("cannot tell where the votes are")
-    layout = platforms.with_platform_roles(search, replace(layout, item=layout.item or _item(search, layout)))
+    layout = platforms.with_platform_roles(
+        search, replace(layout, item=layout.item or _find_item_fields(search, layout))
+    )
     voted = layout.answers[0].fields
     if set(voted) <= set(layout.item):
         raise UsageError(f"{stated.flag}: {joined_names(voted)} cannot both name the item and hold its votes.")
@@ -172,7 +177,7 @@ def _doubt_single_votes(search: Search, layout: Layout) -> None:
 
 
 def layout_of_labels(search: Search) -> Layout | None:
-    """Return the layout of one label an item, if the file has such a field and its rows are not votes."""
+    """Return the layout of one label per item, if the file has such a field and its rows are not votes."""
     table, known = search.table, _settle_known_roles(search)
     usual = [field for field in table.all_usual(guesses.LABEL_NAMES) if not evidence.holds_collections(table, field)]
     if search.stated.answer_roles or not (known.label or usual):

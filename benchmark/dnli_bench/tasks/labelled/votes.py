@@ -46,6 +46,7 @@ class Votes:
     left_out: Counter[str]
 
     def __len__(self) -> int:
+        """Return the number of items, not of votes."""
         return len(self.totals)
 
     @property
@@ -71,8 +72,8 @@ class Votes:
         """Return the items that have an entry for a label."""
         return list(np.unique(self.item[self.label.codes == self.names.index(name)]).tolist())
 
-    def items_with_other_size(self, size: int) -> list[int]:
-        """Return the items whose plain list is not of this size."""
+    def items_with_wrong_length(self, size: int) -> list[int]:
+        """Return the items whose list of counts or shares names no labels, and is not `size` long."""
         sizes = np.bincount(self.item[~self._is_named], minlength=len(self))
         return list(np.flatnonzero((sizes > 0) & (sizes != size)).tolist())
 
@@ -101,10 +102,13 @@ class _Parser:
         self.label: list[str | int] = []
         self.weight = array("d")
         self.left_out: Counter[str] = Counter()
-        self._drops, self._is_spoilt = functools.cache(self.stated.drops), functools.cache(self._spoilt)
+        self._drops, self._is_spoilt = functools.cache(self.stated.drops), functools.cache(self._is_ignored)
 
-    def _spoilt(self, vote: str, is_cell: bool) -> bool:
-        """Return whether a vote is dropped, or marks that none was cast. "null" does so only as a table's cell."""
+    def _is_ignored(self, vote: str, is_cell: bool) -> bool:
+        """Return whether the user drops a vote, or it marks that none was cast and is no declared label.
+
+        "null" is such a mark only as a table's cell, or where the labels are declared.
+        """
         if self._drops(vote) or label_index(vote, self.stated.labels) is not None:
             return self._drops(vote)
         return vote == "-" or (is_null(vote) and (vote != "null" or is_cell or bool(self.stated.labels)))
@@ -240,8 +244,8 @@ def _raise_problems(search: Search, layout: Layout) -> NoReturn:
     raise InputError(search.problems.report())
 
 
-def _ask_about_other_text(search: Search, layout: Layout, items: Items, item: int, line: int) -> None:
-    """Ask about a row whose text is not its item's. This only warns if the user stated what names the item."""
+def _doubt_other_text(search: Search, layout: Layout, items: Items, item: int, line: int) -> None:
+    """Raise Doubt for a row whose text is not its item's. If the user stated what names the item, warn instead."""
     where = place(search.table.source, line)
     why = f"{where}: item {quoted(items.uids[item])} has another text on line {items.lines[item]}."
     readings = {"To make them two items": {"item": joined_names(dict.fromkeys((*layout.item, *layout.text_fields)))}}
@@ -255,7 +259,7 @@ def read_votes(search: Search, layout: Layout) -> Votes:
     table, parser, is_long = search.table, _Parser(search, layout), layout.kind == "vote"
     items, item_of, differing = read_items(search, layout)
     if len(differing):
-        _ask_about_other_text(search, layout, items, item_of[differing[0]], table.lines[differing[0]])
+        _doubt_other_text(search, layout, items, item_of[differing[0]], table.lines[differing[0]])
     fields = [each for answer in layout.answers for each in (*answer.fields, answer.names_in)]
     fields += [layout.weight, layout.status, layout.tally, *(() if is_long else layout.annotator)]
     rows, groups = table.distinct(filter(None, fields))

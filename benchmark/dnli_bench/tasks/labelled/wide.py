@@ -42,7 +42,7 @@ _A_FURTHER_LABEL = re.compile(
 
 
 def unassigned_columns(search: Search) -> list[Field]:
-    """Return the columns that may be labels or annotators."""
+    """Return the columns that have no role yet, and are not named like an id, a text or a gold label."""
     taken = {*search.known.fields, long.usual_item(search.table)}
     keys = [key for key in search.table.keys if key not in (KEY, VALUE) and not key.startswith("Unnamed: ")]
     keys = [key for key in keys if key in search.stated.labels or plain(key) not in OTHER_ROLES]
@@ -50,7 +50,10 @@ def unassigned_columns(search: Search) -> list[Field]:
 
 
 def _numbers_answer(search: Search, columns: Sequence[Field], names: Sequence[str] = (), kind: str = "probs") -> Answer:
-    """Return the answer for a column a label. Whole numbers under bare names are counts, unless they sum as shares."""
+    """Return the fields of a table with one column per label.
+
+    Whole numbers under bare names are counts, unless they sum as shares do.
+    """
     numbers = numbers_in(search.table, columns)
     is_counted = kind == "probs" and are_whole(numbers) and not are_shares(numbers)
     return Answer("counts" if is_counted else kind, tuple(columns), tuple(names))
@@ -74,7 +77,10 @@ def _doubt_labels(search: Search, columns: Sequence[Field]) -> None:
 
 
 def _without_total(search: Search, columns: dict[Field, str]) -> dict[Field, str]:
-    """Return the columns and their labels, less one that is the sum of the others in every row."""
+    """Return the columns and their labels, less one that sums the others and is named like a total.
+
+    Under another name, such a column raises Doubt, unless there are too few distinct rows to rule out chance.
+    """
     if label_columns(list(columns.values()), NLI_LABELS):  # here "n" is neutral
         return columns
     numbers = numbers_in(search.table, list(columns))
@@ -93,7 +99,7 @@ def _without_total(search: Search, columns: dict[Field, str]) -> dict[Field, str
 
 
 def _check_further_labels(search: Search, columns: list[Field]) -> None:
-    """Ask whether another number column, beside the counts of NLI's three labels, is a fourth label."""
+    """Raise Doubt if a number column beside NLI's three looks like a fourth label, and warn if it only may be one."""
     numbers = numbers_in(search.table, columns)
     if are_shares(numbers) and not are_whole(numbers):
         return
@@ -103,7 +109,8 @@ def _check_further_labels(search: Search, columns: list[Field]) -> None:
         wider, name = numbers_in(search.table, [*columns, column]), plain(column.name)
         completes = any(test(wider) and not test(numbers) for test in (evidence.have_one_total, are_shares))
         could_count = are_whole(wider) and wider.min() >= 0 and (wider[:, -1] != numbers.sum(axis=1)).any()
-        if completes or (could_count and not _NOT_A_LABEL.search(name.replace("n_a", "na"))):
+        is_bookkeeping = _NOT_A_LABEL.search(re.sub(r"(?<![^_])n_a(?![^_])", "na", name))  # "n/a" is no count
+        if completes or (could_count and not is_bookkeeping):
             readings = {"If it is one": _as_labels(search, [*columns, column]), "If not": _as_labels(search, columns)}
             if completes or _A_FURTHER_LABEL.search(name):
                 raise search.refusal(f"the number column {quoted(column.name)} looks like a further label", readings)
@@ -177,8 +184,8 @@ def columns_with_same_words(search: Search) -> list[Field]:
     return alike if len(alike) > 1 else []
 
 
-def _check_uneven(search: Search, columns: list[Field], names: Sequence[str]) -> None:
-    """Refuse number columns whose sum varies, if one of them is plainly no label.
+def _check_all_are_labels(search: Search, columns: list[Field], names: Sequence[str]) -> None:
+    """Given number columns whose sum varies by row, raise Doubt if one of them is plainly no label.
 
     A name alone, such as "time" or "weight", is no proof: such a column is read as a label, with a doubt.
     """
@@ -210,7 +217,7 @@ def numeric_columns(search: Search) -> list[Field]:
     return [field for field in unassigned_columns(search) if holds_numbers(search.table, field)]
 
 
-def number_columns(search: Search) -> Layout | None:
+def layout_of_number_columns(search: Search) -> Layout | None:
     """Recognise number columns under any names as labels if nothing is against it, with a doubt if little is for it."""
     table, labels = search.table, search.stated.labels
     if len(numeric := numeric_columns(search)) < 2:
@@ -232,7 +239,7 @@ def number_columns(search: Search) -> Layout | None:
     if not is_sure:
         if columns_with_same_words(search):
             return None
-        _check_uneven(search, columns, names)
+        _check_all_are_labels(search, columns, names)
     names = tuple(map(plain, names))
     is_numbered = all(_NUMBERED.fullmatch(name) and label_number(name) is None for name in names)
     if (are_whole(numbers) and is_numbered) or not (is_sure or _PLAINLY_LABELS.intersection(names)):
