@@ -18,7 +18,8 @@ from dnli_bench.text import markdown_table, markdown_text
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def leader(board: dict[str, Any], task: str, track: str) -> str:
+def leader_cell(board: dict[str, Any], task: str, track: str) -> str:
+    """Return the JSD, name and cost of the entry that is first in a track on a task, or a dash if there is none."""
     for entry in board["entries"]:
         if entry["track"] == track and (result := entry["tasks"].get(task)) and result["rank"] == 1:
             cost = f"; {entry['core_minutes']:,.0f} core-min" if entry["core_minutes"] else ""
@@ -27,11 +28,12 @@ def leader(board: dict[str, Any], task: str, track: str) -> str:
 
 
 def headline() -> str:
+    """Return the table of each track's leaders, between the human bound and chance."""
     board = json.loads((ROOT / "leaderboard/results.json").read_text(encoding="utf-8"))
     references = [board["references"][task] for task in CHAOS_TASKS]
     rows = [["Human (the authors' estimate)", *(f"{each['human']['jsd']:.4f}" for each in references)]]
     for track in reversed(TRACKS):
-        cells = [leader(board, task, track) for task in CHAOS_TASKS]
+        cells = [leader_cell(board, task, track) for task in CHAOS_TASKS]
         if track != OPEN and set(cells) != {"-"}:
             rows.append([f"Best entry, {track}", *cells])
         if track in (DEV_SOFT_LABELS, NO_SOFT_LABELS):  # the paper has nothing better in a wider track
@@ -41,11 +43,11 @@ def headline() -> str:
     return markdown_table(["JSD, lower is better", *map(title_of, CHAOS_TASKS)], rows)
 
 
-def fill(path: Path, tables: Mapping[str, Callable[[], str]]) -> None:
+def fill_tables(path: Path, tables: Mapping[str, Callable[[], str]]) -> None:
     """Replace what stands between `<!-- table: NAME -->` and `<!-- end -->`, for each of `tables`."""
     marked = rf"(?s)(<!-- table: ({'|'.join(tables)}) -->).*?(<!-- end -->)"
     write_file(path, re.sub(marked, lambda m: f"{m[1]}\n{tables[m[2]]()}{m[3]}", path.read_text(encoding="utf-8")))
 
 
 if __name__ == "__main__":
-    fill(ROOT / "README.md", {"headline": headline})
+    fill_tables(ROOT / "README.md", {"headline": headline})

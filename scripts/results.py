@@ -1,10 +1,12 @@
 """Regenerate the paper's analyses: the tables and plot of docs/results.md.
 
-Figures come from the maintainers' entries, by name, so no other entry changes them. The MC dropout curves come from the
-logits cache; what it lacks is computed. Arguments name the tables to refresh; the default is all.
+Figures come from the maintainers' entries, by name, so no other entry changes them. The curves over MC dropout's passes
+take about an hour, so their points are kept in docs/passes.json: delete that file to compute them again. Arguments name
+the tables to refresh, and the default is all.
 """
 
 import itertools
+import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,19 +15,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from headline import fill
+from headline import fill_tables
 
-from dnli_baselines import Fitting, Recalibration
-from dnli_baselines.dev_votes import items_of
-from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.settings import EngineSettings, Sampling
-from dnli_baselines.models.classifier import Classifier
-from dnli_baselines.models.model import log_mean, logarithm
+from dnli_baselines import Fitting, MCDropout, Recalibration, Training
+from dnli_baselines.curves import Point, curve_points, draw_curves, growing_ensembles, lines_of
+from dnli_baselines.members import saved_runs
 from dnli_bench.arrays import Floats
 from dnli_bench.board.entry import read_entry
 from dnli_bench.board.published import PUBLISHED, papers_best
 from dnli_bench.board.rescoring import Measures
-from dnli_bench.charts import Chart, colour, panels
+from dnli_bench.cli.output import warn
 from dnli_bench.files import write_file
 from dnli_bench.metrics.catalogue import HEADLINE, METRICS
 from dnli_bench.metrics.measuring import mean_of
@@ -40,7 +39,7 @@ from dnli_bench.text import markdown_table
 ROOT = Path(__file__).resolve().parent.parent
 GOLD = TaskLoader([])
 S, M, ALPHA = CHAOS_TASKS
-MINILM = "cross-encoder/nli-MiniLM2-L6-H768"
+PASSES_FILE = ROOT / "docs/passes.json"
 SOFTMAX, MC, ENSEMBLE, RECAL = "Softmax, mean of 10 seeds", "MC dropout", "Deep ensemble", "Re-calibration"
 ABLATIONS: dict[str, dict[str, Any]] = {
     "100 dev items": {},
@@ -49,6 +48,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "oracle": {"oracle": True},
 }
 PAPER_ABLATIONS = {"10 dev items": {"jsd": 0.1962, "kl": 0.1940}, "majority labels": {"jsd": 0.2347, "kl": 0.3704}}
+# For each of the paper's best methods, our entries that are set beside it, and on which tasks.
 STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
     "Distillation": {
         "deberta-large-flan": CHAOS_TASKS,
@@ -60,14 +60,16 @@ STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
     MC: {"no-votes": CHAOS_TASKS, "six-checkpoints": (S, M), "deberta-large-alpha-single": (ALPHA,)},
 }
 BEYOND_CHAOSNLI = ("base", "deberta-large-flan", "two-stacks", "no-votes")
-CLOSE = 0.01
+AS_GOOD_WITHIN = 0.01
 
 
 def run_files(entry: str) -> list[Path]:
+    """Return the prediction files of an entry, one for each run."""
     return sorted((ROOT / "submissions" / entry / "runs").glob("*.jsonl"))
 
 
 def run_probs(entry: str, task: str) -> list[Floats]:
+    """Return each run's probabilities for all the items of a task."""
     return [
         open_submission(path, replace(GOLD, asked=[task]), "test", ReadOptions()).tasks[task].probs
         for path in run_files(entry)
@@ -75,47 +77,61 @@ def run_probs(entry: str, task: str) -> list[Floats]:
 
 
 def measured(task: str, probs: Floats) -> Measures:
+    """Score probabilities for all the items of a task on its test split."""
     return measure_task(whole_task(GOLD.task(task), probs), "test")
 
 
 @cache
-def entry(name: str, task: str) -> Measures:
+def entry_scores(name: str, task: str) -> Measures:
+    """Return an entry's headline scores on a task, as the mean over its runs."""
     runs = [measured(task, probs) for probs in run_probs(name, task)]
     return {key: mean_of([run[key] for run in runs]) for key in HEADLINE if key in runs[0]}
 
 
 @cache
 def recalibrated(task: str, **options: Any) -> tuple[Measures, float]:
-    """`baseline recalibration --from` on roberta-large-mnli's committed softmax run."""
+    """Re-calibrate roberta-large-mnli's softmax entry with `Fitting` options. Return scores and temperature."""
     run = Recalibration(run_files("large-softmax")[0], fitting=Fitting(**options)).fit(GOLD.task(task)).run()
     probs = open_submission(run, replace(GOLD, asked=[task]), "test", ReadOptions()).tasks[task].probs
     return measured(task, probs), run.meta["tasks"][task]["fitted"]["temperature"]
 
 
-def figures(measures: Measures) -> str:
+def our_figures(measures: Measures) -> str:
+    """Write scores as a table's cell: JSD / KL / accuracy, or Pearson / Spearman."""
     return " / ".join(f"{measures[key].value:.4f}" for key in HEADLINE if key in measures)
 
 
-def paper(task: str, method: str) -> dict[str, float]:
+def papers_scores(task: str, method: str) -> dict[str, float]:
+    """Return what the paper reports for a method on a task."""
     return PAPER_ABLATIONS.get(method) or PUBLISHED[task][method]
 
 
-def quoted_figures(values: dict[str, float]) -> str:
+def papers_figures(values: dict[str, float]) -> str:
+    """Write the paper's scores as a table's cell."""
     return " / ".join(f"{value:.4f}" for value in values.values())
 
 
 def reproduction() -> str:
+    """Return the table that sets roberta-large-mnli beside the paper's model on ChaosNLI-M."""
     rows = []
     for method, name in ((SOFTMAX, "large-softmax"), (MC, "large-mc-dropout"), (RECAL, "large-recalibration")):
-        ours, theirs = entry(name, M), paper(M, method)
+        ours, theirs = entry_scores(name, M), papers_scores(M, method)
         gap = f"{ours['jsd'].value - theirs['jsd']:+.4f}"
-        rows.append([method.partition(",")[0], quoted_figures(theirs), figures(ours), str(estimate(ours["jsd"])), gap])
+        cells = [papers_figures(theirs), our_figures(ours), str(estimate(ours["jsd"])), gap]
+        rows.append([method.partition(",")[0], *cells])
     return markdown_table(["ChaosNLI-M", "Paper", "roberta-large-mnli", "Its JSD, with interval", "JSD gap"], rows)
+
+
+def verdict(low: float, high: float, least: float, most: float) -> str:
+    """Say whether the interval from `low` to `high` lies between `least` and `most`, outside them, or across."""
+    if least < low and high < most:
+        return "yes"
+    return "no" if high < least or most < low else "unclear"
 
 
 @dataclass(frozen=True)
 class Claim:
-    """That `after` differs from `before` as in the paper or, if `is_close`, by less than CLOSE."""
+    """A claim that `after` differs from `before` as the paper's two `methods` do or, if `is_as_good`, hardly at all."""
 
     text: str
     setup: str
@@ -124,16 +140,20 @@ class Claim:
     methods: tuple[str, str]
     before: Measures
     after: Measures
-    is_close: bool = False
+    is_as_good: bool = False
 
     def row(self) -> list[str]:
-        theirs = paper(self.task, self.methods[1])[self.metric] - paper(self.task, self.methods[0])[self.metric]
+        """Return the claim's row of the table."""
+        their_before, their_after = (papers_scores(self.task, method)[self.metric] for method in self.methods)
+        theirs = their_after - their_before
         before, after = self.before[self.metric], self.after[self.metric]
         low, high = interval(after.replicates - before.replicates) or (-np.inf, np.inf)
-        if self.is_close:
-            holds = "yes" if max(-low, high) < CLOSE else "no" if max(low, -high) > CLOSE else "unclear"
+        if self.is_as_good:
+            holds = verdict(low, high, -AS_GOOD_WITHIN, AS_GOOD_WITHIN)
+        elif theirs > 0:
+            holds = verdict(low, high, 0, np.inf)
         else:
-            holds = "unclear" if low <= 0 <= high else "yes" if low * theirs > 0 else "no"
+            holds = verdict(low, high, -np.inf, 0)
         ours = f"{after.value - before.value:+.4f} [{low:+.4f}, {high:+.4f}]"
         return [
             self.text,
@@ -146,6 +166,7 @@ class Claim:
 
 
 def claims() -> str:
+    """Return the table that tests each of the paper's claims on our entries."""
     found: list[Claim] = []
 
     def add(
@@ -155,8 +176,9 @@ def claims() -> str:
         setups: Sequence[tuple[str, str]],
         metric: str = "jsd",
     ) -> None:
+        """Add a claim about the entries SETUP-NAME for each set-up and task. `methods` are the paper's names."""
         for setup, task in setups:
-            before, after = (entry(f"{setup}-{name}", task) for name in names)
+            before, after = (entry_scores(f"{setup}-{name}", task) for name in names)
             found.append(Claim(text, setup, task, metric, methods, before, after))
 
     minilm, base = [("minilm", S), ("minilm", M)], ("base", ALPHA)
@@ -175,90 +197,96 @@ def claims() -> str:
     for task, metric in (("unli", "pearson"), ("pk2019", "jsd")):
         names = ("softmax", "recalibration")
         add("A temperature transfers", (SOFTMAX, "Re-calibration on M"), names, [("large", task)], metric)
-    for text, ablation, method, is_close in (
+    for text, ablation, method, is_as_good in (
         ("100 dev items are as good as the oracle", "oracle", "Re-calibration, oracle", True),
         ("10 dev items are nearly as good as 100", "10 dev items", "10 dev items", True),
         ("Majority labels are worse than votes", "majority labels", "majority labels", False),
     ):
         pair = recalibrated(M)[0], recalibrated(M, **ABLATIONS[ablation])[0]
-        found.append(Claim(text, "large", M, "kl", (RECAL, method), *pair, is_close))
+        found.append(Claim(text, "large", M, "kl", (RECAL, method), *pair, is_as_good))
     return markdown_table(["Claim", "Our set-up", "Metric", "Paper", "Ours", "Holds"], [claim.row() for claim in found])
 
 
 def ablations() -> str:
+    """Return the table of re-calibration with fewer or other votes to fit on."""
     rows = []
     for (name, options), method in zip(
         ABLATIONS.items(), (RECAL, *PAPER_ABLATIONS, "Re-calibration, oracle"), strict=True
     ):
-        cells = [f"{figures(found)} (T {t:.2f})" for found, t in (recalibrated(task, **options) for task in (S, M))]
-        rows.append([name, *cells, quoted_figures(paper(M, method))])
+        cells = [f"{our_figures(found)} (T {t:.2f})" for found, t in (recalibrated(task, **options) for task in (S, M))]
+        rows.append([name, *cells, papers_figures(papers_scores(M, method))])
     return markdown_table(["Fitted on", "ChaosNLI-S", "ChaosNLI-M", "Paper, ChaosNLI-M"], rows)
 
 
 def transfer() -> str:
+    """Return the table of the paper's methods on the two tasks that have no dev split."""
     tasks = ("unli", "pk2019")
-    systems = {
-        SOFTMAX: [figures(entry("large-softmax", task)) for task in tasks],
-        MC: ["not run", figures(entry("large-mc-dropout", "pk2019"))],
-        **{
-            f"Re-calibration on {n}": [figures(recalibrated(t, calibrate_on=s)[0]) for t in tasks]
-            for n, s in (("S", S), ("M", M))
-        },
+    scores = {
+        SOFTMAX: [entry_scores("large-softmax", task) for task in tasks],
+        MC: [entry_scores("large-mc-dropout", task) for task in tasks],
+        "Re-calibration on S": [recalibrated(task, calibrate_on=S)[0] for task in tasks],
+        "Re-calibration on M": [recalibrated(task, calibrate_on=M)[0] for task in tasks],
     }
-    rows = [
-        [
-            method.partition(",")[0],
-            *(
-                cell
-                for task, ours in zip(tasks, cells, strict=True)
-                for cell in (ours, quoted_figures(paper(task, method)))
-            ),
-        ]
-        for method, cells in systems.items()
-    ]
+    rows = []
+    for method, ours in scores.items():
+        row = [method.partition(",")[0]]
+        for task, measures in zip(tasks, ours, strict=True):
+            row += [our_figures(measures), papers_figures(papers_scores(task, method))]
+        rows.append(row)
+    trained, theirs = entry_scores("best", "unli"), papers_scores("unli", "Trained on UNLI")
+    rows.append(["Trained on UNLI", our_figures(trained), papers_figures(theirs), "", ""])
     return markdown_table(["Method", "UNLI", "Paper", "PK2019", "Paper"], rows)
 
 
+def points_over_passes() -> list[Point]:
+    """Return the scores of MC dropout with 1 to 10 passes, and compute them first if they are not kept."""
+    if not PASSES_FILE.exists():
+        base = Training(recipe=ROOT / "submissions/base-softmax-seeds/recipe.toml")
+        points = []
+        for tasks, training in (([S, M], Training()), ([ALPHA], base)):
+            methods = [MCDropout(passes=k, training=training) for k in range(1, 11)]
+            points += curve_points("MC dropout", methods, replace(GOLD, asked=tasks), "test", warn)
+        write_file(PASSES_FILE, json.dumps(points, indent=1) + "\n")
+    kept: list[Point] = json.loads(PASSES_FILE.read_text(encoding="utf-8"))
+    return kept
+
+
 def curves() -> str:
-    """Also writes the plot."""
-    model, samples = Classifier(find_checkpoint(MINILM), EngineSettings()), {}
-    for task in (S, M):
-        passes = model.passes(items_of(GOLD.task(task), GOLD.task(task).rows("full")), Sampling(10, 0))
-        samples[f"MC dropout, {title_of(task)}"] = task, passes
-    for task in (S, M):
-        members = logarithm(np.stack(run_probs("minilm-softmax-seeds", task)))
-        samples[f"Ensemble, {title_of(task)}"] = task, members
-    figure, axes = panels(3, 3.7, 3.8)
+    """Return the table of scores by the number of passes or members, and write their plot."""
+    points = points_over_passes()
+    for tasks, name in (([S, M], "minilm-softmax-seeds"), ([ALPHA], "base-softmax-seeds")):
+        gold = replace(GOLD, asked=tasks)
+        members = saved_runs([str(ROOT / "submissions" / name)], gold, ReadOptions())
+        points += curve_points("Ensemble", growing_ensembles(members), gold, "test", warn)
+    points = [Point({**point, "task": title_of(point["task"])}) for point in points]
+    write_file(ROOT / "docs/k-curves.png", draw_curves(points).saved("png"))
     rows = []
-    for index, (name, (task, logits)) in enumerate(samples.items()):
-        steps = [measured(task, np.exp(log_mean(logits[:k]))) for k in range(1, len(logits) + 1)]
-        rows.append([name, *(figures(steps[k - 1]) if k <= len(steps) else "" for k in (1, 3, 10))])
-        for each, metric in zip(axes, ("kl", "jsd", "accuracy"), strict=True):
-            values = [step[metric].value for step in steps]
-            each.plot(range(1, len(steps) + 1), values, "o-", markersize=3, color=colour(index), label=name)
-            each.set(xlabel="k", ylabel=METRICS[metric].title)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    write_file(ROOT / "docs/k-curves.png", Chart("", "", figure).saved("png"))
+    for name, line in lines_of(points).items():
+        cells = {point["k"]: " / ".join(f"{value:.4f}" for value in point["metrics"].values()) for point in line}
+        rows.append([name, *(cells.get(k, "") for k in (1, 3, 10))])
     return markdown_table(["", "k = 1", "k = 3", "k = 10"], rows)
 
 
 def beating() -> str:
+    """Return the table of our strongest entries on ChaosNLI, each after the paper's best in its track."""
     rows = []
     for task, (method, entries) in itertools.product(CHAOS_TASKS, STRONGEST.items()):
-        theirs = quoted_figures(paper(task, method)).split(" / ")
+        theirs = papers_figures(papers_scores(task, method)).split(" / ")
         rows.append([title_of(task), f"*The paper: {method}*", "", *theirs, ""])
         for name in (name for name, tasks in entries.items() if task in tasks):
-            found, about = entry(name, task), read_entry(ROOT / "submissions" / name)
+            found, about = entry_scores(name, task), read_entry(ROOT / "submissions" / name)
             scores = [*(str(estimate(found[key])) for key in ("jsd", "kl")), f"{found['accuracy'].value:.4f}"]
             rows.append(["", name, about.track, *scores, str(about.core_minutes)])
     return markdown_table(["Task", "Entry", "Track", "JSD", "KL", "Accuracy", "Core-minutes"], rows)
 
 
 def beyond() -> str:
+    """Return the table of our strongest entries on UNLI and PK2019."""
     rows = []
     for (task, key), name in itertools.product((("unli", "pearson"), ("pk2019", "jsd")), BEYOND_CHAOSNLI):
         method = papers_best(task, read_entry(ROOT / "submissions" / name).track)
-        ours, theirs = str(estimate(entry(name, task)[key])), f"{paper(task, method)[key]:.4f} ({method})"
+        ours = str(estimate(entry_scores(name, task)[key]))
+        theirs = f"{papers_scores(task, method)[key]:.4f} ({method})"
         rows.append([f"{title_of(task)}, {METRICS[key].title}", name, ours, theirs])
     return markdown_table(["Task", "Entry", "Ours", "The paper's best in its track"], rows)
 
@@ -266,4 +294,4 @@ def beyond() -> str:
 if __name__ == "__main__":
     makers = (reproduction, claims, ablations, transfer, curves, beating, beyond)
     chosen = sys.argv[1:] or [make.__name__ for make in makers]
-    fill(ROOT / "docs/results.md", {make.__name__: make for make in makers if make.__name__ in chosen})
+    fill_tables(ROOT / "docs/results.md", {make.__name__: make for make in makers if make.__name__ in chosen})

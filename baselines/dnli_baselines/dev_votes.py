@@ -17,6 +17,11 @@ from dnli_bench.progress import note
 from dnli_bench.tasks.catalogue import SPECS
 from dnli_bench.tasks.task import Task
 
+_HOW_TO_GIVE_DEV = (
+    "Beside your own --gold, here or in `tasks new`, give --gold-dev FILE (in Python, load_gold(…, dev=FILE)), or name "
+    'a column of "dev" and "test" with --gold-columns split=FIELD.'
+)
+
 
 def items_of(task: Task, rows: Indices, what: str | None = None) -> Items:
     """Return some rows of a task as a model is shown them. `what` names them in messages."""
@@ -35,7 +40,7 @@ def tasks_in_split(tasks: Sequence[Task], split: str) -> list[Task]:
         raise UsageError('split is "test", for the dev and test items, or "dev", for the dev items alone.')
     lacking = [task.name for task in tasks if not len(predicted_rows(task, split))]
     if len(lacking) == len(tasks):
-        raise UsageError(f"--split dev: {', '.join(lacking)} has no dev split. Your own gold takes --gold-dev FILE.")
+        raise UsageError(f"--split dev: {', '.join(lacking)} has no dev split. {_HOW_TO_GIVE_DEV}")
     if lacking:
         note(f"Skipped for want of a dev split: {', '.join(lacking)}.")
     return [task for task in tasks if task.name not in lacking]
@@ -58,12 +63,10 @@ def _tasks_to_fit_on(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: 
     if task.dev_size:
         return [task]
     if not fitting.calibrate_on:
-        remedy = "Borrow"
-        if task.name not in SPECS:
-            remedy = "Give one with --gold-dev FILE (in Python, load_gold(…, dev=FILE)), or borrow"
+        remedy = "Borrow" if task.name in SPECS else f"{_HOW_TO_GIVE_DEV} Or borrow"
         raise UsageError(
-            f"{task.name} has no dev split to fit on. {remedy} one: --calibrate-on chaosnli-m or -s (in Python, "
-            'fitting=Fitting(calibrate_on="chaosnli-m")).'
+            f"{task.name} has no dev split to fit on. {remedy} another task's, as in --calibrate-on chaosnli-m (in "
+            'Python, fitting=Fitting(calibrate_on="chaosnli-m")).'
         )
     lenders = [gold.task(name) for name in gold.add(fitting.calibrate_on)]
     if any(lender.labels != task.labels or not lender.dev_size for lender in lenders):

@@ -13,14 +13,14 @@ from dnli_baselines.language.prompt import BUILT_IN
 from dnli_baselines.members import resolve_members
 from dnli_baselines.methods.dev import Dev
 from dnli_baselines.methods.llm import LanguageModel
-from dnli_baselines.methods.method import Method, members_of
+from dnli_baselines.methods.method import Method, NetworkMethod, members_of
 from dnli_baselines.models.model import Model
 from dnli_baselines.models.predictions import SavedPredictions
 from dnli_baselines.models.wrappers import nested
 from dnli_baselines.predictor import Origin, Predictor, fitted_predictor
 from dnli_baselines.settings import paths_of
 from dnli_baselines.shots import examples_from_dev, examples_from_file
-from dnli_baselines.trainer import Trainer
+from dnli_baselines.trainer import Trainer, is_checkpoint
 from dnli_baselines.training.data import TrainingData
 from dnli_baselines.training.leaks import guard_prompt
 from dnli_bench.board.tracks import DEV_SOFT_LABELS, widest
@@ -29,6 +29,7 @@ from dnli_bench.extras import require_extra
 from dnli_bench.predictions.reading import Predictions
 from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.tasks.catalogue import task_names
+from dnli_bench.tasks.inputs import HOW_TO_NAME_TEXTS
 from dnli_bench.tasks.task import Task
 
 
@@ -50,6 +51,16 @@ def _labelled_files(method: Method) -> list[str]:
     training = method._training
     named = (training.train, training.select, method._option("fit_on", ()), method._option("shots_from", ()))
     return [file for files in named for file in paths_of(files)]
+
+
+def _check_tasks_have_texts(method: Method, tasks: list[Task]) -> None:
+    """Refuse a task that has votes but no texts, if the method would show its items to a network or a server."""
+    members = _members(method)
+    uses_recipes_checkpoint = isinstance(method, NetworkMethod) and not members
+    reads_texts = isinstance(method, LanguageModel) or uses_recipes_checkpoint or any(map(is_checkpoint, members))
+    for task in tasks:
+        if reads_texts and not task.full.inputs.fields:
+            raise UsageError(f"{task.name} has no texts for a model to read. {HOW_TO_NAME_TEXTS}")
 
 
 def _check_training_is_used(method: Method, data: TrainingData, trainers: list[Trainer], has_files: bool) -> None:
@@ -129,6 +140,7 @@ class Fitter:
 
     def _prepare(self, method: Method) -> None:
         """Check one method, and record how its model for each task is built."""
+        _check_tasks_have_texts(method, self._asked)
         fit_on, shots_from = paths_of(method._option("fit_on", ())), paths_of(method._option("shots_from", ()))
         data = TrainingData(method._training, fit_on, self.gold, self._asked, shots_from, self._files)
         trainers = [Trainer(task, data, method._engine, self.builder, self.model_of) for task in self._asked]

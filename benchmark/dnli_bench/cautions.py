@@ -81,7 +81,7 @@ def _floor_warning(aligned: Aligned, split: str) -> str | None:
     if aligned.has_zero_counts:
         remedy = "Add to each count with --smooth, such as --smooth 1."
     else:
-        remedy = "Save unrounded probabilities or logits."
+        remedy = "Save unrounded probabilities or logits. If they are unrounded, the model is far too sure."
     return (
         f"{share:.0%} of KL comes from the {FLOOR:g} floor: on {counted(items, 'item')}, a label that got votes has "
         f"probability 0. {remedy}"

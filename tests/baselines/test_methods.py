@@ -42,6 +42,18 @@ def test_logits_that_oppose_the_votes_give_a_warning_and_no_negative_temperature
     assert fitted("recalibration.jsonl")["temperature"] == pytest.approx(100)
 
 
+def test_a_jsd_fit_that_makes_every_prediction_certain_suggests_kl(cli):
+    # Three items are unanimous and one is not. Certainty costs JSD little on that one, and costs KL without bound.
+    counts = [[5, 0], [5, 0], [5, 0], [3, 2]] * 2
+    splits = ["dev"] * 4 + ["test"] * 4
+    write_jsonl("gold.jsonl", [{"uid": f"i{at}", "counts": counts[at], "split": splits[at]} for at in range(8)])
+    write_jsonl("run.jsonl", [{"uid": f"i{at}", "logits": {"a": 0.1, "b": 0.0}} for at in range(8)])
+    command = ["baseline", "recalibration", "--from", "run.jsonl", "--gold", "gold.jsonl", "--gold-labels", "a,b"]
+    assert "fit with --objective kl" in cli(*command, "--objective", "jsd").err
+    assert "at a bound" not in cli(*command, "--objective", "kl").err
+    assert fitted("recalibration.jsonl", "custom")["temperature"] == pytest.approx(0.1 / np.log(9), rel=1e-4)
+
+
 def test_mc_dropout_averages_probabilities_not_logits():
     np.testing.assert_allclose(np.exp(log_mean(np.log([[[0.9, 0.1]], [[0.5, 0.5]]]))), [[0.7, 0.3]])
 

@@ -57,3 +57,12 @@ def test_a_task_files_test_items_are_guarded_and_a_model_trained_for_another_is_
     cli("tasks", "new", "other", "--gold", tiny.write_gold("other.jsonl", tiny.pairs(40, seed=3)))
     assert "Track: unknown" in cli("baseline", "softmax", "--model", "bare", "--task", "other.toml").err
     assert "Track: no-soft-labels" in cli("baseline", "softmax", "--model", "bare", *BOTH[:2]).err
+
+
+@pytest.mark.parametrize("method", [["softmax"], ["mc_dropout", "--model", "any"], ["llm", "--model", "any"]])
+def test_a_task_without_texts_is_refused_by_methods_that_read_them(cli, method):
+    write_jsonl("votes.jsonl", [{"uid": f"i{at}", "votes": list(LABELS)} for at in range(5)])
+    assert "no model can run" in cli("tasks", "new", "bare", "--gold", "votes.jsonl").err
+    refused = cli("baseline", *method, "--task", "bare.toml")
+    assert (refused.code, "bare has no texts" in refused.err, "premise=FIELD" in refused.err) == (2, True, True)
+    assert cli("baseline", "chance", "--task", "bare.toml").code == 0

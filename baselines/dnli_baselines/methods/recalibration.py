@@ -59,9 +59,15 @@ def recalibrate_members(members: Sequence[Model], dev: Dev, objective: str) -> T
     if not _LOW * 1.001 < temperature < _HIGH / 1.001:
         if dev.corpora:
             raise _no_temperature_error(dev, len(answers.human), is_low=temperature < 1)
+        if temperature > 1:
+            advice = "The logits say little about the votes: check the label order, or use more dev items."
+        elif objective == "jsd":
+            advice = "Every prediction becomes certain. With few dev items or votes, fit with --objective kl."
+        else:
+            advice = "Every prediction becomes certain. Use more dev items, and some that people dispute."
         warnings.append(
             f"{dev.task}: the best temperature, {temperature:.3g}, is at a bound of the search ({_LOW:g} to "
-            f"{_HIGH:g}). The logits say little about the votes: check the label order, or use more dev items."
+            f"{_HIGH:g}). {advice}"
         )
     fitted = {"temperature": temperature, **dev.facts(answers, objective), "warnings": warnings}
     return Tempered(members, temperature, fitted=fitted, fitted_track=dev.track)

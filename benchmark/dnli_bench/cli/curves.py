@@ -1,25 +1,21 @@
 """`dnli-bench curves`: how a score changes with the passes of MC dropout, and with the members of an ensemble."""
 
-import warnings
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from dnli_baselines import DeepEnsemble, EngineSettings, MCDropout, Softmax
+from dnli_baselines import EngineSettings, MCDropout
+from dnli_baselines.curves import Point, curve_points, draw_curves, growing_ensembles, metrics_in
 from dnli_baselines.members import run_files, saved_runs
-from dnli_baselines.methods.method import Method
-from dnli_baselines.predictor import RunWarning
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.baseline import Split
 from dnli_bench.cli.output import print_json, print_table, require_extra, warn
 from dnli_bench.errors import UsageError
 from dnli_bench.files import check_writable, write_file
-from dnli_bench.metrics.catalogue import HEADLINE, METRICS
-from dnli_bench.predictions.submission import TaskLoader, parts_of
+from dnli_bench.metrics.catalogue import METRICS
+from dnli_bench.predictions.submission import parts_of
 from dnli_bench.progress import note
-from dnli_bench.scoring import score
 from dnli_bench.text import csv_table
 
 EXAMPLES = {
@@ -28,41 +24,6 @@ EXAMPLES = {
         "curves --from 'Seeds=runs/softmax.seed*.jsonl' -o curves.pdf",
     ]
 }
-
-Point = dict[str, Any]
-"""A curve's name, a task, k, and the value of each metric there."""
-
-
-def _points(curve: str, methods: Sequence[Method], gold: TaskLoader, split: str) -> Iterator[Point]:
-    tasks = [gold.task(name) for name in gold.asked]
-    for k, method in enumerate(methods, 1):
-        with warnings.catch_warnings(action="ignore", category=RunWarning):  # they are printed once, below
-            run = method.fit(tasks, split=split, data_dir=gold.data_dir).run(split=split)
-        scored = score(run, [gold.task(name) for name in run.meta["tasks"]], split=split)
-        for name, found in scored.tasks.items():
-            values = {key: found.metrics[key].value for key in HEADLINE if key in found.metrics}
-            yield {"curve": curve, "task": name, "k": k, "metrics": values}
-        if k == len(methods):
-            warn(dict.fromkeys([*run.meta["warnings"], *scored.warnings]))
-
-
-def _plot(points: Sequence[Point], keys: Sequence[str], format: str) -> bytes:
-    from matplotlib.ticker import MaxNLocator
-
-    from dnli_bench.charts import Chart, colour, panels
-
-    figure, axes = panels(len(keys), 3.7, 3.8)
-    lines = {}
-    for index, name in enumerate(dict.fromkeys((point["curve"], point["task"]) for point in points)):
-        own = [point for point in points if (point["curve"], point["task"]) == name]
-        for panel, key in zip(axes, keys, strict=True):
-            if key in own[0]["metrics"]:
-                values = [point["metrics"][key] for point in own]
-                (lines[", ".join(name)],) = panel.plot(range(1, len(own) + 1), values, "o-", ms=3, color=colour(index))
-            panel.set(xlabel="k", ylabel=METRICS[key].title)
-            panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=3, frameon=False)
-    return Chart("curves", "", figure).saved(format)
 
 
 @opt.with_groups
@@ -86,23 +47,24 @@ def curves(
     require_extra("analysis", "curves")
     if not model and not saved:
         raise UsageError("Give a --model for a curve over passes, or runs with --from for a curve over members.")
-    if (picture := output.suffix.casefold()[1:]) not in ("png", "svg", "pdf"):
+    picture_format = output.suffix.casefold().removeprefix(".")
+    if picture_format not in ("png", "svg", "pdf"):
         raise UsageError(f"-o {output}: name a .png, .svg or .pdf file.")
-    chosen, points = gold.load(task), list[Point]()
+    chosen = gold.load(task)
     files = [part for argument in saved or () for run in run_files(argument) for part in parts_of(run)]
     check_writable(output, [*files, *map(str, chosen.files)])
+    points: list[Point] = []
     if saved:
         runs = saved_runs(saved, chosen, opt.PredictionOptions(label_order).parsed())
         if len(runs) < 2:
             raise UsageError("--from: a curve over members needs two runs or more.")
-        ensembles = [Softmax(runs[0]), *(DeepEnsemble(runs[:k]) for k in range(2, len(runs) + 1))]
-        points += _points("Ensemble", ensembles, chosen, split.value)
+        points += curve_points("Ensemble", growing_ensembles(runs), chosen, split.value, warn)
     if model:
         engine = EngineSettings(device)
         dropouts = [MCDropout(model, passes=k, seed=seed, engine=engine) for k in range(1, passes + 1)]
-        points += _points("MC dropout", dropouts, chosen, split.value)
-    keys = [key for key in HEADLINE if any(key in point["metrics"] for point in points)]
-    write_file(output, _plot(points, keys, picture))
+        points += curve_points("MC dropout", dropouts, chosen, split.value, warn)
+    write_file(output, draw_curves(points).saved(picture_format))
+    keys = metrics_in(points)
     rows = [[point["curve"], point["task"], point["k"], *map(point["metrics"].get, keys)] for point in points]
     if format == "json":
         print_json({"format": 1, "split": split.value, "points": points})

@@ -153,7 +153,10 @@ class GoldOptions:
         if self.gold is None:
             for name in ("gold_labels", "gold_columns", "gold_dev", "ordinal", "drop_vote"):
                 if getattr(self, name) and not (trains and name == "drop_vote"):
-                    raise UsageError(f"--{name.replace('_', '-')} describes the file of --gold.")
+                    raise UsageError(
+                        f"--{name.replace('_', '-')} describes the file of --gold. For a task file, give it to "
+                        "`dnli-bench tasks new`."
+                    )
             return TaskLoader.of(tasks, self.data_dir)
         if tasks and tasks != [CUSTOM]:
             raise UsageError("--gold takes the place of --task. Give one of them.")

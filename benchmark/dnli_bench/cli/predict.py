@@ -24,7 +24,7 @@ EXAMPLES = {
     ]
 }
 
-_BAR = 40
+_FULL_BAR_WIDTH = 40
 
 
 class Format(StrEnum):
@@ -32,14 +32,16 @@ class Format(StrEnum):
     json = "json"
 
 
-def _draw(shares: dict[str, float]) -> None:
+def _print_bars(shares: dict[str, float]) -> None:
+    """Print each label with its share, as a figure and as a bar."""
     block = "█" if "utf" in (sys.stdout.encoding or "").casefold() else "#"
     width = max(len(one_line(label)) for label in shares)
     for label, share in shares.items():
-        say(f"{one_line(label):<{width}}  {share:6.1%}  {block * round(share * _BAR)}".rstrip())
+        say(f"{one_line(label):<{width}}  {share:6.1%}  {block * round(share * _FULL_BAR_WIDTH)}".rstrip())
 
 
-def _one_item(fits: "Fits", texts: list[str], format: Format) -> None:
+def _predict_item(fits: "Fits", texts: list[str], format: Format) -> None:
+    """Print the prediction for the one item whose texts were given on the command line."""
     if not all(text.strip() for text in texts):
         raise UsageError("One of the texts is empty.")
     task, notice = fits.task_for(len(texts), None)
@@ -49,13 +51,14 @@ def _one_item(fits: "Fits", texts: list[str], format: Format) -> None:
     if format == "json":
         print_json({"format": 1, "task": task, "probs": shares})
     else:
-        _draw(shares)
+        _print_bars(shares)
     warn(fits.warnings())
     if notice:
         note(f"{notice} Choose with --task.")
 
 
-def _whole_file(fits: "Fits", file: str, columns: list[str], output: Path | None, command: str) -> None:
+def _predict_file(fits: "Fits", file: str, columns: list[str], output: Path | None, command: str) -> None:
+    """Write a prediction for each row of a file of texts, to `output` or else to standard output."""
     from dnli_baselines.predicting import meta_of, predict_file, predict_rows
     from dnli_bench.tasks.texts import stream_texts
 
@@ -114,8 +117,8 @@ def predict(
     for extra in sorted(fits.stored.extras):
         require_extra(extra, "This predictor")
     if file:
-        _whole_file(fits, file, columns or [], output, context.obj)
+        _predict_file(fits, file, columns or [], output, context.obj)
     else:
-        _one_item(fits, texts or [], format)
+        _predict_item(fits, texts or [], format)
     if predictor is None:
         note("This is the small predictor. --predictor base is much nearer to people, and so is the far slower large.")

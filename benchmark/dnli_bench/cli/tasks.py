@@ -18,6 +18,7 @@ from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.progress import note
 from dnli_bench.tasks.catalogue import BENCHMARK, SPECS, is_task_file
 from dnli_bench.tasks.downloads import location, obtain
+from dnli_bench.tasks.inputs import HOW_TO_NAME_TEXTS
 from dnli_bench.text import csv_table, one_line
 
 _MOST_LABELS_SHOWN = 12
@@ -198,6 +199,8 @@ def new(
     )
     note(f"Read {one_line(task.read or '')}")
     warn(task.warnings)
+    if not task.full.inputs.fields:
+        note(f"The task has no texts, so it can score predictions, but no model can run on it. {HOW_TO_NAME_TEXTS}")
     say(f"Wrote {output}. Give it to --task.")
 
 

@@ -17,6 +17,11 @@ TEXT_NAMES = {
 }
 """The usual column names for each text, the likeliest first."""
 
+HOW_TO_NAME_TEXTS = (
+    "Beside --gold, here or in `tasks new`, name the fields that hold them: --gold-columns "
+    "premise=FIELD,hypothesis=FIELD, or text=FIELD."
+)
+
 
 @dataclass(frozen=True)
 class Inputs:
