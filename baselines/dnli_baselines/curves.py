@@ -4,12 +4,15 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypedDict
 
+import numpy as np
+
 from dnli_baselines.methods.deep_ensemble import DeepEnsemble
 from dnli_baselines.methods.method import Method
 from dnli_baselines.methods.softmax import Softmax
 from dnli_baselines.predictor import RunWarning
 from dnli_bench.metrics.catalogue import HEADLINE, METRICS
-from dnli_bench.predictions.submission import Predictions, TaskLoader
+from dnli_bench.predictions.reading import Predictions
+from dnli_bench.predictions.submission import TaskLoader
 from dnli_bench.scoring import score
 
 if TYPE_CHECKING:
@@ -72,7 +75,7 @@ def draw_curves(points: Sequence[Point]) -> "Chart":
     for index, (name, line) in enumerate(lines_of(points).items()):
         for panel, key in zip(axes, keys, strict=True):
             if key in line[0]["metrics"]:
-                values = [point["metrics"][key] for point in line]
+                values = np.array([point["metrics"][key] for point in line], dtype=float)
                 [drawn[name]] = panel.plot([point["k"] for point in line], values, "o-", ms=3, color=colour(index))
             panel.set(xlabel="k", ylabel=METRICS[key].title)
             panel.xaxis.set_major_locator(MaxNLocator(integer=True))
