@@ -51,6 +51,7 @@ PAPER_ABLATIONS = {"10 dev items": {"jsd": 0.1962, "kl": 0.1940}, "majority labe
 # For each of the paper's best methods, our entries that are set beside it, and on which tasks.
 STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
     "Distillation": {
+        "best": CHAOS_TASKS,
         "deberta-large-flan": CHAOS_TASKS,
         "public-stack": (S, M),
         "alpha-stack": (ALPHA,),
@@ -59,7 +60,7 @@ STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
     },
     MC: {"no-votes": CHAOS_TASKS, "six-checkpoints": (S, M), "deberta-large-alpha-single": (ALPHA,)},
 }
-BEYOND_CHAOSNLI = ("base", "deberta-large-flan", "two-stacks", "no-votes")
+BEYOND_CHAOSNLI = ("best", "base", "two-stacks", "no-votes")
 AS_GOOD_WITHIN = 0.01
 
 
@@ -221,9 +222,9 @@ def ablations() -> str:
 def transfer() -> str:
     """Return the table of the paper's methods on the two tasks that have no dev split."""
     tasks = ("unli", "pk2019")
-    scores = {
+    scores: dict[str, list[Measures]] = {
         SOFTMAX: [entry_scores("large-softmax", task) for task in tasks],
-        MC: [entry_scores("large-mc-dropout", task) for task in tasks],
+        MC: [{}, entry_scores("large-mc-dropout", "pk2019")],
         "Re-calibration on S": [recalibrated(task, calibrate_on=S)[0] for task in tasks],
         "Re-calibration on M": [recalibrated(task, calibrate_on=M)[0] for task in tasks],
     }
@@ -231,7 +232,7 @@ def transfer() -> str:
     for method, ours in scores.items():
         row = [method.partition(",")[0]]
         for task, measures in zip(tasks, ours, strict=True):
-            row += [our_figures(measures), papers_figures(papers_scores(task, method))]
+            row += [our_figures(measures) or "not run", papers_figures(papers_scores(task, method))]
         rows.append(row)
     trained, theirs = entry_scores("best", "unli"), papers_scores("unli", "Trained on UNLI")
     rows.append(["Trained on UNLI", our_figures(trained), papers_figures(theirs), "", ""])

@@ -162,7 +162,12 @@ def test_a_format_1_predictor_gives_its_formula(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "entry", "track"), [("large", "public-stack", "dev-soft-labels"), ("base", "base", "extra-soft-labels")]
+    ("name", "entry", "track"),
+    [
+        ("large", "public-stack", "dev-soft-labels"),
+        ("base", "base", "extra-soft-labels"),
+        ("best", "best", "extra-soft-labels"),
+    ],
 )
 def test_a_built_in_predictor_is_the_one_that_the_board_verifies(name, entry, track):
     built_in, entered = read_predictor(name), read_predictor(ROOT / "submissions" / entry)

@@ -81,7 +81,9 @@ def predict(
     ] = None,
     predictor: Annotated[
         str | None,
-        typer.Option("--predictor", metavar="DIR", help="small (the default), base, large, or a folder from `--save`."),
+        typer.Option(
+            "--predictor", metavar="DIR", help="small (the default), base, large, best, or a folder from `--save`."
+        ),
     ] = None,
     task: Annotated[
         str | None, typer.Option("--task", "-t", help="Whose fit to use, by name or task file. Default: the first.")
@@ -121,4 +123,4 @@ def predict(
     else:
         _predict_item(fits, texts or [], format)
     if predictor is None:
-        note("This is the small predictor. --predictor base is much nearer to people, and so is the far slower large.")
+        note("This is the small predictor. --predictor base is much nearer to people, and the slow best is nearest.")
