@@ -31,12 +31,14 @@ from dnli_bench.metrics.measuring import mean_of
 from dnli_bench.metrics.resampling import interval
 from dnli_bench.predictions.options import ReadOptions
 from dnli_bench.predictions.submission import TaskLoader, open_submission
+from dnli_bench.predictions.systems import run_files
 from dnli_bench.predictions.writing import whole_task
 from dnli_bench.scoring import estimate, measure_task
 from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
 from dnli_bench.text import markdown_table
 
 ROOT = Path(__file__).resolve().parent.parent
+ENTRIES = ROOT / "submissions"
 GOLD = TaskLoader([])
 S, M, ALPHA = CHAOS_TASKS
 PASSES_FILE = ROOT / "docs/passes.json"
@@ -64,16 +66,11 @@ BEYOND_CHAOSNLI = ("best", "base", "two-stacks", "no-votes")
 AS_GOOD_WITHIN = 0.01
 
 
-def run_files(entry: str) -> list[Path]:
-    """Return the prediction files of an entry, one for each run."""
-    return sorted((ROOT / "submissions" / entry / "runs").glob("*.jsonl"))
-
-
 def run_probs(entry: str, task: str) -> list[Floats]:
     """Return each run's probabilities for all the items of a task."""
     return [
         open_submission(path, replace(GOLD, asked=[task]), "test", ReadOptions()).tasks[task].probs
-        for path in run_files(entry)
+        for path in run_files(ENTRIES / entry)
     ]
 
 
@@ -92,7 +89,7 @@ def entry_scores(name: str, task: str) -> Measures:
 @cache
 def recalibrated(task: str, **options: Any) -> tuple[Measures, float]:
     """Re-calibrate roberta-large-mnli's softmax entry with `Fitting` options. Return scores and temperature."""
-    run = Recalibration(run_files("large-softmax")[0], fitting=Fitting(**options)).fit(GOLD.task(task)).run()
+    run = Recalibration(run_files(ENTRIES / "large-softmax")[0], fitting=Fitting(**options)).fit(GOLD.task(task)).run()
     probs = open_submission(run, replace(GOLD, asked=[task]), "test", ReadOptions()).tasks[task].probs
     return measured(task, probs), run.meta["tasks"][task]["fitted"]["temperature"]
 
@@ -242,7 +239,7 @@ def transfer() -> str:
 def points_over_passes() -> list[Point]:
     """Return the scores of MC dropout with 1 to 10 passes, and compute them first if they are not kept."""
     if not PASSES_FILE.exists():
-        base = Training(recipe=ROOT / "submissions/base-softmax-seeds/recipe.toml")
+        base = Training(recipe=ENTRIES / "base-softmax-seeds/recipe.toml")
         points = []
         for tasks, training in (([S, M], Training()), ([ALPHA], base)):
             methods = [MCDropout(passes=k, training=training) for k in range(1, 11)]
@@ -257,7 +254,7 @@ def curves() -> str:
     points = points_over_passes()
     for tasks, name in (([S, M], "minilm-softmax-seeds"), ([ALPHA], "base-softmax-seeds")):
         gold = replace(GOLD, asked=tasks)
-        members = saved_runs([str(ROOT / "submissions" / name)], gold, ReadOptions())
+        members = saved_runs([str(ENTRIES / name)], gold, ReadOptions())
         points += curve_points("Ensemble", growing_ensembles(members), gold, "test", warn)
     points = [Point({**point, "task": title_of(point["task"])}) for point in points]
     write_file(ROOT / "docs/k-curves.png", draw_curves(points).saved("png"))
@@ -275,7 +272,7 @@ def beating() -> str:
         theirs = papers_figures(papers_scores(task, method)).split(" / ")
         rows.append([title_of(task), f"*The paper: {method}*", "", *theirs, ""])
         for name in (name for name, tasks in entries.items() if task in tasks):
-            found, about = entry_scores(name, task), read_entry(ROOT / "submissions" / name)
+            found, about = entry_scores(name, task), read_entry(ENTRIES / name)
             scores = [*(str(estimate(found[key])) for key in ("jsd", "kl")), f"{found['accuracy'].value:.4f}"]
             rows.append(["", name, about.track, *scores, str(about.core_minutes)])
     return markdown_table(["Task", "Entry", "Track", "JSD", "KL", "Accuracy", "Core-minutes"], rows)
@@ -285,7 +282,7 @@ def beyond() -> str:
     """Return the table of our strongest entries on UNLI and PK2019."""
     rows = []
     for (task, key), name in itertools.product((("unli", "pearson"), ("pk2019", "jsd")), BEYOND_CHAOSNLI):
-        method = papers_best(task, read_entry(ROOT / "submissions" / name).track)
+        method = papers_best(task, read_entry(ENTRIES / name).track)
         ours = str(estimate(entry_scores(name, task)[key]))
         theirs = f"{papers_scores(task, method)[key]:.4f} ({method})"
         rows.append([f"{title_of(task)}, {METRICS[key].title}", name, ours, theirs])

@@ -137,6 +137,7 @@ def test_a_multiple_choice_adapter_learns_and_is_kept_in_a_predictor(cli):
         )
         > 0.9
     )
+    assert Path("bare", WEIGHTS).stat().st_mode == Path(gold).stat().st_mode  # others can read it, as any new file
     tiny.save_model("base", seed=9)
     assert "trained on other weights" in cli("baseline", "softmax", "--model", "bare", "--gold", gold).err
     shutil.rmtree("cache")
