@@ -115,6 +115,15 @@ def test_a_name_may_speak_of_humans(enter):
     assert Path("submissions/human-aligned-roberta/entry.toml").is_file()
 
 
+def test_an_entry_names_the_checkpoint_under_its_adapters(cli, made_up_gold):
+    base = {"checkpoint": "org/network", "revision": "a" * 40}
+    models = [{"checkpoint": name, "revision": None, "base": base} for name in ("first", "second")]
+    Path("run.meta.json").write_text(json.dumps({"models": models}))
+    submit(cli, write_jsonl("run.jsonl", noisy_rows("pk2019")))
+    entry = tomllib.loads(Path("submissions/mine/entry.toml").read_text())
+    assert entry["checkpoint"] == [f"org/network@{'a' * 40}", "first", "second"]
+
+
 def test_local_paths_in_a_meta_file_are_not_published(cli, made_up_gold):
     meta = {"command": "python /home/ann/nli/run.py --seed 1", "models": [{"checkpoint": r"C:\Users\Ann Lee\best"}]}
     Path("run.meta.json").write_text(json.dumps(meta))

@@ -114,9 +114,10 @@ def _fields_from_metas(metas: list[dict[str, Any]]) -> dict[str, Any]:
     """
     parts = _metas_of_parts(metas)
     models = [model for meta in parts for model in _dicts_in(meta.get("models"))]
+    bases_of_adapters = _dicts_in([model.get("base") for model in models])
     names = [
         f"{model['checkpoint']}@{model['revision']}" if model.get("revision") else str(model["checkpoint"])
-        for model in models
+        for model in [*bases_of_adapters, *models]
         if model.get("checkpoint")
     ]
     data = [
