@@ -35,6 +35,7 @@ def accuracy(probs, gold, labels=LABELS):
 
 def test_the_loss_falls_and_the_saved_model_predicts_the_same(train, cli, gold):
     meta, probs = train("softmax", "--save-model", "saved")
+    assert Path("saved/model.safetensors").stat().st_mode == Path(gold).stat().st_mode  # as any new file
     loss = meta["models"][0]["training"]["loss"]
     assert loss[-1] < loss[0] / 2
     assert accuracy(probs, gold) > 0.9

@@ -111,7 +111,8 @@ def copy_trained(source: Path, target: Path) -> None:
     if (target / ("config.json" if is_adapter else "adapter_config.json")).is_file():
         raise InputError(f"{target}: holds a model of another kind, which would be read in place of this. Empty it.")
     try:
-        shutil.copytree(source, target, dirs_exist_ok=True)
+        # copyfile leaves the modes behind: safetensors writes files that only their owner can read.
+        shutil.copytree(source, target, copy_function=shutil.copyfile, dirs_exist_ok=True)
     except OSError as error:
         raise InputError(f"{target}: the model cannot be saved here ({error}). Choose another folder.") from error
     note(f"Saved bare weights for --model in {target}. They hold no calibration: --save keeps that too.")

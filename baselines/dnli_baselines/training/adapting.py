@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save
+from safetensors.torch import save_file
 from transformers.pytorch_utils import Conv1D
 
 from dnli_baselines.engine.adapters import GRADED_HEAD, KEY_PREFIX, NOTES_KEY, WEIGHTS_FILE, is_in_head
 from dnli_baselines.engine.checkpoint import HISTORY_KEY, Checkpoint
 from dnli_bench.errors import UsageError
 from dnli_bench.extras import require_extra
-from dnli_bench.files import write_file
 
 _SCALE = 2  # of B A, whatever the rank
 
@@ -65,5 +64,4 @@ def save_adapter(network: Any, start: Checkpoint, history: dict[str, Any], folde
         HISTORY_KEY: history,
     }
     tensors = {KEY_PREFIX + name: weights.detach().cpu().half() for name, weights in trained.items()}
-    # Not safetensors' save_file, which makes a file that only its owner can read.
-    write_file(folder / WEIGHTS_FILE, save(tensors, {NOTES_KEY: json.dumps(notes)}))
+    save_file(tensors, folder / WEIGHTS_FILE, {NOTES_KEY: json.dumps(notes)})
