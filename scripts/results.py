@@ -183,6 +183,7 @@ def claims() -> str:
     alpha, large = [base, ("minilm", ALPHA)], [("large", M), ("large", "pk2019")]
     trained = [*minilm, *alpha]
     add("MC dropout beats softmax", (SOFTMAX, MC), ("softmax", "mc-dropout"), [*large, *trained])
+    add("MC dropout beats softmax", (SOFTMAX, MC), ("softmax", "mc-dropout"), [("large", "unli")], "pearson")
     add("An ensemble beats its members", (SOFTMAX, ENSEMBLE), ("softmax-seeds", "deep-ensemble"), trained)
     add("MC dropout beats the ensemble", (ENSEMBLE, MC), ("deep-ensemble", "mc-dropout"), trained)
     recalibrating = (SOFTMAX, RECAL), ("softmax", "recalibration")
@@ -221,7 +222,7 @@ def transfer() -> str:
     tasks = ("unli", "pk2019")
     scores: dict[str, list[Measures]] = {
         SOFTMAX: [entry_scores("large-softmax", task) for task in tasks],
-        MC: [{}, entry_scores("large-mc-dropout", "pk2019")],
+        MC: [entry_scores("large-mc-dropout", task) for task in tasks],
         "Re-calibration on S": [recalibrated(task, calibrate_on=S)[0] for task in tasks],
         "Re-calibration on M": [recalibrated(task, calibrate_on=M)[0] for task in tasks],
     }
@@ -229,7 +230,7 @@ def transfer() -> str:
     for method, ours in scores.items():
         row = [method.partition(",")[0]]
         for task, measures in zip(tasks, ours, strict=True):
-            row += [our_figures(measures) or "not run", papers_figures(papers_scores(task, method))]
+            row += [our_figures(measures), papers_figures(papers_scores(task, method))]
         rows.append(row)
     trained, theirs = entry_scores("best", "unli"), papers_scores("unli", "Trained on UNLI")
     rows.append(["Trained on UNLI", our_figures(trained), papers_figures(theirs), "", ""])
