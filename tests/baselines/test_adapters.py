@@ -127,6 +127,23 @@ def test_the_packed_layers_train_the_adapter_that_the_networks_own_forward_pass_
     np.testing.assert_allclose(predict(packed), unmerged_probs(base, packed), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("family", "whole"),
+    [
+        ("bert", {"classifier"}),
+        ("bart", {"classification_head.out_proj"}),
+        ("roberta", {"classifier.dense", "classifier.out_proj"}),
+    ],
+)
+def test_a_heads_hidden_layer_is_adapted_wherever_peft_can_load_that(family, whole):
+    base = tiny.save_model("base", family)
+    ours = fine_tune(tiny.job(base, adapter_rank=2), Path("models"), "")
+    stored = {key.removeprefix("base_model.model.").rpartition(".")[0] for key in load_file(ours / WEIGHTS)}
+    assert {name for name in stored if ".lora_" not in name} == whole
+    np.testing.assert_allclose(predict(ours), unmerged_probs(base, ours), atol=1e-5)
+    assert np.abs(predict(ours) - predict(base)).max() > 0.01
+
+
 def test_a_multiple_choice_adapter_learns_and_is_kept_in_a_predictor(cli):
     rows, base = tiny.stories(40, seed=1), tiny.save_model("base", spread=0.05)
     gold, data = tiny.write_gold("gold.jsonl", rows), write_jsonl("train.jsonl", tiny.stories(150, seed=2))

@@ -1,6 +1,7 @@
 """Training a LoRA adapter with peft, in place of the layers' own weights, and writing it in PEFT's two files."""
 
 import json
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,14 @@ from dnli_bench.errors import UsageError
 from dnli_bench.extras import require_extra
 
 _SCALE = 2  # of B A, whatever the rank
+# The hidden layers of heads, in BERT's and BART's kin. RoBERTa's lies inside "classifier", which peft loads only whole.
+_HIDDEN_LAYER = re.compile(r"pooler|classification_head\.dense")
 
 
 def add_adapter(network: Any, start: Checkpoint, rank: int, untrained: Collection[str]) -> None:
     """Put an adapter on each dense layer that would have been trained.
 
-    The head is trained whole, and so is a pooler whose weights are among `untrained`, since `start` lacks them.
+    The head is trained whole, but for its hidden layer. So are the weights in `untrained`, since `start` lacks them.
     """
     require_extra("baselines", "Training an adapter", "peft")
     import peft
@@ -28,7 +31,7 @@ def add_adapter(network: Any, start: Checkpoint, rank: int, untrained: Collectio
     if start.adapter:
         raise UsageError(f"{start.name}: is an adapter itself. Start from {start.adapter.base_name}.")
     trainable = {name: weights for name, weights in network.named_parameters() if weights.requires_grad}
-    head = {name for name in trainable if is_in_head(network, name) and "pooler" not in name}
+    head = {name for name in trainable if is_in_head(network, name) and not _HIDDEN_LAYER.search(name)}
     whole = head | (trainable.keys() & set(untrained))
     adapted = [
         name
@@ -55,7 +58,7 @@ def save_adapter(network: Any, start: Checkpoint, history: dict[str, Any], folde
     settings.task_type = None if type(network).__name__.endswith("ForMultipleChoice") else "SEQ_CLS"
     settings.target_modules = sorted(settings.target_modules)
     whole = {name.rpartition(".")[0] for name in trained if ".lora_" not in name} - {GRADED_HEAD}
-    settings.modules_to_save = sorted({name if "pooler" in name else name.partition(".")[0] for name in whole})
+    settings.modules_to_save = sorted({"classifier" if name.startswith("classifier.") else name for name in whole})
     settings.save_pretrained(folder)
     notes = {
         "base_sha256": start.fingerprint,
