@@ -120,10 +120,12 @@ def open_fits(
     timeout: int | None = None,
     trusted: bool = True,
     data_dir: PathLike | None = None,
+    keep_loaded: bool = False,
 ) -> Fits:
     """Open a saved predictor. One that is not `trusted` may use only safetensors from the hub, and no server.
 
-    `data_dir` holds the gold in which a language model's examples are looked up.
+    `data_dir` holds the gold in which a language model's examples are looked up. Without `keep_loaded`, the networks
+    take turns in memory, which suits a command, since it calls each seldom and with many texts.
     """
     stored = read_predictor(where)
     if stored.obstacle and not trusted:
@@ -131,5 +133,6 @@ def open_fits(
     for flag, is_given in (("--endpoint", endpoint), ("--no-cache", not cache), ("--timeout", timeout)):
         if is_given and "llm" not in stored.extras:
             raise UsageError(f"{flag} is for a predictor that asks a server, and this one does not.")
-    loader = Loader(stored.folder, device, endpoint, not trusted, cache, timeout or Serving.timeout, data_dir)
+    timeout = timeout or Serving.timeout
+    loader = Loader(stored.folder, device, endpoint, not trusted, cache, timeout, data_dir, keep_loaded)
     return Fits(stored, lambda name: loader.model(stored.tasks[name]["model"]), task)

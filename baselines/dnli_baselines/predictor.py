@@ -286,4 +286,7 @@ def load(
     >>> load("small", task="chaosnli-m").labels
     ('entailment', 'neutral', 'contradiction')
     """
-    return Predictor(open_fits(predictor, task=task, device=device, endpoint=endpoint, cache=cache, timeout=timeout))
+    fits = open_fits(
+        predictor, task=task, device=device, endpoint=endpoint, cache=cache, timeout=timeout, keep_loaded=True
+    )
+    return Predictor(fits)

@@ -56,6 +56,16 @@ def test_a_saved_and_moved_predictor_repeats_the_run(cli, command, make):
     assert {path.suffix for path in Path("moved").rglob("*.*")} <= {".json", ".safetensors"}
 
 
+def test_the_command_holds_members_in_turn_and_python_keeps_them_loaded(cli, model, gold, monkeypatch):
+    members = ["--model", model, "--model", tiny.save_model("other", "bert", seed=1)]
+    assert cli("baseline", "deep_ensemble", *members, "--gold", gold, "--save", "kept").code == 0
+    used, logits = [], runner.Engine.logits
+    monkeypatch.setattr(runner.Engine, "logits", lambda self, *rest: used.append(self) or logits(self, *rest))
+    assert cli("predict", "w1", "w2", "--predictor", "kept").code == 0
+    dnli_baselines.load("kept").predict([("w1", "w2")])
+    assert ["network" in vars(engine) for engine in used] == [False, True, True, True]
+
+
 def test_one_pair_is_drawn_as_bars_or_given_as_json(cli, kept, gold):
     row, expected = read_jsonl(gold)[0], read_probs("recalibration.jsonl")[0]
     command = ["predict", row["premise"], row["hypothesis"], "--predictor", kept]

@@ -225,7 +225,10 @@ def _adapted_checkpoint(name: str, revision: str | None, base: Checkpoint | None
     base = base or find_checkpoint(adapter.base_name, as_base_of=name)
     is_copy = base.revision is None and base.name != adapter.base_name  # a predictor's, which it has checked itself
     if not is_copy and adapter.notes.get("base_sha256", base.fingerprint) != base.fingerprint:
-        raise adapter.refusal(f"it was trained on other weights than those of {base.name}")
+        raise InputError(
+            f"{name}: it was trained on other weights than those of {base.name}. In its {adapters.CONFIG_FILE}, set "
+            '"base_model_name_or_path" and "revision" to the checkpoint that it was trained on.'
+        )
     notes, config = adapter.notes, copy.deepcopy(base.config)
     if "id2label" in notes:
         config.id2label = {int(index): str(label) for index, label in notes["id2label"].items()}

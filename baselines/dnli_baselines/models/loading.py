@@ -54,12 +54,13 @@ class Loader:
     cache: bool = True
     timeout: int = Serving.timeout
     data_dir: PathLike | None = None
+    keep_loaded: bool = False
     _models: dict[str, Model] = field(default_factory=dict)
     _backends: dict[str, Backend] = field(default_factory=dict)
 
     def _engine_settings(self, spec: Spec) -> EngineSettings:
         sizes = spec.get("batch_tokens"), spec.get("max_length")
-        return EngineSettings(self.device, spec["dtype"], *sizes, cache=False, keep_loaded=True)
+        return EngineSettings(self.device, spec["dtype"], *sizes, cache=False, keep_loaded=self.keep_loaded)
 
     def _check_files(self, folder: Path, files: dict[str, str]) -> None:
         """Refuse a folder of the predictor whose files do not have the hashes that were saved."""
