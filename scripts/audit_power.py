@@ -16,14 +16,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dnli_bench.audit.dataset import build_dataset
+from dnli_bench.audit.dataset import Columns, build_dataset, read_inputs
 from dnli_bench.audit.experiments import Study
-from dnli_bench.audit.inputs import Columns, read_inputs
-from dnli_bench.audit.linear import LinearLearner
-from dnli_bench.audit.running import Audit, run_audit
-from dnli_bench.audit.verdict import Outcome
-from dnli_bench.records.problems import Problems
-from dnli_bench.text import markdown_table
+from dnli_bench.audit.findings import Audit, Outcome, run_audit
+from dnli_bench.audit.learners import LinearLearner
+from dnli_bench.io.errors import Problems
+from dnli_bench.io.messages import markdown_table
 
 SIZES = (150, 400, 1000, 2500)
 PLANTED = ("habit", "shortcut")

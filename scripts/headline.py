@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dnli_bench.board.published import papers_best
-from dnli_bench.board.tracks import DEV_SOFT_LABELS, NO_SOFT_LABELS, OPEN, TRACKS
-from dnli_bench.files import write_file
-from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
-from dnli_bench.text import markdown_table, markdown_text
+from dnli_bench.data.built_in import CHAOS_TASKS, title_of
+from dnli_bench.io.files import write_file
+from dnli_bench.io.messages import markdown_table, markdown_text
+from dnli_bench.predictions.writing import DEV_SOFT_LABELS, NO_SOFT_LABELS, OPEN, TRACKS
+from dnli_bench.reports.figures import papers_best
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -10,9 +10,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from dnli_baselines.models.stored import FILE, read_predictor
-from dnli_bench.board.tracks import widest
-from dnli_bench.files import write_file
+from dnli_baselines.models.saving import FILE, read_predictor
+from dnli_bench.io.files import write_file
+from dnli_bench.predictions.writing import widest
 
 
 def join_predictors(output: Path, folders: list[Path]) -> None:

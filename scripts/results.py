@@ -18,24 +18,22 @@ import numpy as np
 from headline import fill_tables
 
 from dnli_baselines import Fitting, MCDropout, Recalibration, Training
-from dnli_baselines.curves import Point, curve_points, draw_curves, growing_ensembles, lines_of
-from dnli_baselines.members import saved_runs
-from dnli_bench.arrays import Floats
+from dnli_baselines.fitting.curves import Point, curve_points, draw_curves, growing_ensembles, lines_of
+from dnli_baselines.fitting.fitter import saved_runs
 from dnli_bench.board.entry import read_entry
-from dnli_bench.board.published import PUBLISHED, papers_best
-from dnli_bench.board.rescoring import Measures
-from dnli_bench.cli.output import warn
-from dnli_bench.files import write_file
-from dnli_bench.metrics.catalogue import HEADLINE, METRICS
-from dnli_bench.metrics.measuring import mean_of
-from dnli_bench.metrics.resampling import interval
-from dnli_bench.predictions.options import ReadOptions
-from dnli_bench.predictions.submission import TaskLoader, open_submission
-from dnli_bench.predictions.systems import run_files
+from dnli_bench.board.ranking import Measures
+from dnli_bench.cli.options import warn
+from dnli_bench.data import Floats
+from dnli_bench.data.built_in import CHAOS_TASKS, title_of
+from dnli_bench.io.files import write_file
+from dnli_bench.io.messages import markdown_table
+from dnli_bench.metrics.catalogue import HEADLINE, METRICS, mean_of
+from dnli_bench.metrics.statistics import interval
+from dnli_bench.predictions.rows import ReadOptions
+from dnli_bench.predictions.systems import TaskLoader, open_submission, run_files
 from dnli_bench.predictions.writing import whole_task
-from dnli_bench.scoring import estimate, measure_task
-from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
-from dnli_bench.text import markdown_table
+from dnli_bench.reports.figures import PUBLISHED, papers_best
+from dnli_bench.scoring.scores import estimate, measure_task
 
 ROOT = Path(__file__).resolve().parent.parent
 ENTRIES = ROOT / "submissions"

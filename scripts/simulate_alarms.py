@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from dnli_bench.arrays import Floats
-from dnli_bench.cautions import warnings_about
-from dnli_bench.predictions.alignment import Aligned
-from dnli_bench.predictions.submission import Submission
-from dnli_bench.tasks.inputs import Inputs
-from dnli_bench.tasks.task import Split, Task
+from dnli_bench.data import Floats
+from dnli_bench.data.task import Inputs, Split, Task
+from dnli_bench.predictions.matching import Aligned
+from dnli_bench.predictions.systems import Submission
+from dnli_bench.scoring.cautions import warnings_about
 
 ALARMS = {
     "order": "label order looks wrong",

@@ -25,16 +25,15 @@ import numpy as np
 import torch
 import transformers
 
-from dnli_baselines.engine.batches import Segments, encode
 from dnli_baselines.engine.checkpoint import Checkpoint, find_checkpoint
-from dnli_baselines.engine.linear import Linear
-from dnli_baselines.engine.runner import Engine
-from dnli_baselines.engine.settings import EngineSettings, Sampling
-from dnli_baselines.engine.weights import load_weights
-from dnli_baselines.recipes.recipe import load_recipe
-from dnli_baselines.training.examples import Dataset, Examples
+from dnli_baselines.engine.devices import Linear
+from dnli_baselines.engine.padded import Segments, encode
+from dnli_baselines.engine.runner import Engine, load_weights
+from dnli_baselines.settings import EngineSettings, Sampling
+from dnli_baselines.training.fine_tuning import Dataset, Examples
+from dnli_baselines.training.recipe import load_recipe
 from dnli_bench import load_task
-from dnli_bench.records.labels import NLI_LABELS
+from dnli_bench.data.labels import NLI_LABELS
 
 BATCH = 32
 Batches = list[list[Segments]]
@@ -244,7 +243,7 @@ def members(options: argparse.Namespace, folder: Path) -> None:
 
 def dataset(options: argparse.Namespace, folder: Path) -> None:
     """Time building a large training set of made-up pairs, opening it again, and grouping it by length."""
-    from dnli_baselines.training.resuming import Shuffler
+    from dnli_baselines.training.fine_tuning import Shuffler
 
     start, rng = find_checkpoint(options.model), random.Random(0)
     words = sorted({word for pair in load_task("demo").full.texts for word in pair[0].split()})

@@ -12,9 +12,9 @@ import transformers
 
 import dnli_bench
 from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.settings import EngineSettings
-from dnli_baselines.language.local import LocalBackend
-from dnli_baselines.language.prompt import load_prompt
+from dnli_baselines.llm.local import LocalBackend
+from dnli_baselines.llm.prompt import load_prompt
+from dnli_baselines.settings import EngineSettings
 
 
 def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct", items: str = "30") -> None:

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from dnli_bench.tasks import catalogue
+from dnli_bench.data import task_files as catalogue
 
 DEV, TEST = 20, 150
 

@@ -47,7 +47,7 @@ def test_a_full_gpu_is_named_with_a_flag_that_the_command_has(cli, monkeypatch, 
         raise RuntimeError(said)
 
     monkeypatch.setattr(baseline, "method_from", exhaust)
-    monkeypatch.setattr("dnli_baselines.fits.open_fits", exhaust)
+    monkeypatch.setattr("dnli_baselines.models.loading.open_fits", exhaust)
     run, predicted = cli("baseline", "softmax", "--task", "demo"), cli("predict", "a", "b")
     assert (run.code, "The GPU is out of memory" in run.err, "--batch-tokens" in run.err) == (1, True, True)
     assert ("--device cpu" in predicted.err, "--batch-tokens" in predicted.err) == (True, False)

@@ -12,9 +12,8 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.recipes.recipe import Schedule
-from dnli_baselines.training.examples import Examples
-from dnli_baselines.training.fine_tuning import Job
+from dnli_baselines.training.fine_tuning import Examples, Job
+from dnli_baselines.training.recipe import Schedule
 from support import LABELS, write_jsonl
 
 CUES = ("surely", "perhaps", "never")

@@ -14,7 +14,6 @@ The names in `__all__` are the public API, and importing them needs no torch.
 40
 """
 
-from dnli_baselines.engine.settings import EngineSettings as EngineSettings
 from dnli_baselines.methods.chance import Chance as Chance
 from dnli_baselines.methods.deep_ensemble import DeepEnsemble as DeepEnsemble
 from dnli_baselines.methods.distillation import Distillation as Distillation
@@ -25,8 +24,9 @@ from dnli_baselines.methods.softmax import Softmax as Softmax
 from dnli_baselines.methods.stacked import Stacked as Stacked
 from dnli_baselines.models.function import from_function as from_function
 from dnli_baselines.predictor import Predictor as Predictor
+from dnli_baselines.predictor import Run as Run
 from dnli_baselines.predictor import load as load
-from dnli_baselines.runs import Run as Run
+from dnli_baselines.settings import EngineSettings as EngineSettings
 from dnli_baselines.settings import Fitting as Fitting
 from dnli_baselines.settings import Training as Training
 

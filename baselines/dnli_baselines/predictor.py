@@ -1,32 +1,194 @@
-"""`Predictor`, which a fit or `load` returns: it predicts new texts and whole tasks, and can be saved."""
+"""`Run`, a predictor's predictions for whole tasks.
 
+The content of a run's meta file: its models, what was fitted, its track and its warnings.
+
+`Predictor`, which a fit or `load` returns: it predicts new texts and whole tasks, and can be saved.
+
+Predicting for a file of texts, a chunk at a time, as `predict --input` does.
+"""
+
+import importlib.metadata
+import itertools
 import os
+import platform
+import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dnli_baselines.dev_votes import tasks_in_split
-from dnli_baselines.fits import Fits, describe_fits, open_fits
-from dnli_baselines.models.model import Model, listed_in_facts
-from dnli_baselines.models.saving import copy_trained, save_predictor
-from dnli_baselines.models.stored import Stored, obstacle_in
-from dnli_baselines.models.wrappers import Nested, nested
-from dnli_baselines.recording import described, meta_of_run
-from dnli_baselines.runs import Run, predict_task, run_of
-from dnli_bench.arrays import Distributions
-from dnli_bench.board.tracks import NO_SOFT_LABELS, TRACKS, widest
-from dnli_bench.errors import InputError, UsageError
-from dnli_bench.predictions.submission import TaskChoice, TaskLoader
-from dnli_bench.progress import is_main_process
-from dnli_bench.records.fields import Fields
-from dnli_bench.tasks.catalogue import BENCHMARK, SPECS
-from dnli_bench.tasks.labelled.layout import Stated, find_texts
-from dnli_bench.tasks.task import Task
-from dnli_bench.text import counted, quoted
+from dnli_baselines.fitting.dev import items_of, predicted_rows, tasks_in_split
+from dnli_baselines.models.loading import Fits, describe_fits, open_fits
+from dnli_baselines.models.model import Dropout, Model, Nested, listed_in_facts, models_within, nested
+from dnli_baselines.models.saving import Stored, copy_trained, obstacle_in, save_predictor
+from dnli_bench.data import Distributions
+from dnli_bench.data.built_in import BENCHMARK, CUSTOM, SPECS, known_name
+from dnli_bench.data.labelled.layout import Stated, find_texts
+from dnli_bench.data.task import Task
+from dnli_bench.data.texts import TextRow
+from dnli_bench.io.errors import InputError, UsageError, place
+from dnli_bench.io.fields import Fields
+from dnli_bench.io.install import __version__
+from dnli_bench.io.messages import counted, is_main_process, note, quoted
+from dnli_bench.predictions.matching import Aligned
+from dnli_bench.predictions.reading import Predictions, from_fields
+from dnli_bench.predictions.rows import ReadOptions
+from dnli_bench.predictions.systems import TaskChoice, TaskLoader
+from dnli_bench.predictions.writing import (
+    NO_SOFT_LABELS,
+    OPEN,
+    TRACKS,
+    UNKNOWN_TRACK,
+    check_output,
+    rounded,
+    rows_of,
+    whole_task,
+    widest,
+    write_predictions,
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run(Predictions):
+    """The predictions that `Predictor.run` made for whole tasks.
+
+    A run is a `dnli_bench.Predictions`, so `dnli_bench.score`, `compare` and `table` take it, and it can be a member of
+    a method. It is not constructed directly.
+
+    Attributes:
+        meta: What the run's meta file records: the models, the fitted values, the track and any warnings.
+
+    >>> from dnli_baselines import Chance
+    >>> run = Chance().fit("demo").run()
+    >>> len(run), run.meta["method"]
+    (60, 'chance')
+    """
+
+    _lines: tuple[dict[str, Any], ...] = field(default=(), kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name}: {len(self):,} items of {', '.join(self.meta['tasks'])}; track {self.track}>"
+
+    @property
+    def track(self) -> str:
+        """The leaderboard track that the run may enter, which follows from the human votes that its models have seen.
+
+        It is "unknown" if `meta["unknown_tracks"]` names any model, unless the run is in the open track already.
+
+        >>> from dnli_baselines import Chance
+        >>> Chance().fit("demo").run().track
+        'no-soft-labels'
+        """
+        if self.meta.get("unknown_tracks") and self.meta["track"] != OPEN:
+            return UNKNOWN_TRACK
+        return str(self.meta["track"])
+
+    def save(self, path: str | os.PathLike[str], *, command: str | None = None) -> None:
+        """Write the predictions, and their meta file beside them as NAME.meta.json.
+
+        Args:
+            path: The file to write. A .csv or .tsv file gets a table, and any other gets JSON Lines. A further .gz
+                compresses it.
+            command: The command that repeats the run, which the meta file then records.
+
+        >>> from pathlib import Path
+        >>> from dnli_baselines import Chance
+        >>> Chance().fit("demo").run().save("chance.jsonl")
+        >>> Path("chance.meta.json").is_file()
+        True
+        """
+        if is_main_process():
+            check_output(Path(path))
+            meta = {"format": 1, "command": command} if command else {}
+            write_predictions(Path(path), self._lines, lambda: meta | dict(self.meta))
+
+
+def predict_task(model: Model, task: Task, split: str) -> Aligned:
+    """Predict the dev items and, unless `split` is "dev", the test items too."""
+    rows, probs = predicted_rows(task, split), np.full((len(task.full), len(task.labels)), np.nan)
+    probs[rows] = np.exp(model.log_probs(items_of(task, rows)))
+    present = ~np.isnan(probs[:, 0])
+    return replace(whole_task(task, np.where(present[:, None], probs, 1 / len(task.labels))), present=present)
+
+
+def run_of(name: str, predicted: list[Aligned], meta: Mapping[str, Any]) -> Run:
+    """Return the run that holds these predictions.
+
+    Its rows pass the same checks as a file's, so that a run and its file always get the same score.
+    """
+    lines = tuple(rows_of(predicted))
+    read = from_fields(lines, (), ReadOptions(), name)
+    return Run(name, read._rows, read._options, read.warnings, meta=meta, _lines=lines)
+
+
+_LIBRARIES = ("numpy", "scipy", "torch", "transformers", "accelerate", "datasets", "peft", "openai")
+_LISTS = ("warnings", "unknown_tracks")
+
+
+def versions() -> dict[str, str]:
+    """Return the versions of dnli-bench, of Python, and of the libraries that this process has imported."""
+    used = {name: importlib.metadata.version(name) for name in _LIBRARIES if sys.modules.get(name)}
+    return {"dnli-bench": __version__, "python": platform.python_version(), **used}
+
+
+def _own_facts(model: Model) -> dict[str, Any]:
+    """Return a model's facts, less the lists that the meta file gathers from all models."""
+    return {key: value for key, value in model.facts().items() if key not in _LISTS}
+
+
+def _source_models(models: Iterable[Model]) -> list[Model]:
+    """Return the checkpoints, language models, functions and saved predictions that the models were built from."""
+    return [part for part in models_within(models) if not part.members and part.facts()]
+
+
+def described(models: Sequence[Model], track: str, inherited: Sequence[str] = ()) -> dict[str, Any]:
+    """Return what a meta file or a saved predictor records of its models: track, sources, warnings and versions.
+
+    `track` is the narrowest that the run may enter. `inherited` names further models whose track is unknown. With any
+    unknown model, "no-soft-labels" would say nothing, so the track is then recorded as unknown.
+    """
+    about: dict[str, Any] = {"track": track}
+    if unknown := list(dict.fromkeys([*inherited, *listed_in_facts(models, "unknown_tracks")])):
+        about["unknown_tracks"] = unknown
+        if track == NO_SOFT_LABELS:
+            about["track"] = UNKNOWN_TRACK
+    about["models"] = [_own_facts(source) for source in _source_models(models)]
+    about["warnings"] = listed_in_facts(models, "warnings")
+    about["versions"] = versions()
+    return about
+
+
+def _fitted_values(model: Model) -> dict[str, Any]:
+    """Return what was fitted for a model. What a predictor among its members had fitted is listed under "members"."""
+    fitted = _own_facts(model) if model.members else {}
+    for member in model.members:
+        if not isinstance(member, Nested):
+            fitted |= _fitted_values(member)
+        elif inner := _fitted_values(member):
+            fitted["members"] = [*fitted.get("members", ()), inner]
+    return fitted
+
+
+def meta_of_run(method: str, settings: Mapping[str, Any], models: Mapping[Task, Model]) -> dict[str, Any]:
+    """Return a run's meta. `settings` are the recipe and the seed, which matter only where a network ran."""
+    sources = _source_models(models.values())
+    meta: dict[str, Any] = {"format": 1, "method": method, "track": None}
+    if any("checkpoint" in source.facts() for source in sources):
+        meta |= settings
+    if sampled := [part for part in models_within(models.values()) if isinstance(part, Dropout)]:
+        is_tuned = bool(sampled[0].fitted)  # each task's rate is then among its fitted values
+        meta |= {"passes": sampled[0].sampling.passes, "dropout": None if is_tuned else sampled[0].sampling.rate}
+    meta["tasks"] = {}
+    for task, model in models.items():
+        numbers = [sources.index(source) for source in _source_models([model])]
+        meta["tasks"][task.name] = {"data": task.data, "models": numbers, "fitted": _fitted_values(model)}
+        no_items = items_of(task, task.rows("full")[:0])
+        if (parameters := model.parameters_per_item(no_items)) is not None:
+            meta["tasks"][task.name]["parameters"] = parameters
+    return meta | described(list(models.values()), widest(model.track for model in models.values()))
 
 
 @dataclass(frozen=True)
@@ -290,3 +452,53 @@ def load(
         predictor, task=task, device=device, endpoint=endpoint, cache=cache, timeout=timeout, keep_loaded=True
     )
     return Predictor(fits)
+
+
+_CHUNK = 8192  # holds the whole benchmark, so that its items meet in the batches that they had in the run
+
+
+def _predict_chunk(fits: Fits, chunk: list[TextRow], source: str, noticed: set[str]) -> list[dict[str, Any]]:
+    """Return a row of format 1 for each row of texts. `noticed` holds the notices that were shown already.
+
+    A row that names a task, as those of `tasks export` do, gets the fit for it unless --task chose another.
+    """
+    groups: dict[tuple[str | None, int], list[int]] = {}
+    for index, row in enumerate(chunk):
+        named = row.task if row.task in fits.stored.tasks and row.task != CUSTOM else known_name(row.task or "")
+        groups.setdefault((named, len(row.texts)), []).append(index)
+    predicted: list[dict[str, Any]] = [{} for _ in chunk]
+    for (stated, texts), indices in groups.items():
+        try:
+            task, notice = fits.task_for(texts, stated if stated in fits.stored.tasks and not fits.chosen else None)
+        except UsageError as error:
+            raise UsageError(f"{source}:{chunk[indices[0]].line}: {error}") from error
+        if notice and notice not in noticed:
+            noticed.add(notice)
+            note(f"{notice} Choose with --task.")
+        places = [place(source, chunk[index].line) for index in indices]
+        labels = fits.shape(task).labels
+        probs = fits.probs(task, [chunk[index].texts for index in indices], stated, places)
+        task_field = {"task": stated} if stated else {}
+        for index, values in zip(indices, probs, strict=True):
+            shares = dict(zip(labels, rounded(values), strict=True))
+            predicted[index] = {"uid": chunk[index].uid, **task_field, "probs": shares}
+    return predicted
+
+
+def predict_rows(fits: Fits, rows: Iterable[TextRow], source: str) -> Iterator[dict[str, Any]]:
+    """Yield a row of format 1 for each row of texts."""
+    remaining, noticed = iter(rows), set[str]()
+    while chunk := list(itertools.islice(remaining, _CHUNK)):
+        yield from _predict_chunk(fits, chunk, source, noticed)
+
+
+def meta_of(fits: Fits) -> dict[str, Any]:
+    """Return what a meta file says of the fits that have been used."""
+    return described(list(fits.loaded.values()), fits.stored.track, fits.stored.unknown_tracks)
+
+
+def predict_file(fits: Fits, rows: Iterable[TextRow], source: str, output: Path, command: str) -> dict[str, Any]:
+    """Write the predictions and their meta file, and return that meta."""
+    about = {"format": 1, "command": command, "method": "predict"}
+    write_predictions(output, predict_rows(fits, rows, source), lambda: about | meta_of(fits))
+    return about | meta_of(fits)

@@ -1,11 +1,107 @@
-"""Settings that several methods share: how to train, and which votes to fit on."""
+"""The description of a method's option, from which its value is checked and its command-line flag is made.
 
+Settings that several methods share: how to train, and which votes to fit on.
+
+The settings with which networks are run. Importing them needs no torch.
+
+The settings with which a language model is asked. Each field is the option of `LanguageModel` of that name.
+"""
+
+import dataclasses
+import numbers
 import os
-from collections.abc import Sequence
+import typing
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
+from urllib.parse import urlsplit
 
-from dnli_baselines.flags import Flag, as_tuple, check_options, flags_given, refuse
+from dnli_bench.io.errors import UsageError
+from dnli_bench.io.messages import quoted
+
+
+@dataclass(frozen=True)
+class Flag:
+    """An annotation for a dataclass's field, as in `passes: Annotated[int, Flag(int, "How many.", minimum=1)]`.
+
+    `kind` is bool, int, float, str, or list for a flag that may be repeated. `name` replaces the field's name.
+    """
+
+    kind: type
+    help: str
+    name: str | None = None
+    minimum: int = 0
+    maximum: int = 2**31
+    choices: tuple[str, ...] = ()
+    metavar: str | None = None
+
+    def __repr__(self) -> str:
+        return "Flag"  # it stands in every signature that `help` prints
+
+
+@dataclass(frozen=True)
+class Option:
+    """A field of a dataclass that is annotated with a `Flag`."""
+
+    field: str
+    default: Any
+    flag: Flag
+
+    @property
+    def name(self) -> str:
+        """The flag as it is typed. A switch that is on by default is turned off with --no-NAME."""
+        prefix = "--no-" if self.default is True else "--"
+        return self.flag.name or prefix + self.field.replace("_", "-")
+
+    def check(self, value: Any) -> None:
+        """Refuse a value that the flag could not have given."""
+        flag, wanted = self.flag, None
+        if value is None and self.default is None:
+            return
+        if flag.choices and value not in flag.choices:
+            wanted = " or ".join(flag.choices)
+        elif flag.kind is bool and value not in (True, False):
+            wanted = "True or False"
+        elif flag.kind in (int, float):
+            is_number = isinstance(value, numbers.Integral if flag.kind is int else numbers.Real)
+            if not is_number or isinstance(value, bool) or not flag.minimum <= value <= flag.maximum:
+                wanted = f"a {'whole number' if flag.kind is int else 'number'} from {flag.minimum} to {flag.maximum:,}"
+        if wanted:
+            raise UsageError(f"{self.name} (in Python, {self.field}) is {quoted(value)}. Make it {wanted}.")
+
+
+def options_of(holder: Any) -> Iterator[Option]:
+    """Yield the options of a dataclass, or of an instance of one."""
+    for field in dataclasses.fields(holder):
+        for note in typing.get_args(field.type):
+            if isinstance(note, Flag):
+                yield Option(field.name, field.default, note)
+
+
+def check_options(holder: Any) -> None:
+    """Refuse a dataclass that holds a value that its flag could not have given."""
+    for option in options_of(holder):
+        option.check(getattr(holder, option.field))
+
+
+def flags_given(holder: Any, *fields: str) -> list[str]:
+    """Return the flags of those `fields` that differ from their defaults; with no `fields`, of all that do."""
+    options = [option for option in options_of(holder) if option.field in fields or not fields]
+    return [option.name for option in options if getattr(holder, option.field) != option.default]
+
+
+def refuse(flags: list[str], circumstance: str) -> None:
+    """Refuse options that would have no effect, if there are any, so that none is ignored without a word."""
+    if flags:
+        raise UsageError(f"{', '.join(flags)} cannot be used {circumstance}.")
+
+
+def as_tuple(values: Any) -> tuple[Any, ...]:
+    """Return one value, a list of values or None as a tuple."""
+    if values is None:
+        return ()
+    return tuple(values) if isinstance(values, list | tuple) else (values,)
+
 
 Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Texts = str | Sequence[str]
@@ -83,3 +179,90 @@ class Fitting:
         check_options(self)
         if self.oracle:
             refuse(flags_given(self, "dev_size", "calibrate_on"), "with --oracle")
+
+
+@dataclass(frozen=True)
+class EngineSettings:
+    """Settings that say how a method runs its networks. A method takes them as `engine=`.
+
+    Args:
+        device: Where the networks run: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        dtype: The precision of prediction: "float32", or "bfloat16" for a processor that has it. Training takes its
+            precision from the recipe.
+        batch_tokens: The most tokens in one batch. For a classifier the default is 1,024 on a CPU, and 16,384 on a GPU.
+        max_length: The number of tokens to which inputs are cut. The default is the network's own limit.
+        fast: Whether to use a faster path than the network's own forward pass, where it gives the same logits.
+        cache: Whether to read and keep logits, trained models and replies on disk.
+        keep_loaded: Whether to hold every network in memory between calls. By default only the last one used is held.
+
+    >>> EngineSettings(device="cpu", cache=False).dtype
+    'float32'
+    """
+
+    device: Annotated[str, Flag(str, "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    dtype: Annotated[str, Flag(str, "For prediction.", choices=("float32", "bfloat16"))] = "float32"
+    batch_tokens: Annotated[int | None, Flag(int, "Default: 1024, and on a GPU 16384.", minimum=1)] = None
+    max_length: Annotated[int | None, Flag(int, "Cut inputs to this many tokens.", minimum=8)] = None
+    fast: Annotated[bool, Flag(bool, "Use the network's own forward pass.")] = True
+    cache: Annotated[bool, Flag(bool, "Use no kept logits, models or replies; kept replies are replaced.")] = True
+    keep_loaded: bool = False
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The settings of MC dropout. With no `rate`, each dropout keeps the rate that it was trained with."""
+
+    passes: int
+    seed: int
+    rate: float | None = None
+
+
+PREFIX = "llm:"
+"""This prefix before a model's name says that it is a language model, which is to be prompted."""
+
+_MAX_TOKENS = {"logprobs": 1, "sample": 16, "stated": 200}
+_TOKENS_TO_REASON = 1000
+
+
+@dataclass(frozen=True)
+class Asking:
+    """The settings that say how a language model is asked and its answers are read. A predictor stores them."""
+
+    readout: str = "logprobs"
+    orders: int | None = None
+    samples: int = 10
+    max_tokens: int | None = None
+    invalid: str | None = None
+    smooth: float = 0.0
+    seed: int = 0
+    reason: bool = False
+
+    @property
+    def reply_tokens(self) -> int:
+        """The most tokens that a reply may have."""
+        return self.max_tokens or (_TOKENS_TO_REASON if self.reason else _MAX_TOKENS[self.readout])
+
+
+@dataclass(frozen=True)
+class Serving:
+    """The settings that say where and how a server is reached. With no `endpoint`, the model runs here."""
+
+    endpoint: str | None = None
+    concurrency: int = 4
+    timeout: int = 600
+
+
+def check_endpoint(endpoint: str) -> None:
+    """Refuse an endpoint that is no plain address. It is recorded in the meta file, so it may hold no secret."""
+    try:
+        parts = urlsplit(endpoint)
+        plain = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        plain = False
+    if not plain or "@" in parts.netloc or parts.query or parts.fragment:
+        raise UsageError(
+            "--endpoint must be a plain address, such as http://localhost:11434/v1. A key goes in OPENAI_API_KEY."
+        )

@@ -4,29 +4,29 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dnli_bench.errors import DnliError, InputError, UnavailableError, UsageError
+from dnli_bench.data.task import HumanBound, Split, Task
+from dnli_bench.data.task_files import load_task
+from dnli_bench.io.errors import DnliError, InputError, UnavailableError, UsageError
+from dnli_bench.io.install import __version__
 from dnli_bench.metrics.agreement import VoteNoise
 from dnli_bench.predictions.reading import Predictions, read_predictions
-from dnli_bench.scoring import Estimate, Score, SliceScore, TaskScore, score
-from dnli_bench.tasks.catalogue import load_task
-from dnli_bench.tasks.task import HumanBound, Split, Task
-from dnli_bench.version import __version__
+from dnli_bench.scoring.scores import Estimate, Score, SliceScore, TaskScore, score
 
 if TYPE_CHECKING:
-    from dnli_bench.comparison import Comparison, Difference, compare
-    from dnli_bench.tables.table import Table, table
-    from dnli_bench.tasks.custom import load_gold
-    from dnli_bench.tasks.task_writing import new_task
+    from dnli_bench.data.gold import load_gold
+    from dnli_bench.data.task_files import new_task
+    from dnli_bench.reports.table import Table, table
+    from dnli_bench.scoring.comparison import Comparison, Difference, compare
 else:
     # These are loaded on first use, since they would add a twentieth to the time of a plain `score`.
     _MODULES = {
-        "Comparison": "comparison",
-        "Difference": "comparison",
-        "compare": "comparison",
-        "Table": "tables.table",
-        "table": "tables.table",
-        "load_gold": "tasks.custom",
-        "new_task": "tasks.task_writing",
+        "Comparison": "scoring.comparison",
+        "Difference": "scoring.comparison",
+        "compare": "scoring.comparison",
+        "Table": "reports.table",
+        "table": "reports.table",
+        "load_gold": "data.gold",
+        "new_task": "data.task_files",
     }
 
     def __getattr__(name: str) -> object:

@@ -4,9 +4,8 @@ import csv
 import random
 from pathlib import Path
 
-from dnli_bench.audit.dataset import build_dataset
-from dnli_bench.audit.inputs import Columns, read_inputs
-from dnli_bench.records.problems import Problems
+from dnli_bench.audit.dataset import Columns, build_dataset, read_inputs
+from dnli_bench.io.errors import Problems
 
 INPUTS = Path(__file__).with_name("inputs")
 WORDS = [f"w{number}" for number in range(30)]

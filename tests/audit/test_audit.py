@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from audit.made_up import INPUTS, WORDS, biased, dataset, planted
-from dnli_bench.audit import experiments, splits
+from dnli_bench.audit import experiments
+from dnli_bench.audit import recognition as splits
 from support import ROOT, write_jsonl
 
 

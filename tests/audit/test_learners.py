@@ -5,8 +5,8 @@ import pytest
 from sklearn.linear_model import Ridge as PlainRidge
 
 from audit.made_up import biased
-from dnli_bench.audit import frozen
-from dnli_bench.audit.learner import LearningTask, Run
+from dnli_bench.audit import learners as frozen
+from dnli_bench.audit.dataset import LearningTask, Run
 from support import write_jsonl
 
 
@@ -59,7 +59,7 @@ def test_vectors_are_the_mean_token_whatever_the_padding_and_are_computed_once(m
     import transformers
 
     import tiny
-    from dnli_baselines.training.audit_encoder import SentenceEncoder
+    from dnli_baselines.training.audit import SentenceEncoder
 
     model, texts = tiny.save_model("bert", "bert", head=None), ["w1 w2 w3 w4 w5", "w7", "never w2", "w7"]
     network, tokenizer = (

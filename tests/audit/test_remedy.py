@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from audit.made_up import planted, write_csv
-from dnli_bench.audit.disjoint_split import assign
+from dnli_bench.audit.splitting import assign
 from support import read_jsonl, write_jsonl
 
 

@@ -10,12 +10,11 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import f1_score
 
 from audit.made_up import WORDS, dataset, planted
-from dnli_bench.audit import recognition, splits
-from dnli_bench.audit.effects import Effect, paired_effect, sampling_variances
-from dnli_bench.audit.groups import group_examples, shuffled_writers
-from dnli_bench.audit.learner import LearningTask, Run
-from dnli_bench.audit.linear import LinearLearner
-from dnli_bench.audit.recognisers import Ridge
+from dnli_bench.audit import recognition
+from dnli_bench.audit import recognition as splits
+from dnli_bench.audit.dataset import LearningTask, Run, group_examples, shuffled_writers
+from dnli_bench.audit.learners import LinearLearner
+from dnli_bench.audit.recognition import Effect, Ridge, paired_effect, sampling_variances
 from support import write_jsonl
 
 ROWS = st.lists(

@@ -18,9 +18,9 @@ from scipy.special import expit, log_softmax, softmax
 import tiny
 from dnli_baselines import Softmax, load
 from dnli_baselines.engine import devices
-from dnli_baselines.recipes.recipe import Schedule
 from dnli_baselines.training.fine_tuning import fine_tune
-from dnli_baselines.training.losses import batch_loss
+from dnli_baselines.training.networks import batch_loss
+from dnli_baselines.training.recipe import Schedule
 from dnli_bench import DnliError, InputError
 from support import LABELS, read_meta, read_probs, write_jsonl
 

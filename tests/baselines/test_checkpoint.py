@@ -14,13 +14,12 @@ from safetensors.torch import load_file
 
 import tiny
 from dnli_baselines.engine import checkpoint
-from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.history import history_of
-from dnli_baselines.engine.weights import require_columns
+from dnli_baselines.engine.checkpoint import find_checkpoint, history_of
+from dnli_baselines.engine.runner import require_columns
 from dnli_baselines.training.fine_tuning import fine_tune
 from dnli_baselines.training.networks import starting_network
-from dnli_bench.errors import InputError, UnavailableError
-from dnli_bench.records.labels import NLI_LABELS
+from dnli_bench.data.labels import NLI_LABELS
+from dnli_bench.io.errors import InputError, UnavailableError
 
 
 @pytest.fixture

@@ -7,12 +7,13 @@ import torch
 import transformers
 
 import tiny
-from dnli_baselines.engine import devices, linear, packed, padded
+from dnli_baselines.engine import devices, packed, padded
+from dnli_baselines.engine import devices as linear
 from dnli_baselines.engine import runner as runner_module
 from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.probe import probe_of
+from dnli_baselines.engine.padded import probe_of
 from dnli_baselines.engine.runner import Engine
-from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.settings import EngineSettings, Sampling
 from dnli_bench import UsageError
 from support import read_jsonl, read_meta, read_probs
 

@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 import tiny
-from dnli_baselines.engine.batches import encode
 from dnli_baselines.engine.checkpoint import find_checkpoint
+from dnli_baselines.engine.padded import encode
 from dnli_baselines.engine.runner import Engine
-from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.settings import EngineSettings, Sampling
 from dnli_baselines.training.fine_tuning import fine_tune
-from dnli_baselines.training.networks import starting_network
-from dnli_baselines.training.trainees import trainee_for
+from dnli_baselines.training.networks import starting_network, trainee_for
 from support import LABELS
 
 PAIRS = [(row["premise"], row["hypothesis"]) for row in tiny.pairs(12, seed=2)] + [("w1 w2 w3 " * 15, "w4")]

@@ -10,16 +10,13 @@ import torch
 
 import tiny
 from dnli_baselines.engine import packed
-from dnli_baselines.engine.batches import encode
-from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.history import history_of
-from dnli_baselines.engine.padded import Padding
+from dnli_baselines.engine.checkpoint import find_checkpoint, history_of
+from dnli_baselines.engine.padded import Padding, encode
 from dnli_baselines.engine.runner import Engine
-from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines.settings import EngineSettings, Sampling
 from dnli_baselines.training.fine_tuning import fine_tune
-from dnli_baselines.training.networks import freeze_below, starting_network
-from dnli_baselines.training.trainees import TopLayers, trainee_for
-from dnli_bench.errors import UsageError
+from dnli_baselines.training.networks import TopLayers, freeze_below, starting_network, trainee_for
+from dnli_bench.io.errors import UsageError
 from support import LABELS
 
 MODELS = Path("cache/models")

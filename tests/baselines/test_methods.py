@@ -10,7 +10,7 @@ from scipy.special import softmax
 from dnli_baselines.methods import stacked
 from dnli_baselines.methods.recalibration import fit_temperature
 from dnli_baselines.models.model import log_mean
-from dnli_baselines.recipes.recipe import load_recipe
+from dnli_baselines.training.recipe import load_recipe
 from dnli_bench import InputError
 from support import noisy_rows, read_meta, read_probs, write_jsonl
 

@@ -10,11 +10,11 @@ import transformers
 
 import dnli_baselines
 import tiny
-from dnli_baselines import predicting
+from dnli_baselines import predictor as predicting
 from dnli_baselines.engine import runner
-from dnli_baselines.models.stored import read_predictor
+from dnli_baselines.models.saving import read_predictor
 from dnli_bench import InputError, UsageError
-from dnli_bench.board.stored_predictor import adapter_files
+from dnli_bench.board.entry import adapter_files
 from support import INPUTS, LABELS, ROOT, read_jsonl, read_meta, read_probs, write_jsonl
 
 QUICK = tiny.RECIPE.replace("epochs = 10", "epochs = 1")

@@ -120,7 +120,7 @@ def test_a_model_trained_for_other_gold_has_no_known_track_on_the_benchmark(cli,
 
 @pytest.mark.parametrize("mirrored", [True, False])
 def test_every_training_sample_is_pinned_and_read(shared, monkeypatch, mirrored):
-    from dnli_baselines.training.samples import SAMPLES, read_sample
+    from dnli_baselines.training.sources import SAMPLES, read_sample
 
     if mirrored:
         monkeypatch.delenv("DNLI_BENCH_DATA")

@@ -10,16 +10,13 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import tiny
-from dnli_baselines.engine.batches import encode
-from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.history import history_of
-from dnli_baselines.engine.padded import Padding
-from dnli_baselines.engine.weights import load_trained
-from dnli_baselines.recipes.recipe import load_recipe
-from dnli_baselines.training import examples
-from dnli_baselines.training.fine_tuning import fine_tune, training_arguments
+from dnli_baselines.engine.checkpoint import find_checkpoint, history_of
+from dnli_baselines.engine.padded import Padding, encode
+from dnli_baselines.engine.runner import load_trained
+from dnli_baselines.training import fine_tuning as examples
+from dnli_baselines.training.fine_tuning import Sealer, fine_tune, training_arguments
 from dnli_baselines.training.networks import divide_logits, starting_network
-from dnli_baselines.training.resuming import Sealer
+from dnli_baselines.training.recipe import load_recipe
 from support import LABELS
 
 MODELS = Path("models")

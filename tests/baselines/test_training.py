@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import tiny
-from dnli_baselines.training.resuming import Sealer
+from dnli_baselines.training.fine_tuning import Sealer
 from support import LABELS, read_jsonl, read_meta, read_probs, write_jsonl
 
 

@@ -10,8 +10,8 @@ from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
 from dnli_bench.board.submitting import submit
-from dnli_bench.predictions.options import ReadOptions
-from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.predictions.rows import ReadOptions
+from dnli_bench.predictions.systems import TaskLoader
 from support import HOSTILE, LABELS, ROOT, noisy_rows, read_jsonl, snapshot, write_jsonl
 
 CHAOS = ("chaosnli-s", "chaosnli-m", "chaosnli-alpha")

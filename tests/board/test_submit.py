@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dnli_bench.board.local_paths import without_local_paths
+from dnli_bench.board.entry import without_local_paths
 from support import noisy_rows, read_jsonl, snapshot, write_jsonl
 
 

@@ -17,7 +17,7 @@ from dnli_baselines import LanguageModel
 from dnli_baselines.methods.method import Method
 from dnli_bench.cli import app, baseline, options
 from dnli_bench.predictions.reading import Predictions
-from dnli_bench.predictions.submission import TaskLoader
+from dnli_bench.predictions.systems import TaskLoader
 
 HERE = Path(__file__).parent
 COMMANDS = json.loads((HERE / "commands.json").read_text(encoding="utf-8"))

@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnli_baselines.language.answers import chosen_answer, chosen_start, stated_shares
-from dnli_baselines.language.backend import Reply
-from dnli_baselines.language.prompt import load_prompt
+from dnli_baselines.llm.answers import Reply, chosen_answer, chosen_start, stated_shares
+from dnli_baselines.llm.prompt import load_prompt
 from dnli_bench import InputError
-from dnli_bench.tasks.inputs import PAIR, Inputs
+from dnli_bench.data.task import PAIR, Inputs
 from support import LABELS
 
 WORDS = ["yes", "it is not possible to tell", "no"]

@@ -42,7 +42,7 @@ def test_predict_asks_anew_with_no_cache(ask, cli, server):
 
 @pytest.fixture
 def from_old_cache(cli, server, monkeypatch):
-    monkeypatch.delattr("dnli_baselines.language.client.Client")  # nothing can be sent
+    monkeypatch.delattr("dnli_baselines.llm.client.Client")  # nothing can be sent
     for name, reply in FORMAT_1["files"].items():
         Path("cache", name).parent.mkdir(parents=True, exist_ok=True)
         Path("cache", name).write_text(json.dumps(reply))

@@ -9,12 +9,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import dnli_baselines
 import tiny
 from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.settings import EngineSettings
-from dnli_baselines.language.backend import Chat
-from dnli_baselines.language.local import LocalBackend
-from dnli_baselines.language.network import LanguageNetwork
-from dnli_baselines.language.prompt import load_prompt
-from dnli_bench.tasks.inputs import PAIR, Inputs
+from dnli_baselines.llm.answers import Chat
+from dnli_baselines.llm.local import LanguageNetwork, LocalBackend
+from dnli_baselines.llm.prompt import load_prompt
+from dnli_baselines.settings import EngineSettings
+from dnli_bench.data.task import PAIR, Inputs
 from support import LABELS, read_meta, read_probs, write_jsonl
 
 pytestmark = pytest.mark.usefixtures("routine")

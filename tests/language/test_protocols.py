@@ -11,7 +11,7 @@ import dnli_baselines
 import dnli_bench
 from chat_server import BELIEF, BELIEVED, beliefs, completion, step
 from dnli_baselines import LanguageModel
-from dnli_baselines.fits import open_fits
+from dnli_baselines.models.loading import open_fits
 from support import LABELS, read_meta, read_probs, write_jsonl
 
 DEMO = dnli_bench.load_task("demo")
@@ -90,7 +90,7 @@ def test_examples_from_a_file_have_the_track_of_training_on_it(demo, server):
 
 
 def test_a_built_in_samples_sentences_stay_out_of_the_predictor(demo, server, shared, monkeypatch):
-    from dnli_baselines.training.samples import SAMPLES
+    from dnli_baselines.training.sources import SAMPLES
 
     name = next(name for name in SAMPLES if "0.01" in name)
     assert demo("--shots", 1, "--orders", 1, "--shots-from", name, "--save", "kept").code == 0

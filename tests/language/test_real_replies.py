@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chat_server import BELIEVED, beliefs, completion, first_token, refusal, step, with_message
-from dnli_baselines.language.completions import MalformedError, read_completion
+from dnli_baselines.llm.client import MalformedError, read_completion
 from support import read_meta, read_probs
 
 SAMPLE = ("--readout", "sample", "--samples", 3, "--orders", 1)

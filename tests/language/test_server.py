@@ -201,7 +201,7 @@ def test_a_recalibrated_server_is_saved_and_asked_again(ask, cli, server):
     stored = Path("kept/predictor.json")
     stored.write_text(stored.read_text().replace(server.url, "https://elsewhere.invalid/v1"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr("dnli_baselines.language.client.Client")  # were the guard to fail, nothing could be sent
+        patch.delattr("dnli_baselines.llm.client.Client")  # were the guard to fail, nothing could be sent
         assert "--endpoint https://elsewhere.invalid/v1" in cli("predict", "a", "b", "--predictor", "kept").err
     assert cli("predict", "a", "b", "--predictor", "kept", "--endpoint", server.url).code == 0
 

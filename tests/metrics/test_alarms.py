@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dnli_bench
-from dnli_bench.metrics import relation
+from dnli_bench.scoring import cautions as relation
 from support import ROOT, noisy_rows, write_jsonl
 
 count_alarms = runpy.run_path(str(ROOT / "scripts" / "simulate_alarms.py"))["count_alarms"]

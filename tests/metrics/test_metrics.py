@@ -8,9 +8,9 @@ from scipy import stats
 from scipy.spatial import distance
 
 import dnli_bench
-from dnli_bench.metrics import correlation, resampling
-from dnli_bench.metrics.catalogue import METRICS
-from dnli_bench.metrics.per_item import floored
+from dnli_bench.metrics import statistics as correlation
+from dnli_bench.metrics import statistics as resampling
+from dnli_bench.metrics.catalogue import METRICS, floored
 
 PER_ITEM = {key: metric.formula for key, metric in METRICS.items() if metric.formula}
 

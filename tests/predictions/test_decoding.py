@@ -4,9 +4,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dnli_bench.errors import InputError
-from dnli_bench.records.decoding import source_from
-from dnli_bench.records.problems import Problems
+from dnli_bench.io.errors import InputError, Problems
+from dnli_bench.io.sources import source_from
 
 PIECES = ["#", "`", "%", "_", ",", " ", "\n", "\x1b[31m", "dog", "0.25", "BMI", "café", "£5", "“x”", "α", "猫", "😀"]
 TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=30).map("".join).filter(lambda text: "```" not in text)

@@ -10,8 +10,8 @@ import pytest
 from scipy.spatial import distance
 
 import dnli_bench
-from dnli_bench.predictions.options import ReadOptions
-from dnli_bench.predictions.submission import TaskLoader, open_submission
+from dnli_bench.predictions.rows import ReadOptions
+from dnli_bench.predictions.systems import TaskLoader, open_submission
 from support import INPUTS, LABELS, noisy_rows, write_jsonl
 
 GOLD = dnli_bench.load_gold(INPUTS / "gold.jsonl")

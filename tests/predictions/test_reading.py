@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dnli_bench.records import decoding
+from dnli_bench.io import sources as decoding
 from support import INPUTS, LABELS, write_jsonl
 
 CLEAN = {"a": [0.6, 0.3, 0.1], "b": [0.5, 0.25, 0.25], "c": [0.2, 0.2, 0.6]}

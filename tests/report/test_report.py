@@ -9,11 +9,10 @@ from scipy.spatial.distance import jensenshannon
 from scipy.stats import entropy, wasserstein_distance
 
 import dnli_bench
-from dnli_bench.predictions.options import ReadOptions
-from dnli_bench.predictions.submission import TaskLoader
-from dnli_bench.predictions.systems import find_systems, open_runs, open_system
-from dnli_bench.report.page import build_report
-from dnli_bench.report.spread import error_bins
+from dnli_bench.predictions.rows import ReadOptions
+from dnli_bench.predictions.systems import TaskLoader, find_systems, open_runs, open_system
+from dnli_bench.reports.plots import error_bins
+from dnli_bench.reports.report import build_report
 from support import HOSTILE, in_view, noisy_rows, snapshot, write_jsonl
 
 

@@ -12,7 +12,7 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
-from dnli_bench.python_advice import ARGUMENT_FOR_FLAG
+from dnli_bench.io.python_advice import ARGUMENT_FOR_FLAG
 from support import noisy_rows, read_jsonl, write_jsonl
 
 TASK = "chaosnli-m"
@@ -112,7 +112,7 @@ def test_a_label_that_is_a_plain_number_is_no_formula(cli):
     assert (row["human_label"], row["uid"]) == ("-1", "'-0+1")
 
 
-@pytest.mark.parametrize("module", ["scoring", "comparison", "tables.table"])
+@pytest.mark.parametrize("module", ["scoring.scores", "scoring.comparison", "reports.table"])
 def test_the_examples_in_docstrings_run(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"dnli_bench.{module}"))
     assert (failed, attempted > 0) == (0, True)

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dnli_bench.metrics.measuring import Measure
-from dnli_bench.metrics.resampling import bootstrap_weights
-from dnli_bench.metrics.seeds import p_value, student_p_value
+from dnli_bench.metrics.catalogue import Measure
+from dnli_bench.metrics.statistics import bootstrap_weights
+from dnli_bench.scoring.comparison import p_value, student_p_value
 
 ITEMS = 200
 WEIGHTS = np.vstack(list(bootstrap_weights(ITEMS))) / ITEMS

@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
-from dnli_bench.tables.latex import latex_text
+from dnli_bench.reports.panels import latex_text
 from support import HOSTILE, noisy_rows, write_jsonl
 
 TASK = "chaosnli-m"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from dnli_bench.errors import UnavailableError
-from dnli_bench.tasks import downloads
-from dnli_bench.tasks.downloads import DataFile, obtain
+from dnli_bench.io import sources as downloads
+from dnli_bench.io.errors import UnavailableError
+from dnli_bench.io.sources import DataFile, obtain
 
 CONTENT = b"0123456789" * 20_000
 
@@ -75,7 +75,7 @@ def test_a_file_is_fetched_once_and_again_if_damaged(server, capsys):
 
 
 def test_two_processes_may_fetch_at_once(server):
-    code = "from dnli_bench.tasks import downloads as d; d.SILENCE_SECONDS = 60; "
+    code = "from dnli_bench.io import sources as d; d.SILENCE_SECONDS = 60; "
     code += f"print(len(d.obtain(d.{pinned(server, 'together')!r})))"
     processes = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) for _ in range(2)]
     assert [int(process.communicate(timeout=90)[0]) for process in processes] == [len(CONTENT)] * 2

@@ -16,8 +16,7 @@ from scipy.spatial.distance import cityblock
 
 import dnli_bench
 from dnli_baselines import Recalibration, from_function
-from dnli_bench.metrics.catalogue import METRICS
-from dnli_bench.metrics.meanings import MEANINGS
+from dnli_bench.metrics.catalogue import MEANINGS, METRICS
 from support import HOSTILE, ROOT, read_jsonl, snapshot, write_jsonl
 
 SIZE, DEV = 60, 20

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dnli_bench
-from dnli_bench.tasks.catalogue import SPECS
+from dnli_bench.data.built_in import SPECS
 from support import INPUTS, LABELS, read_jsonl, write_jsonl
 
 SIZES = {

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from dnli_bench import InputError
-from dnli_bench.files import streamed_file
-from dnli_bench.tasks.texts import stream_texts
+from dnli_bench.data.texts import stream_texts
+from dnli_bench.io.files import streamed_file
 from support import write_jsonl
 from tasks.offers import offered
 

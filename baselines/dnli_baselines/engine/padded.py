@@ -1,19 +1,117 @@
-"""The general path: any network's own forward pass, on batches that are padded in a way that it ignores."""
+"""Turning texts into token ids, and token ids into batches of like length.
 
+The general path: any network's own forward pass, on batches that are padded in a way that it ignores.
+
+The reference that every way of running a network is held to: its own forward pass, one input at a time.
+"""
+
+import hashlib
 import itertools
+import re
 import threading
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dnli_baselines.engine.batches import Batch, Encoded
-from dnli_baselines.engine.devices import random_states
-from dnli_baselines.engine.dropout import LiveDropout
-from dnli_baselines.engine.linear import use_onednn
+from dnli_baselines.engine.checkpoint import Checkpoint, first_line_of
+from dnli_baselines.engine.devices import LiveDropout, random_states, use_onednn
+from dnli_bench.io.errors import InputError
+
+Segments = tuple[str, ...]
+"""One input of the network: a text, or a pair of texts."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The token ids of one input, and its token types if the tokenizer gives any."""
+
+    ids: tuple[int, ...]
+    types: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sequences in order of length, and the row of the input that each came from."""
+
+    rows: tuple[int, ...]
+    sequences: tuple[Encoded, ...]
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(sequence.ids) for sequence in self.sequences)
+
+    @property
+    def digest(self) -> str:
+        """A hash of the token ids, which stand for the texts, the tokenizer and the truncation at once."""
+        numbers: list[int] = []
+        for sequence in self.sequences:
+            numbers += [len(sequence.ids), *sequence.ids, *(sequence.types or ())]
+        return hashlib.sha256(np.array(numbers, dtype="<i4").tobytes()).hexdigest()
+
+
+def _tokenize(tokenizer: Any, inputs: Sequence[Segments], **options: Any) -> list[Encoded]:
+    columns = [list(column) for column in zip(*inputs, strict=True)]
+    tokens = tokenizer(*columns, split_special_tokens=True, return_attention_mask=False, verbose=False, **options)
+    types = tokens.get("token_type_ids") or [None] * len(tokens["input_ids"])
+    pairs = zip(tokens["input_ids"], types, strict=True)
+    return [Encoded(tuple(ids), None if kinds is None else tuple(kinds)) for ids, kinds in pairs]
+
+
+def _break_special_tokens(segments: Segments, names: Iterable[str]) -> Segments:
+    """Return the texts with a space inside each special token's name, even if its case or its width differs."""
+    pattern = re.compile("|".join(map(re.escape, names)), re.IGNORECASE)
+    return tuple(
+        pattern.sub(lambda name: f"{name[0][0]} {name[0][1:]}", unicodedata.normalize("NFKC", text))
+        for text in segments
+    )
+
+
+def encode(tokenizer: Any, inputs: Sequence[Segments], max_length: int) -> tuple[list[Encoded], list[int]]:
+    """Return the inputs' token ids, and the rows that were cut to `max_length`. No text yields a special token.
+
+    `split_special_tokens` is not enough for that: a SentencePiece vocabulary also holds "[SEP]" as an ordinary piece.
+    """
+    if not inputs:
+        return [], []
+    names = [name for name in tokenizer.all_special_tokens if len(name) > 1]
+    special = set(tokenizer.convert_tokens_to_ids(names)) - {tokenizer.unk_token_id}
+
+    def count_special(sequence: Encoded) -> int:
+        return sum(map(special.__contains__, sequence.ids))
+
+    added_by_tokenizer = count_special(_tokenize(tokenizer, [("a",) * len(inputs[0])])[0])
+    sequences, truncated = _tokenize(tokenizer, inputs), []
+    for row, segments in enumerate(inputs):
+        if count_special(sequences[row]) > added_by_tokenizer:
+            segments = _break_special_tokens(segments, names)
+            [sequences[row]] = _tokenize(tokenizer, [segments])
+        if count_special(sequences[row]) > added_by_tokenizer:  # the tokenizer drops characters that hid the name
+            segments = tuple(" ".join(re.findall(r"\w+|\S", text)) for text in segments)
+            [sequences[row]] = _tokenize(tokenizer, [segments])
+        if len(sequences[row].ids) > max_length:
+            [sequences[row]] = _tokenize(tokenizer, [segments], truncation=True, max_length=max_length)
+            truncated.append(row)
+    return sequences, truncated
+
+
+def make_batches(sequences: Sequence[Encoded], batch_tokens: int) -> list[Batch]:
+    """Group sequences of like length into batches that hold at most `batch_tokens` tokens once padded.
+
+    They are sorted by content too, so that the batches and their dropout masks do not depend on the input's order.
+    """
+    groups: list[list[int]] = [[]]
+    for row in sorted(range(len(sequences)), key=lambda row: (len(sequences[row].ids), sequences[row].ids)):
+        if groups[-1] and (len(groups[-1]) + 1) * len(sequences[row].ids) > batch_tokens:
+            groups.append([])
+        groups[-1].append(row)
+    return [Batch(tuple(group), tuple(sequences[row] for row in group)) for group in groups]
+
 
 _GLOBAL_GENERATOR = threading.Lock()
 
@@ -121,3 +219,37 @@ class PaddedNetwork:
     def _forward(self, batch: Batch, dropout: LiveDropout | None) -> Tensor:
         with dropout or nullcontext():
             return self.padding.logits(self._network, batch.sequences)
+
+
+# Two of one length, and an odd and an even amount of padding.
+_PAIRS = [
+    ("A dog runs.", "It moves."),
+    ("A cat sleeps.", "It rests."),
+    ("A man sings loudly.", "It rains."),
+    ("Two people wait for a late bus on a cold street, and one of them reads.", "They are not at home today."),
+]
+
+
+def probe_of(checkpoint: Checkpoint) -> Batch:
+    """Return the probe, a small batch of mixed lengths on which the ways of running a network are compared."""
+    return make_batches(encode(checkpoint.tokenizer, _PAIRS, checkpoint.max_length)[0], 10**6)[0]
+
+
+@torch.no_grad()
+def reference_logits(network: Any, probe: Batch, name: str) -> Tensor:
+    """Return the network's logits for the probe, from one forward pass for each sequence.
+
+    The network must be in float32: in half precision, rounding would hide a padding that it does not ignore.
+    """
+    try:
+        logits = Padding("single").logits(network, probe.sequences).cpu()
+    except torch.OutOfMemoryError:
+        raise
+    except INCOMPATIBILITY_ERRORS as error:
+        raise InputError(
+            f"{name}: the network fails on a plain pair of sentences ({first_line_of(error)}). Check that its "
+            "tokenizer and config.json belong to it."
+        ) from error
+    if not logits.isfinite().all():
+        raise InputError(f"{name}: the network returned NaN or infinity. Check its weights.")
+    return logits

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from dnli_baselines.methods.dev import Dev
+from dnli_baselines.fitting.dev import Dev
+from dnli_baselines.fitting.trainer import Trainer
 from dnli_baselines.methods.method import Method
-from dnli_baselines.models.model import Model
-from dnli_baselines.models.uniform import Uniform
-from dnli_baselines.trainer import Trainer
+from dnli_baselines.models.model import Model, Uniform
 
 
 @dataclass(frozen=True)

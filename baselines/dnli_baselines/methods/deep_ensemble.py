@@ -3,13 +3,12 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from dnli_baselines.flags import Flag, as_tuple
-from dnli_baselines.methods.dev import Dev
+from dnli_baselines.fitting.dev import Dev
+from dnli_baselines.fitting.trainer import Trainer, is_checkpoint
 from dnli_baselines.methods.method import MODELS_OR_RUNS, Members, NetworkMethod
-from dnli_baselines.models.model import Model
-from dnli_baselines.models.wrappers import Ensemble
-from dnli_baselines.trainer import Trainer, is_checkpoint
-from dnli_bench.errors import UsageError
+from dnli_baselines.models.model import Ensemble, Model
+from dnli_baselines.settings import Flag, as_tuple
+from dnli_bench.io.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,13 @@ The student minimises -Σ teacher · ln student. It never sees the training set'
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from dnli_baselines.flags import Flag, as_tuple
-from dnli_baselines.methods.dev import Dev
+from dnli_baselines.fitting.dev import Dev
+from dnli_baselines.fitting.trainer import Trainer, is_checkpoint
 from dnli_baselines.methods.method import NETWORK, Members, NetworkMethod, objective_flag
 from dnli_baselines.methods.recalibration import recalibrate_members
 from dnli_baselines.methods.stacked import stack_members
-from dnli_baselines.models.model import Model
-from dnli_baselines.models.wrappers import Distilled
-from dnli_baselines.settings import Fitting
-from dnli_baselines.trainer import Trainer, is_checkpoint
+from dnli_baselines.models.model import Distilled, Model
+from dnli_baselines.settings import Fitting, Flag, as_tuple
 
 _TEACHER = "Any member, also `llm:NAME`. Several are stacked. Default: --model."
 

@@ -6,18 +6,27 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Annotated
 
-from dnli_baselines.engine.settings import EngineSettings
-from dnli_baselines.flags import Flag, flags_given, refuse
-from dnli_baselines.language.prompt import Prompt, choose_prompt, load_prompt
-from dnli_baselines.language.settings import Asking, Serving, check_endpoint
-from dnli_baselines.methods.dev import Dev
+from dnli_baselines.fitting.dev import Dev
+from dnli_baselines.fitting.trainer import Trainer
+from dnli_baselines.llm.prompt import Prompt, choose_prompt, load_prompt
 from dnli_baselines.methods.method import Method, Seed
 from dnli_baselines.models.model import Model
-from dnli_baselines.settings import Files, Texts, Training, paths_of
-from dnli_baselines.trainer import Trainer
-from dnli_bench.errors import UsageError
-from dnli_bench.tasks.inputs import Inputs
-from dnli_bench.text import some
+from dnli_baselines.settings import (
+    Asking,
+    EngineSettings,
+    Files,
+    Flag,
+    Serving,
+    Texts,
+    Training,
+    check_endpoint,
+    flags_given,
+    paths_of,
+    refuse,
+)
+from dnli_bench.data.task import Inputs
+from dnli_bench.io.errors import UsageError
+from dnli_bench.io.messages import some
 
 _READOUT = "First-token probabilities, counted samples, or stated percentages."
 

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import numpy as np
 
-from dnli_baselines.engine.settings import Sampling
-from dnli_baselines.flags import Flag, flags_given, refuse
-from dnli_baselines.methods.dev import Dev, loss
+from dnli_baselines.fitting.dev import Dev, loss
+from dnli_baselines.fitting.trainer import Trainer
 from dnli_baselines.methods.method import (
     NETWORK,
     DropoutRate,
@@ -16,11 +15,9 @@ from dnli_baselines.methods.method import (
     check_dropout_rate,
     objective_flag,
 )
-from dnli_baselines.models.model import HasDropout, Model
-from dnli_baselines.models.wrappers import Dropout
-from dnli_baselines.settings import Fitting
-from dnli_baselines.trainer import Trainer
-from dnli_bench.errors import UsageError
+from dnli_baselines.models.model import Dropout, HasDropout, Model
+from dnli_baselines.settings import Fitting, Flag, Sampling, flags_given, refuse
+from dnli_bench.io.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, Union
 
-from dnli_baselines.engine.settings import EngineSettings
-from dnli_baselines.flags import Flag, as_tuple, check_options, options_of
-from dnli_baselines.methods.dev import OBJECTIVES, Dev
+from dnli_baselines.fitting.dev import OBJECTIVES, Dev
 from dnli_baselines.models.model import Model
 from dnli_baselines.predictor import Predictor
-from dnli_baselines.settings import Fitting, Training
-from dnli_bench.errors import UsageError
+from dnli_baselines.settings import EngineSettings, Fitting, Flag, Training, as_tuple, check_options, options_of
+from dnli_bench.data.task import Inputs
+from dnli_bench.io.errors import UsageError
 from dnli_bench.predictions.reading import Predictions
-from dnli_bench.predictions.submission import TaskChoice, TaskLoader
-from dnli_bench.tasks.inputs import Inputs
+from dnli_bench.predictions.systems import TaskChoice, TaskLoader
 
 if TYPE_CHECKING:
-    from dnli_baselines.trainer import Trainer
+    from dnli_baselines.fitting.trainer import Trainer
+
 
 Member = Union[str, os.PathLike[str], "Method", Predictor, Predictions, Model]
 """A model that a method builds on. `members.resolve_members` says what each kind of text stands for."""
@@ -89,7 +88,7 @@ class Method(ABC):
         >>> Chance().fit("demo").tasks
         ('demo',)
         """
-        from dnli_baselines.fitter import Fitter
+        from dnli_baselines.fitting.fitter import Fitter
 
         return Fitter(self, TaskLoader.of(task, data_dir), split, allow_partial).predictor()
 
@@ -116,7 +115,7 @@ class Method(ABC):
         >>> print(Chance().plan("demo"))
         chance
         """
-        from dnli_baselines.planning import describe_plan
+        from dnli_baselines.fitting.planning import describe_plan
 
         return describe_plan(self, TaskLoader.of(task, data_dir), split, runs)
 

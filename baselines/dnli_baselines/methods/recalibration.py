@@ -9,17 +9,14 @@ from typing import Annotated
 
 import numpy as np
 
-from dnli_baselines.flags import Flag, flags_given, refuse
-from dnli_baselines.methods.dev import Dev, loss, mean_of_graded_heads
+from dnli_baselines.fitting.dev import Dev, loss, mean_of_graded_heads
+from dnli_baselines.fitting.trainer import Trainer
 from dnli_baselines.methods.method import MODELS_OR_RUNS, Members, NetworkMethod, Seeds, objective_flag
-from dnli_baselines.models.model import Model, log_softmax
-from dnli_baselines.models.wrappers import Tempered, mean_of_members
-from dnli_baselines.settings import Files, Fitting
-from dnli_baselines.trainer import Trainer
-from dnli_bench.arrays import Distributions, Floats
-from dnli_bench.errors import InputError
-from dnli_bench.progress import note
-from dnli_bench.text import counted
+from dnli_baselines.models.model import Model, Tempered, log_softmax, mean_of_members
+from dnli_baselines.settings import Files, Fitting, Flag, flags_given, refuse
+from dnli_bench.data import Distributions, Floats
+from dnli_bench.io.errors import InputError
+from dnli_bench.io.messages import counted, note
 
 _LOW, _HIGH = 0.01, 100.0
 

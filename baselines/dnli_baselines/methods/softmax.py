@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from dnli_baselines.methods.dev import Dev
+from dnli_baselines.fitting.dev import Dev
+from dnli_baselines.fitting.trainer import Trainer
 from dnli_baselines.methods.method import ANY_MODEL, Members, NetworkMethod
 from dnli_baselines.models.model import Model
-from dnli_baselines.trainer import Trainer
 
 
 @dataclass(frozen=True)

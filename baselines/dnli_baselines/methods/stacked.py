@@ -12,9 +12,8 @@ from typing import Annotated
 
 import numpy as np
 
-from dnli_baselines.engine.settings import Sampling
-from dnli_baselines.flags import Flag, flags_given, refuse
-from dnli_baselines.methods.dev import Dev, LogitsAndVotes, loss, mean_of_graded_heads
+from dnli_baselines.fitting.dev import Dev, LogitsAndVotes, loss, mean_of_graded_heads
+from dnli_baselines.fitting.trainer import Trainer
 from dnli_baselines.methods.method import (
     MODELS_OR_RUNS,
     DropoutRate,
@@ -24,14 +23,20 @@ from dnli_baselines.methods.method import (
     check_dropout_rate,
     objective_flag,
 )
-from dnli_baselines.models.model import HasDropout, Model, log_softmax
-from dnli_baselines.models.wrappers import Dropout, Stack, Weighted, centred_logs_and_features
-from dnli_baselines.settings import Fitting
-from dnli_baselines.trainer import Trainer
-from dnli_bench.arrays import Distributions, Floats
-from dnli_bench.errors import UsageError
-from dnli_bench.metrics.per_item import floored
-from dnli_bench.progress import note
+from dnli_baselines.models.model import (
+    Dropout,
+    HasDropout,
+    Model,
+    Stack,
+    Weighted,
+    centred_logs_and_features,
+    log_softmax,
+)
+from dnli_baselines.settings import Fitting, Flag, Sampling, flags_given, refuse
+from dnli_bench.data import Distributions, Floats
+from dnli_bench.io.errors import UsageError
+from dnli_bench.io.messages import note
+from dnli_bench.metrics.catalogue import floored
 
 _FOLDS, _REPEATS = 5, 4
 _RIDGE = 1e-3  # on b and u, which 100 items could otherwise push anywhere

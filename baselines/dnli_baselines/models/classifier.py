@@ -4,20 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from dnli_baselines.engine.batches import Segments
-from dnli_baselines.engine.checkpoint import Checkpoint
-from dnli_baselines.engine.history import history_of
-from dnli_baselines.engine.runner import Engine
-from dnli_baselines.engine.settings import EngineSettings, Sampling
-from dnli_baselines.engine.weights import require_columns
+from dnli_baselines.engine.checkpoint import Checkpoint, history_of
+from dnli_baselines.engine.padded import Segments
+from dnli_baselines.engine.runner import Engine, require_columns
 from dnli_baselines.models.model import Items, Spec, log_softmax
-from dnli_bench.arrays import Floats
-from dnli_bench.board.tracks import NO_SOFT_LABELS
-from dnli_bench.errors import InputError
-from dnli_bench.records.labels import NLI_LABELS
-from dnli_bench.tasks.catalogue import can_be_ranked
-from dnli_bench.tasks.inputs import ABDUCTIVE, Inputs
-from dnli_bench.text import counted
+from dnli_baselines.settings import EngineSettings, Sampling
+from dnli_bench.data import Floats
+from dnli_bench.data.built_in import can_be_ranked
+from dnli_bench.data.labels import NLI_LABELS
+from dnli_bench.data.task import ABDUCTIVE, Inputs
+from dnli_bench.io.errors import InputError
+from dnli_bench.io.messages import counted
+from dnli_bench.predictions.writing import NO_SOFT_LABELS
 
 
 def segments_of(inputs: Inputs) -> list[list[Segments]]:

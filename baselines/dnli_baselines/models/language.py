@@ -7,15 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from dnli_baselines.language.answers import check_first_words, chosen_answer, conclusion_start, stated_shares
-from dnli_baselines.language.backend import Backend, Chat, Reply
-from dnli_baselines.language.examples import Examples
-from dnli_baselines.language.prompt import Prompt
-from dnli_baselines.language.settings import PREFIX, Asking
+from dnli_baselines.llm.answers import (
+    Backend,
+    Chat,
+    Reply,
+    check_first_words,
+    chosen_answer,
+    conclusion_start,
+    stated_shares,
+)
+from dnli_baselines.llm.prompt import Examples, Prompt
 from dnli_baselines.models.model import Items, Spec, logarithm
-from dnli_bench.arrays import Floats
-from dnli_bench.errors import InputError
-from dnli_bench.text import counted, quoted, some
+from dnli_baselines.settings import PREFIX, Asking
+from dnli_bench.data import Floats
+from dnli_bench.io.errors import InputError
+from dnli_bench.io.messages import counted, quoted, some
 
 _MUCH_UNUSABLE = 0.05  # a higher share of unusable answers gets a warning
 _MUCH_OUTSIDE = 0.25  # and so does more of the first token's probability on no option

@@ -9,22 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from dnli_baselines.flags import as_tuple
-from dnli_baselines.recipes.recipe import TaskRecipe, load_recipe
-from dnli_baselines.settings import Training, paths_of
-from dnli_baselines.training.corpus import Corpus, draw, joined, track_of
-from dnli_baselines.training.leaks import drop_shared_premises, guard_corpus
-from dnli_baselines.training.samples import is_sample, read_sample
-from dnli_baselines.training.sources import FileOptions, file_options, hub_corpus, read_corpus
-from dnli_bench.arrays import Distributions
-from dnli_bench.errors import InputError, UsageError
-from dnli_bench.predictions.submission import TaskLoader
-from dnli_bench.progress import note
-from dnli_bench.records.labels import ABDUCTIVE_LABELS, NLI_LABELS
-from dnli_bench.tasks.catalogue import BENCHMARK, CHAOS_TASKS, can_be_ranked
-from dnli_bench.tasks.inputs import ABDUCTIVE, Inputs
-from dnli_bench.tasks.task import Task
-from dnli_bench.text import counted
+from dnli_baselines.settings import Training, as_tuple, paths_of
+from dnli_baselines.training.corpus import Corpus, draw, drop_shared_premises, guard_corpus, joined, track_of
+from dnli_baselines.training.recipe import TaskRecipe, load_recipe
+from dnli_baselines.training.sources import FileOptions, file_options, hub_corpus, is_sample, read_corpus, read_sample
+from dnli_bench.data import Distributions
+from dnli_bench.data.built_in import BENCHMARK, CHAOS_TASKS, can_be_ranked
+from dnli_bench.data.labels import ABDUCTIVE_LABELS, NLI_LABELS
+from dnli_bench.data.task import ABDUCTIVE, Inputs, Task
+from dnli_bench.io.errors import InputError, UsageError
+from dnli_bench.io.messages import counted, note
+from dnli_bench.predictions.systems import TaskLoader
 
 _HELD_OUT = 2000
 

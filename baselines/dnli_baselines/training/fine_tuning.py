@@ -1,42 +1,203 @@
-"""One fine-tuning on the transformers Trainer. It resumes after a kill, and is not repeated once finished."""
+"""Training examples, and their token ids in an Arrow file that all seeds and processes map.
+
+What a killed training needs, beyond the Trainer's own checkpoints, to end at the weights of an unbroken one.
+
+One fine-tuning on the transformers Trainer. It resumes after a kill, and is not repeated once finished.
+
+Timing one training step, from which a dry run estimates the time of a whole fine-tuning.
+"""
 
 import gc
+import hashlib
 import json
 import math
 import os
 import shutil
-from collections.abc import Callable
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import torch
 import transformers
 from filelock import FileLock
 from safetensors import SafetensorError
+from transformers.trainer_pt_utils import get_length_grouped_indices
 
-from dnli_baselines.caches import is_sealed, key_of, seal
+from dnli_baselines.cache import is_sealed, key_of, seal
 from dnli_baselines.engine import devices
-from dnli_baselines.engine.checkpoint import HISTORY_KEY, Checkpoint
-from dnli_baselines.engine.history import HISTORY_FILE
-from dnli_baselines.recipes.recipe import Schedule
-from dnli_baselines.training.adapting import add_adapter, save_adapter
-from dnli_baselines.training.examples import Dataset, Examples, collate
-from dnli_baselines.training.losses import selection_figures
+from dnli_baselines.engine.checkpoint import HISTORY_FILE, HISTORY_KEY, Checkpoint
+from dnli_baselines.engine.padded import Batch, Encoded, Segments, encode
 from dnli_baselines.training.networks import (
+    Trainee,
+    add_adapter,
     add_graded_output,
     divide_logits,
     freeze_below,
+    save_adapter,
+    selection_figures,
     set_graded_output_apart,
     starting_network,
+    trainee_for,
 )
-from dnli_baselines.training.resuming import Sealer, Shuffler, last_whole_checkpoint
-from dnli_baselines.training.trainees import Trainee, trainee_for
-from dnli_bench.errors import UnavailableError, UsageError
-from dnli_bench.files import write_file
-from dnli_bench.progress import is_main_process, note, progress
+from dnli_baselines.training.recipe import Schedule
+from dnli_bench.data import Distributions
+from dnli_bench.io.errors import UnavailableError, UsageError
+from dnli_bench.io.files import write_file
+from dnli_bench.io.messages import is_main_process, note, progress
+
+_FORMAT = 1  # raise it with any change that alters the token ids
+_CHUNK = 4096  # items that are Python objects at one time
+_SCHEMA = pa.schema({"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "length": pa.int32()})
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Items to train on, as the network takes them, and their targets.
+
+    An item is one input, with a distribution over `labels`. Where `labels` is None, it is one input for each choice,
+    with a distribution over those. `targets` has one more column where some labels are graded, as `losses` describes.
+    """
+
+    items: Sequence[Sequence[Segments]]
+    targets: Distributions
+    labels: tuple[str, ...] | None
+
+    @property
+    def is_graded(self) -> bool:
+        return self.labels is not None and self.targets.shape[1] > len(self.labels)
+
+    def chunks(self) -> Iterator[list[Segments]]:
+        """Yield the inputs of all items, a few thousand items at a time."""
+        for start in range(0, len(self.items), _CHUNK):
+            yield [segments for item in self.items[start : start + _CHUNK] for segments in item]
+
+    @cached_property
+    def texts_digest(self) -> str:
+        """A hash of the texts alone, on which the token ids depend."""
+        return key_of(len(self.items), [key_of(chunk) for chunk in self.chunks()])
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the texts, targets and labels, on which a trained model depends."""
+        # Soft labels are rounded so that the last bits of a teacher's arithmetic do not force a new training.
+        targets = hashlib.sha256(self.targets.astype("<f8").round(4).tobytes()).hexdigest()
+        return key_of(self.texts_digest, targets, self.labels)
+
+
+def _write_tokens(examples: Examples, tokenizer: Any, max_length: int, folder: Path) -> None:
+    """Write the examples' token ids to an Arrow file in `folder`, and beside it how many inputs were cut."""
+    truncated = 0
+    with pa.OSFile(str(folder / "tokens.arrow"), "wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
+        for chunk in examples.chunks():
+            sequences, cut = encode(tokenizer, chunk, max_length)
+            columns = [[s.ids for s in sequences], [s.types for s in sequences], [len(s.ids) for s in sequences]]
+            writer.write(pa.record_batch(columns, schema=_SCHEMA))
+            truncated += len(cut)
+    (folder / "truncated.json").write_text(json.dumps(truncated))
+
+
+class Dataset:
+    """The examples as the Trainer reads them: for each item's number, its sequences and its target.
+
+    `truncated` counts the inputs that were cut. `columns` is the network's output for each label, where their orders
+    may differ. The token ids are kept under `models`.
+    """
+
+    def __init__(
+        self, examples: Examples, checkpoint: Checkpoint, max_length: int, columns: list[int] | None, models: Path
+    ) -> None:
+        key = key_of(_FORMAT, examples.texts_digest, checkpoint.tokenizer_digest, max_length)
+        folder = models / "tokens" / key[:24]
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not is_sealed(folder):
+                _write_tokens(examples, checkpoint.tokenizer, max_length, folder)
+                seal(folder)
+        self.truncated: int = json.loads((folder / "truncated.json").read_bytes())
+        self._table = pa.ipc.open_file(pa.memory_map(str(folder / "tokens.arrow"))).read_all()
+        self._choices = len(examples.items[0])
+        self.lengths: list[int] = self._table["length"].to_numpy().reshape(-1, self._choices).max(axis=1).tolist()
+        self._targets = examples.targets.astype(np.float32)
+        if columns:
+            self._targets[:, columns] = examples.targets[:, : len(columns)]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, item: int) -> tuple[list[Encoded], torch.Tensor]:
+        rows = self._table.slice(item * self._choices, self._choices).to_pylist()
+        sequences = [Encoded(tuple(row["ids"]), tuple(row["types"]) if row["types"] else None) for row in rows]
+        return sequences, torch.from_numpy(self._targets[item])
+
+
+def collate(items: Sequence[tuple[list[Encoded], torch.Tensor]]) -> dict[str, Any]:
+    """Join items into the arguments of `Trainee.forward`. Padding is left to the network, which may need none."""
+    sequences = tuple(sequence for choices, _ in items for sequence in choices)
+    labels = torch.stack([target for _, target in items])
+    return {"labels": labels, "batch": Batch(tuple(range(len(sequences))), sequences)}
+
+
+_ORDER_FILE = "order.npy"
+
+
+class Shuffler:
+    """The sampler that gives each epoch's order of items, in batches of like length.
+
+    The order is drawn from torch's global generator, which dropout moves too. So the first process draws for all, and
+    a later epoch that is resumed half-way reads its order from the checkpoint `resumed`.
+    """
+
+    def __init__(self, lengths: list[int], batch_size: int, device: torch.device, resumed: Path | None = None) -> None:
+        self._lengths, self._batch_size, self._device, self._resumed = lengths, batch_size, device, resumed
+        self.order: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __iter__(self) -> Iterator[int]:
+        if self._resumed:
+            self.order, self._resumed = np.load(self._resumed / _ORDER_FILE).tolist(), None
+        else:
+            drawn = get_length_grouped_indices(self._lengths, self._batch_size) if is_main_process() else []
+            self.order = devices.gather(drawn, self._device)
+        return iter(self.order)
+
+
+class Sealer(transformers.TrainerCallback):  # type: ignore[misc]
+    """The callback that adds the epoch's order of items to each checkpoint that the Trainer saves, and seals it."""
+
+    def __init__(self, shuffler: Shuffler) -> None:
+        self._shuffler = shuffler
+
+    def on_save(self, arguments: Any, state: Any, *_: Any, **__: Any) -> None:
+        devices.gather([True], arguments.device)  # each process adds a file
+        if is_main_process():
+            folder = Path(arguments.output_dir, f"checkpoint-{state.global_step}")
+            np.save(folder / _ORDER_FILE, self._shuffler.order)
+            seal(folder)
+
+
+def last_whole_checkpoint(folder: Path) -> tuple[Path | None, int]:
+    """Return the path and the step of the last checkpoint to resume from, or (None, 0), and delete all later ones.
+
+    That checkpoint must be whole, and so must the best one before it, which the Trainer may load at the end.
+    """
+    steps = {path: int(path.name.rpartition("-")[2]) for path in folder.glob("checkpoint-*") if path.is_dir()}
+    for path in sorted(steps, key=steps.__getitem__, reverse=True):
+        if is_sealed(path):
+            best = json.loads((path / "trainer_state.json").read_bytes())["best_model_checkpoint"]
+            if best is None or Path(best) == path or is_sealed(Path(best)):
+                return path, steps[path]
+        shutil.rmtree(path)
+    return None, 0
+
 
 _TRAINING_FORMAT = 2  # raise it with any change that alters the trained weights
 
@@ -266,3 +427,35 @@ def fine_tune(job: Job, models: Path, what: str) -> Path:
     finally:
         gc.collect()  # the Trainer's cycles would hold the network and its optimiser while the next one loads
     return model
+
+
+def time_step(job: Job) -> tuple[float, float]:
+    """Return the seconds for one optimiser step on the job's first batch, and those for its forward pass alone.
+
+    Frozen layers are included, as in a first epoch.
+    """
+    size = job.schedule.batch_size
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        prepared = prepare(job, Path(folder))
+        trained = [weights for weights in prepared.trainee.train().parameters() if weights.requires_grad]
+        optimiser = torch.optim.AdamW(trained, fused=job.device.type != "mps")
+        dataset = prepared.dataset_of(Examples(job.train.items[:size], job.train.targets[:size], job.train.labels))
+        for count in (1, len(dataset)):  # the first only warms up
+            inputs = collate([dataset[row] for row in range(count)])
+            start = time.perf_counter()
+            loss = prepared.trainee(inputs["batch"], inputs["labels"].to(job.device))["loss"]
+            loss.item()  # wait for the device
+            forward = time.perf_counter() - start
+            loss.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            trained[-1].sum().item()  # wait for it again
+        return time.perf_counter() - start, forward
+
+
+def typical_batch(examples: Examples, size: int) -> Examples:
+    """Return `size` items of about the mean length, as a batch of like lengths would be on average."""
+    lengths = [sum(len(text) for segments in item for text in segments) for item in examples.items]
+    mean = sum(lengths) / len(lengths)
+    rows = sorted(range(len(lengths)), key=lambda row: abs(lengths[row] - mean))[:size]
+    return Examples([examples.items[row] for row in rows], examples.targets[rows], examples.labels)

@@ -3,17 +3,15 @@
 import numpy as np
 import torch
 
-from dnli_baselines.engine.checkpoint import Checkpoint, output_columns
-from dnli_baselines.engine.history import history_of
+from dnli_baselines.engine.checkpoint import Checkpoint, history_of, output_columns
 from dnli_baselines.models.classifier import segments_of
 from dnli_baselines.models.model import Items, Model, listed_in_facts
 from dnli_baselines.training.data import TrainingData, is_alpha
-from dnli_baselines.training.examples import Examples
-from dnli_baselines.training.fine_tuning import Job
-from dnli_bench.board.tracks import NO_SOFT_LABELS, widest
-from dnli_bench.errors import UsageError
-from dnli_bench.progress import note
-from dnli_bench.tasks.task import Task
+from dnli_baselines.training.fine_tuning import Examples, Job
+from dnli_bench.data.task import Task
+from dnli_bench.io.errors import UsageError
+from dnli_bench.io.messages import note
+from dnli_bench.predictions.writing import NO_SOFT_LABELS, widest
 
 _LEAST_FOR_A_HEAD = 0.005  # steps × learning rate: about how far Adam can move a weight, which starts near 0.02
 

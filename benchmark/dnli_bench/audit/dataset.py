@@ -1,30 +1,472 @@
-"""Turning the rows of input files into something to learn: texts, answers and writers."""
+"""What the experiments ask of a learner.
 
+Reading the cells of an annotator column, so that each row has one person and each person one spelling.
+
+Reading the rows of a crowdsourced data set, each with the ID of whoever wrote it.
+
+Grouping the examples that belong together, and shuffling writers without splitting those groups.
+
+Turning the rows of input files into something to learn: texts, answers and writers.
+"""
+
+import io
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import unicodedata
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dnli_bench.arrays import Indices
-from dnli_bench.audit.groups import Grouping, group_examples
-from dnli_bench.audit.inputs import CHOICES_NAMES, LABEL_NAMES, QUESTION_NAMES, Columns, InputFile
-from dnli_bench.audit.learner import LearningTask
-from dnli_bench.errors import InputError, UsageError
-from dnli_bench.records.cells import as_collection, as_name
-from dnli_bench.records.distributions import Answer
-from dnli_bench.records.fields import WRAPPERS, Field, joined_names
-from dnli_bench.records.labels import NLI_LABELS
-from dnli_bench.records.problems import Problems, RowError, place
-from dnli_bench.records.rows import plain
-from dnli_bench.records.table import Table
-from dnli_bench.tasks.inputs import PAIR, SINGLE
-from dnli_bench.tasks.labelled.doubts import Search
-from dnli_bench.tasks.labelled.layout import Layout, Stated, Texts, find_texts
-from dnli_bench.tasks.labelled.votes import read_votes
-from dnli_bench.text import counted, quoted, some
+from dnli_bench.data import Indices
+from dnli_bench.data.distributions import Answer
+from dnli_bench.data.labelled.doubts import Search
+from dnli_bench.data.labelled.layout import Layout, Stated, Texts, find_texts
+from dnli_bench.data.labelled.votes import read_votes
+from dnli_bench.data.labels import NLI_LABELS
+from dnli_bench.data.task import PAIR, SINGLE, TEXT_NAMES
+from dnli_bench.io.errors import InputError, Problems, RowError, UsageError, place
+from dnli_bench.io.fields import (
+    ANNOTATOR_NAMES,
+    KEY,
+    UID_NAMES,
+    VALUE,
+    WRAPPERS,
+    Expected,
+    Field,
+    Fields,
+    Row,
+    as_collection,
+    as_name,
+    joined_names,
+    plain,
+)
+from dnli_bench.io.messages import counted, quoted, some
+from dnli_bench.io.sources import DataFile, PathLike, name_of, obtain, read_bytes
+from dnli_bench.io.tables import Table, records_from
+
+Matrix: TypeAlias = NDArray[np.float32]
+
+
+class Writing(NamedTuple):
+    """One example as its writer met it: the text that they were `given`, if any, and the texts that they wrote."""
+
+    given: str
+    written: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LearningTask:
+    """What a learner is to predict from each example's texts.
+
+    `answers` are classes or, where there are `choices`, positions among them. `writer_ids`, if given, are shown to the
+    learner.
+    """
+
+    texts: tuple[tuple[str, ...], ...]
+    choices: tuple[tuple[str, ...], ...] | None
+    answers: Indices
+    writer_ids: Indices | None = None
+
+    def writing(self, row: int) -> Writing:
+        """Return one example as its writer met it.
+
+        Of a pair, the writer was given the first text and wrote the second. Choices are always the writer's own.
+        """
+        *given, last = self.texts[row]
+        return Writing(" ".join(given), (last, " ; ".join(self.choices[row])) if self.choices else (last,))
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One training of a learner. `train` and `test` are the indices of the task's examples on each side."""
+
+    task: LearningTask
+    train: Indices
+    test: Indices
+    seed: int
+
+
+class Learner(Protocol):
+    """A kind of model that the experiments can train and test."""
+
+    name: str
+
+    def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+        """Train afresh on each run's train rows, and return its answers on its test rows.
+
+        `what` names the work in the progress bar.
+        """
+
+
+@runtime_checkable
+class FixedFeatures(Protocol):
+    """A learner whose features do not depend on the answers, so that it can be refitted for every shuffle of them."""
+
+    def similarity(self, writings: Sequence[Writing]) -> Matrix:
+        """Return the inner products, as (n, n), of the examples' features, which have about unit length."""
+
+
+_NOBODY = {"null", "none", "nan", "n/a", "na"}
+_INITIALS = re.compile("[A-Z]{2,3}")
+_SEPARATOR = re.compile(r"\s*[,;|\n]\s*")
+_VARIANTS: dict[str, Callable[[str], str]] = {
+    "case": str.casefold,
+    "leading zeros": lambda name: name.lstrip("0"),
+    "punctuation or spacing": lambda name: re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)),
+}
+
+
+def annotator_in(cell: Any) -> str | list[Any] | None:
+    """Return the name that a cell holds, its members if it holds several, or None if it is empty.
+
+    11, 11.0, "11.0" and [11] all give "11".
+    """
+    value = as_collection(cell)
+    if isinstance(value, dict):
+        return list(value)
+    if not isinstance(value, list):
+        return as_name(value)
+    if len(value) > 1:
+        return value
+    return as_name(value[0]) if value else None
+
+
+def names_for_nobody(names: Collection[str], skip_unknown: bool, problems: Problems) -> set[str]:
+    """Return the names that mark a missing value, such as "null". Among initials, "NA" is a person too."""
+    nobody = {name for name in names if name.casefold() in _NOBODY}
+    others = set(names) - nobody
+    if "NA" in nobody and others and all(map(_INITIALS.fullmatch, others)) and not skip_unknown:
+        problems.warn(
+            '"NA" is taken as someone\'s initials, like the other IDs. If it means none, pass --skip-unknown.'
+        )
+        nobody.remove("NA")
+    return nobody
+
+
+def joined_lists(names: Collection[str], problems: Problems) -> set[str]:
+    """Return the names that are several names in one text, as "w1,w2" is and "Smith, Jo" is not.
+
+    Such texts are lists if their pieces are numbered, or if one piece is seen both first (or alone) and further on.
+    """
+    pieces = {name: [piece for piece in _SEPARATOR.split(name) if piece] for name in names}
+    for name, found in pieces.items():
+        if len(found) == 1 and all(map(_has_digit, words := name.split())):
+            pieces[name] = words
+    several = {name: found for name, found in pieces.items() if len(found) > 1}
+    leading = {found[0] for found in pieces.values() if found}
+    marked = [name for name in several if _SEPARATOR.search(name)]
+    has_moving_piece = any(leading.intersection(found[1:]) for found in several.values())
+    are_numbered = bool(marked) and all(_has_digit(piece) for name in marked for piece in several[name])
+    if has_moving_piece or are_numbered:
+        return set(several)
+    if marked:
+        problems.warn(f"IDs such as {quoted(min(marked))} count as one person each. If they list several, name one.")
+    return set()
+
+
+def _has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))
+
+
+def warn_of_variants(names: Collection[str], problems: Problems) -> None:
+    """Warn of names that differ only in case, leading zeros or punctuation.
+
+    Spreadsheets drop leading zeros and group digits, and people mix cases. But each of these can also tell two people
+    apart, so the names are not merged.
+    """
+    for what, unified in _VARIANTS.items():
+        spellings = defaultdict(list)
+        for name in sorted(names):
+            spellings[unified(name)].append(name)
+        if alike := [name for each in spellings.values() if len(each) > 1 for name in each]:
+            problems.warn(
+                f"The IDs {some(alike)} differ only in {what}, and count as different people. "
+                "Unify them if they are not."
+            )
+
+
+OPENBOOKQA = DataFile(
+    "openbookqa/OpenBookQA-V1-Sep2018.zip",
+    "82368cf05df2e3b309c17d162e10b888b4d768fad6e171e0a041954c8553be46",
+    1446098,
+    (
+        "https://s3-us-west-2.amazonaws.com/ai2-website/data/",
+        "https://ai2-public-datasets.s3.amazonaws.com/open-book-qa/",
+    ),
+    "OpenBookQA is by Mihaylov et al. (2018); its archive states no licence.",
+)
+_OPENBOOKQA_PART = "OpenBookQA-V1-Sep2018/Data/Additional/{}_complete.jsonl"
+_WRITERS_AFTER = ANNOTATOR_NAMES.index("worker") + 1  # raters and judges are less likely to have written the text
+_WRITER_NAMES = (
+    *ANNOTATOR_NAMES[:_WRITERS_AFTER],
+    *("writer", "writer_id", "author", "author_id"),
+    *ANNOTATOR_NAMES[_WRITERS_AFTER:],
+)
+LABEL_NAMES = ("gold_label", "label", "answerkey", "answer_key", "answer", "class", "target")
+QUESTION_NAMES = ("question_stem", "question", "stem")
+CHOICES_NAMES = ("question_choices", "choices", "options", "endings")
+_ID_NAMES = (*UID_NAMES, "qid", "question_id")
+_TEXTS = (name for names in TEXT_NAMES.values() for name in names)
+_KNOWN = {*_WRITER_NAMES, *LABEL_NAMES, *QUESTION_NAMES, *CHOICES_NAMES, *_ID_NAMES, *_TEXTS}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that the user named for the audit. Any other is looked for under its usual names."""
+
+    annotator: str | None = None
+    label: str | None = None
+    text: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
+    id: str | None = None
+    annotators_file: str | None = None
+    skip_unknown: bool = False
+
+    @property
+    def expected(self) -> Expected:
+        """Return what tells a file's header: the usual names, and those that the user gave."""
+        stated = [name for name in (self.annotator, self.label, self.id, *self.text, *self.choices) if name]
+        named = {plain(piece) for name in stated for piece in (name, *name.split("+"), name.partition(".")[0])}
+        return Expected(
+            lambda name: name in _KNOWN or name in named, "Name your columns with --annotator, --text and --label."
+        )
+
+    @property
+    def annotator_flags(self) -> list[str]:
+        """Return the arguments that make another command find the same annotators."""
+        given = {"--annotator": self.annotator, "--annotators": self.annotators_file, "--id": self.id}
+        flags = [word for flag, value in given.items() if value for word in (flag, value)]
+        return [*flags, "--skip-unknown"] if self.skip_unknown else flags
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A file to audit. `content` is its bytes, decompressed, and `is_stored` says that it can be read again.
+
+    `rows` are those that have an annotator, and `annotators_from` names the field or the file that gave `annotators`.
+    """
+
+    name: str
+    content: bytes
+    is_stored: bool
+    form: str
+    encoding: str | None
+    header: str | None
+    fields: Fields
+    rows: list[Row]
+    annotators: Sequence[str] = ()
+    annotators_from: str = ""
+
+
+class _Cell(NamedTuple):
+    """A row's annotator, as its file or the map gives it, with the place where it stands."""
+
+    source: str
+    line: int
+    field: Field
+    value: str | list[Any] | None
+
+
+def _read(name: str, content: bytes, is_stored: bool, expected: Expected, problems: Problems) -> InputFile:
+    """Return the file that has this content, with no annotators yet."""
+    records = records_from(name, content, expected, problems)
+    rows = list(records.rows)
+    problems.raise_if_any()
+    if not rows:
+        raise InputError(f"{name}: holds no rows. Check the path.")
+    fields = Fields(name, [row.fields for row in rows])
+    return InputFile(name, content, is_stored, records.form, records.encoding, records.header, fields, rows)
+
+
+def _read_path(path: str, expected: Expected, problems: Problems) -> InputFile:
+    return _read(name_of(path), read_bytes(path)[0], path != "-" and Path(path).is_file(), expected, problems)
+
+
+def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _Cell]:
+    """Return the annotator of each example's id, from a JSON object or a table of two columns."""
+    file = _read_path(path, Expected(columns.expected.is_field, "Begin it with the header: id,annotator"), problems)
+    fields, cells = file.fields, dict[str, _Cell]()
+
+    def column(key: str, stated: str | None, usual: Sequence[str]) -> Field | None:
+        if key in fields.keys:
+            return Field(key)
+        return (fields.find(stated) if stated else None) or fields.usual(usual)
+
+    uid, who = column(KEY, columns.id, _ID_NAMES), column(VALUE, columns.annotator, _WRITER_NAMES)
+    if uid is None or who is None:
+        raise InputError(f'{file.name}: needs the columns "id" and "annotator", and has {fields}. Rename them.')
+    for line, row, _ in file.rows:
+        key, cell = as_name(uid.of(row)), _Cell(file.name, line, who, annotator_in(who.of(row)))
+        if key is None or cell.value is None:
+            problems.add("Incomplete map", place(path, line), 'needs an "id" and an "annotator". Fill in both.')
+        elif cells.setdefault(key, cell).value != cell.value:
+            problems.add("Two annotators", place(path, line), f"{quoted(key)} has another annotator above. Keep one.")
+    problems.raise_if_any()
+    return cells
+
+
+def _own_cells(file: InputFile, columns: Columns, problems: Problems) -> list[_Cell]:
+    """Return what each row says of its annotator, in the stated field or the likeliest one."""
+    fields = file.fields
+    usual = fields.all_usual(_WRITER_NAMES, WRAPPERS)
+    found = [fields.one(columns.annotator, "--annotator")] if columns.annotator else usual
+    if not found:
+        raise InputError(
+            f"{file.name}: no annotator column among {fields}. Name it with --annotator, or join IDs with "
+            "--annotators MAP."
+        )
+    field, *others = found
+    if others:
+        problems.warn(
+            f"{file.name}: the writer is taken from {quoted(field.name)}, not {some([each.name for each in others])}. "
+            "If that is wrong, pass --annotator."
+        )
+    return [_Cell(file.name, line, field, annotator_in(field.of(row))) for line, row, _ in file.rows]
+
+
+def _mapped_cells(file: InputFile, columns: Columns, writers: dict[str, _Cell], problems: Problems) -> list[_Cell]:
+    """Return what the map of annotators says of each row, which is looked up by its id."""
+    fields, cells = file.fields, []
+    field = fields.one(columns.id, "--id") if columns.id else fields.usual(_ID_NAMES) or fields.uid()
+    if field is None:
+        raise InputError(f"{file.name}: no id column to join --annotators on, among {fields}. Name it with --id.")
+    for line, row, _ in file.rows:
+        cells.append(writers.get(as_name(field.of(row)) or "") or _Cell(file.name, line, field, None))
+        if cells[-1].value is None and not columns.skip_unknown:
+            fault = f"{quoted(field.of(row))} is not in the map. Fill it in, or pass --skip-unknown."
+            problems.add("No annotator", place(file.name, line), fault)
+    problems.raise_if_any()
+    return cells
+
+
+def _with_annotators(
+    file: InputFile, cells: list[_Cell], nobody: set[str], lists: set[str], columns: Columns, problems: Problems
+) -> InputFile:
+    """Return the file with each row's annotator, and without the rows that have none.
+
+    `nobody` holds the IDs that stand for a missing annotator, and `lists` those that join several people.
+    """
+    rows, annotators = [], []
+    for row, (source, line, field, value) in zip(file.rows, cells, strict=True):
+        if isinstance(value, list) or value in lists:
+            column = "the annotator" if field.key == VALUE else quoted(field.name)
+            raise InputError(
+                f"{place(source, line)}: {column} is a list, {quoted(value)}, and an example has one writer. These may "
+                "be the people who labelled it. Name the writer's column with --annotator, or write a row for each."
+            )
+        if value is not None and value not in nobody:
+            rows.append(row)
+            annotators.append(value)
+        elif not columns.skip_unknown:
+            fault = "is empty. Fill it in" if value is None else f"is {quoted(value)}, taken as missing. Give another"
+            message = f"the annotator ID in {quoted(field.name)} {fault}, or pass --skip-unknown."
+            problems.add("No annotator", place(source, line), message)
+    problems.raise_if_any()
+    if not rows:
+        raise InputError(f"{file.name}: no row has an annotator. Check --annotator, or the ids in --annotators.")
+    if left_out := len(cells) - len(rows):
+        marks = sorted(nobody.intersection(cell.value for cell in cells))
+        taken = f" ({some(marks)} taken as missing)" if marks else ""
+        problems.warn(f"{file.name}: left out {counted(left_out, 'row')} with no annotator{taken}.")
+    return replace(
+        file, rows=rows, annotators=annotators, annotators_from=columns.annotators_file or cells[0].field.name
+    )
+
+
+def is_openbookqa(paths: Sequence[str]) -> bool:
+    """Return whether the paths are the one name that stands for OpenBookQA's files."""
+    return [path.casefold() for path in paths] == ["openbookqa"]
+
+
+def read_inputs(
+    paths: Sequence[str], columns: Columns, problems: Problems, data_dir: PathLike | None = None
+) -> list[InputFile]:
+    """Return the files with their annotators. The name `openbookqa` stands for its train, dev and test files."""
+    writers = _read_map(columns.annotators_file, columns, problems) if columns.annotators_file else None
+    if is_openbookqa(paths):
+        with zipfile.ZipFile(io.BytesIO(obtain(OPENBOOKQA, data_dir))) as archive:
+            parts = {part: archive.read(_OPENBOOKQA_PART.format(part)) for part in ("train", "dev", "test")}
+        files = [_read(f"openbookqa:{part}", data, True, columns.expected, problems) for part, data in parts.items()]
+    else:
+        files = [_read_path(path, columns.expected, problems) for path in paths]
+    cells = [
+        _own_cells(file, columns, problems) if writers is None else _mapped_cells(file, columns, writers, problems)
+        for file in files
+    ]
+    names = {cell.value for each in cells for cell in each if isinstance(cell.value, str)}
+    nobody, lists = names_for_nobody(names, columns.skip_unknown, problems), joined_lists(names, problems)
+    warn_of_variants(names - nobody, problems)
+    return [_with_annotators(*pair, nobody, lists, columns, problems) for pair in zip(files, cells, strict=True)]
+
+
+_STOCK_SHARE, _STOCK_ROWS = 0.05, 20
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Three numberings of the examples, which say which of them belong together.
+
+    A `group` shares its first text, and no fold splits it. A `batch` is one writer's examples in a group: they were
+    handed out together, so they change writer together. `stock` is 0, or the number of a stock prompt: a first text
+    that several writers used so often that it cannot stay in one fold. Its examples are grouped by all their text.
+    """
+
+    group: Indices
+    batch: Indices
+    stock: Indices
+
+    def of(self, rows: Indices) -> "Grouping":
+        """Return the grouping of some of the examples, with the batches numbered from 0 again."""
+        return Grouping(self.group[rows], np.unique(self.batch[rows], return_inverse=True)[1], self.stock[rows])
+
+    @property
+    def firsts(self) -> Indices:
+        """The index of the first example of each batch."""
+        return np.unique(self.batch, return_index=True)[1]
+
+
+def _numbered(keys: Iterable[Hashable]) -> Indices:
+    """Return a number for each key, counting from 0, that is the same for equal keys."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def _normalised(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def group_examples(texts: Sequence[tuple[str, ...]], writers: Indices) -> Grouping:
+    """Return the grouping of examples, given each one's writer and its texts, the premise or question first."""
+    first = _numbered(_normalised(each[0]) for each in texts)
+    people = np.bincount(np.unique(np.column_stack([first, writers]), axis=0)[:, 0])
+    is_stock = (np.bincount(first) > max(_STOCK_ROWS, _STOCK_SHARE * len(texts))) & (people > 1)
+    stock = np.where(is_stock[first], first + 1, 0)
+    group = _numbered(
+        tuple(map(_normalised, each)) if alone else number
+        for each, number, alone in zip(texts, first, stock, strict=True)
+    )
+    return Grouping(group, _numbered(zip(group.tolist(), writers.tolist(), strict=True)), stock)
+
+
+def shuffled_writers(grouping: Grouping, writers: Indices, count: int, bits: np.random.PCG64) -> Indices:
+    """Return `count` other ways in which the batches might have been handed out, as (count, batches).
+
+    A batch swaps its writer only with batches of like size and the same stock prompt. So who was given which prompt,
+    and how many examples each was asked for, are the same in every shuffle, and cannot pass for style.
+    """
+    firsts = grouping.firsts
+    size_class = np.ceil(np.log2(np.bincount(grouping.batch))).astype(np.intp)
+    strata = _numbered(zip(grouping.stock[firsts].tolist(), size_class.tolist(), strict=True))
+    keys = strata + bits.random_raw((count, len(firsts))) / 2.0**65
+    shuffles = np.empty(keys.shape, dtype=np.intp)
+    shuffles[:, np.argsort(strata, kind="stable")] = writers[firsts][np.argsort(keys, axis=1)]
+    return shuffles
+
 
 MIN_EXAMPLES = 50
 _MAX_CLASSES = 100

@@ -1,36 +1,48 @@
-"""Writing predictions as an entry, which is a folder under submissions/."""
+"""Writing predictions as an entry, which is a folder under submissions/.
 
+The rules that a new or changed entry must satisfy. The board itself loads whatever was once accepted.
+"""
+
+import itertools
 import json
+import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomli_w
 
-from dnli_bench.board import rules
-from dnli_bench.board.entry import Entry, check_name, check_no_links, checked_entry, entry_folders
-from dnli_bench.board.local_paths import without_local_paths
-from dnli_bench.board.stored_predictor import (
+from dnli_bench.board.entry import (
     PREDICTOR_FILE,
+    Entry,
     adapter_files,
+    check_name,
+    check_no_links,
     check_predictor_track,
+    checked_entry,
+    entry_folders,
     obstacle_to_checking,
     predictor_path,
+    read_entry,
     read_stored_predictor,
+    without_local_paths,
 )
-from dnli_bench.board.tracks import LABELS_SEEN, TRACKS, widest
-from dnli_bench.cautions import warnings_about
-from dnli_bench.errors import InputError, UsageError
-from dnli_bench.files import write_files
-from dnli_bench.predictions.meta import UNKNOWN_TRACK, read_meta
-from dnli_bench.predictions.options import ReadOptions
-from dnli_bench.predictions.submission import Submission, TaskLoader, open_submission
-from dnli_bench.predictions.writing import format_predictions
-from dnli_bench.tasks.catalogue import BENCHMARK
-from dnli_bench.text import counted, some
+from dnli_bench.data import Floats
+from dnli_bench.data.built_in import BENCHMARK
+from dnli_bench.data.task import Task
+from dnli_bench.io.errors import InputError, UsageError
+from dnli_bench.io.files import write_files
+from dnli_bench.io.messages import counted, quoted, some
+from dnli_bench.predictions.reading import read_predictions
+from dnli_bench.predictions.rows import ReadOptions
+from dnli_bench.predictions.systems import Submission, TaskLoader, open_submission, run_files
+from dnli_bench.predictions.writing import LABELS_SEEN, TRACKS, UNKNOWN_TRACK, format_predictions, read_meta, widest
+from dnli_bench.scoring.cautions import warnings_about
 
 
 @dataclass(frozen=True)
@@ -194,7 +206,7 @@ def _check_place(name: str, submissions: Path, force: bool) -> None:
     check_name(name)
     taken = [folder.name for folder in entry_folders(submissions)]
     if name not in taken:
-        rules.check_new_name(name, taken)
+        check_new_name(name, taken)
     elif not force:
         raise InputError(f"{submissions / name}: exists already. Choose another --name, or replace it with --force.")
     check_no_links(submissions / name)
@@ -222,7 +234,7 @@ def submit(
         raise UsageError("There are more predictors than runs. Give one --predictor for each run, in the same order.")
     folder = submissions / stated["name"]
     _check_place(stated["name"], submissions, force)
-    rules.check_title(stated.get("title"))
+    check_title(stated.get("title"))
     opened = open_whole_runs(runs, gold, reading)
     tasks, warnings = list(opened[0].tasks), [warning for run in opened for warning in warnings_about(run)]
     treated = {"treatment": reading.treatment.lstrip("|")} if reading.treatment else {}
@@ -232,12 +244,12 @@ def submit(
         table |= _parameters_from_metas(list(metas.values()), tasks)
     table |= {key: value for key, value in stated.items() if value not in (None, "", [])}
     table["meta"] = {run: meta for run, meta in metas.items() if meta}
-    public, paths = without_local_paths({key: table[key] for key in rules.PUBLIC_KEYS})
+    public, paths = without_local_paths({key: table[key] for key in PUBLIC_KEYS})
     entry = checked_entry(table | public, opened[0].name)
 
-    probs, names = [*map(rules.probs_on_test, opened)], [run.name for run in opened]
-    rules.check_runs_differ(probs, names)
-    rules.check_no_copy(entry, probs, names, rules.read_rivals(entry_folders(submissions), [*map(gold.task, tasks)]))
+    probs, names = [*map(probs_on_test, opened)], [run.name for run in opened]
+    check_runs_differ(probs, names)
+    check_no_copy(entry, probs, names, read_rivals(entry_folders(submissions), [*map(gold.task, tasks)]))
 
     adapters = adapter_files([predictor / PREDICTOR_FILE for predictor in predictors])
     files: dict[str, str | bytes] = {
@@ -265,3 +277,109 @@ def submit(
     if predictors and (obstacle := obstacle_to_checking(folder, tasks)):
         warnings.append(f"The board will show this entry as not checkable. {obstacle}")
     return Submitted(folder, entry, tasks, list(dict.fromkeys(warnings)))
+
+
+SAME_WITHIN = 0.005
+"""Two runs are the same if an item's probabilities differ by less than this, on average.
+
+Rounding to two decimals moves an item by less. Seeds of even a short fine-tuning move it by 0.02.
+"""
+
+PUBLIC_KEYS = ("checkpoint", "training_data", "command", "meta")
+"""The keys of entry.toml that come from meta files, and so may hold local paths."""
+
+_FILLER = "the|s|best|upper|bound|estimate|performance|baseline|level|annotators?|raters?|votes?|reported|v"
+_REFERENCE_ROW = re.compile(rf"(?:{_FILLER})*(?:hu(?:m|rn)an|people|paper)(?:{_FILLER})*")
+
+RunProbs = Mapping[str, Floats]
+"""A run's probabilities on each task's test items."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """An entry that is on the board already, with the runs that a new entry must not copy."""
+
+    entry: Entry
+    runs: Sequence[RunProbs]
+
+
+def probs_on_test(submission: Submission) -> RunProbs:
+    return {name: aligned.probs[aligned.task.rows("test")] for name, aligned in submission.tasks.items()}
+
+
+def check_new_name(name: str, taken: Iterable[str]) -> None:
+    """Refuse a name that differs from a taken one only in case, or that would pass for a reference row."""
+    for other in taken:
+        if other != name and other.casefold() == name.casefold():
+            raise InputError(
+                f"{other} exists already, and on Windows and macOS {name} would be the same folder. "
+                "Choose another name."
+            )
+    check_title(name)
+
+
+def check_title(title: str | None) -> None:
+    """Refuse a title that a reader would take for the board's row for people or for the paper."""
+    if title and _REFERENCE_ROW.fullmatch(re.sub(r"[\W\d_]", "", title.casefold())):
+        raise InputError(
+            f"{quoted(title)} would pass for the board's row for people or for the paper. Name it for your system."
+        )
+
+
+def _tasks_with_same_probs(a: RunProbs, b: RunProbs) -> list[str]:
+    def is_same(first: Floats, second: Floats) -> bool:
+        width = min(first.shape[1], second.shape[1])  # UNLI takes one score, or three probabilities
+        return bool(np.abs(first[:, :width] - second[:, :width]).max(axis=1).mean() < SAME_WITHIN)
+
+    return [task for task in a if task in b and is_same(a[task], b[task])]
+
+
+def check_runs_differ(runs: Sequence[RunProbs], names: Sequence[str]) -> None:
+    """Refuse an entry in which two runs are the same on every task."""
+    for (a, first), (b, second) in itertools.combinations(zip(runs, names, strict=True), 2):
+        if len(_tasks_with_same_probs(a, b)) == len(a):
+            raise InputError(
+                f"{first} and {second} are the same run, rounding aside, which would shrink the spread over runs. "
+                "Give each run once."
+            )
+
+
+def check_no_copy(entry: Entry, runs: Sequence[RunProbs], names: Sequence[str], rivals: Sequence[Rival]) -> None:
+    """Refuse an entry that copies a run of one of its `rivals` on some task.
+
+    The rivals may include the entry's own earlier version, whose runs it may keep. Authors may also carry a run of
+    theirs into an entry that adds tasks or seeds to it.
+    """
+    former = [run for rival in rivals if rival.entry.name == entry.name for run in rival.runs]
+    for rival, (run, name) in itertools.product(rivals, zip(runs, names, strict=True)):
+        kept = {task for other in former for task in _tasks_with_same_probs(run, other)}
+        is_own = bool(entry.authors) and set(entry.authors) == set(rival.entry.authors)
+        for other in rival.runs:
+            same = [task for task in _tasks_with_same_probs(run, other) if task not in kept]
+            if same and not (is_own and (len(same) < len(run) or len(runs) > len(rival.runs))):
+                raise InputError(
+                    f"{name}: is a copy of a run of the entry {rival.entry.name} on {', '.join(same)}, rounding aside. "
+                    "Enter your own predictions; to change an entry of yours, submit under its name with --force."
+                )
+
+
+def _stored_run(path: Path, tasks: Sequence[Task]) -> RunProbs:
+    """Return a stored run's probabilities on those of the tasks that it covers whole."""
+    predictions = read_predictions(path)
+    run: dict[str, Floats] = {}
+    for task in tasks:
+        with suppress(InputError):
+            run |= probs_on_test(open_submission(predictions, TaskLoader.of(task), "test", ReadOptions()))
+    return run
+
+
+def read_rivals(folders: Iterable[Path], tasks: Sequence[Task]) -> list[Rival]:
+    """Read the entries in these folders, on the given tasks alone, since the user may have no other gold.
+
+    A broken entry is skipped, as it is not the user's fault.
+    """
+    rivals = []
+    for folder in folders:
+        with suppress(InputError):
+            rivals.append(Rival(read_entry(folder), [_stored_run(path, tasks) for path in run_files(folder)]))
+    return rivals

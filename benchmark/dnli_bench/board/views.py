@@ -1,18 +1,263 @@
-"""The board's tables, as the Markdown and the page both show them."""
+"""What the board says, on the page and in the Markdown alike.
+
+The wording of a board of a lab's own tasks. It comes from their task files, and holds no item's text or votes.
+
+The board's tables, as the Markdown and the page both show them.
+
+An entry's details, as the Markdown and the page both show them.
+
+What the board says beside its tables: where the best entry stands, which model to use, and what size buys.
+"""
 
 import math
+import re
+import shlex
 import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from dnli_bench.board import wording
-from dnli_bench.board.own_wording import own_wording
-from dnli_bench.board.published import PUBLISHED, TRANSFER_TASKS, papers_best
-from dnli_bench.board.rescoring import OVERALL
-from dnli_bench.board.tracks import ALL, EXTRA_SOFT_LABELS, OPEN, RANKED, TRACKS
-from dnli_bench.metrics.catalogue import METRICS, Metric
-from dnli_bench.tasks.catalogue import CHAOS_TASKS, title_of
-from dnli_bench.text import counted
+from dnli_bench.board.ranking import OVERALL
+from dnli_bench.data.built_in import CHAOS_TASKS, title_of
+from dnli_bench.io.messages import counted
+from dnli_bench.metrics.catalogue import MEANINGS, METRICS, Metric
+from dnli_bench.predictions.writing import ALL, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN, RANKED, TRACKS
+from dnli_bench.reports.figures import PUBLISHED, TRANSFER_TASKS, papers_best
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The texts that differ between the benchmark's board and a board of a lab's own tasks.
+
+    `submit` has the steps to enter the board, each as a sentence and its code.
+    """
+
+    title: str
+    intro: str
+    tasks: Mapping[str, str]
+    tracks: Mapping[str, str]
+    labels_seen: str
+    to_run: str
+    submit: Sequence[tuple[str, str]]
+    cite: str
+    bibtex: str
+    notes: Mapping[str, str]
+    guide_with_no_link: str = "dnli-bench's manual, in `docs/submitting.md`, has all the rules."
+    example: Mapping[str, Any] | None = None
+    paper: str | None = None
+
+
+_TITLE = "dnli-bench leaderboard"
+_INTRO = (
+    "People disagree about whether one sentence follows from another. "
+    "The task, from the 2022 paper “Distributed NLI”, is to predict how their votes split."
+)
+_EXAMPLE = {
+    "premise": "A man runs along the platform",
+    "hypothesis": "He is late for his train",
+    "answers": ["yes", "maybe", "no"],
+    "shares": {"People": [42, 55, 3], "A model": [8, 91, 1]},
+}
+
+_TASKS = {
+    OVERALL: "The mean JSD of the three ChaosNLI tasks, whose items have 100 votes each.",
+    "chaosnli-s": "Sentence pairs about photographs (SNLI), with 100 votes each.",
+    "chaosnli-m": "Sentence pairs from speech, fiction, letters and more (MNLI), with 100 votes each.",
+    "chaosnli-alpha": "Which of two middles fits a story's start and end (αNLI), with 100 votes each.",
+    "pk2019": "Sentence pairs from other collections, with 15 to 45 votes each and no dev split.",
+    "unli": "SNLI pairs, each with the probability that people gave the second sentence. Scored by correlation.",
+}
+_TRACKS = {
+    ALL: "A track says which of people's votes a system could learn from: none, dev votes, or others too.",
+    NO_SOFT_LABELS: "Systems may use ordinary training data, with one label an item, and no votes.",
+    DEV_SOFT_LABELS: "Systems may use ordinary training data, and the votes on each task's 100 dev items.",
+    EXTRA_SOFT_LABELS: "Systems may use the dev votes, and votes on other items that share no premise or story with "
+    "ChaosNLI.",
+    OPEN: "Systems may use anything, even test votes, so they are not ranked.",
+}
+
+MARKS = {
+    "≈": "not clearly behind the best",
+    "↻ checkable": "anyone can rerun its saved predictor",
+    "⚠ flagged": "too good to be true, so not ranked",
+}
+
+_TO_RUN = 'Run these in a clone of the repository, after `pip install ".[baselines]"`.'
+
+_SUBMIT = [
+    (
+        "Fork and clone the repository. In the clone, install it with Python 3.11 or later, and export a task's texts.",
+        """python3 -m venv .venv
+. .venv/bin/activate
+pip install .
+mkdir -p runs
+dnli-bench tasks export chaosnli-m -o data/inputs.jsonl""",
+    ),
+    (
+        "Write a line for each item to `runs/run.jsonl`. Put your model in place of this toy, which counts words.",
+        """python - <<'END'
+import json
+
+def my_model(premise, hypothesis):
+    words = set(hypothesis.split())
+    seen = len(words & set(premise.split())) / len(words)
+    yes = 0.2 + 0.4 * seen
+    return {"entailment": yes, "neutral": 0.8 - yes, "contradiction": 0.2}
+
+with open("data/inputs.jsonl", encoding="utf-8") as items, open("runs/run.jsonl", "w") as out:
+    for item in map(json.loads, items):
+        probs = my_model(item["premise"], item["hypothesis"])
+        print(json.dumps({"uid": item["uid"], "probs": probs}), file=out)
+END""",
+    ),
+    (
+        "Write the entry under your own name and track, rebuild the board, and commit both. Then push, and open a "
+        "pull request.",
+        """dnli-bench submit runs/run.jsonl --name my-model --track no-soft-labels \\
+  --author "Your Name" --title "Word overlap" --description "How it works."
+dnli-bench leaderboard
+git switch -c my-model
+git add submissions/my-model leaderboard
+git commit -m 'Enter my-model'""",
+    ),
+]
+RULES = (
+    "A run must cover every test item of its tasks, and be no copy of another entry's. Give one file for each seed. "
+    "With `--predictor`, anyone can run and check your entry."
+)
+GUIDE = "has all the rules."
+_GUIDE_WITH_NO_LINK = f"The guide, `docs/submitting.md` in the repository, {GUIDE}"
+
+_CITE = (
+    "Cite the paper that defined the task, Zhou et al. (2022), and the data that you used. ChaosNLI's votes are by Nie "
+    "et al. (2020), on texts from SNLI (Bowman et al., 2015), MNLI (Williams et al., 2018) and αNLI (Bhagavatula et "
+    "al., 2020). PK2019 is by Pavlick and Kwiatkowski (2019), and UNLI, on SNLI's texts, by Chen et al. (2020). Quote "
+    "the signature line that dnli-bench prints with your scores."
+)
+_BIBTEX = Path(__file__).with_name("citations.bib").read_text(encoding="utf-8").strip()
+_PAPER = "https://aclanthology.org/2022.findings-acl.79/"
+
+PARAMETERS = (
+    "These are the millions (M) of weights that one item passes through, with every member of an ensemble and every "
+    "pass counted, as the entry states them. Unlike time, they compare across machines."
+)
+_NOTES = {
+    "Metrics": "JSD is the Jensen-Shannon distance between the predicted split and the votes, averaged over items: 0 "
+    "is a perfect match. KL punishes misplaced confidence more. Accuracy is against the majority vote. Every entry's "
+    "figures are recomputed from its committed predictions, on the test splits.",
+    "Uncertainty": "Brackets are 95% bootstrap intervals over items, and ± is the standard deviation over runs. ≈ "
+    "marks an entry that a test over items and runs cannot tell from the best of its table (5%, with Holm's "
+    "correction). For an entry with one run, the test cannot see how much another seed would differ.",
+    "Reference rows": "Human is the estimate of the paper's authors. The paper's best is, of its RoBERTa-large methods "
+    "that the track allows, the best on the metric that the table is sorted by; it is copied, not rescored. "
+    "Chance predicts an even split. "
+    "Human and the paper are not ranked.",
+    "Parameters": f"{PARAMETERS} Overall shows the largest of the three tasks.",
+    "Variants": "Of the same authors' entries that are one family or have the same figures, a table shows the best at "
+    "first. The others keep their ranks, which is why some ranks seem to be missing.",
+    "Slices": "An entry's details part each task's items by their majority label, and by agreement: the top label has "
+    "under 60% of the votes (low), under 80% (medium), or more (high). A rank there is among all ranked tracks, and "
+    "is no test.",
+    "Trust": "The gold labels are public. Scores that are too good to be true are flagged, but a blend of gold and "
+    "model passes every statistical check. A checkable entry has a saved predictor, which dnli-bench verify reruns on "
+    "random test items. That shows that the model gives these predictions, not what it was trained on: for that, and "
+    "for all other entries, the board rests on the authors' word.",
+}
+PUBLISHED_NOTE = (
+    "From Zhou, Nie and Bansal (2022), with RoBERTa-large: JSD / KL / accuracy, and for UNLI Pearson / Spearman."
+)
+
+BENCHMARK_WORDING = Wording(
+    title=_TITLE,
+    intro=_INTRO,
+    tasks=_TASKS,
+    tracks=_TRACKS,
+    labels_seen="ChaosNLI labels seen",
+    to_run=_TO_RUN,
+    submit=_SUBMIT,
+    cite=_CITE,
+    bibtex=_BIBTEX,
+    notes=_NOTES,
+    guide_with_no_link=_GUIDE_WITH_NO_LINK,
+    example=_EXAMPLE,
+    paper=_PAPER,
+)
+
+
+_OWN_TRACKS = {
+    ALL: BENCHMARK_WORDING.tracks[ALL],
+    NO_SOFT_LABELS: BENCHMARK_WORDING.tracks[NO_SOFT_LABELS],
+    DEV_SOFT_LABELS: "Systems may use ordinary training data, and the votes on each task's dev items.",
+    EXTRA_SOFT_LABELS: "Systems may use the dev votes, and votes on any other items that are not test items.",
+    OPEN: BENCHMARK_WORDING.tracks[OPEN],
+}
+
+
+def task_flags(about: Mapping[str, Any]) -> str:
+    """Return the --task flags that name all the tasks of a lab's board."""
+    return " ".join(f"--task {shlex.quote(task['given_as'])}" for task in about["tasks"].values())
+
+
+def _submit_steps(about: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return the steps to enter a lab's board, each as a sentence and its code."""
+    flags, names = task_flags(about), " ".join(shlex.quote(task["given_as"]) for task in about["tasks"].values())
+    return [
+        (
+            "Install dnli-bench, and export the tasks' texts in a clone of this board's repository. If the gold is "
+            "private, ask the organisers for that export.",
+            f"dnli-bench tasks export {names} -o inputs.jsonl",
+        ),
+        (
+            "Write a line for each item to `run.jsonl`, with its `uid`, its `task`, and a share for each label.",
+            '{"uid": "…", "task": "…", "probs": {"LABEL": 0.7, "OTHER LABEL": 0.3}}',
+        ),
+        (
+            "Write the entry, with `--task` for each task that you predict, and open a pull request. If the gold is "
+            "private, send `run.jsonl` to the organisers, who do this.",
+            f'dnli-bench submit run.jsonl --name my-model --track no-soft-labels --author "Your Name" {flags}',
+        ),
+    ]
+
+
+def own_wording(board: Mapping[str, Any]) -> Wording:
+    """Return the wording for a board whose results.json has "about"."""
+    about, shared = board["about"], BENCHMARK_WORDING.notes
+    shown = dict.fromkeys(key for reference in board["references"].values() for key in reference["chance"])
+    meanings = " ".join(MEANINGS[key] for key in shown)
+    citations = dict.fromkeys(task["citation"].strip() for task in about["tasks"].values() if task["citation"].strip())
+    versions = ", ".join(f"{name} {task['data']}" for name, task in about["tasks"].items())
+    notes = {
+        "Metrics": f"{meanings} Each figure is recomputed from the entry's committed predictions, on the test items.",
+        "Versions": "Each task's gold has a fingerprint, which changes with its votes and with how they are read. "
+        f"Scores compare only under the same one. This board's are: {versions}.",
+        "Uncertainty": shared["Uncertainty"],
+        "Reference rows": "Vote noise is the ceiling: what a system that knew each item's true split would score "
+        "against as many fresh votes. The recorded votes stand in for that split, so with few votes it is optimistic. "
+        "Chance predicts an even split.",
+        "Parameters": PARAMETERS,
+        "Variants": shared["Variants"],
+        "Slices": f"{shared['Slices']} Slices that are too small to judge are left out.",
+        "Trust": "Scores that are too good to be true are flagged. A checkable entry has a saved predictor, which "
+        "dnli-bench verify reruns on random test items. What a model was trained on rests on its authors' word.",
+    }
+    return Wording(
+        title=about["title"],
+        intro="People disagree when they label the same item. The task is to predict how their votes split.",
+        tasks={
+            name: task["description"] or f"{board['references'][name]['n']:,} test items."
+            for name, task in about["tasks"].items()
+            if name in board["references"]
+        },
+        tracks=_OWN_TRACKS,
+        labels_seen="labels seen",
+        to_run='Run these in a clone of the repository, after installing dnli-bench with its "baselines" extra.',
+        submit=_submit_steps(about),
+        cite="Cite the data that you used, and quote the signature line that dnli-bench prints with your scores.",
+        bibtex="\n\n".join(citations),
+        notes=notes,
+    )
+
 
 Board = dict[str, Any]
 """The content of results.json."""
@@ -136,7 +381,7 @@ class View:
             any(row.checkable for row in self.rows),
             any(row.flagged for row in self.rows),
         )
-        return {mark: meaning for (mark, meaning), is_used in zip(wording.MARKS.items(), used, strict=True) if is_used}
+        return {mark: meaning for (mark, meaning), is_used in zip(MARKS.items(), used, strict=True) if is_used}
 
     @property
     def axis(self) -> tuple[float, float]:
@@ -150,9 +395,9 @@ class View:
         return f"{(value - low) / (high - low):.1%}"
 
 
-def wording_of(board: Board) -> wording.Wording:
+def wording_of(board: Board) -> Wording:
     """Return the benchmark's wording, or that of a lab's own board."""
-    return own_wording(board) if "about" in board else wording.BENCHMARK_WORDING
+    return own_wording(board) if "about" in board else BENCHMARK_WORDING
 
 
 def task_title(board: Board, task: str) -> str:
@@ -309,3 +554,255 @@ def published_tables(board: Board) -> list[tuple[list[str], list[list[str]]]]:
         rows = [[method, *(cell(task, method) for task in tasks)] for method in reported[tasks[-1]]]
         tables.append((["Method", *map(title_of, tasks)], rows))
     return tables
+
+
+_HUB = "https://huggingface.co/"
+_CHECKPOINT = re.compile(r"(?P<name>\w[\w.-]*(?:/\w[\w.-]*)?)(?P<revision>@[0-9a-f]{40})?(?: \(.*\))?", re.ASCII)
+_SLICE_TITLES = {"label": "Majority: {}", "agreement": "Agreement: {}"}
+
+
+class Fact(NamedTuple):
+    """A line of an entry's details. The `text` is shown as prose, as code, or as code to copy, and may be a `link`."""
+
+    term: str
+    text: str
+    form: Literal["prose", "code", "copy"] = "prose"
+    link: str | None = None
+
+
+class SliceRow(NamedTuple):
+    """An entry's figure and rank on one slice of a task, or on all its items."""
+
+    title: str
+    n: int
+    too_small: bool
+    cell: Cell
+    rank: int | None
+
+
+class SliceTable(NamedTuple):
+    """An entry's main metric on one task: on all the items, and then on each slice."""
+
+    task: str
+    metric: str
+    rows: list[SliceRow]
+
+
+@dataclass(frozen=True)
+class Details:
+    """All that the board shows of one entry below the tables. `name` is its folder's."""
+
+    name: str
+    title: str
+    facts: list[Fact]
+    slices: list[SliceTable]
+
+
+def _hub_names(board: Board) -> set[str]:
+    """Return the checkpoints that some entry pins to a revision, and that are thus on the hub and no local folder."""
+    found = (_CHECKPOINT.fullmatch(text) for entry in board["entries"] for text in entry["checkpoint"])
+    return {match["name"] for match in found if match and match["revision"]}
+
+
+def _model_fact(checkpoint: str, on_hub: set[str]) -> Fact:
+    """Return the line for one checkpoint, with a link if the checkpoint is known to be on the hub."""
+    match = _CHECKPOINT.fullmatch(checkpoint)
+    return Fact("Model", checkpoint, link=_HUB + match["name"] if match and match["name"] in on_hub else None)
+
+
+def _parameters_sentence(entry: EntryData, board: Board) -> str:
+    if entry["parameters"] is None:
+        return ""
+    text = f"An item passes through {millions(entry['parameters'])} weights"
+    by_task = [
+        f"{millions(result['parameters'])} on {task_title(board, task)}"
+        for task, result in entry["tasks"].items()
+        if result["parameters"] != entry["parameters"]
+    ]
+    return f"{text}, but {', '.join(by_task)}." if by_task else f"{text}."
+
+
+def _time_sentence(entry: EntryData) -> str:
+    if not entry["core_minutes"]:
+        return ""
+    return (
+        f"About {counted(round(entry['core_minutes']), 'core-minute')}: the CPU time to make the whole entry on its "
+        "authors' machine, training included, summed over cores."
+    )
+
+
+def _facts(entry: EntryData, board: Board, on_hub: set[str]) -> list[Fact]:
+    """Return the lines of an entry's details, leaving out those that it has nothing to say in."""
+    facts = []
+    if flagged := ", ".join(task_title(board, task) for task, result in entry["tasks"].items() if result["flagged"]):
+        facts.append(
+            Fact("Flagged", f"Too good to be true on {flagged}: at or below vote noise, or copies of the gold.")
+        )
+    facts += [
+        Fact("Description", entry["description"]),
+        Fact("Authors", ", ".join(entry["authors"])),
+        Fact("Track", f"{entry['track']} ({wording_of(board).labels_seen}: {entry['labels_seen']})"),
+    ]
+    for task, result in entry["tasks"].items():
+        if result["predict"]:
+            facts.append(Fact(f"Run it as on {task_title(board, task)}", result["predict"], "copy"))
+    if entry["checkable"]:
+        flags = task_flags(board["about"]) if "about" in board else ""
+        facts.append(Fact("Check it", f"dnli-bench verify submissions/{entry['name']} {flags}".strip(), "copy"))
+    else:
+        facts.append(Fact("Checkable", f"No. {entry['obstacle']}"))
+    facts += [
+        *(_model_fact(checkpoint, on_hub) for checkpoint in entry["checkpoint"]),
+        *(Fact("Training data", source) for source in entry["training_data"]),
+        *(Fact("Link", link, link=link) for link in entry["links"]),
+        Fact("Parameters", _parameters_sentence(entry, board)),
+        Fact("Time", _time_sentence(entry)),
+        Fact("Made with", entry["command"], "code"),
+    ]
+    return [fact for fact in facts if fact.text]
+
+
+def _slice_tables(entry: EntryData, board: Board) -> list[SliceTable]:
+    """Return a table for each of an entry's tasks, with its main metric on all items and on each slice."""
+    tables = []
+    for task, result in entry["tasks"].items():
+        metric, size = next(iter(result["metrics"])), board["references"][task]["n"]
+        rows = [SliceRow("All", size, False, cell_of(result["metrics"][metric]), result["across_tracks"]["rank"])]
+        for by, slices in result["slices"].items():
+            for name, part in slices.items():
+                title = _SLICE_TITLES[by].format(name)
+                rows.append(
+                    SliceRow(title, part["n"], part["too_small"], cell_of(part["metrics"][metric]), part["rank"])
+                )
+        tables.append(SliceTable(task_title(board, task), METRICS[metric].title, rows))
+    return tables
+
+
+def details(board: Board) -> list[Details]:
+    """Return every entry's details, in the order of their titles."""
+    on_hub = _hub_names(board)
+    found = [
+        Details(
+            entry["name"], entry["title"] or entry["name"], _facts(entry, board, on_hub), _slice_tables(entry, board)
+        )
+        for entry in board["entries"]
+    ]
+    return sorted(found, key=lambda each: each.title.casefold())
+
+
+_SCORE_TICKS = 5
+_MOST_PICKS = 3
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The best entry of all ranked tracks among the references, on one task."""
+
+    view: View
+    best: Row
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for row in self.view.rows if row is self.best or row in self.view.references]
+
+    @property
+    def caption(self) -> str:
+        where = "mean of the three ChaosNLI tasks" if self.view.task == OVERALL else self.view.task_title
+        if self.view.main.lower_is_better:
+            return f"Distance from people's votes ({self.view.main.title}, {where}). Lower is better."
+        if self.view.main.is_mean:
+            return f"Agreement with people's votes ({self.view.main.title}, {where}). Higher is better."
+        return f"Correlation with people's judgements ({self.view.main.title}, {where}). Higher is better."
+
+    def bar_length(self, row: Row) -> str:
+        """Return the length of a row's bar, as a CSS percentage of the longest."""
+        longest = max(0.01, *(other.value or 0 for other in self.rows))
+        return f"{max(row.value or 0, 0) / longest:.1%}"
+
+
+def standing(tables: Sequence[View]) -> Standing | None:
+    """Return the standing on the first task that has a ranked entry."""
+    for view in tables:
+        for row in view.entries:
+            if view.track == ALL and row.rank == 1:
+                return Standing(view, row)
+    return None
+
+
+def best_for_their_size(view: View, rows: Sequence[Row]) -> list[Row]:
+    """Return the rows that beat every smaller one, from the best down. One of unknown size counts as the largest."""
+    found: list[Row] = []
+    for row in sorted(rows, key=lambda row: (row.parameters or math.inf, view.main.sort_key(row.value))):
+        if not found or view.main.sort_key(row.value) < view.main.sort_key(found[-1].value):
+            found.append(row)
+    return found[::-1]
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The entries to recommend: those that anyone can run, and that no smaller such entry beats on one task.
+
+    `picks` has each entry with the reason for it, such as "The smallest".
+    """
+
+    view: View
+    picks: list[tuple[str, Row]]
+
+    @property
+    def basis(self) -> str:
+        """The sentence that says how the entries were chosen."""
+        return (
+            "These are chosen from the ranked entries that are ready to run, having a saved predictor, by "
+            f"{self.view.main.title} on {self.view.task_title} ({self.view.main.better} is better)."
+        )
+
+
+def advice(board: Board, tables: Sequence[View]) -> Advice | None:
+    """Return the advice for the task that the most runnable entries cover, and of several such, the largest."""
+    ready = [(view, [row for row in view.entries if row.predict and row.rank]) for view in tables if view.track == ALL]
+    if not any(rows for _, rows in ready):
+        return None
+    view, rows = max(ready, key=lambda pair: (len(pair[1]), board["references"][pair[0].task]["n"]))
+    best, *smaller = best_for_their_size(view, rows)
+    picks = [("The best", best), *(("Smaller", row) for row in smaller[:-1][: _MOST_PICKS - 2])]
+    if smaller:
+        picks.append(("The smallest", smaller[-1]))
+    return Advice(view, picks)
+
+
+@dataclass(frozen=True)
+class SizePlot:
+    """A plot of entries' scores against their parameters, on a logarithmic axis.
+
+    `front` has the entries that beat every smaller one. `sizes` and `scores` are the ticks of the two axes.
+    """
+
+    rows: list[Row]
+    front: list[Row]
+    sizes: list[float]
+    scores: list[float]
+
+    def x(self, parameters: float) -> str:
+        """Return the place of a size on the axis, as a CSS percentage from the left."""
+        return f"{math.log(parameters / self.sizes[0]) / math.log(self.sizes[-1] / self.sizes[0]):.1%}"
+
+    def y(self, score: float) -> str:
+        """Return the place of a score on the axis, as a CSS percentage from the top."""
+        return f"{(self.scores[-1] - score) / (self.scores[-1] - self.scores[0]):.1%}"
+
+
+def _score_ticks(low: float, high: float) -> list[float]:
+    """Return a few round numbers, evenly spaced, from below `low` to above `high`."""
+    steps = (digit * 10.0**power for power in range(-2, 9) for digit in (1, 2, 5))
+    step = next(step for step in steps if (high - low) / step < _SCORE_TICKS)
+    return [round(index * step, 2) for index in range(math.ceil(low / step) - 1, math.floor(high / step) + 2)]
+
+
+def size_plot(view: View) -> SizePlot | None:
+    """Return the plot of a table's entries, folded ones included, if two or more state their parameters."""
+    rows = [row for row in view.entries if row.parameters and row.value is not None and not row.flagged]
+    if len(rows) < 2:
+        return None
+    powers, values = [math.log10(row.parameters or 1) for row in rows], [row.value or 0.0 for row in rows]
+    sizes = [10.0**power for power in range(math.floor(min(powers)), math.floor(max(powers)) + 2)]
+    return SizePlot(rows, best_for_their_size(view, rows), sizes, _score_ticks(min(values), max(values)))

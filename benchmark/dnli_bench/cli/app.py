@@ -13,29 +13,29 @@ from typing import Annotated
 import typer
 
 from dnli_bench.cli.options import example
-from dnli_bench.errors import DnliError, UnavailableError, UsageError
-from dnli_bench.text import printable
-from dnli_bench.version import __version__
+from dnli_bench.io.errors import DnliError, UnavailableError, UsageError
+from dnli_bench.io.install import __version__
+from dnli_bench.io.messages import printable
 
 COMMANDS = {
     "score": "score",
-    "validate": "validate",
-    "compare": "compare",
-    "table": "table",
-    "report": "report",
+    "validate": "score",
+    "compare": "score",
+    "table": "reports",
+    "report": "reports",
     "predict": "predict",
     "baseline": "baseline",
-    "curves": "curves",
-    "submit": "submit",
-    "verify": "verify",
-    "leaderboard": "leaderboard",
+    "curves": "baseline",
+    "submit": "board",
+    "verify": "board",
+    "leaderboard": "board",
     "audit": "audit",
-    "audit-split": "audit_splits",
-    "audit-overlap": "audit_splits",
-    "demo": "demo",
+    "audit-split": "audit",
+    "audit-overlap": "audit",
+    "demo": "reports",
     "recipe": "baseline",
     "prompt": "baseline",
-    "schema": "validate",
+    "schema": "score",
     "tasks": "tasks",
 }
 """Each command's module. It holds a function or Typer group of the command's name, and EXAMPLES for the help."""

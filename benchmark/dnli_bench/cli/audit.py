@@ -1,35 +1,51 @@
-"""`dnli-bench audit`."""
+"""The options that the three audit commands share.
+
+`dnli-bench audit`.
+
+`dnli-bench audit-split` and `audit-overlap`.
+"""
 
 import json
 import textwrap
+from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dnli_bench.audit.dataset import Columns, read_inputs
+from dnli_bench.audit.splitting import PARTS, overlaps, write_split
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.audit_options import (
-    Annotator,
-    AnnotatorMap,
-    AuditFormat,
-    Data,
-    Format,
-    IdColumn,
-    Seed,
-    SkipUnknown,
-    column_option,
-)
-from dnli_bench.cli.output import print_json, print_table, say, warn
-from dnli_bench.errors import UsageError
-from dnli_bench.extras import require_extra
-from dnli_bench.files import check_writable, write_files
-from dnli_bench.progress import is_main_process, note
-from dnli_bench.records.problems import Problems
-from dnli_bench.text import one_line
+from dnli_bench.cli.options import print_json, print_table, say, warn
+from dnli_bench.io.errors import InputError, Problems, UsageError
+from dnli_bench.io.files import check_writable, write_files
+from dnli_bench.io.install import require_extra
+from dnli_bench.io.messages import is_main_process, note, one_line
 
 if TYPE_CHECKING:
-    from dnli_bench.audit.learner import Learner
-    from dnli_bench.audit.running import Audit, Context
+    from dnli_bench.audit.dataset import Learner
+    from dnli_bench.audit.findings import Audit, Context
+
+
+class AuditFormat(StrEnum):
+    table = "table"
+    json = "json"
+
+
+def column_option(flag: str, help: str) -> Any:
+    """Return an option that the help shows under "Columns"."""
+    return typer.Option(flag, help=help, rich_help_panel="Columns")
+
+
+Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="`openbookqa`, or your files.")]
+Annotator = Annotated[str | None, column_option("--annotator", "The column that says who wrote each row.")]
+AnnotatorMap = Annotated[str | None, column_option("--annotators", "A file that maps example ids to annotators.")]
+IdColumn = Annotated[str | None, column_option("--id", "The column to join --annotators on.")]
+SkipUnknown = Annotated[bool, column_option("--skip-unknown", "Leave out rows with no annotator.")]
+Seed = Annotated[int, typer.Option("--seed", min=0, max=2**31)]
+Format = Annotated[AuditFormat, typer.Option("--format")]
+
 
 EXAMPLES = {"audit": ["audit openbookqa -o audit", "audit mine.csv --annotator worker --text review --label stars"]}
 
@@ -37,19 +53,19 @@ EXAMPLES = {"audit": ["audit openbookqa -o audit", "audit mine.csv --annotator w
 def _quick_learner(model: str, device: str) -> "Learner":
     """Return the learner for a --model that is `linear`, `frozen` or `frozen:ENCODER`."""
     if model == "linear":
-        from dnli_bench.audit.linear import LinearLearner
+        from dnli_bench.audit.learners import LinearLearner
 
         return LinearLearner()
-    from dnli_baselines.training.audit_encoder import DEFAULT_ENCODER, SentenceEncoder
-    from dnli_bench.audit.frozen import FrozenLearner
+    from dnli_baselines.training.audit import DEFAULT_ENCODER, SentenceEncoder
+    from dnli_bench.audit.learners import FrozenLearner
 
     encoder = model.partition(":")[2] or DEFAULT_ENCODER
     return FrozenLearner(f"frozen:{encoder}", SentenceEncoder(encoder, device))
 
 
 def _print_audit(result: "Audit", context: "Context") -> None:
-    from dnli_bench.audit import glossary
-    from dnli_bench.audit.tables import tables_of
+    from dnli_bench.audit import findings as glossary
+    from dnli_bench.audit.findings import tables_of
 
     for paragraph in (glossary.INTRO, *(f"{term}: {meaning}" for term, meaning in glossary.TERMS.items())):
         say(textwrap.fill(paragraph, 100, subsequent_indent="  "))
@@ -108,10 +124,9 @@ def audit(
 ) -> None:
     """Test whether models learn a data set's annotators rather than its task."""
     require_extra("analysis" if model == "linear" else "baselines", "audit")
-    from dnli_bench.audit.dataset import build_dataset
+    from dnli_bench.audit.dataset import Columns, build_dataset, is_openbookqa, read_inputs
     from dnli_bench.audit.experiments import EXPERIMENTS, Study
-    from dnli_bench.audit.inputs import Columns, is_openbookqa, read_inputs
-    from dnli_bench.audit.running import context_of, planned_runs, run_audit
+    from dnli_bench.audit.findings import context_of, planned_runs, run_audit
 
     chosen = [name.replace("-", "_").replace("generaliz", "generalis") for name in experiment or ()]
     if not set(chosen) <= EXPERIMENTS.keys():
@@ -136,7 +151,7 @@ def audit(
     if model == "linear" or is_frozen:
         study = Study(dataset, _quick_learner(model, device), seed, repeats, problems.warnings)
     else:
-        from dnli_baselines.training.audit_learner import TransformerLearner
+        from dnli_baselines.training.audit import TransformerLearner
 
         learner = TransformerLearner(model, epochs, learning_rate, device)
         study = Study(dataset, learner, seed, repeats, problems.warnings)
@@ -155,7 +170,7 @@ def audit(
         _print_audit(result, context)
     warn(result.notes)
     if output:
-        from dnli_bench.audit.page import audit_page
+        from dnli_bench.audit.findings import audit_page
 
         write_files(
             {
@@ -164,3 +179,80 @@ def audit(
             }
         )
         note(f"Wrote {output / 'audit.html'} and {output / 'audit.json'}")
+
+
+EXAMPLES |= {
+    "audit-split": ["audit-split mine.jsonl --sizes 80,10,10 -o splits"],
+    "audit-overlap": ["audit-overlap train.jsonl dev.jsonl test.jsonl"],
+}
+
+
+def _shares(sizes: str) -> dict[str, float]:
+    """Parse --sizes into each part's share of the rows, leaving out a part of size 0."""
+    try:
+        weights = dict(zip(PARTS, map(float, sizes.split(",")), strict=True))
+    except ValueError:
+        weights = {}
+    if sum(weight > 0 for weight in weights.values()) < 2 or not all(0 <= weight < 1e12 for weight in weights.values()):
+        raise UsageError("--sizes takes the shares of train, dev and test, such as 80,10,10. One may be 0.")
+    return {part: weight / sum(weights.values()) for part, weight in weights.items() if weight}
+
+
+def audit_split(
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder for the train, dev and test files.")],
+    sizes: Annotated[str, typer.Option("--sizes", help="The shares of train, dev and test.")] = "80,10,10",
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier split in that folder.")] = False,
+    seed: Seed = 0,
+    annotator: Annotator = None,
+    annotators: AnnotatorMap = None,
+    id: IdColumn = None,
+    skip_unknown: SkipUnknown = False,
+    data_dir: opt.DataDir = None,
+) -> None:
+    """Write train, dev and test files that share no annotator. Rows are copied unchanged."""
+    shares, problems = _shares(sizes), Problems()
+    columns = Columns(annotator, id=id, annotators_file=annotators, skip_unknown=skip_unknown)
+    files = read_inputs(data, columns, problems, data_dir)
+    inputs = [*data, annotators] if annotators else data
+    written = write_split(files, shares, output, seed=seed, force=force, inputs=inputs, problems=problems)
+    cells = [
+        [str(part.path), f"{part.rows:,}", f"{part.share:.1%}", f"{part.asked:.1%}", f"{part.annotators:,}"]
+        for part in written
+    ]
+    print_table(["File", "Rows", "Share", "Asked", "Annotators"], cells)
+    warn(problems.warnings)
+
+
+def audit_overlap(
+    data: Data,
+    max_overlap: Annotated[
+        float, typer.Option("--max-overlap", min=0, max=1, help="Fail above this share of a later file's rows.")
+    ] = 0,
+    format: Format = AuditFormat.table,
+    annotator: Annotator = None,
+    annotators: AnnotatorMap = None,
+    id: IdColumn = None,
+    skip_unknown: SkipUnknown = False,
+    data_dir: opt.DataDir = None,
+) -> None:
+    """Check existing splits, training file first. Exits with 1 if they share annotators."""
+    problems, columns = Problems(), Columns(annotator, id=id, annotators_file=annotators, skip_unknown=skip_unknown)
+    found = overlaps(read_inputs(data, columns, problems, data_dir))
+    if not found:
+        raise UsageError("Give two or more splits, the training file first.")
+    if format == "json":
+        print_json({"format": 1, "overlaps": [*map(asdict, found)]})
+    else:
+        rows = [
+            [o.later, o.earlier, f"{o.shared_examples:,} of {o.examples:,} ({o.share:.1%})", f"{o.shared_annotators:,}"]
+            for o in found
+        ]
+        print_table(["Rows of", "By writers of", "Rows", "Annotators"], rows)
+    warn(problems.warnings)
+    worst = max(found, key=lambda overlap: overlap.share)
+    if not worst.share <= max_overlap:  # written so, a --max-overlap of nan lets nothing pass
+        raise InputError(
+            f"{worst.later}: {worst.share:.1%} of its rows are by writers of {worst.earlier}. "
+            "Split anew with `dnli-bench audit-split`."
+        )

@@ -1,11 +1,17 @@
-"""The options that several commands share.
+"""Printing results on stdout, and warnings on stderr.
+
+The options that several commands share.
 
 A command under `@with_groups` takes a whole group of flags as one parameter: `gold: GoldOptions`.
+
+The option `--by`, which `score`, `compare`, `table` and `report` share.
 """
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -13,14 +19,52 @@ from typing import Annotated, Any
 
 import typer
 
-from dnli_bench.errors import UsageError
-from dnli_bench.predictions.options import ReadOptions
-from dnli_bench.predictions.submission import TaskLoader
-from dnli_bench.predictions.systems import name_of
-from dnli_bench.progress import note
-from dnli_bench.records.fields import check_targets
-from dnli_bench.tasks.catalogue import CUSTOM
-from dnli_bench.text import one_line
+from dnli_bench.data.built_in import CUSTOM
+from dnli_bench.io.errors import UsageError
+from dnli_bench.io.fields import check_targets
+from dnli_bench.io.install import require_extra as require_extra
+from dnli_bench.io.messages import markdown_table, markdown_text, note, one_line, printable
+from dnli_bench.predictions.rows import ReadOptions
+from dnli_bench.predictions.systems import TaskLoader, name_of
+
+
+def say(text: str = "") -> None:
+    """Print a result on stdout, with any control codes spelled out."""
+    print(printable(text))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    """Print each warning on a line of stderr, after any results that are waiting to be written."""
+    sys.stdout.flush()
+    for warning in warnings:
+        note(f"warning: {one_line(warning)}")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, markdown: bool = False) -> None:
+    """Print a table for the terminal, or in Markdown. The cells are plain text, and are escaped here."""
+    if markdown:
+        print(markdown_table(header, ([_markdown_cell(cell) for cell in row] for row in rows)))
+        return
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in header:
+        table.add_column(Text(title), overflow="fold")  # a figure may wrap, but is never cut short
+    for row in rows:
+        table.add_row(*(Text(one_line(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200, emoji=False).print(table)
+
+
+def _markdown_cell(cell: str) -> str:
+    """Escape a cell for Markdown, unless it is only figures, whose brackets are safe and read better bare."""
+    return cell if set(cell) <= set("0123456789.,+-[] ") else markdown_text(cell)
 
 
 class SplitName(StrEnum):
@@ -160,7 +204,7 @@ class GoldOptions:
             return TaskLoader.of(tasks, self.data_dir)
         if tasks and tasks != [CUSTOM]:
             raise UsageError("--gold takes the place of --task. Give one of them.")
-        from dnli_bench.tasks.custom import load_gold
+        from dnli_bench.data.gold import load_gold
 
         task = load_gold(
             self.gold,
@@ -229,3 +273,28 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     call.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return call
+
+
+ByOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--by",
+        metavar="GROUP",
+        help="Also score slices of the items: by majority `label`, by `agreement`, by a field of --gold, or by "
+        "`FILE:COLUMN` of a table with uids.",
+    ),
+]
+
+
+def one_by(given: list[str] | None) -> str | None:
+    """Return the one value of --by, if any. Several are refused, or the last would win without a word."""
+    if not given:
+        return None
+    if len(given) > 1:
+        raise UsageError("--by takes one way of slicing. Run the command once for each.")
+    return given[0]
+
+
+def files_of_by(given: list[str] | None) -> list[str]:
+    """Return the files that --by may name, which no output may replace."""
+    return [value[:at] for value in given or () for at, character in enumerate(value) if character == ":"]

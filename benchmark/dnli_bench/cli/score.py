@@ -1,25 +1,54 @@
-"""`dnli-bench score`."""
+"""Writing the file of `score --per-item`, in the format that its name asks for.
 
-from collections.abc import Sequence
-from dataclasses import replace
+`dnli-bench score`.
+
+`dnli-bench validate` and `dnli-bench schema`.
+
+`dnli-bench compare`.
+"""
+
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.output import print_json, print_table, say, warn
-from dnli_bench.cli.slice_option import ByOption, files_of_by, one_by
-from dnli_bench.errors import UsageError
-from dnli_bench.files import check_writable, write_file
-from dnli_bench.item_scores import check_item_file, format_items
+from dnli_bench.cli.options import ByOption, files_of_by, one_by, print_json, print_table, say, warn
+from dnli_bench.io.errors import UsageError
+from dnli_bench.io.files import check_writable, write_file
+from dnli_bench.io.messages import csv_table, markdown_text, note, one_line, some
 from dnli_bench.metrics.agreement import noise_by_metric
 from dnli_bench.metrics.catalogue import METRICS, check_measured, headline, metric_keys
-from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given
-from dnli_bench.progress import note
-from dnli_bench.scoring import Score, SliceScore, TaskScore, score_system
-from dnli_bench.slices import TOO_SMALL_NOTE
-from dnli_bench.text import csv_table, markdown_text, one_line, some
+from dnli_bench.predictions.reading import SCHEMA_FILE
+from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given, open_submission
+from dnli_bench.scoring.cautions import warnings_about
+from dnli_bench.scoring.comparison import LEVEL, Comparison, Difference, compare_systems
+from dnli_bench.scoring.scores import Score, SliceScore, TaskScore, score_system
+from dnli_bench.scoring.slices import TOO_SMALL_NOTE
+
+
+def check_item_file(path: Path) -> None:
+    """Refuse a name that promises a format which is not written."""
+    if str(path) == "-" or path.suffix.casefold() in (".gz", ".parquet", ".tsv", ".xlsx"):
+        raise UsageError("--per-item needs a file name that ends in .jsonl, .json or .csv.")
+
+
+def format_items(rows: Sequence[Mapping[str, Any]], path: Path) -> str:
+    """Return the rows as CSV or a JSON array if the name ends so, and else as JSON Lines."""
+    suffix = path.suffix.casefold()
+    if suffix == ".csv":
+        header = list(dict.fromkeys(itertools.chain.from_iterable(rows)))  # tasks with other labels add columns
+        return csv_table(header, ([row.get(key) for key in header] for row in rows))
+    lines = [json.dumps(row, allow_nan=False) for row in rows]
+    if suffix == ".json":
+        return "[\n" + ",\n".join(lines) + "\n]\n"
+    return "\n".join(lines) + "\n"
+
 
 EXAMPLES = {
     "score": [
@@ -171,3 +200,125 @@ def score(
         write_file(per_item, format_items(result.per_item(), per_item))
         note(f"Wrote {sum(each.n for each in result.tasks.values()):,} items to {per_item}.")
     print_score(result, format, chosen)
+
+
+EXAMPLES |= {"validate": ["validate run.jsonl"], "schema": ["schema > predictions.schema.json"]}
+
+
+@opt.with_groups
+def validate(
+    files: opt.Parts,
+    *,
+    task: opt.Tasks = None,
+    split: opt.SplitOption = opt.SplitName.test,
+    gold: opt.GoldOptions,
+    reading: opt.PredictionOptions,
+    strict: Annotated[bool, typer.Option("--strict", help="Accept only format 1, as its JSON Schema has it.")] = False,
+    format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
+) -> None:
+    """Check predictions without showing a score. Every problem is reported at once."""
+    options = replace(reading.parsed(files), strict=strict)
+    submission = open_submission(files, gold.load(task), split.value, options)
+    warnings, tasks = warnings_about(submission), {}
+    for name, aligned in submission.tasks.items():
+        size = len(aligned.covered(split))
+        tasks[name] = {"split": split.value, "n": size, "partial": size < len(aligned.task.rows(split))}
+    if format == "json":
+        print_json({"format": 1, "valid": True, "tasks": tasks, "warnings": warnings})
+    elif format == "csv":
+        rows = [[name, split.value, found["n"], found["partial"]] for name, found in tasks.items()]
+        print(csv_table(["task", "split", "n", "partial"], rows), end="")
+    else:
+        cells = [
+            [name, split.value, f"{found['n']:,}", "valid, PARTIAL" if found["partial"] else "valid"]
+            for name, found in tasks.items()
+        ]
+        print_table(["Task", "Split", "n", "Result"], cells, markdown=format == "markdown")
+    warn(warnings)
+
+
+class SchemaKind(StrEnum):
+    predictions = "predictions"
+    task = "task"
+
+
+def schema(kind: Annotated[SchemaKind, typer.Argument(metavar="[KIND]")] = SchemaKind.predictions) -> None:
+    """Print the JSON Schema of one line of a predictions file or, with `task`, of a task file."""
+    file = SCHEMA_FILE
+    if kind == SchemaKind.task:
+        from dnli_bench.data import task_files as task_file
+
+        file = task_file.SCHEMA_FILE
+    say(file.read_text(encoding="utf-8").rstrip())
+
+
+EXAMPLES |= {"compare": ["compare softmax.jsonl mc_dropout.jsonl --by label", "compare a-dev.json,a-test.json b.jsonl"]}
+
+
+def _cells(row: Difference, with_slices: bool) -> list[str]:
+    """Return one difference as a row of the table. Its last cell says which system is better, if that is clear."""
+    start = [f"{row.task} (PARTIAL)" if row.partial else row.task]
+    if with_slices:
+        start += [row.slice or "(all)", f"{row.n:,}"]
+    start.append(METRICS[row.metric].title)
+    if row.difference is None:
+        return [*start, "undefined", "-", "-", "-"]
+    figure = f"{row.difference:+.4f}" + (f" [{row.ci[0]:+.4f}, {row.ci[1]:+.4f}]" if row.ci else "")
+    if row.p_holm is None:
+        return [*start, figure, "-", "-", "too small"]
+    better = "B" if (row.difference < 0) == METRICS[row.metric].lower_is_better else "A"
+    return [*start, figure, f"{row.p_value:.4f}", f"{row.p_holm:.4f}", better if row.p_holm < LEVEL else "unclear"]
+
+
+def _print_tables(result: Comparison, markdown: bool) -> None:
+    """Print a table for each system against the reference, and then the note and the signature."""
+    text, bullet = (markdown_text, "- ") if markdown else (one_line, "")
+    where = ["Task", "Slice", "n"] if result.by else ["Task"]
+    for a, b in dict.fromkeys((row.a, row.b) for row in result.comparisons):
+        say(f"{bullet}A: {text(a)}\n{bullet}B: {text(b)}\n")
+        rows = [_cells(row, bool(result.by)) for row in result.comparisons if row.b == b]
+        print_table([*where, "Metric", "B - A [95% interval]", "p", "p Holm", "Better"], rows, markdown=markdown)
+        say()
+    say(f"{text(result.note)}\n\n`{result.signature}`" if markdown else f"{text(result.note)}\n{result.signature}")
+
+
+def _print_comparison_csv(result: Comparison) -> None:
+    header = ["a", "b", "task", "metric", "difference", "ci_low", "ci_high", "p_value", "p_holm", "n", "partial"]
+    if result.by:
+        header += ["slice", "too_small"]
+    rows = []
+    for row in result.comparisons:
+        low, high = row.ci or (None, None)
+        values = asdict(row) | {"ci_low": low, "ci_high": high}
+        rows.append([values[key] for key in header])
+    print(csv_table(header, rows), end="")
+    note(one_line(result.note))
+
+
+@opt.with_groups
+def compare(
+    systems: Annotated[
+        list[str],
+        typer.Argument(metavar="A B...", help="A file, an entry's folder, or `NAME=GLOB`; A is the reference."),
+    ],
+    *,
+    task: opt.Tasks = None,
+    split: opt.SplitOption = opt.SplitName.test,
+    gold: opt.GoldOptions,
+    reading: opt.PredictionOptions,
+    metric: opt.Metrics = None,
+    by: ByOption = None,
+    format: opt.Format = opt.FormatName.table,
+) -> None:
+    """Say which differences between systems are real: paired intervals, a permutation test, Holm's correction."""
+    named = find_systems(systems)
+    tasks, options = gold.load(task), reading.parsed(files_of(named))
+    opened = [open_given(each, tasks, split.value, options) for each in named]
+    result = compare_systems(opened, metric or (), one_by(by))
+    if format == "json":
+        print_json(result.to_dict())
+    elif format == "csv":
+        _print_comparison_csv(result)
+    else:
+        _print_tables(result, format == "markdown")
+    warn(result.warnings)

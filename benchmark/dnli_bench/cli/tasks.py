@@ -1,25 +1,95 @@
-"""`dnli-bench tasks`, and its commands `describe`, `fetch`, `export`, `new` and `pin`."""
+"""Describing tasks: which ones are built in, and a gold's size, its votes and how far people agree.
+
+A task's items as `tasks export` writes them: the texts for a model, with the votes of dev items only.
+
+`dnli-bench tasks`, and its commands `describe`, `fetch`, `export`, `new` and `pin`.
+"""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.output import print_json, print_table, say, warn
-from dnli_bench.description import built_in_tasks
-from dnli_bench.description import describe as describe_task
-from dnli_bench.errors import UsageError
-from dnli_bench.exporting import exported_items
-from dnli_bench.files import check_writable, write_file
-from dnli_bench.predictions.submission import TaskLoader
-from dnli_bench.progress import note
-from dnli_bench.tasks.catalogue import BENCHMARK, SPECS, is_task_file
-from dnli_bench.tasks.downloads import location, obtain
-from dnli_bench.tasks.inputs import HOW_TO_NAME_TEXTS
-from dnli_bench.text import csv_table, one_line
+from dnli_bench.cli.options import print_json, print_table, say, warn
+from dnli_bench.data.built_in import BENCHMARK, SPECS
+from dnli_bench.data.task import HOW_TO_NAME_TEXTS, Split, Task
+from dnli_bench.data.task_files import is_task_file
+from dnli_bench.io.errors import UsageError
+from dnli_bench.io.files import check_writable, write_file
+from dnli_bench.io.messages import csv_table, note, one_line
+from dnli_bench.io.sources import PathLike, location, obtain
+from dnli_bench.metrics.agreement import krippendorff_alpha, noise_by_metric, vote_noise
+from dnli_bench.metrics.catalogue import entropy
+from dnli_bench.predictions.systems import TaskLoader
+
+
+def built_in_tasks(data_dir: PathLike | None) -> dict[str, dict[str, Any]]:
+    """Return the "tasks" of `tasks --format json`, without reading or downloading any gold."""
+    return {
+        name: {
+            "labels": spec.labels,
+            "dev": spec.dev_size,
+            "test": spec.test_size,
+            "metric": spec.main_metric,
+            "on_disk": all(location(file, data_dir).is_file() for file in spec.files),
+        }
+        for name, spec in BENCHMARK.items()
+    }
+
+
+def describe_task(task: Task, split: str) -> dict[str, Any]:
+    """Return one task's part of `tasks describe --format json`. A figure that its gold cannot give is None."""
+    gold = task.full.take(task.rows(split))
+    votes = votes_per_item = alpha = None
+    if (totals := gold.vote_totals) is not None:
+        votes = round(totals.sum())
+        votes_per_item = {"min": float(totals.min()), "mean": float(totals.mean()), "max": float(totals.max())}
+        # The counts are rounded, as some files store their shares to two decimals.
+        alpha = krippendorff_alpha(np.round(gold.human * totals[:, None]))
+    return {
+        "split": split,
+        "kind": task.kind,
+        "items": len(gold),
+        "dev": task.dev_size,
+        "test": len(task.full) - task.dev_size,
+        "labels": list(task.labels),
+        "shares": dict(zip(task.labels, gold.human.mean(axis=0).tolist(), strict=False)),
+        "votes": votes,
+        "votes_per_item": votes_per_item,
+        "entropy": None if task.is_graded else float(entropy(gold.human).mean()),
+        "unanimous": None if task.is_graded else float((gold.human.max(axis=1) == 1).mean()),
+        "alpha": alpha,
+        "vote_noise": noise_by_metric(vote_noise(gold, task.main_metric)),
+        "human": asdict(task.human_bound) if task.human_bound else None,
+        "data": task.data,
+        "read": task.read,
+    }
+
+
+def _votes(gold: Split, row: int) -> list[float]:
+    """Return an item's count of votes for each label, or its shares if the gold has no counts."""
+    total = 1 if gold.vote_totals is None else gold.vote_totals[row]
+    return [int(votes) if votes.is_integer() else votes for votes in (gold.human[row] * total).round(9).tolist()]
+
+
+def exported_items(task: Task, split: str) -> list[dict[str, Any]]:
+    """Return a row for each item of a split, with its uid and its texts. Only a dev item's row has its votes."""
+    gold, items = task.full, []
+    for row in task.rows(split):
+        is_dev = row < task.dev_size
+        item: dict[str, Any] = {"uid": gold.uids[row], "task": task.name, "split": "dev" if is_dev else "test"}
+        item |= zip(gold.inputs.fields, gold.texts[row], strict=True)
+        if is_dev:
+            # The key is not "probs" or "counts", so that a script which adds its prediction to each row cannot pass
+            # the gold along as one.
+            item["human_votes"] = dict(zip(task.labels, _votes(gold, row), strict=True))
+        items.append(item)
+    return items
+
 
 _MOST_LABELS_SHOWN = 12
 
@@ -177,7 +247,7 @@ def new(
     gold: opt.GoldOptions,
 ) -> None:
     """Write a task file for your own votes. It then works wherever a task's name does."""
-    from dnli_bench.tasks.task_writing import new_task
+    from dnli_bench.data.task_files import new_task
 
     if gold.gold is None:
         raise UsageError("tasks new needs your votes: --gold FILE.")
@@ -207,7 +277,7 @@ def new(
 @tasks.command(epilog=opt.example("tasks pin irony.toml"))
 def pin(file: Annotated[Path, typer.Argument(metavar="TASK_FILE")]) -> None:
     """Accept a change to a task file's gold. Scores from before it do not compare with those after."""
-    from dnli_bench.tasks.task_writing import pin_again
+    from dnli_bench.data.task_files import pin_again
 
     task, changed = pin_again(file)
     note(f"Read {one_line(task.read or '')}")

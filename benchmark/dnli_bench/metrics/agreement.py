@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dnli_bench.arrays import Floats
-from dnli_bench.metrics.catalogue import METRICS, headline
-from dnli_bench.metrics.per_item import floored
-from dnli_bench.metrics.resampling import sample_rows
-from dnli_bench.tasks.task import Split
+from dnli_bench.data import Floats
+from dnli_bench.data.task import Split
+from dnli_bench.metrics.catalogue import METRICS, floored, headline
+from dnli_bench.metrics.statistics import sample_rows
 
 _DRAWS = 4000  # items' worth, which leaves a standard error of about 1% of each figure
 

@@ -1,14 +1,102 @@
-"""The one table of metrics. A new one is a function in `per_item` and a line here."""
+"""The metrics that have one value for each item.
+
+Each takes the human and the model distributions as (n, labels), and returns (n,). `model` is already floored, and
+logarithms are natural.
+
+The one table of metrics. A new one is a function in `per_item` and a line here.
+
+A sentence on each metric, for pages that explain those that they show.
+
+Every metric of one system on one set of items, with its bootstrap replicates.
+"""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from dnli_bench.arrays import Distributions, PerItem
-from dnli_bench.errors import UsageError
-from dnli_bench.metrics import per_item
-from dnli_bench.tasks.task import Kind
-from dnli_bench.text import quoted
+import numpy as np
+
+from dnli_bench.data import Distributions, Floats, Indices, PerItem
+from dnli_bench.data.task import Kind, Split
+from dnli_bench.io.errors import UsageError
+from dnli_bench.io.messages import quoted
+from dnli_bench.metrics import statistics as correlation
+from dnli_bench.metrics.statistics import bootstrap_weights
+
+FLOOR = 1e-15
+
+
+def _sum_over_labels(values: Floats) -> PerItem:
+    total: PerItem = values.sum(axis=1)
+    return total
+
+
+def floored(model: Distributions) -> Distributions:
+    """Raise each probability to at least FLOOR and renormalise, as the authors' scorer does, so that KL is finite."""
+    raised = np.maximum(model, FLOOR)
+    return raised / _sum_over_labels(raised)[:, None]
+
+
+def _x_log_y(x: Floats, y: Floats) -> Floats:
+    """Return x ln y, taking 0 ln 0 as 0."""
+    return x * np.log(np.where(x > 0, y, 1.0))
+
+
+def entropy(p: Distributions) -> PerItem:
+    return 0 - _sum_over_labels(_x_log_y(p, p))
+
+
+def cross_entropy(human: Distributions, model: Distributions) -> PerItem:
+    return 0 - _sum_over_labels(_x_log_y(human, model))
+
+
+def kl_divergence(human: Distributions, model: Distributions) -> PerItem:
+    """Return KL(human ‖ model). It is clipped at 0, since rounding can leave a tiny negative for equal rows."""
+    return np.maximum(_sum_over_labels(_x_log_y(human, human / model)), 0.0)
+
+
+def js_divergence(human: Distributions, model: Distributions) -> PerItem:
+    middle = (human + model) / 2
+    return np.maximum(_sum_over_labels(_x_log_y(human, human / middle) + _x_log_y(model, model / middle)) / 2, 0.0)
+
+
+def js_divergence_bits(human: Distributions, model: Distributions) -> PerItem:
+    return js_divergence(human, model) / float(np.log(2))
+
+
+def js_distance(human: Distributions, model: Distributions) -> PerItem:
+    """Return the benchmark's "JSD", which is the square root of each item's divergence, taken before any mean."""
+    return np.sqrt(js_divergence(human, model))
+
+
+def manhattan(human: Distributions, model: Distributions) -> PerItem:
+    return _sum_over_labels(np.abs(human - model))
+
+
+def total_variation(human: Distributions, model: Distributions) -> PerItem:
+    return manhattan(human, model) / 2
+
+
+def wasserstein(human: Distributions, model: Distributions) -> PerItem:
+    """Return the earth mover's distance, in steps of the scale. The columns must be in the scale's order."""
+    return manhattan(human.cumsum(axis=1), model.cumsum(axis=1))
+
+
+def brier(human: Distributions, model: Distributions) -> PerItem:
+    return _sum_over_labels(np.square(human - model))
+
+
+def entropy_error(human: Distributions, model: Distributions) -> PerItem:
+    """Return the absolute difference between the two entropies, whose mean is EntCE."""
+    return np.abs(entropy(model) - entropy(human))
+
+
+def same_ranking(human: Distributions, model: Distributions) -> PerItem:
+    """Return 1 for an item if the model strictly orders each pair of labels as people strictly do, and else 0."""
+    order = np.lexsort((model, human), axis=1)
+    human_steps, model_steps = (np.diff(np.take_along_axis(p, order, axis=1), axis=1) for p in (human, model))
+    agrees: PerItem = ((human_steps == 0) | (model_steps > 0)).all(axis=1).astype(float)
+    return agrees
 
 
 @dataclass(frozen=True)
@@ -48,19 +136,19 @@ class Metric:
 METRICS = {
     metric.key: metric
     for metric in (
-        Metric("jsd", "JSD", per_item.js_distance, is_headline=True),
-        Metric("kl", "KL", per_item.kl_divergence, is_headline=True),
+        Metric("jsd", "JSD", js_distance, is_headline=True),
+        Metric("kl", "KL", kl_divergence, is_headline=True),
         Metric("accuracy", "Accuracy", lower_is_better=False, is_headline=True),
         Metric("old_accuracy", "Old accuracy", lower_is_better=False),
-        Metric("tvd", "TVD", per_item.total_variation),
-        Metric("manhattan", "Manhattan", per_item.manhattan),
-        Metric("wasserstein", "Wasserstein", per_item.wasserstein, kinds=("ordinal",), is_headline=True),
-        Metric("brier", "Brier", per_item.brier),
-        Metric("cross_entropy", "Cross-entropy", per_item.cross_entropy),
-        Metric("js_divergence", "JS divergence", per_item.js_divergence),
-        Metric("js_divergence_bits", "JS divergence (bits)", per_item.js_divergence_bits),
-        Metric("entce", "EntCE", per_item.entropy_error),
-        Metric("rankcs", "RankCS", per_item.same_ranking, lower_is_better=False),
+        Metric("tvd", "TVD", total_variation),
+        Metric("manhattan", "Manhattan", manhattan),
+        Metric("wasserstein", "Wasserstein", wasserstein, kinds=("ordinal",), is_headline=True),
+        Metric("brier", "Brier", brier),
+        Metric("cross_entropy", "Cross-entropy", cross_entropy),
+        Metric("js_divergence", "JS divergence", js_divergence),
+        Metric("js_divergence_bits", "JS divergence (bits)", js_divergence_bits),
+        Metric("entce", "EntCE", entropy_error),
+        Metric("rankcs", "RankCS", same_ranking, lower_is_better=False),
         Metric("entropy_correlation", "Entropy correlation", lower_is_better=False, is_mean=False),
         Metric("pearson", "Pearson", lower_is_better=False, kinds=("graded",), is_headline=True, is_mean=False),
         Metric("spearman", "Spearman", lower_is_better=False, kinds=("graded",), is_headline=True, is_mean=False),
@@ -95,3 +183,99 @@ def check_measured(chosen: list[str], measured: Iterable[str]) -> None:
     if len(chosen) < len(METRICS) and (lacking := [key for key in chosen if key not in have]):
         hint = " It needs gold of your own that is --ordinal." if METRICS[lacking[0]].kinds == ("ordinal",) else ""
         raise UsageError(f"--metric {lacking[0]} suits none of these tasks.{hint} They have {', '.join(have)}.")
+
+
+MEANINGS = {
+    "jsd": "JSD is the Jensen-Shannon distance between the prediction and the votes, averaged over items: 0 is a "
+    "perfect match.",
+    "kl": "KL, the Kullback-Leibler divergence, punishes misplaced confidence more.",
+    "accuracy": "Accuracy is how often the likeliest label is the one with the most votes.",
+    "wasserstein": "Wasserstein is how many steps of the scale a prediction must move to match the votes, averaged "
+    "over items. It alone counts a near miss for less than a far one.",
+    "pearson": "Pearson is the correlation between the predicted and the human probabilities: 1 is the best.",
+    "spearman": "Spearman is the correlation between their ranks.",
+    "tvd": "TVD is half the sum of the differences between the predicted and the voted shares.",
+    "manhattan": "Manhattan is the sum of the differences between the predicted and the voted shares.",
+    "brier": "Brier is the sum of the squared differences between the predicted and the voted shares.",
+    "cross_entropy": "Cross-entropy is how surprising the votes are under the prediction, in nats.",
+    "js_divergence": "JS divergence is the square of each item's JSD.",
+    "js_divergence_bits": "JS divergence (bits) is the square of each item's JSD, in bits.",
+    "entce": "EntCE is the difference between the entropies of the prediction and of the votes.",
+    "rankcs": "RankCS is the share of items whose labels are predicted in the order of their votes.",
+}
+
+
+Resamples = Callable[[int], Iterable[Floats]]
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """One metric of one run on one set of items.
+
+    `value` is the mean of `per_item`, or NaN if the metric is undefined. `replicates` has the metric in each bootstrap
+    resample. Systems that are scored on the same items share their resamples.
+    """
+
+    value: float
+    per_item: PerItem
+    replicates: Floats
+
+
+def mean_of(measures: Sequence[Measure]) -> Measure:
+    """Return the mean of several runs' measures on the same items."""
+    return Measure(
+        float(np.mean([measure.value for measure in measures])),
+        np.mean([measure.per_item for measure in measures], axis=0),
+        np.mean([measure.replicates for measure in measures], axis=0),
+    )
+
+
+def _correlation_measure(moments: Floats, replicates: Floats) -> Measure:
+    return Measure(float(correlation.pearson_from(moments.mean(axis=0))), moments[:, -1], replicates)
+
+
+def _graded_measures(gold: PerItem, predicted: PerItem, resamples: Resamples) -> dict[str, Measure]:
+    """Return the two correlations that score a task whose gold is one probability an item."""
+    moments = correlation.moments(gold, predicted)
+    rerankers = correlation.ResampleRanks(gold), correlation.ResampleRanks(predicted)
+    means, spearman = [], []
+    for weights in resamples(len(gold)):
+        means.append(weights @ moments / len(gold))
+        spearman.append(correlation.resampled_spearman(*rerankers, weights))
+    rank_moments = correlation.moments(correlation.ranks(gold), correlation.ranks(predicted))
+    return {
+        "pearson": _correlation_measure(moments, correlation.pearson_from(np.concatenate(means))),
+        "spearman": _correlation_measure(rank_moments, np.concatenate(spearman)),
+    }
+
+
+def per_item_values(gold: Split, probs: Floats, choice: Indices) -> dict[str, PerItem]:
+    """Return each item's value of every metric that is a mean over items and suits this gold."""
+    steps = slice(None) if gold.scale is None else list(gold.scale)
+    human, model = gold.human[:, steps], floored(probs)[:, steps]
+    found = {key: m.formula(human, model) for key, m in METRICS.items() if m.formula and gold.kind in m.kinds}
+    found["accuracy"] = (choice == gold.majority).astype(float)
+    if gold.old_label is not None:
+        found["old_accuracy"] = (choice == gold.old_label).astype(float)
+    return {key: found[key] for key in METRICS if key in found}
+
+
+def measure(
+    gold: Split, probs: Floats, choice: Indices, resamples: Resamples = bootstrap_weights
+) -> dict[str, Measure]:
+    """Return every metric that suits the gold, by its key.
+
+    `probs` is (n, labels) and `choice` is each item's predicted label, both in the order of `gold`.
+    """
+    if gold.kind == "graded":
+        return _graded_measures(gold.human[:, 0], probs[:, 0], resamples)
+    model, columns = floored(probs), per_item_values(gold, probs, choice)
+    names = list(columns)
+    # Rounded, or the floor would give one-hot predictions an entropy that varies.
+    moments = correlation.moments(entropy(gold.human).round(12), entropy(model).round(12))
+    table = np.column_stack([*(columns[name] for name in names), moments])
+    means = np.concatenate([weights @ table for weights in resamples(len(table))]) / len(table)
+    measures = {name: Measure(float(columns[name].mean()), columns[name], means[:, i]) for i, name in enumerate(names)}
+    return measures | {
+        "entropy_correlation": _correlation_measure(moments, correlation.pearson_from(means[:, len(names) :]))
+    }

@@ -1,27 +1,64 @@
-"""Reading one system's predictions, from files or from memory."""
+"""The published JSON Schema of format 1, and holding a file to it.
 
+Reading one system's predictions, from files or from memory.
+"""
+
+import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import ArrayLike
 
-from dnli_bench.errors import InputError, UsageError
-from dnli_bench.predictions.layout import FLAG, expected_of
-from dnli_bench.predictions.options import ROLES, ColumnChoice, ReadOptions, as_columns
-from dnli_bench.predictions.rows import Prediction, read_rows
-from dnli_bench.predictions.schema import read_format_1
-from dnli_bench.records.decoding import PathLike, name_of
-from dnli_bench.records.distributions import stated_answer
-from dnli_bench.records.fields import Field, pairs_for
-from dnli_bench.records.problems import Problems
-from dnli_bench.records.reading import read_records
-from dnli_bench.records.rows import VALUE, Row
-from dnli_bench.tasks.catalogue import known_name
-from dnli_bench.text import counted, quoted
+from dnli_bench.data.built_in import known_name
+from dnli_bench.data.distributions import stated_answer
+from dnli_bench.io.errors import InputError, Problems, UsageError, place
+from dnli_bench.io.fields import VALUE, Expected, Field, Row, pairs_for
+from dnli_bench.io.messages import counted, quoted
+from dnli_bench.io.sources import PathLike, name_of, read_bytes
+from dnli_bench.io.tables import Records, read_records, records_from
+from dnli_bench.predictions.rows import (
+    FLAG,
+    ROLES,
+    ColumnChoice,
+    Prediction,
+    ReadOptions,
+    as_columns,
+    expected_of,
+    read_rows,
+)
+
+SCHEMA_FILE = Path(__file__).with_name("predictions-1.schema.json")
+
+
+def read_format_1(path: PathLike, expected: Expected, problems: Problems) -> Records:
+    """Return what `read_records` does, with a problem added for each line that is not format 1 to the letter."""
+    import jsonschema
+
+    validator = jsonschema.Draft202012Validator(json.loads(SCHEMA_FILE.read_text(encoding="utf-8")))
+    name, (data, digest) = name_of(path), read_bytes(path)
+    for number, line in enumerate(data.removesuffix(b"\n").split(b"\n") if data else (), 1):
+        try:
+            error = next(validator.iter_errors(orjson.loads(line)), None)
+        except orjson.JSONDecodeError:
+            fault = "format 1 is JSON Lines: one JSON object on every line, in UTF-8 with no byte-order mark"
+        else:
+            if error is None:
+                continue
+            if not line.lstrip().startswith(b"{"):
+                fault = "format 1 is JSON Lines, one item a line"
+            elif error.validator == "anyOf":
+                fault = 'it has no "probs", "logits" or "counts"'
+            else:
+                fault = quoted(error.message, 160)
+        problems.add("Not format 1", place(name, number), f"{fault}. See `dnli-bench schema`.")
+    return records_from(name, data, expected, problems, digest)
+
 
 SEVERAL_RUNS = (
     "Files given together are parts of one run. For several runs use `dnli-bench table 'NAME=run*.jsonl'` or "

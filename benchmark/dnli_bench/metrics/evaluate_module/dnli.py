@@ -5,7 +5,7 @@ from typing import Any
 import datasets
 import evaluate
 
-from dnli_bench.scoring import score_arrays
+from dnli_bench.scoring.scores import score_arrays
 
 _USAGE = """
 Args:

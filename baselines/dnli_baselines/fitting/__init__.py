@@ -1,0 +1,1 @@
+"""Carrying out a `fit`: its members, its dev votes, and the dry run."""

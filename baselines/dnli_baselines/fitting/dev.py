@@ -1,0 +1,346 @@
+"""The votes that a method may fit on, and what it minimises on them.
+
+The one place where votes are handed to a method to fit on. Test votes get out only under --oracle.
+
+Drawing a language model's examples from dev or from a file, and finding a saved predictor's examples again.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dnli_baselines.llm.prompt import Example, Examples
+from dnli_baselines.models.model import Ensemble, Items, Model, has_graded_head
+from dnli_baselines.settings import Fitting
+from dnli_baselines.training.corpus import Corpus, joined, shuffled_rows, track_of
+from dnli_baselines.training.data import TrainingData, is_built_in_sample
+from dnli_baselines.training.sources import is_sample, read_sample
+from dnli_bench.data import Distributions, Floats, Indices, PerItem
+from dnli_bench.data.built_in import SPECS
+from dnli_bench.data.task import Task, item_key
+from dnli_bench.data.task_files import load_task
+from dnli_bench.io.errors import InputError, UsageError
+from dnli_bench.io.messages import counted, note, some
+from dnli_bench.io.sources import PathLike
+from dnli_bench.metrics.catalogue import FLOOR, floored, js_distance, kl_divergence
+from dnli_bench.predictions.systems import TaskLoader
+from dnli_bench.predictions.writing import DEV_SOFT_LABELS, OPEN
+
+OBJECTIVES = {"kl": kl_divergence, "jsd": js_distance}
+
+
+def loss(objective: str, human: Distributions, model: Distributions) -> PerItem:
+    """Return each item's loss under the objective of this name, (n,)."""
+    return OBJECTIVES[objective](human, floored(model))
+
+
+@dataclass(frozen=True, eq=False)
+class LogitsAndVotes:
+    """The members' log-probabilities, (members, n, labels), and the votes on the same items."""
+
+    logits: Floats
+    human: Distributions
+
+    @staticmethod
+    def joined(parts: Sequence["LogitsAndVotes"]) -> "LogitsAndVotes":
+        """Return the items of all the parts, in their order."""
+        logits = np.concatenate([part.logits for part in parts], axis=1)
+        return LogitsAndVotes(logits, np.concatenate([part.human for part in parts]))
+
+    def floor_warnings(self, task: str) -> list[str]:
+        """Return a warning if some member gives probability 0 to a label that people chose."""
+        at_floor = ((self.logits <= np.log(FLOOR)) & (self.human > 0)).any(axis=(0, 2))
+        if not at_floor.any():
+            return []
+        return [
+            f"{task}: on {counted(int(at_floor.sum()), 'item')} of the {len(at_floor):,} fitted on, a label that "
+            "people chose has probability 0. The fit then follows the floor under that zero, and can make scores "
+            "worse. If these are sampled counts or stated percentages, add --smooth 1."
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class VotedItems:
+    """The items of one task that are fitted on, and their votes.
+
+    `predicted` holds these items and all else that the run predicts of that task.
+    """
+
+    items: Items
+    human: Distributions
+    predicted: Items
+
+
+@dataclass(frozen=True, eq=False)
+class Dev:
+    """The votes that a method may fit on for the task named `task`.
+
+    `own` holds the votes to fit on, which come from the `split` named. `related` holds the dev items of other tasks
+    with the same labels. If `own` holds rows of labelled files, `corpora` are those rows. `examples` are those that a
+    language model may be shown.
+    """
+
+    task: str
+    own: Sequence[VotedItems] = ()
+    related: Sequence[VotedItems] = ()
+    split: str = "dev"
+    allow_partial: bool = False
+    corpora: Sequence[Corpus] = ()
+    is_graded: bool = False
+    examples: Examples = field(default_factory=Examples)
+
+    @property
+    def track(self) -> str:
+        """The track in which fitting on these votes puts a run."""
+        if self.corpora:
+            return track_of(self.corpora)
+        return DEV_SOFT_LABELS if self.split == "dev" else OPEN
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of the files, or else of the tasks' splits, that the votes come from."""
+        files = [corpus.facts["source"] for corpus in self.corpora]
+        return files or [f"{part.items.task}:{self.split}" for part in self.own]
+
+    def _answers_on(self, part: VotedItems, members: Sequence[Model]) -> LogitsAndVotes:
+        """Return the members' answers on one task's items, less any item that saved predictions lack."""
+        items, wanted = part.predicted, len(part.items)
+        place = {key: row for row, key in enumerate(items.keys)}
+        rows = [place[key] for key in part.items.keys]
+        logs = np.stack([member.log_probs(items)[rows] for member in members])
+        kept = np.ones(wanted, dtype=bool)
+        for member, values in zip(members, logs, strict=True):
+            kept &= ~np.isnan(values[:, 0])
+            if kept.sum() < 2 <= wanted or not (kept.all() or self.allow_partial):
+                raise InputError(
+                    f"{member.name}: lacks {wanted - kept.sum()} of the {wanted} items of {items.task} that this "
+                    "method fits on. Predict the dev items too; if only a few are missing, pass --allow-partial."
+                )
+        return LogitsAndVotes(logs[:, kept], part.human[kept])
+
+    def without_test_items(self) -> "Dev":
+        """Return the same votes for models that will not predict the tasks, and so need answer the dev items only."""
+        own = [replace(part, predicted=part.items) for part in self.own]
+        related = [replace(part, predicted=part.items) for part in self.related]
+        return replace(self, own=own, related=related)
+
+    def answers_of(self, members: Sequence[Model], *, related: bool = False) -> LogitsAndVotes:
+        """Return the members' answers beside the votes.
+
+        Members predict the whole task, so that the fit sees the very values and dropout masks that the run does.
+        """
+        parts = self.related if related else self.own
+        return LogitsAndVotes.joined([self._answers_on(part, members) for part in parts])
+
+    def facts(self, answers: LogitsAndVotes, objective: str) -> dict[str, Any]:
+        """Return what a meta file records of a fit on these answers."""
+        facts = {"objective": objective, "fitted_on": self.sources, "items": len(answers.human)}
+        if self.corpora:
+            facts["files"] = [corpus.record for corpus in self.corpora]
+        return facts
+
+
+def mean_of_graded_heads(members: Sequence[Model], dev: Dev) -> Model | None:
+    """For a graded task, return the mean of the members that have a graded head, if any has.
+
+    Such a head was trained on the task's own scale, and a fit on another head's answers would only move it off that.
+    """
+    if not dev.is_graded or not (graded := [member for member in members if has_graded_head(member)]):
+        return None
+    note(
+        f"{dev.task}: predicted by the graded head of {some([member.name for member in graded])}, with nothing fitted."
+    )
+    return graded[0] if len(graded) == 1 else Ensemble(graded)
+
+
+_HOW_TO_GIVE_DEV = (
+    "Beside your own --gold, here or in `tasks new`, give --gold-dev FILE (in Python, load_gold(…, dev=FILE)), or name "
+    'a column of "dev" and "test" with --gold-columns split=FIELD.'
+)
+
+
+def items_of(task: Task, rows: Indices, what: str | None = None) -> Items:
+    """Return some rows of a task as a model is shown them. `what` names them in messages."""
+    items = Items.of(task.full.take(rows).inputs, what or task.name, task.name, rows.tolist())
+    return replace(items, graded=task.is_graded)
+
+
+def predicted_rows(task: Task, split: str) -> Indices:
+    """Return the rows that a run predicts: the dev items, and unless `split` is "dev" the test items too."""
+    return task.rows("dev" if split == "dev" else "full")
+
+
+def tasks_in_split(tasks: Sequence[Task], split: str) -> list[Task]:
+    """Return the tasks that have items to predict, and say which have none."""
+    if split not in ("test", "dev"):
+        raise UsageError('split is "test", for the dev and test items, or "dev", for the dev items alone.')
+    lacking = [task.name for task in tasks if not len(predicted_rows(task, split))]
+    if len(lacking) == len(tasks):
+        raise UsageError(f"--split dev: {', '.join(lacking)} has no dev split. {_HOW_TO_GIVE_DEV}")
+    if lacking:
+        note(f"Skipped for want of a dev split: {', '.join(lacking)}.")
+    return [task for task in tasks if task.name not in lacking]
+
+
+def _related_tasks(task: Task, tasks: Sequence[Task]) -> list[Task]:
+    """Return the tasks that have this one's labels and kind of texts, and a dev split."""
+    kind = (task.labels, task.full.inputs.fields)
+    return [other for other in tasks if (other.labels, other.full.inputs.fields) == kind and other.dev_size]
+
+
+def _tasks_to_fit_on(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader) -> list[Task]:
+    """Return the tasks whose votes are fitted on for `task`: itself, its related tasks, or a lender of dev items."""
+    if fitting.oracle:
+        if task.is_graded:
+            raise UsageError(f"--oracle needs votes, and {task.name} has none. Leave it out of --task.")
+        return [task]
+    if fitting.shared_fit and _related_tasks(task, tasks) and (task.dev_size or not fitting.calibrate_on):
+        return _related_tasks(task, tasks)
+    if task.dev_size:
+        return [task]
+    if not fitting.calibrate_on:
+        remedy = "Borrow" if task.name in SPECS else f"{_HOW_TO_GIVE_DEV} Or borrow"
+        raise UsageError(
+            f"{task.name} has no dev split to fit on. {remedy} another task's, as in --calibrate-on chaosnli-m (in "
+            'Python, fitting=Fitting(calibrate_on="chaosnli-m")).'
+        )
+    lenders = [gold.task(name) for name in gold.add(fitting.calibrate_on)]
+    if any(lender.labels != task.labels or not lender.dev_size for lender in lenders):
+        raise UsageError(f"--calibrate-on needs a task with a dev split and the labels of {task.name}.")
+    return lenders
+
+
+def _votes_of(source: Task, tasks: Sequence[Task], fitting: Fitting, split: str) -> VotedItems:
+    """Return the items of `source` that are fitted on, with their votes."""
+    rows, size = source.rows("test" if fitting.oracle else "dev"), fitting.dev_size
+    if size is not None and size > len(rows):
+        raise UsageError(f"--dev-size {size}: {source.name} has only {len(rows)} dev items.")
+    gold = source.full.take(rows[:size])
+    human = np.eye(len(source.labels))[gold.majority] if fitting.hard_labels else gold.human
+    items = items_of(source, rows[:size], f"{source.name}, fitting")
+    predicted = items_of(source, predicted_rows(source, split)) if source in tasks else items
+    return VotedItems(items, human, predicted)
+
+
+def dev_votes(tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader, split: str, allow_partial: bool) -> list[Dev]:
+    """Return, for each task, the votes that its method may fit on."""
+    if fitting.oracle and split == "dev":
+        raise UsageError("--oracle cannot be used with --split dev.")
+    if fitting.calibrate_on and all(task.dev_size for task in tasks):
+        raise UsageError("--calibrate-on is for tasks with no dev split, and every task of this run has its own.")
+    found = []
+    for task in tasks:
+        sources = _tasks_to_fit_on(task, tasks, fitting, gold)
+        own = [_votes_of(source, tasks, fitting, split) for source in sources]
+        others = [other for other in _related_tasks(task, tasks) if other not in sources]
+        related = [_votes_of(other, tasks, fitting, split) for other in others]
+        fitted_split = "test" if fitting.oracle else "dev"
+        found.append(Dev(task.name, own, related, fitted_split, allow_partial, is_graded=task.is_graded))
+    return found
+
+
+def labelled_rows(task: Task, data: TrainingData, size: int | None) -> Dev:
+    """Return the rows of --fit-on, or `size` of them, in place of any vote on the task's own items."""
+    corpora = data.to_fit_on(task, size or 0)
+    inputs, targets = joined(corpora)
+    items = Items.of(inputs, "the rows of --fit-on", keys=range(len(targets)))
+    return Dev(task.name, [VotedItems(items, targets, items)], corpora=corpora, is_graded=task.is_graded)
+
+
+_CONTENT = ("texts", "label", "shares")
+
+
+def _drawn_rows(texts: Sequence[tuple[str, ...]], shots: int, seed: int, source: str) -> list[int]:
+    """Return the rows of `shots` distinct items and, if there is one more, of a spare."""
+    rows: dict[tuple[str, ...], int] = {}
+    for row in shuffled_rows(len(texts), seed):
+        rows.setdefault(item_key(texts[row]), row)
+        if len(rows) > shots:
+            break
+    if len(rows) < shots:
+        raise UsageError(f"--shots {shots}: {source} has only {counted(len(rows), 'distinct item')}. Ask for fewer.")
+    return list(rows.values())
+
+
+def _dev_example(task: Task, row: int) -> Example:
+    """Return one dev item as an example.
+
+    A built-in task's texts and votes are other people's, so a predictor stores such an example by its uid alone.
+    """
+    gold = task.full
+    example = Example(
+        gold.texts[row],
+        int(gold.majority[row]),
+        tuple(gold.human[row].tolist()),
+        {"task": task.name, "uid": gold.uids[row]},
+    )
+    if task.name in SPECS:
+        return replace(example, by_reference=_CONTENT)
+    return example
+
+
+def examples_from_dev(task: Task, shots: int, seed: int) -> Examples:
+    """Draw a prompt's examples from the task's dev items."""
+    if task.is_graded or not task.dev_size:
+        raise UsageError(
+            f"--shots: {task.name} has no dev votes to draw examples from. Give a labelled file with --shots-from."
+        )
+    rows = _drawn_rows(task.dev.texts, shots, seed, f"the dev split of {task.name}")
+    return Examples(shots, tuple(_dev_example(task, row) for row in rows), DEV_SOFT_LABELS)
+
+
+def examples_from_file(task: Task, data: TrainingData, shots: int, seed: int) -> Examples:
+    """Draw a prompt's examples from the file of --shots-from that suits the task.
+
+    The texts of a built-in sample, or of a built-in task's items, are other people's and are stored by reference.
+    """
+    file, corpus = data.file_of_examples(task)
+    built_in = {}
+    for other in data.guarded_tasks(corpus.inputs.fields):
+        if other.name in SPECS:
+            for uid, texts in zip(other.full.uids, other.full.texts, strict=True):
+                built_in[texts] = {"task": other.name, "uid": uid}
+    drawn, targets = [], corpus.targets
+    for row in _drawn_rows(corpus.inputs.texts, shots, seed, file):
+        texts = corpus.inputs.texts[row]
+        elsewhere = {"sample": file} if is_built_in_sample(file) else built_in.get(texts, {})
+        origin = {**elsewhere, "line": corpus.lines[row]}
+        shares = tuple(targets[row].tolist())
+        drawn.append(Example(texts, corpus.answers[row], shares, origin, ("texts",) if elsewhere else ()))
+    return Examples(shots, tuple(drawn), track_of([corpus]), file=corpus.facts)
+
+
+def _fields_by_reference(
+    stored: Mapping[str, Any], load: Callable[[str], Task], read: Callable[[str], Corpus]
+) -> dict[str, Any]:
+    """Return the fields that a stored example's reference leads to, if any. No test vote is among them."""
+    if is_sample(stored.get("sample", "")):
+        sample = read(stored["sample"])
+        if stored["line"] in sample.lines:
+            return {"texts": sample.inputs.texts[sample.lines.index(stored["line"])]}
+    elif stored.get("task") in SPECS and stored.get("uid") in load(stored["task"]).full.uids:
+        task = load(stored["task"])
+        row = task.full.uids.index(stored["uid"])
+        if row >= task.dev_size:
+            return {"texts": task.full.texts[row]}
+        return {name: getattr(_dev_example(task, row), name) for name in _CONTENT}
+    return {}
+
+
+def restored_examples(spec: Mapping[str, Any], data_dir: PathLike | None) -> Examples | None:
+    """Return the examples that a predictor stores, or None if their source no longer holds them as they were."""
+    load = cache(lambda name: load_task(name, data_dir=data_dir))
+    read = cache(lambda name: read_sample(name, data_dir))
+    drawn = []
+    for stored in spec["drawn"]:
+        whole = {**_fields_by_reference(stored, load, read), **stored}
+        if any(name not in whole for name in _CONTENT):
+            return None
+        origin = {name: value for name, value in stored.items() if name not in _CONTENT}
+        by_reference = tuple(name for name in _CONTENT if name not in stored)
+        drawn.append(Example(tuple(whole["texts"]), whole["label"], tuple(whole["shares"]), origin, by_reference))
+    examples = Examples(spec["shots"], tuple(drawn))
+    return examples if examples.digest == spec["sha256"] else None

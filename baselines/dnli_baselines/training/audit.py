@@ -1,0 +1,158 @@
+"""Sentence vectors for the audit's frozen learner.
+
+The audit's learner on a transformer, with the recipe of Geva, Goldberg and Berant.
+"""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from dnli_baselines.cache import ArrayCache, key_of
+from dnli_baselines.engine import devices
+from dnli_baselines.engine.checkpoint import explain_load_errors, find_checkpoint
+from dnli_baselines.engine.padded import Batch, Segments, encode, make_batches
+from dnli_baselines.engine.runner import Engine
+from dnli_baselines.settings import EngineSettings
+from dnli_baselines.training.fine_tuning import Examples, Job, fine_tune, time_step, typical_batch
+from dnli_baselines.training.recipe import Schedule
+from dnli_bench.audit.dataset import LearningTask, Matrix, Run
+from dnli_bench.data import Indices
+from dnli_bench.io.errors import InputError
+from dnli_bench.io.files import cache_root
+from dnli_bench.io.messages import counted, duration, is_main_process, note, progress, some
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_MAX_LENGTH, _BATCH_TOKENS = 256, 2048
+
+
+class SentenceEncoder:
+    """A function from texts to vectors: the mean of the last layer's token vectors, at unit length.
+
+    Each batch's vectors are kept on disk.
+    """
+
+    def __init__(self, model: str, device: str) -> None:
+        self._checkpoint, self._device = find_checkpoint(model), devices.pick_device(device)
+        self._cache = ArrayCache(cache_root() / "embeddings")
+
+    @cached_property
+    def _network(self) -> Any:
+        name, revision = self._checkpoint.name, self._checkpoint.revision
+        with explain_load_errors(name):
+            network, report = transformers.AutoModel.from_pretrained(
+                name, revision=revision, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            )
+        if untrained := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+            raise InputError(f"{name}: lacks the weights {some(untrained, 3)}. Choose a whole sentence encoder.")
+        return (network.get_encoder() if network.config.is_encoder_decoder else network).to(self._device).eval()
+
+    def _embed(self, batch: Batch) -> Matrix:
+        sequences = [torch.tensor(each.ids, dtype=torch.long) for each in batch.sequences]
+        pad = self._checkpoint.tokenizer.pad_token_id or 0
+        ids = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True, padding_value=pad).to(self._device)
+        mask = (torch.arange(ids.shape[1]) < torch.tensor([*map(len, sequences)])[:, None]).to(self._device)
+        network = self._network
+        with torch.inference_mode():
+            states = network(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+            vectors: Matrix = torch.nn.functional.normalize((states * mask[..., None]).sum(dim=1)).cpu().numpy()
+        return vectors
+
+    def __call__(self, texts: Sequence[str]) -> Matrix:
+        limit = min(_MAX_LENGTH, self._checkpoint.max_length)
+        sequences, cut = encode(self._checkpoint.tokenizer, [(text,) for text in texts], limit)
+        if cut:
+            note(f"warning: the encoder reads only the first {limit} tokens of {counted(len(cut), 'text')}.")
+        batches, found = make_batches(sequences, _BATCH_TOKENS), []
+        with progress("Embedding", sum(batch.tokens for batch in batches)) as advance:
+            for batch in batches:
+                key = key_of(self._checkpoint.fingerprint, batch.digest)
+                if (vectors := self._cache.get(key, len(batch.rows))) is None:
+                    vectors = self._embed(batch)
+                    self._cache.put(key, vectors)
+                found.append(vectors)
+                advance(batch.tokens)
+        return np.vstack(found)[np.argsort([row for batch in batches for row in batch.rows])]
+
+
+def _inputs_of(task: LearningTask, row: int) -> list[Segments]:
+    """Return the network's inputs for one row: one input, or one for each of its choices."""
+    first, *rest = task.texts[row]
+    if task.writer_ids is not None:
+        first = f"{task.writer_ids[row]} {first}"  # the writer's rank: one token, where a hash would be many
+    if task.choices:
+        return [(" ".join([first, *rest]), choice) for choice in task.choices[row]]
+    return [(first, *rest)]
+
+
+def _examples(task: LearningTask, rows: Indices) -> Examples:
+    """Return some rows of a task, with their answers as one-hot targets."""
+    size = int(task.answers.max()) + 1
+    if task.choices:
+        if len(sizes := set(map(len, task.choices))) > 1:
+            raise InputError(
+                f"A checkpoint needs as many choices for every question; these have {sorted(sizes)}. "
+                "Use --model linear."
+            )
+        size = sizes.pop()
+    labels = None if task.choices else tuple(f"class {index}" for index in range(size))
+    return Examples([_inputs_of(task, row) for row in rows], np.eye(size)[task.answers[rows]], labels)
+
+
+class TransformerLearner:
+    """The audit's learner that fine-tunes a checkpoint for each run.
+
+    Each run's logits are kept and its model is deleted, so that an audit resumes run by run on little disk.
+    """
+
+    def __init__(self, model: str, epochs: float, learning_rate: float, device: str) -> None:
+        self.name = f"{model} ({epochs:g} epochs, learning rate {learning_rate:g})"
+        self._start, self._device = find_checkpoint(model), devices.pick_device(device)
+        self._schedule = Schedule(
+            epochs, learning_rate, warmup=0.1, batch_size=10, max_length=128, trained_layers=0, checkpoints=3
+        )
+        self._settings = EngineSettings(device, max_length=self._schedule.max_length, cache=False)
+        self._finished = ArrayCache(cache_root() / "audit")
+
+    def _job(self, run: Run) -> tuple[Job, Examples, str]:
+        """Return a run's fine-tuning, its test examples, and the key under which their logits are kept."""
+        train, test = _examples(run.task, run.train), _examples(run.task, run.test)
+        job = Job(self._start, train, None, self._schedule, run.seed, self._device, {"track": "open"})
+        return job, test, key_of(job.key, test.items)
+
+    def estimate(self, runs: Sequence[Run]) -> str:
+        """Return a sentence that says how many of the runs are left, and how long they would take."""
+        seconds, left, step_times = 0.0, 0, dict[LearningTask, float]()
+        for run in runs:
+            job, _, key = self._job(run)
+            if self._finished.get(key, len(run.test)) is None:
+                if run.task not in step_times:
+                    batch = typical_batch(job.train, self._schedule.batch_size)
+                    step_times[run.task], _ = time_step(replace(job, train=batch))
+                seconds += self._schedule.steps_for(len(run.train)) * step_times[run.task]
+                left += 1
+        return (
+            f"{counted(len(runs), 'fine-tuning')}, {left} still to run. Estimated time on {self._device}: "
+            f"{duration(seconds)}."
+        )
+
+    def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+        """Return each run's answers on its test rows, training those runs that are not finished."""
+        answers = []
+        for number, run in enumerate(runs, 1):
+            job, test, key = self._job(run)
+            if (logits := self._finished.get(key, len(run.test))) is None:
+                folder = fine_tune(job, cache_root() / "models", f"{what}, run {number} of {len(runs)}")
+                flat = [segments for item in test.items for segments in item]
+                outputs = Engine(find_checkpoint(str(folder)), self._settings).logits(flat, None, what)
+                logits = outputs.reshape(len(run.test), -1).astype(np.float32)
+                self._finished.put(key, logits)
+                if is_main_process():
+                    shutil.rmtree(folder, ignore_errors=True)
+            answers.append(logits.argmax(axis=1))
+        return answers

@@ -1,0 +1,93 @@
+"""Reading a recipe, which is a TOML file of settings for training and for the methods."""
+
+import math
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dnli_bench.io.errors import InputError, Problems
+from dnli_bench.io.sources import fault_in, read_source
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
+_SCHEMA = Path(__file__).with_name("recipe.schema.json")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The settings of one fine-tuning. Each field is the recipe's key of that name, which `cpu.toml` explains."""
+
+    epochs: float
+    learning_rate: float
+    warmup: float
+    batch_size: int
+    max_length: int
+    trained_layers: int
+    checkpoints: int
+    checkpoint_steps: int = 0
+    weight_decay: float = 0.0
+    max_grad_norm: float = 1.0
+    logit_divisor: float = 1.0
+    cache_frozen: bool = False
+    adapter_rank: int = 0
+    dropout: bool = True
+    loss: str = "cross_entropy"
+    label_smoothing: float = 0.0
+    precision: str = "float32"
+
+    def steps_for(self, examples: int) -> int:
+        """Return how many optimiser steps a training on so many examples takes."""
+        return math.ceil(math.ceil(examples / self.batch_size) * self.epochs)
+
+
+@dataclass(frozen=True)
+class TaskRecipe:
+    """The part of a recipe for one kind of task: the data, how much of it to use, and the schedule."""
+
+    train: tuple[str, ...]
+    select: tuple[str, ...]
+    examples: int
+    select_examples: int
+    schedule: Schedule
+    disputed_only: bool = False
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A whole recipe. `alpha` is its part for αNLI, and `nli` its part for all other tasks."""
+
+    name: str
+    model: str
+    fine_tune: bool
+    members: int
+    passes: int
+    dropout_rates: tuple[float, ...]
+    nli: TaskRecipe
+    alpha: TaskRecipe
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_source(path, Problems()).text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}. Start from `dnli-bench recipe cpu`.") from error
+
+
+def _task_recipe(table: dict[str, Any]) -> TaskRecipe:
+    """Split a recipe's table for one kind of task into its keys about the data, and the schedule."""
+    data = {key: tuple(table.pop(key)) for key in ("train", "select")}
+    drawing = {key: table.pop(key) for key in ("examples", "select_examples", "disputed_only")}
+    return TaskRecipe(data["train"], data["select"], schedule=Schedule(**table), **drawing)
+
+
+def load_recipe(name: str) -> Recipe:
+    """Read a built-in recipe or a TOML file. Keys that it leaves out are those of `cpu`."""
+    if name not in BUILT_IN and not Path(name).exists():
+        raise InputError(f"--recipe {name}: no such file. Choose {', '.join(BUILT_IN)}, or a TOML file.")
+    defaults, given = _read_toml(BUILT_IN["cpu"]), _read_toml(BUILT_IN.get(name, Path(name)))
+    if name not in BUILT_IN and (fault := fault_in(given, _SCHEMA)):
+        raise InputError(f"{name}: {fault}")
+    table = defaults | given
+    table |= {kind: _task_recipe(defaults[kind] | given.get(kind, {})) for kind in ("nli", "alpha")}
+    table["dropout_rates"] = tuple(table["dropout_rates"])
+    return Recipe(name, **table)

@@ -1,1 +1,0 @@
-"""Users' files as rows of named fields, whatever the encoding and layout. Every reader goes through here."""

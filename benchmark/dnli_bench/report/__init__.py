@@ -1,1 +1,0 @@
-"""Plots of where a system goes wrong, and the one-file HTML report."""

@@ -1,0 +1,278 @@
+"""The figures that Zhou, Nie and Bansal (2022) report for RoBERTa-large. Their predictions are not public.
+
+Computing a table's figures: the mean and spread over runs, the best of each column, and those level with it.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+
+from dnli_bench.data import Indices
+from dnli_bench.data.built_in import BENCHMARK, CHAOS_TASKS, CUSTOM
+from dnli_bench.data.task import Task
+from dnli_bench.io.errors import UsageError
+from dnli_bench.metrics.catalogue import METRICS, Measure, check_measured, headline
+from dnli_bench.predictions.matching import Aligned
+from dnli_bench.predictions.systems import System, check_names_differ, on_shared_items, scored_rows
+from dnli_bench.predictions.writing import DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN, TRACKS
+from dnli_bench.scoring.cautions import seen_votes_warning, track_that_saw_the_votes, warnings_about_systems
+from dnli_bench.scoring.comparison import TEST, level_with_best
+from dnli_bench.scoring.scores import estimate, measure_runs, signature, treatment_of
+from dnli_bench.scoring.slices import By, Slicing, slicing_for
+
+TRANSFER_TASKS = ("pk2019", "unli")
+"""The tasks that have no dev split, on which the paper tests models that were fitted elsewhere."""
+
+_Figures = tuple[float, ...]
+
+_CHAOS: dict[str, tuple[_Figures, _Figures, _Figures]] = {
+    "Softmax, mean of 10 seeds": ((0.2160, 0.4661, 0.7863), (0.3020, 0.8017, 0.6324), (0.2033, 0.8142, 0.8345)),
+    "Softmax, best": ((0.2107, 0.4276, 0.7822), (0.2963, 0.7558, 0.6318), (0.2017, 0.7757, 0.8317)),
+    "MC dropout": ((0.1954, 0.3294, 0.7845), (0.2725, 0.5812, 0.6231), (0.1882, 0.5045, 0.8251)),
+    "Deep ensemble": ((0.2087, 0.4212, 0.7942), (0.2926, 0.7319, 0.6264), (0.1941, 0.6574, 0.8359)),
+    "MC dropout, tuned rate": ((0.1970, 0.2145, 0.7474), (0.2525, 0.3296, 0.4981), (0.2046, 0.3049, 0.7629)),
+    "Re-calibration": ((0.1889, 0.1733, 0.7863), (0.2015, 0.1873, 0.6324), (0.1663, 0.1615, 0.8345)),
+    "Re-calibration, oracle": ((0.1866, 0.1730, 0.7863), (0.2007, 0.1872, 0.6324), (0.1663, 0.1613, 0.8345)),
+    "Distillation": ((0.1812, 0.1802, 0.7840), (0.1969, 0.1881, 0.6374), (0.1591, 0.1647, 0.8365)),
+}
+_TRANSFER: dict[str, tuple[_Figures, _Figures]] = {
+    "Softmax, mean of 10 seeds": ((0.2858, 0.6725, 0.6445), (0.5486, 0.6421)),
+    "MC dropout": ((0.2699, 0.5089, 0.6273), (0.5585, 0.6281)),
+    "Re-calibration on S": ((0.2469, 0.2926, 0.6445), (0.6344, 0.6288)),
+    "Re-calibration on M": ((0.2581, 0.2926, 0.6445), (0.6577, 0.6641)),
+    "Trained on UNLI": ((), (0.6762, 0.6806)),
+}
+
+
+def _by_task(tasks: Sequence[str], table: Mapping[str, Sequence[_Figures]]) -> dict[str, dict[str, dict[str, float]]]:
+    """Return a table of the paper, whose columns are `tasks`, as figures by task, method and metric."""
+    found = {}
+    for column, task in enumerate(tasks):
+        metrics = ("pearson", "spearman") if task == "unli" else ("jsd", "kl", "accuracy")
+        reported = {method: row[column] for method, row in table.items() if row[column]}
+        found[task] = {method: dict(zip(metrics, figures, strict=True)) for method, figures in reported.items()}
+    return found
+
+
+PUBLISHED = _by_task(CHAOS_TASKS, _CHAOS) | _by_task(TRANSFER_TASKS, _TRANSFER)
+"""The paper's figures by task, then method, then metric."""
+
+_TRACKS = {
+    "MC dropout, tuned rate": DEV_SOFT_LABELS,
+    "Re-calibration": DEV_SOFT_LABELS,
+    "Re-calibration on S": DEV_SOFT_LABELS,
+    "Re-calibration on M": DEV_SOFT_LABELS,
+    "Distillation": DEV_SOFT_LABELS,
+    "Trained on UNLI": EXTRA_SOFT_LABELS,
+    "Re-calibration, oracle": OPEN,
+}
+
+
+def papers_best(task: str, track: str = EXTRA_SOFT_LABELS, metric: str | None = None) -> str:
+    """Return, of the methods that the track allows, the best on a metric: by default, the task's main one."""
+    allowed = TRACKS[: TRACKS.index(track) + 1]
+    methods = {name: row for name, row in PUBLISHED[task].items() if _TRACKS.get(name, NO_SOFT_LABELS) in allowed}
+    key = metric or BENCHMARK[task].main_metric
+    return min(methods, key=lambda name: METRICS[key].sort_key(methods[name][key]))
+
+
+HUMAN, PAPER = "Human", "Zhou et al. (2022)"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One system's figure on one metric, and whether it is the `best` or cannot be told from the best.
+
+    `value` is the mean of the runs' `values`, or None if one of them is undefined. `ci` covers the choice of items.
+    """
+
+    value: float | None
+    sd: float | None = None
+    ci: tuple[float, float] | None = None
+    values: tuple[float | None, ...] = ()
+    best: bool = False
+    level_with_best: bool = False
+
+
+Figures = dict[str, dict[str, Figure]]
+"""The figures on one set of items, by system and then by metric."""
+
+
+@dataclass(frozen=True)
+class SliceFigures:
+    """The figures on one slice of a task. In one that is `too_small`, no system is marked as the best."""
+
+    name: str
+    n: int
+    too_small: bool
+    systems: Figures
+
+
+@dataclass(frozen=True, eq=False)
+class TaskFigures:
+    """The figures on a task's `items`, which are the rows of its gold that every run covers.
+
+    `metrics` are the keys of its columns, and `available` those of all the metrics that suit its gold. `references`
+    are figures that are quoted from the paper.
+    """
+
+    task: Task
+    title: str
+    items: Indices
+    partial: bool
+    metrics: list[str]
+    systems: Figures
+    references: dict[str, dict[str, float]]
+    slices: list[SliceFigures]
+    available: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Tabulation:
+    """All the figures of a table. `runs` counts each system's runs, and `digits` is the decimals to show.
+
+    `saw_votes` names the systems that may have been fitted on votes of the scored split. On dev, which is what methods
+    are fitted on, they are also `unranked`: none can be marked as the best.
+    """
+
+    split: str
+    runs: dict[str, int]
+    tasks: list[TaskFigures]
+    digits: int
+    slicing: Slicing | None
+    saw_votes: list[str]
+    unranked: list[str]
+    signature: str
+    warnings: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        """Every name in the table that a user chose."""
+        return [*self.runs, *(each.name for task in self.tasks for each in task.slices)]
+
+
+_Measures = dict[str, dict[str, list[Measure]]]
+"""Each run's measure on one set of items, by system and then by metric."""
+
+
+def _figure(runs: Sequence[Measure]) -> Figure:
+    mean, values = estimate(*runs), tuple(run.value if math.isfinite(run.value) else None for run in runs)
+    return Figure(mean.value, mean.sd, mean.ci, values)
+
+
+def _mark_best(sets: Sequence[tuple[Figures, _Measures]], metric: str, rivals: Collection[str], digits: int) -> None:
+    """Mark, on each set of items, the best of `rivals` and those level with it, correcting for all the sets' tests.
+
+    Figures that print alike are the best together.
+    """
+    contested, contests = [], []
+    for figures, measures in sets:
+        values = {name: value for name in rivals if (value := figures[name][metric].value) is not None}
+        if len(values) > 1:
+            best = min(values, key=lambda name: METRICS[metric].sort_key(values[name]))
+            contested.append((figures, values, best))
+            contests.append(({name: measures[name][metric] for name in values}, best))
+    for (figures, values, best), level in zip(contested, level_with_best(contests), strict=True):
+        for name, value in values.items():
+            is_best = round(value, digits) == round(values[best], digits)
+            figures[name][metric] = replace(
+                figures[name][metric], best=is_best, level_with_best=is_best or name in level
+            )
+
+
+def _figures_and_measures(
+    runs: Mapping[str, Sequence[Aligned]], rows: Indices, wanted: Sequence[str]
+) -> tuple[Figures, _Measures]:
+    """Return each system's figures on some rows of a task, and the runs' measures behind them."""
+    measures = {system: measure_runs(aligned, rows) for system, aligned in runs.items()}
+    figures = {system: {key: _figure(each[key]) for key in wanted if key in each} for system, each in measures.items()}
+    return figures, measures
+
+
+def _references(task: Task, split: str, metrics: Sequence[str]) -> dict[str, dict[str, float]]:
+    """Return the quoted figures that hold for a whole split. None was measured on the dev items alone."""
+    known = {}
+    if split == "test" and task.name in PUBLISHED:
+        known[PAPER] = PUBLISHED[task.name][papers_best(task.name)]
+    if split != "dev" and task.human_bound:
+        known[HUMAN] = asdict(task.human_bound)
+    rows = {name: {key: row[key] for key in metrics if key in row} for name, row in known.items()}
+    return {name: row for name, row in rows.items() if row}
+
+
+def _task_figures(
+    name: str,
+    systems: Sequence[System],
+    wanted: Sequence[str],
+    digits: int,
+    slicing: Slicing | None,
+    unranked: Collection[str],
+) -> TaskFigures:
+    """Return the figures of the systems on the task `name` and on its slices, with the best ones marked."""
+    split, shared = systems[0].split, on_shared_items(systems, name)
+    task, items = shared[0][0].task, shared[0][0].covered(split)
+    runs = {system.name: aligned for system, aligned in zip(systems, shared, strict=True)}
+    figures, measures = _figures_and_measures(runs, items, wanted)
+    slices, judged = [], []
+    parts = slicing.slices(task, items) if slicing else []
+    for part in parts:
+        slice_figures, slice_measures = _figures_and_measures(runs, part.rows, wanted)
+        slices.append(SliceFigures(part.name, len(part.rows), part.is_too_small, slice_figures))
+        if not part.is_too_small:
+            judged.append((slice_figures, slice_measures))
+    metrics, rivals = list(figures[systems[0].name]), [system for system in runs if system not in unranked]
+    for metric in metrics:
+        _mark_best([(figures, measures)], metric, rivals, digits)
+        _mark_best(judged, metric, rivals, digits)
+    partial = len(items) < len(task.rows(split))
+    references = {} if partial else _references(task, split, metrics)
+    available = list(measures[systems[0].name])
+    return TaskFigures(task, task.title, items, partial, metrics, figures, references, slices, available)
+
+
+def tabulate(
+    systems: Sequence[System],
+    metrics: Sequence[str] = (),
+    digits: int = 4,
+    references: bool = True,
+    title: str | None = None,
+    by: By = None,
+) -> Tabulation:
+    """Compute all the figures of a table.
+
+    Each task gets those of `metrics` that suit it, or by default its headline ones. `title` heads the user's own gold.
+    """
+    if not systems:
+        raise UsageError("A table needs at least one system.")
+    if not 1 <= digits <= 10:
+        raise UsageError("digits takes a number of decimals from 1 to 10.")
+    check_names_differ([system.name for system in systems])
+    split, scored = systems[0].split, scored_rows(systems)
+    slicing, warnings, saw_votes = slicing_for(by, scored), warnings_about_systems(systems), []
+    for system in systems:
+        if track := track_that_saw_the_votes(system):
+            saw_votes.append(system.name)
+            warnings.append(seen_votes_warning(system, track))
+    unranked = saw_votes if split == "dev" else []
+    tasks = []
+    for task, _ in scored:
+        covering = [system for system in systems if task.name in system.tasks]
+        tasks.append(
+            _task_figures(task.name, covering, metrics or headline(task.main_metric), digits, slicing, unranked)
+        )
+    check_measured(list(metrics), (key for each in tasks for key in each.available))
+    for each in tasks:
+        if not each.metrics:
+            warnings.append(f"{each.task.name} is left out: no chosen metric applies to it.")
+        elif each.partial:
+            warnings.append(f"{each.task.name}: every figure is on the {len(each.items):,} items that all runs cover.")
+    if slicing:
+        warnings += slicing.warnings
+    tasks = [each for each in tasks if each.metrics]
+    if not references:
+        tasks = [replace(each, references={}) for each in tasks]
+    if title:
+        tasks = [replace(each, title=title) if each.task.name == CUSTOM else each for each in tasks]
+    stamp = signature(split, any(each.partial for each in tasks), treatment_of(systems)) + f"|{TEST}"
+    runs = {system.name: len(system.runs) for system in systems}
+    return Tabulation(split, runs, tasks, digits, slicing, saw_votes, unranked, stamp, warnings)

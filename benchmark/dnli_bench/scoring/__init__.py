@@ -1,0 +1,1 @@
+"""Scores of predictions against a task, comparisons between systems, and slices of the items."""

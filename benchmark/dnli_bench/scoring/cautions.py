@@ -1,0 +1,372 @@
+"""Signs that a score is due to the floor, or to gold that reached the predictions.
+
+Tests of how predictions relate to the gold: as they should, under another label order, backwards, or not at all.
+
+`human` is (n, labels), or (n, 1) for P(entailment), which is then held against the model's first column.
+
+Warnings for predictions that are valid, but whose score is likely to mislead.
+
+Whether a system may have been fitted on the very votes that it is scored against.
+"""
+
+import itertools
+import shlex
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dnli_bench.data import Distributions, Floats, PerItem
+from dnli_bench.data.labels import NLI_LABELS
+from dnli_bench.data.task import SPLITS, Split
+from dnli_bench.io.errors import InputError
+from dnli_bench.io.messages import counted
+from dnli_bench.metrics.agreement import vote_noise
+from dnli_bench.metrics.catalogue import FLOOR, floored, js_distance, kl_divergence
+from dnli_bench.metrics.statistics import pearson, sample_rows, standardised
+from dnli_bench.predictions.matching import Aligned
+from dnli_bench.predictions.systems import Submission, System, on_shared_items
+from dnli_bench.predictions.writing import read_meta
+
+
+def floor_share(human: Distributions, probs: Distributions) -> tuple[int, float]:
+    """Return how many items give no probability to a label that got votes, and those labels' share of all KL."""
+    model, is_floored = floored(probs), (probs <= FLOOR) & (human > FLOOR)
+    from_floor = float((human[is_floored] * np.log(human[is_floored] / model[is_floored])).sum())
+    total = float(kl_divergence(human, model).sum())
+    return int(is_floored.any(axis=1).sum()), min(1.0, from_floor / max(total, 1e-12))
+
+
+def too_good(gold: Split, probs: Floats) -> str | None:
+    """Return the reason why these predictions look copied from the gold, or None if they do not."""
+    human = gold.human
+    if gold.kind == "graded":
+        r = pearson(human[:, 0], probs[:, 0])
+        if r > 0.95:
+            return f"Pearson's r is {r:.3f}, where a model trained on UNLI reaches about 0.68"
+    elif gold.vote_totals is not None:
+        jsd = js_distance(human, floored(probs)).mean()
+        # The divergence is below χ² / 2, whose mean is (labels − 1) / votes: most files need no draw to be cleared.
+        could_be = jsd <= np.sqrt((human.shape[1] - 1) / (2 * gold.vote_totals.clip(1))).mean()
+        if could_be and (noise := vote_noise(gold)) and jsd <= noise.jsd:
+            return f"JSD {jsd:.4f} is at or below the {noise.jsd:.4f} that vote noise gives a perfect predictor"
+    # Unanimous items are matched by any confident model, and spreads of a handful of votes by luck.
+    is_disputed = (human.max(axis=1) < 0.999) & (human.max(axis=1) > 0.001)
+    is_copy = np.abs(human - probs[:, : human.shape[1]]).max(axis=1) < 1e-6
+    copies = int((is_disputed & is_copy).sum())
+    has_few_votes = gold.kind != "graded" and (gold.vote_totals is None or gold.vote_totals.min() < 15)
+    suspicious_share = 0.5 if has_few_votes else 0.1
+    if copies >= max(3, suspicious_share * is_disputed.sum()):
+        return f"{copies:,} predictions are exact copies of the gold"
+    return None
+
+
+_FEWEST_ITEMS = 10
+_ENOUGH_ITEMS = 5000
+_CONVINCING_Z = 3.5  # standard errors: once in 4,000 by chance
+_WEAKEST_USEFUL = 0.25  # correlation
+_CLEAR_GAIN = 0.15  # in correlation
+_LAGS = (1, -1, 2, -2)
+
+
+class _Relation(NamedTuple):
+    """How closely a model follows the gold.
+
+    `r` is the correlation over all labels, and `sd` its standard deviation if the rows were shuffled. `z` is the
+    evidence that r > 0, in standard errors. `spread` is how far the model varies, relative to the gold.
+    """
+
+    r: float
+    sd: float
+    z: float
+    spread: float
+
+
+def _z_score(values: PerItem) -> float:
+    """Return how many standard errors the mean lies above zero."""
+    return float(values.mean() / (values.std(ddof=1) / np.sqrt(len(values)) + 1e-12))
+
+
+def _centred(values: Floats) -> Floats:
+    centred: Floats = values - values.mean(axis=0)
+    return centred
+
+
+def _subsample(values: Floats) -> Floats:
+    """Return enough of the rows to judge by. Arrays of the same length get the same rows."""
+    return values[sample_rows(len(values), _ENOUGH_ITEMS)]
+
+
+def _relation(human: Floats, model: Floats) -> _Relation:
+    """Measure how closely the model's distributions follow the human ones."""
+    h, q = _centred(human), _centred(model[:, : human.shape[1]])
+    size_h, size_q = float(np.linalg.norm(h)), float(np.linalg.norm(q))
+    if min(size_h, size_q) < 1e-9:
+        return _Relation(0.0, np.inf, 0.0, 0.0)
+    products = (h * q).sum(axis=1) / (size_h * size_q)
+    sd = float(np.sqrt(max(float(np.vdot(h.T @ h, q.T @ q)), 0.0) / (len(h) - 1))) / (size_h * size_q) + 1e-12
+    r = float(products.sum())
+    # Rare labels skew the products, which misleads one of these two measures or the other.
+    return _Relation(r, sd, min(r / sd, _z_score(products)), size_q / size_h)
+
+
+def _best_order(human: Floats, model: Floats, graded: bool) -> list[int]:
+    """Return, for each label, the model's column that covaries most with it.
+
+    All orders are tried for up to five labels. For more, labels and columns are paired greedily.
+    """
+    covariance, size = _centred(human).T @ model, model.shape[1]
+    if graded:
+        return [int(column) for column in np.argsort(-covariance[0] / (model.std(axis=0) + 1e-12), kind="stable")]
+    if size <= 5:
+        return list(max(itertools.permutations(range(size)), key=lambda order: covariance[range(size), order].sum()))
+    order, labels, columns = np.arange(size), np.arange(size), np.arange(size)
+    covariance[order, order] += 1e-9  # a label that nothing speaks for stays where it is
+    while len(labels):
+        left = covariance[np.ix_(labels, columns)]
+        wanted = left.argmax(axis=1)
+        is_mutual = left.argmax(axis=0)[wanted] == np.arange(len(labels))
+        order[labels[is_mutual]] = columns[wanted[is_mutual]]
+        labels, columns = labels[~is_mutual], np.delete(columns, wanted[is_mutual])
+    return [int(column) for column in order]
+
+
+def _reordered_by_other_half(human: Floats, model: Floats, graded: bool) -> Floats:
+    """Return the centred model, with each half of the items in the order that suits the other half.
+
+    No item then has a say in its own order, so chance alone gives no gain.
+    """
+    first = np.zeros(len(human), dtype=bool)
+    first[np.argsort(np.random.PCG64(0).random_raw(len(human)))[::2]] = True
+    moved = np.empty_like(model)
+    for half in (first, ~first):
+        moved[half] = _centred(model)[half][:, _best_order(human[~half], model[~half], graded)]
+    return moved
+
+
+def better_order(human: Floats, probs: Floats, *, graded: bool = False) -> list[int] | None:
+    """Return an order of the columns of `probs` that fits the labels far better than the given one, or None.
+
+    JSD alone would not do as the test: a predictor that only has the base rates wrong also gains from another order.
+    """
+    human, probs = _subsample(human), _subsample(probs)
+    if len(human) < _FEWEST_ITEMS or probs.shape[1] < 2:
+        return None
+    model, width = floored(probs), human.shape[1]
+    if (best := _best_order(human, model, graded))[:width] == list(range(width)):
+        return None
+    moved = _reordered_by_other_half(human, model, graded)
+    gain = (_centred(human) * (moved - _centred(model))[:, :width]).sum(axis=1)
+    is_closer = graded or js_distance(human, model[:, best]).mean() < js_distance(human, model).mean()
+    return best if is_closer and _z_score(gain) > _CONVINCING_Z and _relation(human, moved).z > _CONVINCING_Z else None
+
+
+def better_order_on_scale(
+    human: Floats, probs: Floats, scale: Sequence[int], labels: Sequence[str]
+) -> list[int] | None:
+    """Return columns of `probs` that fit the steps of a scale far better than the given ones, if there are such.
+
+    Sound predictions confuse neighbouring steps, and often sit a step too high or too low. So another order counts
+    only if the items' means correlate better under it. The two usual slips are tried: a reversed scale, and labels
+    sorted as text. Any other order must gain much more.
+    """
+    if len(human) < _FEWEST_ITEMS:
+        return None
+    human, probs, steps = _subsample(human), _subsample(probs), np.argsort(scale)
+    target, given = standardised(human @ steps), standardised(probs @ steps)
+    backwards, as_text = [scale[-1 - step] for step in steps], [sorted(labels).index(label) for label in labels]
+    found, most = None, 0.0
+    for order, margin in ((backwards, 0.0), (as_text, 0.0), (better_order(human, probs), _CLEAR_GAIN)):
+        if order:
+            gain = target * (standardised(probs[:, order] @ steps) - given)
+            if gain.mean() > most + margin and _z_score(gain) > _CONVINCING_Z:
+                found, most = order, gain.mean()
+    return found
+
+
+def is_opposed(human: Floats, probs: Floats, *, graded: bool = False) -> bool:
+    """Say whether the predictions fit once their logits are negated, and no order of the labels fits better."""
+    human, probs = _subsample(human), _subsample(probs)
+    if len(human) < _FEWEST_ITEMS or np.vdot(_centred(human), probs[:, : human.shape[1]]) >= 0:
+        return False
+    if graded and probs.shape[1] == 1:  # one score an item
+        return _relation(human, -probs).z > _CONVINCING_Z
+    inverse = 1 / floored(probs)
+    negated = _relation(human, inverse / inverse.sum(axis=1, keepdims=True))
+    return (
+        negated.z > _CONVINCING_Z
+        and negated.r > _relation(human, _reordered_by_other_half(human, probs, graded)).r - 1e-6
+    )
+
+
+def better_lag(human: Floats, probs: Floats) -> int | None:
+    """Return how many rows below its item each prediction seems to stand, or None if they are not shifted.
+
+    The rows must be in the order of the user's file. A negative lag means above.
+    """
+    human, probs = human[:_ENOUGH_ITEMS], probs[:_ENOUGH_ITEMS]
+    if len(human) < _FEWEST_ITEMS:
+        return None
+    h, q = _centred(human), _centred(probs[:, : human.shape[1]])
+    products = {lag: (h * np.roll(q, -lag, axis=0)).sum(axis=1) for lag in (0, *_LAGS)}
+    lag = max(products, key=lambda lag: products[lag].sum())
+    if lag == 0 or _z_score(products[lag] - products[0]) < _CONVINCING_Z:
+        return None
+    return lag if _relation(human, np.roll(probs, -lag, axis=0)).z > _CONVINCING_Z + 0.5 else None
+
+
+def is_unrelated(human: Floats, probs: Floats) -> bool:
+    """Say whether the predictions show no relation to the gold, although they vary as if they had one.
+
+    There must be enough items to rule out a useful relation. A calibrated model that varies `spread` times as much as
+    the gold correlates with it by `spread`.
+    """
+    if len(human) < 10 * _FEWEST_ITEMS:
+        return False
+    found = _relation(_subsample(human), _subsample(probs))
+    margin = 3 * found.sd
+    return found.r < margin and found.r + margin < _WEAKEST_USEFUL and max(found.r, 0) + margin < found.spread / 2
+
+
+_DEV_ITEMS_FOR_ALARM = 50
+_NOTABLE_SHARE_OF_KL = 0.01
+
+
+def _label_order_warning(aligned: Aligned, split: str) -> str | None:
+    """Return a warning if another order of the labels fits the items of a split far better."""
+    task, rows = aligned.task, aligned.covered(split)
+    human, probs, scale = task.full.human[rows], aligned.probs[rows], task.full.scale
+    if scale:
+        columns = better_order_on_scale(human, probs, scale, task.labels)
+    else:
+        columns = better_order(human, probs, graded=task.is_graded)
+    if columns is None:
+        return None
+    found = f"the label order looks wrong: another fits the {split} items far better."
+    if len(columns) == 2 or (scale and is_opposed(human, probs)):
+        found += " The predictions are opposed to the gold, as negated logits would be too."
+    if aligned.list_order is None:
+        moves = [f"{task.labels[old]} fits {task.labels[new]}" for new, old in enumerate(columns) if new != old]
+        return f"{found} What is named {', '.join(moves[:10])}. Check how your script names its model's outputs."
+    names = [label[0] for label in task.labels] if task.labels == NLI_LABELS else task.labels
+    meant = dict(zip(columns, names, strict=True))
+    order = shlex.quote(",".join(meant[label] for label in aligned.list_order))
+    return f"{found} If that is your model's order, pass --label-order {order}. Nothing was reordered."
+
+
+def _mismatch_warning(aligned: Aligned, split: str) -> str | None:
+    """Return a warning if the predictions look shifted, in another label order, negated or unrelated.
+
+    At most one cause is named, since each of these faults also looks a little like the others.
+    """
+    rows = aligned.covered(split)
+    human, probs = aligned.task.full.human[rows], aligned.probs[rows]
+    as_written = slice(None) if aligned.written_at is None else aligned.written_at[rows].argsort()
+    if lag := better_lag(human[as_written], probs[as_written]):
+        place = f"{counted(abs(lag), 'row')} {'below' if lag > 0 else 'above'}"
+        return (
+            f"the predictions look unrelated to the gold, and shifted: each item fits the prediction {place} its own. "
+            "Check how uids and outputs are paired."
+        )
+    opposed = is_opposed(human, probs, graded=aligned.task.is_graded)
+    # Dev is asked first, so that test votes choose no setting where that can be helped.
+    splits_to_try = ["dev", split] if len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM else [split]
+    # With two labels, or on a scale, the reversed order is itself opposed to the gold.
+    if not opposed or probs.shape[1] == 2 or aligned.task.kind == "ordinal":
+        for each in dict.fromkeys(splits_to_try):
+            if warning := _label_order_warning(aligned, each):
+                return warning
+    if opposed:
+        cause = "a flipped score: give P(entailment)" if aligned.is_one_score else "negated logits, or losses"
+        return f"the predictions are opposed to the gold: they are high where it is low. Check for {cause}."
+    if is_unrelated(human, probs):
+        return (
+            "the predictions look unrelated to the gold: they fit their own items no better than any others. Unless "
+            "they are random, check that uids and outputs were not shifted, sorted or shuffled apart."
+        )
+    return None
+
+
+def _floor_warning(aligned: Aligned, split: str) -> str | None:
+    """Return a warning if a notable part of KL comes from labels that got votes and were given no probability."""
+    if aligned.task.is_graded:
+        return None
+    rows = aligned.covered(split)
+    items, share = floor_share(aligned.task.full.human[rows], aligned.probs[rows])
+    if share < _NOTABLE_SHARE_OF_KL:
+        return None
+    if aligned.has_zero_counts:
+        remedy = "Add to each count with --smooth, such as --smooth 1."
+    else:
+        remedy = "Save unrounded probabilities or logits. If they are unrounded, the model is far too sure."
+    return (
+        f"{share:.0%} of KL comes from the {FLOOR:g} floor: on {counted(items, 'item')}, a label that got votes has "
+        f"probability 0. {remedy}"
+    )
+
+
+def warnings_about(submission: Submission) -> list[str]:
+    """Return the warnings of one run: those from reading it, and those from holding it against the gold."""
+    found = list(submission.warnings)
+    for name, aligned in submission.tasks.items():
+        if mismatch := _mismatch_warning(aligned, submission.split):
+            found.append(f"{name}: {mismatch}")
+        if floor := _floor_warning(aligned, submission.split):
+            found.append(f"{name}: {floor}")
+        rows = aligned.covered(submission.split)
+        if reason := too_good(aligned.task.full.take(rows), aligned.probs[rows]):
+            found.append(f"{name}: too good to be true: {reason}. Did gold labels reach the predictions?")
+    return found
+
+
+def attributed(name: str, warnings: Sequence[str]) -> list[str]:
+    """Return the warnings, each beginning with `name`, so that among several runs it is clear whose they are."""
+    return [warning if warning.startswith(name) else f"{name}: {warning}" for warning in warnings]
+
+
+def warnings_about_runs(system: System) -> list[str]:
+    """Return the warnings of a system's runs. Those of several runs say whose they are, and whether two are alike."""
+    if len(system.runs) == 1:
+        return warnings_about(system.runs[0])
+    found = [line for run in system.runs for line in attributed(run.name, warnings_about(run))]
+    for task in system.tasks:
+        (runs,) = on_shared_items([system], task)
+        rows = runs[0].covered(system.split)
+        if any(len(run.tasks[task].covered(system.split)) > len(rows) for run in system.runs):
+            found.append(f"{system.name}: {task} is scored on the {counted(len(rows), 'item')} that all runs cover.")
+        if len({run.probs[rows].tobytes() for run in runs}) < len(runs):
+            found.append(f"{system.name}: has identical runs on {task}. If a file is a copy, the sd is too small.")
+    return list(dict.fromkeys(found))
+
+
+def warnings_about_systems(systems: Sequence[System]) -> list[str]:
+    """Return the warnings of several systems, each of which says whose it is."""
+    found = []
+    for system in systems:
+        lines = warnings_about_runs(system)
+        found += attributed(system.runs[0].name, lines) if len(system.runs) == 1 else lines
+    return list(dict.fromkeys(found))
+
+
+_SPLITS_WITH_SEEN_VOTES = {"dev-soft-labels": ("dev", "full"), "extra-soft-labels": ("dev", "full"), "open": SPLITS}
+
+
+def track_that_saw_the_votes(system: System) -> str | None:
+    """Return a track of the system's runs that allows fitting on votes of the scored split, if they have one."""
+    metas = [run.meta for run in system.runs]
+    for path in (path for run in system.runs for path in run.files):
+        with suppress(InputError):  # predictions can be scored without their meta file
+            metas.append(read_meta(Path(path)) or {})
+    tracks = (str(meta.get("track")) for meta in metas)
+    return next((track for track in tracks if system.split in _SPLITS_WITH_SEEN_VOTES.get(track, ())), None)
+
+
+def seen_votes_warning(system: System, track: str) -> str:
+    """Return the warning for a system whose `track` allows fitting on the votes that it is scored against."""
+    remedy = "" if track == "open" else " Compare systems on the test split."
+    return (
+        f"{system.name}: its track is {track}, so it may have been fitted or chosen on votes of the {system.split} "
+        f"split, which would flatter it.{remedy}"
+    )

@@ -1,0 +1,372 @@
+"""Whether two systems differ, when both the items and the runs of each are a sample.
+
+The variance of a difference follows Obuchowski and Rockette's model of readers by cases, with runs for readers and with
+Hillis's truncation and degrees of freedom. Runs of different systems are not paired; items are.
+
+Paired differences between systems on the same items.
+
+Summing up the several runs that one method makes, and finding out whether they are independent.
+"""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dnli_bench.data import Indices
+from dnli_bench.io.errors import InputError, UsageError
+from dnli_bench.io.messages import counted
+from dnli_bench.io.python_advice import advice_for_python
+from dnli_bench.io.sources import PathLike
+from dnli_bench.metrics.catalogue import METRICS, Measure, check_measured, headline, mean_of, metric_keys
+from dnli_bench.metrics.statistics import PERMUTATIONS, holm, interval, permutation_p_values
+from dnli_bench.predictions.matching import Aligned
+from dnli_bench.predictions.rows import ColumnChoice, ReadOptions, as_columns
+from dnli_bench.predictions.systems import Run, System, TaskChoice, TaskLoader, on_shared_items, open_given, scored_rows
+from dnli_bench.scoring.cautions import seen_votes_warning, track_that_saw_the_votes, warnings_about_systems
+from dnli_bench.scoring.scores import Score, measure_runs, signature, treatment_of
+from dnli_bench.scoring.slices import TOO_SMALL_NOTE, By, Slicing, slicing_for
+
+LEVEL = 0.05
+TEST = "level:t,items+runs,holm"
+"""The test, as a signature names it."""
+
+_STEPS = 20_000
+_MOST_DEGREES = 1e5
+
+
+def student_p_value(t: float, degrees: float) -> float:
+    """Return P(|T| ≥ |t|) under Student's distribution, by integration, so that scoring needs no SciPy.
+
+    With T = √ν tan θ, the density of θ is proportional to cos(θ) ** (ν − 1).
+    """
+    degrees = min(degrees, _MOST_DEGREES)
+    start, midpoints = math.atan(abs(t) / math.sqrt(degrees)), (np.arange(_STEPS) + 0.5) / _STEPS
+    inside = start * float((np.cos(start * midpoints) ** (degrees - 1)).mean())
+    half = math.sqrt(math.pi) / 2 * math.exp(math.lgamma(degrees / 2) - math.lgamma((degrees + 1) / 2))
+    return max(0.0, 1 - inside / half)
+
+
+def _t_test(a: Sequence[Measure], b: Sequence[Measure]) -> float:
+    """Return the two-sided p-value of the t-test whose variance adds the spread over runs to that over items."""
+    values = [np.array([run.value for run in runs]) for runs in (a, b)]
+    replicates = [np.array([run.replicates for run in runs]) for runs in (a, b)]  # (runs, resamples)
+    defined = np.isfinite(np.vstack(replicates)).all(axis=0)
+    difference = float(values[0].mean() - values[1].mean())
+    if abs(difference) < 1e-12 or defined.sum() < 2:
+        return 1.0
+    replicates = [each[:, defined] for each in replicates]
+    by_items = float(np.var(replicates[0].mean(axis=0) - replicates[1].mean(axis=0), ddof=1))
+    by_runs = []
+    for value, replicate in zip(values, replicates, strict=True):
+        if (runs := len(value)) > 1:
+            by_runs.append((float(value.var(ddof=1)) / runs, runs - 1))
+            # The noise of single runs on single items is in both variances, and must count once.
+            by_items -= float((replicate - replicate.mean(axis=1, keepdims=True)).var(axis=0, ddof=1).mean()) / runs
+    parts = [*by_runs, (max(by_items, 0.0), max(len(a[0].per_item) - 1, 1))]
+    variance = sum(part for part, _ in parts)
+    if variance == 0:
+        return 0.0
+    return student_p_value(difference / math.sqrt(variance), 1 / sum((part / variance) ** 2 / df for part, df in parts))
+
+
+def p_value(a: Sequence[Measure], b: Sequence[Measure]) -> float:
+    """Test, two-sided, that two systems have the same mean. Each has one measure a run, all on the same resamples.
+
+    On a few items, the variance can be near zero by luck. So the p-value is never below the chance that all the items
+    on which the systems differ would favour the same one.
+    """
+    differing = int((np.abs(mean_of(a).per_item - mean_of(b).per_item) > 1e-12).sum())
+    return max(_t_test(a, b), min(1.0, 0.5 ** (differing - 1)))
+
+
+def level_with_best(contests: Sequence[tuple[Mapping[str, Sequence[Measure]], str]]) -> list[set[str]]:
+    """Return, for each contest, the names of the systems that do not differ significantly from its best.
+
+    Holm's correction spans the tests of all the contests.
+
+    A contest is each system's runs and the name of the best system, which is always in the result.
+    """
+    tests = [(index, name) for index, (systems, best) in enumerate(contests) for name in systems if name != best]
+    p_values = [p_value(systems[name], systems[best]) for systems, best in contests for name in systems if name != best]
+    level = [{best} for _, best in contests]
+    for (index, name), adjusted in zip(tests, holm(p_values), strict=True):
+        if adjusted >= LEVEL:
+            level[index].add(name)
+    return level
+
+
+_ABOUT_FILES = (
+    "This compares these files, not their methods: the intervals cover the choice of items only, and seeds of one "
+    "method often differ by as much."
+)
+_ABOUT_RUNS = (
+    "A system with several runs counts by their mean, and its p-values come from a t-test over items and runs. The "
+    "intervals cover the choice of items only, and a single run hides the spread over seeds."
+)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One row of a `Comparison`: how system b differs from system a, on one metric and one task or slice.
+
+    Attributes:
+        a: The name of the reference system.
+        b: The name of the other system.
+        task: The task's name.
+        metric: The metric's key.
+        difference: The score of b minus that of a. It and the next three are None where the metric is undefined.
+        ci: The 95% bootstrap interval of the difference, over items.
+        p_value: The two-sided p-value of the test that the systems do not differ.
+        p_holm: That p-value after Holm's correction for all the rows of the comparison.
+        n: The number of items that both systems cover.
+        partial: Whether those are fewer than the split has.
+        slice: The slice's name, or None for a whole task.
+        too_small: Whether the slice has too few items to be tested. It then has no p-values.
+
+    >>> import dnli_bench
+    >>> task = dnli_bench.load_task("demo")
+    >>> row = dnli_bench.compare([[1 / 3] * 3] * 40, 0.7 * task.test.human + 0.1, task=task).comparisons[0]
+    >>> row.metric, row.n, row.ci[1] < 0
+    ('jsd', 40, True)
+    """
+
+    a: str
+    b: str
+    task: str
+    metric: str
+    difference: float | None
+    ci: tuple[float, float] | None
+    p_value: float | None
+    p_holm: float | None
+    n: int
+    partial: bool
+    slice: str | None = None
+    too_small: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The differences between systems, as `compare` returns them.
+
+    Attributes:
+        signature: A line that says how the figures were computed.
+        comparisons: A `Difference` for each system but the reference, and each task, slice and metric.
+        warnings: The reasons, if any, why a figure is likely to mislead.
+        note: A few sentences on what the tests and the intervals cover.
+        by: What the items were sliced by, or None.
+
+    >>> import dnli_bench
+    >>> result = dnli_bench.compare([[1 / 3] * 3] * 40, [[0.5, 0.3, 0.2]] * 40, task="demo")
+    >>> [row.metric for row in result.comparisons]
+    ['jsd', 'kl', 'accuracy']
+    """
+
+    signature: str
+    comparisons: tuple[Difference, ...]
+    warnings: tuple[str, ...]
+    note: str = _ABOUT_FILES
+    by: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the comparison as plain data.
+
+        Returns:
+            The dictionary that `compare --format json` prints.
+
+        >>> import dnli_bench
+        >>> result = dnli_bench.compare([[1 / 3] * 3] * 40, [[0.5, 0.3, 0.2]] * 40, task="demo")
+        >>> result.to_dict()["comparisons"][0]["task"]
+        'demo'
+        """
+        rows = [asdict(row) | {"ci": list(row.ci) if row.ci else None} for row in self.comparisons]
+        found: dict[str, Any] = {"format": 1, "signature": self.signature}
+        if self.by:
+            found["by"] = self.by
+        else:
+            for row in rows:
+                del row["slice"], row["too_small"]
+        return found | {"comparisons": rows, "note": self.note, "warnings": [*self.warnings]}
+
+
+def _p_values(before: Sequence[list[Measure]], after: Sequence[list[Measure]]) -> list[float]:
+    """Return a p-value for each metric, given two systems' measures by metric and then by run.
+
+    Two single runs get the permutation test, which swaps items. Several runs get the test over items and runs.
+    """
+    pairs = list(zip(before, after, strict=True))
+    if all(len(a) == len(b) == 1 for a, b in pairs):
+        return permutation_p_values([b[0].per_item - a[0].per_item for a, b in pairs])
+    return [p_value(a, b) for a, b in pairs]
+
+
+def _differences_on_rows(
+    template: Difference, a: Sequence[Aligned], b: Sequence[Aligned], rows: Indices, wanted: Sequence[str]
+) -> tuple[list[Difference], list[str]]:
+    """Return b − a for each wanted metric on some rows of a task, and the keys of all the task's metrics.
+
+    Each difference is `template` with its metric and figures filled in.
+    """
+    before, after = measure_runs(a, rows), measure_runs(b, rows)
+    metrics = [key for key in wanted if key in before]
+    p_values = {}
+    if metrics and not template.too_small:
+        tested = _p_values([before[key] for key in metrics], [after[key] for key in metrics])
+        p_values = dict(zip(metrics, tested, strict=True))
+    found = []
+    for key in metrics:
+        row, old, new = replace(template, metric=key, n=len(rows)), mean_of(before[key]), mean_of(after[key])
+        if math.isfinite(change := new.value - old.value):
+            ci = interval(new.replicates - old.replicates) if len(rows) > 1 else None
+            row = replace(row, difference=change, ci=ci, p_value=p_values.get(key))
+        found.append(row)
+    return found, list(before)
+
+
+def _differences_on_task(
+    a: System, b: System, name: str, wanted: Sequence[str], slicing: Slicing | None
+) -> tuple[list[Difference], list[str]]:
+    """Return b − a on a whole task and then on each of its slices, and the keys of all the task's metrics."""
+    first, second = on_shared_items([a, b], name)
+    task, rows = first[0].task, first[0].covered(a.split)
+    template = Difference(a.name, b.name, name, "", None, None, None, None, 0, len(rows) < len(task.rows(a.split)))
+    found, measured = _differences_on_rows(template, first, second, rows, wanted)
+    slices = slicing.slices(task, rows) if slicing else []
+    for each in slices:
+        of_slice = replace(template, slice=each.name, too_small=each.is_too_small)
+        differences, _ = _differences_on_rows(of_slice, first, second, each.rows, wanted)
+        found += differences
+    return found, measured
+
+
+def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = (), by: By = None) -> Comparison:
+    """Compare each system with the first. `metrics` are as the user named them; by default, the headline ones."""
+    if len(systems) < 2:
+        raise UsageError("compare needs at least two systems. For one, use `score`.")
+    reference, *others = systems
+    chosen, slicing = metric_keys(metrics), slicing_for(by, scored_rows(systems))
+    warnings = warnings_about_systems(systems)
+    for system in systems:
+        if track := track_that_saw_the_votes(system):
+            warnings.append(seen_votes_warning(system, track))
+    rows, measured = [], []
+    for other in others:
+        shared = [task for task in reference.tasks if task in other.tasks]
+        if not shared:
+            raise InputError(
+                f"{reference.name} and {other.name} have no task in common. Compare runs on the same task."
+            )
+        if lone := sorted({*reference.tasks} ^ {*other.tasks}):
+            warnings.append(f"{other.name}: not compared on {', '.join(lone)}, which only one of the two covers.")
+        for task in shared:
+            wanted = chosen or headline(reference.runs[0].tasks[task].task.main_metric)
+            differences, keys = _differences_on_task(reference, other, task, wanted, slicing)
+            rows += differences
+            measured += keys
+    check_measured(chosen, measured)
+    adjusted = iter(holm([row.p_value for row in rows if row.p_value is not None]))
+    rows = [row if row.p_value is None else replace(row, p_holm=next(adjusted)) for row in rows]
+    stamp = signature(reference.split, any(row.partial for row in rows), treatment_of(systems))
+    is_over_runs = [len(reference.runs) > 1 or len(other.runs) > 1 for other in others]
+    if not all(is_over_runs):
+        stamp += f"|perm:{PERMUTATIONS}"
+    if any(is_over_runs):
+        stamp += "|t:items+runs"
+    notes = [_ABOUT_RUNS if any(is_over_runs) else _ABOUT_FILES]
+    if slicing:
+        warnings += slicing.warnings
+        notes += [slicing.meaning, "Holm's correction spans the slices too."]
+    if any(row.too_small for row in rows):
+        notes.append(TOO_SMALL_NOTE)
+    return Comparison(
+        stamp, tuple(rows), tuple(dict.fromkeys(warnings)), " ".join(notes), slicing.by if slicing else None
+    )
+
+
+def compare(
+    reference: Run,
+    *others: Run,
+    task: TaskChoice = None,
+    split: str = "test",
+    label_order: str | Sequence[str] | None = None,
+    allow_partial: bool = False,
+    system: str | None = None,
+    data_dir: PathLike | None = None,
+    metrics: str | Sequence[str] = (),
+    columns: ColumnChoice = None,
+    invalid: str | None = None,
+    smooth: float = 0.0,
+    by: By = None,
+) -> Comparison:
+    """Compare each of `others` with `reference`, on the items that both cover.
+
+    Args:
+        reference: A system, given as to `score`.
+        others: One or more systems, given in the same way.
+        metrics: Keys of metrics, or "all". By default each task gets those that `score` shows.
+
+    The other arguments are those of `score`.
+
+    Returns:
+        A `Comparison` with a row for each system, task, slice and metric. Holm's correction spans all the rows.
+
+    >>> import dnli_bench
+    >>> task = dnli_bench.load_task("demo")
+    >>> result = dnli_bench.compare([[1 / 3] * 3] * 40, 0.7 * task.test.human + 0.1, task=task, metrics="jsd")
+    >>> [(row.difference < 0, row.p_holm < 0.05) for row in result.comparisons]
+    [(True, True)]
+    """
+    with advice_for_python():
+        gold = TaskLoader.of(task, data_dir)
+        reading = ReadOptions(
+            label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
+        )
+        return compare_systems([open_given(each, gold, split, reading) for each in (reference, *others)], metrics, by)
+
+
+def summaries(scores: Sequence[Score], noun: str) -> list[str]:
+    """Return a line for each task, with the mean, the standard deviation and the best of the runs' scores.
+
+    `noun` is what tells the runs apart, such as "seed".
+    """
+    lines = []
+    for name, first in scores[0].tasks.items():
+        metric = METRICS["jsd" if "jsd" in first.metrics else "pearson"]
+        values = [score.tasks[name].metrics[metric.key].value for score in scores if name in score.tasks]
+        defined = [value for value in values if value is not None]
+        if len(defined) > 1:
+            spread = f"{statistics.mean(defined):.4f} ± {statistics.stdev(defined):.4f}"
+            best = min(defined, key=metric.sort_key)
+            lines.append(f"{name}: {metric.title} {spread} over {counted(len(defined), noun)}; best {best:.4f}")
+    return lines
+
+
+def _trained_models(meta: Mapping[str, Any], task: str) -> list[str]:
+    """Return the hashes of the trained models that a run used for a task, in the order of its members."""
+    models = [meta["models"][index] for index in meta["tasks"][task]["models"]]
+    return [model["sha256"] for model in models if "training" in model]
+
+
+def dependence_warnings(metas: Sequence[Mapping[str, Any]], scores: Sequence[Score]) -> list[str]:
+    """Return warnings if runs with different seeds are not independent draws, since their spread is then too small."""
+    if len(scores) < 2:
+        return []
+    warnings = []
+    if all(score.tasks == scores[0].tasks for score in scores):
+        warnings.append(
+            "All runs have the same scores: nothing here depends on the seed. To train anew, add --fine-tune."
+        )
+    for task in metas[0]["tasks"]:
+        first, second = _trained_models(metas[0], task), _trained_models(metas[1], task)
+        # A model that has the same place in both runs was named by the user, and is no draw.
+        if shared := {model for place, model in enumerate(second) if model in first[place + 1 :]}:
+            size = len(first)
+            warnings.append(
+                f"Neighbouring runs share {len(shared)} of their {size} trained models, since members' seeds count up "
+                f"too. So the ± is too small. For independent runs, give each its own --seed: 0, {size}, {2 * size}, …"
+            )
+            break
+    return warnings

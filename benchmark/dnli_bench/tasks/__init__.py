@@ -1,1 +1,0 @@
-"""The tasks: their gold data, fixed splits and pinned downloads."""
