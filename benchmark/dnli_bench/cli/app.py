@@ -7,6 +7,8 @@ import os
 import re
 import shlex
 import sys
+import traceback
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
@@ -14,6 +16,7 @@ import typer
 
 from dnli_bench.cli.options import example
 from dnli_bench.io.errors import DnliError, UnavailableError, UsageError
+from dnli_bench.io.files import own_record
 from dnli_bench.io.install import __version__
 from dnli_bench.io.messages import printable
 
@@ -85,7 +88,8 @@ def run(arguments: Sequence[str]) -> int:
     app = _application(arguments[:1] if alone else COMMANDS)
     try:
         try:
-            app(list(arguments), prog_name="dnli-bench", obj=shlex.join(["dnli-bench", *arguments]))
+            with own_record():
+                app(list(arguments), prog_name="dnli-bench", obj=shlex.join(["dnli-bench", *arguments]))
         finally:
             sys.stdout.flush()  # here, where a full disk can still change the exit code
     except DnliError as error:
@@ -107,7 +111,7 @@ def _out_of_memory_message(error: Exception, arguments: Sequence[str]) -> str:
     """Return a message that says which memory ran out, and which of the command's own flags help."""
     if not _ON_A_GPU.search(str(error)):
         return "Out of memory. Split the input, or use a smaller model or --batch-tokens."
-    if "baseline" not in arguments[:1]:
+    if arguments[0] not in ("baseline", "train"):
         return "The GPU is out of memory. Free it, or pass --device cpu."
     return (
         "The GPU is out of memory. To predict, lower --batch-tokens (try 2048) or --samples, or pass --dtype bfloat16. "
@@ -121,14 +125,24 @@ def _print_error(message: str, code: int = 1) -> int:
     return code
 
 
+def _set_up_streams() -> None:
+    """Write UTF-8 to files and pipes whatever the locale, and keep control codes out of what Python itself prints."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and isinstance(sys.stdout.buffer, io.RawIOBase):
+        # Under `python -u`, what a short write leaves would be lost.
+        sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a terminal without α or ± must not end the run
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    format_warning = warnings.formatwarning
+    warnings.formatwarning = lambda *given, **named: printable(format_warning(*given, **named))
+    sys.excepthook = lambda _, error, __: sys.stderr.write(printable("".join(traceback.format_exception(error))))
+
+
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its code."""
     if sys.stdout is None:
         sys.exit(_print_error("Standard output is closed. Send it to a file."))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        if isinstance(sys.stdout.buffer, io.RawIOBase):  # under `python -u`, what a short write leaves would be lost
-            sys.stdout = open(sys.stdout.fileno(), "w", 1, sys.stdout.encoding, closefd=False)  # noqa: SIM115
-        sys.stdout.reconfigure(errors="backslashreplace")  # a console without α or ± must not end the run
+    _set_up_streams()
     # Rows hold no cycles, yet at its usual pace the collector takes a tenth of a score, and more on large files.
     gc.set_threshold(100_000, 20, 100)
     code = run(sys.argv[1:])

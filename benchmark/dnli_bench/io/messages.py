@@ -1,12 +1,11 @@
-"""Wording for messages, and escaping that keeps a user's text from acting as code in a terminal, Markdown or CSV.
+"""What users read: results on stdout, notes and progress on stderr, and the wording and escaping of both.
 
-Notes and progress on stderr: a bar in a terminal, an occasional line in a log.
-
-Paths as a shared page shows them, without the folders that would tell of its author's machine.
+All printing goes through here, so that a user's text never acts as code in a terminal, in Markdown or in CSV.
 """
 
 import csv
 import io
+import json
 import os
 import re
 import sys
@@ -19,6 +18,7 @@ from pathlib import PurePath
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PLAIN_NUMBER = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _MARKDOWN = re.compile(r"[\\`*_\[\]|~$]|(?<=www)\.|:(?=//)|@")
+_SECONDS_BETWEEN_LINES = 30
 
 
 def printable(text: str) -> str:
@@ -85,9 +85,6 @@ def csv_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return out.getvalue()
 
 
-_SECONDS_BETWEEN_LINES = 30
-
-
 def is_main_process() -> bool:
     """Say whether this process prints and writes results. Under torchrun or accelerate, only the first does."""
     return int(os.environ.get("WORLD_SIZE", "1")) == 1 or os.environ.get("RANK", "0") == "0"
@@ -97,6 +94,46 @@ def note(message: str) -> None:
     """Print a message on stderr, unless this is one of the other processes of a distributed run."""
     if is_main_process():
         print(printable(message), file=sys.stderr, flush=True)
+
+
+def say(text: str = "", end: str = "\n") -> None:
+    """Print a result on stdout, with any control codes spelled out."""
+    print(printable(text), end=end)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    """Print each warning on a line of stderr, after any results that are waiting to be written."""
+    sys.stdout.flush()
+    for warning in warnings:
+        note(f"warning: {one_line(warning)}")
+
+
+def print_json(value: object) -> None:
+    """Print a value as JSON, which is ASCII with no control codes."""
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def _markdown_cell(cell: str) -> str:
+    """Escape a cell for Markdown, unless it is only figures, whose brackets are safe and read better bare."""
+    return cell if set(cell) <= set("0123456789.,+-[] ") else markdown_text(cell)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, markdown: bool = False) -> None:
+    """Print a table for the terminal, or in Markdown. The header and the cells are plain text, and are escaped here."""
+    if markdown:
+        say(markdown_table([*map(_markdown_cell, header)], ([*map(_markdown_cell, row)] for row in rows)))
+        return
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in header:
+        table.add_column(Text(printable(title)), overflow="fold")  # a figure may wrap, but is never cut short
+    for row in rows:
+        table.add_row(*(Text(one_line(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200, emoji=False).print(table)
 
 
 def duration(seconds: float) -> str:

@@ -1,11 +1,12 @@
 """Turning whatever the user hands over into checked predictions, aligned with their tasks. Commands start here.
 
-Finding and opening the files of systems. A system has a name and one or more runs.
+A run is one set of predictions, in one or more files. A system has a name and one or more runs.
 """
 
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
@@ -18,8 +19,10 @@ from dnli_bench.data import Indices
 from dnli_bench.data.built_in import CUSTOM, SPECS
 from dnli_bench.data.task import Task
 from dnli_bench.data.task_files import is_task_file, load_task, task_names
+from dnli_bench.io import sources
 from dnli_bench.io.errors import InputError, Problems, UsageError
 from dnli_bench.io.fields import Fields
+from dnli_bench.io.files import record_inputs
 from dnli_bench.io.messages import note, quoted, some
 from dnli_bench.io.sources import PathLike
 from dnli_bench.predictions.matching import Aligned, align, candidate_tasks, check_complete, with_dev_uids
@@ -33,6 +36,14 @@ from dnli_bench.predictions.reading import (
     read_parts,
 )
 from dnli_bench.predictions.rows import ReadOptions
+from dnli_bench.predictions.writing import (
+    meta_path,
+    read_meta,
+    record_provenance,
+    row_track,
+    stated_fingerprint,
+    with_tracks_of_rows,
+)
 
 Run = Predictions | PathLike | Sequence[PathLike] | Mapping[str, Any] | ArrayLike
 """One run as a user hands it over."""
@@ -76,6 +87,7 @@ class TaskLoader:
             if other.name.casefold() == task.name.casefold() and not is_same:
                 remedy = "Give each a task file (`dnli-bench tasks new`)" if task.name == CUSTOM else "Rename one"
                 raise UsageError(f"Two of the tasks are named {quoted(task.name)}, and their gold differs. {remedy}.")
+        record_inputs(*task.files, task.task_file or "")
         return self._loaded.setdefault(task.name, task).name
 
     def task(self, name: str) -> Task:
@@ -113,6 +125,7 @@ class Submission:
 
     `treatment` ends the signature: it says whether unusable answers were filled in, or counts smoothed. A run that was
     made in memory has its `meta`; one that was read has its `files`, beside which any meta files lie.
+    `row_tracks` has the tracks that the rows of each source state.
     """
 
     name: str
@@ -122,6 +135,31 @@ class Submission:
     treatment: str = ""
     meta: Mapping[str, Any] = field(default_factory=dict)
     files: tuple[PathLike, ...] = ()
+    row_tracks: Mapping[str, set[str | None]] = field(default_factory=dict)
+
+    def metas(self) -> list[dict[str, Any]]:
+        """Return the provenance of each of the run's files, or of the run if it was made in memory.
+
+        That is its meta file, whose "track" is no narrower than its rows say. It is empty if neither tells anything.
+        A meta file that cannot be read raises InputError.
+        """
+        return self._with_rows([read_meta(Path(file)) or {} for file in self.files])
+
+    @property
+    def track(self) -> str:
+        """The run's track: one of TRACKS, one with "or wider" after it, or "unknown"."""
+        with suppress(InputError):  # predictions can be scored without their meta file
+            return row_track(*self.metas())
+        return row_track(*self._with_rows([{} for _ in self.files]), {})
+
+    def _with_rows(self, metas: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        """Return the meta of each file, widened by the tracks that its rows state."""
+        if not self.files:
+            return [with_tracks_of_rows(self.meta, set().union(*self.row_tracks.values()), self.name)]
+        return [
+            with_tracks_of_rows(meta, self.row_tracks.get(sources.name_of(file), ()), Path(file).name)
+            for file, meta in zip(self.files, metas, strict=True)
+        ]
 
 
 def parts_of(argument: str) -> list[str]:
@@ -179,8 +217,6 @@ def _warn_of_other_gold(predictions: Predictions, task: Task, problems: Problems
     """
     if task.name in SPECS:
         return
-    from dnli_bench.predictions.writing import meta_path, stated_fingerprint
-
     metas: list[Mapping[str, Any] | Path] = [meta_path(Path(file)) for file in predictions._files if Path(file).name]
     for meta in [predictions.meta, *metas]:
         if (data := stated_fingerprint(meta, task.name)) not in (None, task.data):
@@ -198,6 +234,9 @@ def check_submission(
     All faults, with those already in `problems`, are raised as one InputError.
     """
     name, predictions = predictions.name, loader.with_gold_uids(predictions)
+    record_inputs(*predictions._files)
+    for file in predictions._files:
+        record_provenance(Path(file))
     tasks = [loader.task(task) for task in loader.asked or candidate_tasks(predictions)]
     for warning in (*(warning for task in tasks for warning in task.warnings), *predictions.warnings):
         problems.warn(warning)
@@ -219,8 +258,11 @@ def check_submission(
     problems.raise_if_any()
     if not kept:
         raise InputError(f"{name}: holds no {split} item of {', '.join(aligned)}. Choose another --split.")
-    treatment = predictions._options.treatment
-    return Submission(name, split, kept, tuple(problems.warnings), treatment, predictions.meta, predictions._files)
+    tracks: dict[str, set[str | None]] = {}
+    for source, track in {(row.source, getattr(row, "track", None)) for row in predictions._rows}:
+        tracks.setdefault(source, set()).add(track)
+    treatment, warnings = predictions._options.treatment, tuple(problems.warnings)
+    return Submission(name, split, kept, warnings, treatment, predictions.meta, predictions._files, tracks)
 
 
 def read_runs(
@@ -445,9 +487,9 @@ def open_runs(name: str, given: Run | Sequence[Run], loader: TaskLoader, split: 
     """Open a system from Python: a list of runs, or a lone one. A path may also be a glob or an entry's folder."""
     if isinstance(given, list | tuple) and not given:
         raise UsageError(f"{quoted(name)} has no run. Give it one, or leave it out.")
-    sources: Any = [given] if _is_one_run(given, loader) else given
+    listed: Any = [given] if _is_one_run(given, loader) else given
     runs, files = [], []
-    for source in sources:
+    for source in listed:
         if not isinstance(source, str | os.PathLike):
             runs.append(open_submission(source, loader, split, options))
         elif found := _runs(os.fspath(source)):

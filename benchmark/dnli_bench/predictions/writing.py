@@ -1,8 +1,7 @@
-"""The tracks, each of which says what human votes a system was allowed to see.
+"""Writing predictions with their provenance, and finding that provenance again.
 
-Finding the meta file beside predictions, and making sure that it describes them.
-
-Writing format 1, and the meta file beside it.
+A run's track, which says what human votes its system saw, is in every row, so that it follows a copy or a pipe. The
+rest is in a meta file beside the predictions, which holds their hash.
 """
 
 import csv
@@ -11,9 +10,10 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,17 @@ import numpy as np
 from dnli_bench.data import Distributions
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import InputError, Problems, UsageError
-from dnli_bench.io.files import check_writable, streamed_file, write_file
+from dnli_bench.io.files import (
+    Paths,
+    check_writable,
+    foreign_file_error,
+    is_device,
+    own_record,
+    record_inputs,
+    release,
+    streamed_file,
+    write_file,
+)
 from dnli_bench.io.messages import note, quoted
 from dnli_bench.io.sources import read_bytes, read_json, read_source
 from dnli_bench.predictions.matching import Aligned
@@ -42,29 +52,86 @@ ALL = "all"
 LABELS_SEEN = {NO_SOFT_LABELS: "none", DEV_SOFT_LABELS: "dev", EXTRA_SOFT_LABELS: "dev", OPEN: "test"}
 """What an entry of each track declares by default about the labels of its tasks that were seen."""
 
+UNKNOWN_TRACK = "unknown"
+_OR_WIDER = " or wider"
+_ROW_TRACKS = {*TRACKS, *(track + _OR_WIDER for track in RANKED), UNKNOWN_TRACK}
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+_PREDICTION_SUFFIXES = {"", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".gz"}
+_NOT_WRITTEN = {
+    *(".parquet", ".arrow", ".feather", ".xlsx", ".xls", ".ods", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".h5"),
+    *(".zip", ".bz2", ".xz", ".zst", ".tar", ".html", ".md", ".tex", ".xml", ".yaml", ".yml", ".pdf"),
+}
+_DIGITS = 10  # beyond float32, and far beyond any figure that is reported
+
 
 def widest(tracks: Iterable[str]) -> str:
     """Return the one of these tracks that allows the most, or the strictest track if none is given."""
     return max(tracks, key=TRACKS.index, default=NO_SOFT_LABELS)
 
 
-UNKNOWN_TRACK = "unknown"
+def row_track(*metas: Mapping[str, Any]) -> str:
+    """Return the "track" for the rows of a run whose parts have these metas.
 
-_PREDICTION_SUFFIXES = {"", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".gz"}
+    If some source's track is not known, that is "unknown", or what is known with "or wider" after it.
+    """
+    track = widest(meta["track"] for meta in metas if meta.get("track") in TRACKS)
+    if track == OPEN or (
+        metas and all(meta.get("track") in TRACKS and not meta.get("unknown_tracks") for meta in metas)
+    ):
+        return track
+    return UNKNOWN_TRACK if track == NO_SOFT_LABELS else track + _OR_WIDER
+
+
+def with_tracks_of_rows(meta: Mapping[str, Any], tracks: Collection[str | None], name: str) -> dict[str, Any]:
+    """Return the meta of the file `name`, widened by the `tracks` that its rows state. A meta never narrows those."""
+    stated = [track for track in tracks if track and track in _ROW_TRACKS]
+    if not stated:
+        return dict(meta)
+    known = [str(track).removesuffix(_OR_WIDER) for track in (*stated, meta.get("track"))]
+    known = [track for track in known if track in TRACKS]
+    found = {**meta, "track": widest(known) if known else UNKNOWN_TRACK}
+    if meta.get("track") not in TRACKS and not all(track in TRACKS for track in tracks):
+        found.setdefault("unknown_tracks", [name])
+    return found
 
 
 def meta_path(predictions: Path) -> Path:
-    """Return where the meta file of some predictions belongs: run.meta.json for run.jsonl."""
-    name = predictions.name.removesuffix(".gz")
-    return predictions.with_name(f"{Path(name).stem}.meta.json")
+    """Return where the meta file of some predictions belongs: run.meta.json for run.jsonl, or for a link to it."""
+    file = Path(os.path.realpath(predictions)) if predictions.is_symlink() else predictions
+    return _beside(file)
 
 
-def format_meta(meta: dict[str, Any]) -> str:
-    return json.dumps(meta, indent=2, allow_nan=False) + "\n"
+def _beside(file: Path) -> Path:
+    return file.parent / f"{Path(file.name.removesuffix('.gz')).stem}.meta.json"
+
+
+def _waiting(meta_file: Path) -> tuple[Path, Path]:
+    """Return the hidden names of the new and the old meta file, which they have while predictions are replaced."""
+    return meta_file.with_name(f".{meta_file.name}.new"), meta_file.with_name(f".{meta_file.name}.old")
+
+
+def _meta_files(predictions: Path) -> list[Path]:
+    """Return the files that may be the meta file of some predictions."""
+    places = [meta_path(predictions), _beside(predictions), *_waiting(meta_path(predictions))]
+    return [path for path in dict.fromkeys(places) if path.is_file()]
+
+
+def _entry_file(predictions: Path) -> Path | None:
+    """Return the entry.toml of a run that lies in an entry's folder."""
+    runs = Path(os.path.realpath(predictions)).parent
+    return path if runs.name == "runs" and (path := runs.with_name("entry.toml")).is_file() else None
+
+
+def record_provenance(predictions: Path) -> None:
+    """Count as inputs of the command the files that say where some predictions came from."""
+    record_inputs(*_meta_files(predictions), _entry_file(predictions) or "")
 
 
 def _digest(predictions: Path) -> str | None:
     """Return a file's hash as it was written: before any gzip, and before git or an editor changed its line ends."""
+    if not predictions.is_file():
+        return None
     try:
         return hashlib.sha256(read_bytes(predictions)[0].replace(b"\r\n", b"\n")).hexdigest()
     except InputError:
@@ -84,12 +151,11 @@ def _parsed(path: Path) -> dict[str, Any]:
 
 def _of_entry(predictions: Path) -> dict[str, Any] | None:
     """Return the meta of a run in an entry's folder, which entry.toml holds with its track, or None."""
-    runs = predictions.resolve().parent
-    if runs.name != "runs" or not (path := runs.with_name("entry.toml")).is_file():
+    if not (path := _entry_file(predictions)):
         return None
     try:
         entry = tomllib.loads(read_source(path, Problems()).text)
-        meta = dict(entry.get("meta", {}).get(predictions.stem, {}), track=entry["track"])
+        meta = dict(entry.get("meta", {}).get(predictions.resolve().stem, {}), track=entry["track"])
     except (ValueError, RecursionError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: cannot be read, so the track of {predictions.name} is lost. Restore it.") from error
     # The entry's authors have declared the track, and `submit` wrote the predictions anew.
@@ -97,17 +163,18 @@ def _of_entry(predictions: Path) -> dict[str, Any] | None:
 
 
 def read_meta(predictions: Path) -> dict[str, Any] | None:
-    """Return the meta of some predictions, or None if they have none.
+    """Return what lies beside some predictions of their meta, or None. `Provenance` adds what their rows say.
 
     Of a meta file that describes other predictions, only the track is taken.
     """
-    if not predictions.name:
-        return None
-    if not (path := meta_path(predictions)).is_file():
+    metas = {path: _parsed(path) for path in _meta_files(predictions)}
+    if not metas:
         return _of_entry(predictions)
-    meta = _parsed(path)
-    if "sha256" not in meta or meta["sha256"] == _digest(predictions):
-        return meta
+    digest = _digest(predictions)
+    for meta in metas.values():
+        if meta.get("sha256", digest) == digest:
+            return meta
+    path, meta = next(iter(metas.items()))
     track = meta.get("track", UNKNOWN_TRACK)
     note(
         f"warning: {path} describes other predictions than {predictions.name} now holds. Only its track, {track}, is "
@@ -116,34 +183,12 @@ def read_meta(predictions: Path) -> dict[str, Any] | None:
     return {"track": track, "unknown_tracks": [predictions.name]}
 
 
-def check_meta_is_free(output: Path) -> None:
-    """Refuse an output whose meta file belongs to other predictions, as run.json and run.jsonl would share one."""
-    if not (path := meta_path(output)).is_file():
-        return
-    digest = _parsed(path).get("sha256")
-    sharing = [other for other in sorted(output.parent.iterdir()) if other.is_file() and meta_path(other) == path]
-    owners = [each for each in sharing if (_digest(each) == digest if digest else each.suffix in _PREDICTION_SUFFIXES)]
-    if other := next((each for each in owners if each.name != output.name), None):
-        raise InputError(
-            f"{output}: its meta file, {path.name}, already describes {other.name}, and would be lost. "
-            "Choose a name that differs before the dot."
-        )
-
-
 def stated_fingerprint(meta: Mapping[str, Any] | Path, task: str) -> str | None:
     """Return the gold's fingerprint that a meta states for a task, or None if it has none or cannot be read."""
     try:
         return str((_parsed(meta) if isinstance(meta, Path) else meta)["tasks"][task]["data"])[:64]
     except (InputError, KeyError, TypeError):
         return None
-
-
-_DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
-_NOT_WRITTEN = {
-    *(".parquet", ".arrow", ".feather", ".xlsx", ".xls", ".ods", ".npy", ".npz", ".pkl", ".pickle", ".pt", ".h5"),
-    *(".zip", ".bz2", ".xz", ".zst", ".tar", ".html", ".md", ".tex", ".xml", ".yaml", ".yml", ".pdf"),
-}
-_DIGITS = 10  # beyond float32, and far beyond any figure that is reported
 
 
 def rounded(probs: Iterable[float]) -> list[float]:
@@ -172,14 +217,34 @@ def rows_of(tasks: Iterable[Aligned]) -> Iterator[dict[str, Any]]:
             yield row
 
 
+def with_track(rows: Iterable[Mapping[str, Any]], meta: Callable[[], Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Yield the rows with their run's track. `meta` is called after the first row, when the models are loaded."""
+    track = None
+    for row in rows:
+        track = track or row_track(meta())
+        yield {**row, "track": track}
+
+
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     """Return a line of JSON for each row."""
     return (json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
 
-def format_predictions(tasks: Iterable[Aligned]) -> str:
-    """Return the text of a file in format 1."""
-    return "".join(json_lines(rows_of(tasks)))
+def json_for(path: Path, rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """Yield the text of rows as the file's name asks: one list for a .json file, and JSON Lines for any other."""
+    if _form_of(path) != ".json":
+        yield from json_lines(rows)
+        return
+    yield "["
+    for number, line in enumerate(json_lines(rows)):
+        yield (",\n" if number else "\n") + line.rstrip()
+    yield "\n]\n"
+
+
+def format_predictions(tasks: Iterable[Aligned], *metas: Mapping[str, Any]) -> str:
+    """Return the text of a file in format 1. The rows say their track, if the `metas` of the run's parts tell it."""
+    track = row_track(*metas)
+    return "".join(json_lines(row if track == UNKNOWN_TRACK else row | {"track": track} for row in rows_of(tasks)))
 
 
 def _table_lines(rows: Iterable[Mapping[str, Any]], delimiter: str, path: Path) -> Iterator[str]:
@@ -188,6 +253,7 @@ def _table_lines(rows: Iterable[Mapping[str, Any]], delimiter: str, path: Path) 
     for row in rows:
         cells = {key: row[key] for key in ("uid", "task") if key in row}
         cells |= {f"prob_{label}": share for label, share in row["probs"].items()}
+        cells["track"] = row["track"]
         if header not in ([], list(cells)):
             raise UsageError(f"{path}: one table cannot hold tasks whose labels differ. Name a .jsonl file.")
         if row["uid"].startswith(("=", "+", "-", "@")) and not row["uid"][1:].isdecimal():
@@ -205,27 +271,86 @@ def _form_of(path: Path) -> str:
     return Path(path.name.casefold().removesuffix(".gz")).suffix
 
 
-def check_output(path: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
-    """Find out before a long run that its predictions can be written as their name says, and replace no input."""
+def _check_replaceable(output: Path, is_named: bool) -> None:
+    """Refuse to replace a meta file that is someone else's, or that describes other predictions, as run.json's may.
+
+    Predictions that the user did not name must be the ones that the meta file describes.
+    """
+    path, meta = meta_path(output), {}
+    if path.is_file():
+        with suppress(InputError):
+            meta = _parsed(path)
+        if not (isinstance(meta.get("versions"), dict) and "dnli-bench" in meta["versions"]):
+            raise foreign_file_error(path)
+        digest = meta.get("sha256")
+        sharing = [other for other in sorted(path.parent.iterdir()) if other.is_file() and _beside(other) == path]
+        for other in sharing:
+            is_described = _digest(other) == digest if digest else other.suffix in _PREDICTION_SUFFIXES
+            if is_described and not (output.exists() and other.samefile(output)):
+                raise InputError(
+                    f"{output}: its meta file, {path.name}, already describes {other.name}, and would be lost. "
+                    "Choose a name that differs before the dot."
+                )
+    if not is_named and output.is_file() and not (meta and meta.get("sha256") in (None, _digest(output))):
+        raise foreign_file_error(output)
+
+
+def check_output(path: Path, inputs: Paths = (), *, is_named: bool = True) -> None:
+    """Find out before a long run that its predictions can be written as their name says, and that nothing is lost.
+
+    A file that is not named by the user, such as a seed's, is replaced only if dnli-bench wrote it.
+    """
     inputs = list(inputs)
     check_writable(path, inputs)
-    if _form_of(path) in _NOT_WRITTEN:
-        raise UsageError(f"{path}: predictions are not written as {_form_of(path)}. Name a .jsonl, .csv or .tsv file.")
-    check_writable(meta_path(path), inputs)
-    check_meta_is_free(path)
+    if _form_of(path) in _NOT_WRITTEN or path.name.casefold().endswith(".meta.json"):
+        form = _form_of(path) if _form_of(path) in _NOT_WRITTEN else ".meta.json"
+        raise UsageError(f"{path}: predictions are not written as {form}. Name a .jsonl, .json, .csv or .tsv file.")
+    if not is_device(path):
+        _settle_meta(path)
+        check_writable(meta_path(path), inputs)
+        with own_record():
+            _check_replaceable(path, is_named)
+
+
+def _settle_meta(predictions: Path) -> None:
+    """Of the meta files that wait under hidden names, put in place the one that describes the predictions."""
+    path = meta_path(predictions)
+    new, old = _waiting(path)
+    with own_record():
+        if not path.exists():
+            is_replaced = new.is_file() and _parsed(new)["sha256"] == _digest(predictions)
+            with suppress(FileNotFoundError):
+                (new if is_replaced else old).replace(path)
+    new.unlink(missing_ok=True)
+    old.unlink(missing_ok=True)
 
 
 def write_predictions(path: Path, rows: Iterable[Mapping[str, Any]], meta: Callable[[], Mapping[str, Any]]) -> None:
-    """Write rows of format 1 in the form that the file's name says, and their meta file.
+    """Write rows of format 1 in the form that the file's name says, with their track, and their meta file.
 
-    `meta` is called after the last row. If anything fails, earlier files of these names stay as they were.
+    `meta` is called after the first row and after the last. If anything fails, earlier files stay as they were. Two
+    files cannot be replaced in one step, so both meta files wait under hidden names while the predictions are. After a
+    kill, `read_meta` finds the right one there, and no other lies beside the predictions.
     """
     delimiter, digest = _DELIMITERS.get(_form_of(path)), hashlib.sha256()
-    with streamed_file(path) as file:
-        is_compressed = path.name.casefold().endswith(".gz")
-        with gzip.GzipFile("", "wb", fileobj=file, mtime=0) if is_compressed else nullcontext(file) as stream:
-            for line in _table_lines(rows, delimiter, path) if delimiter else json_lines(rows):
-                digest.update(data := line.encode("utf-8", "replace"))
-                stream.write(data)
-        file.flush()  # a full disk shows here, before the meta file is replaced
-        write_file(meta_path(path), format_meta({**meta(), "sha256": digest.hexdigest()}))
+    meta_file, rows = meta_path(path), with_track(rows, meta)
+    new, old = _waiting(meta_file)
+
+    def set_metas_aside() -> None:
+        check_writable(meta_file)
+        write_file(new, json.dumps({**meta(), "sha256": digest.hexdigest()}, indent=2, allow_nan=False) + "\n")
+        if meta_file.is_file():
+            shutil.copymode(meta_file, new)
+            meta_file.replace(old)
+
+    try:
+        with streamed_file(path, set_metas_aside) as file:
+            is_compressed = path.name.casefold().endswith(".gz")
+            with gzip.GzipFile("", "wb", fileobj=file, mtime=0) if is_compressed else nullcontext(file) as stream:
+                for line in _table_lines(rows, delimiter, path) if delimiter else json_for(path, rows):
+                    digest.update(data := line.encode("utf-8", "replace"))
+                    stream.write(data)
+    finally:
+        if new.is_file():
+            _settle_meta(path)
+    release(meta_file)
