@@ -1,1 +1,1 @@
-"""Asking a language model: prompts, the reading of its answers, and the back ends for a checkpoint and a server."""
+"""Language models: prompts, the reading of answers, and the back ends for a checkpoint and a server."""

@@ -25,7 +25,8 @@ from dnli_baselines.engine.checkpoint import Checkpoint
 from dnli_baselines.engine.devices import prefers_onednn, use_onednn
 from dnli_baselines.engine.padded import INCOMPATIBILITY_ERRORS
 from dnli_baselines.engine.runner import load_network
-from dnli_baselines.llm.answers import Chat, Reply, answer_begun_by, chosen_start, usage_of
+from dnli_baselines.llm.answers import Reply, answer_begun_by, chosen_start, usage_of
+from dnli_baselines.llm.prompt import Chat
 from dnli_baselines.settings import EngineSettings
 from dnli_bench.data import Floats
 from dnli_bench.io.errors import InputError

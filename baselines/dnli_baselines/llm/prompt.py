@@ -1,7 +1,4 @@
-"""The answered examples that a prompt shows before its item.
-
-Prompt files, and the orders in which their options are asked.
-"""
+"""Prompts: reading a prompt file, and filling it with an item, an order of the options and answered examples."""
 
 import itertools
 import math
@@ -14,13 +11,48 @@ from pathlib import Path
 from typing import Any
 
 from dnli_baselines.cache import key_of
-from dnli_baselines.llm.answers import Chat
 from dnli_bench.data.labels import NLI_LABELS, label_columns
 from dnli_bench.data.task import ABDUCTIVE, PAIR, SINGLE, Inputs, item_key
 from dnli_bench.io.errors import InputError, Problems, UsageError
 from dnli_bench.io.messages import quoted, some
 from dnli_bench.io.sources import fault_in, read_source
 from dnli_bench.predictions.writing import NO_SOFT_LABELS
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("prompts").glob("*.toml"))}
+MOST_ORDERS = 6
+
+_TEXTS = {*PAIR, *ABDUCTIVE, *SINGLE}
+_CHOOSE = {"letters": "Answer with one letter only.", "words": "Answer with one of the options only."}
+_HOW_MANY = "If 100 people answered, how many would choose each option?"
+_STATE = f"{_HOW_MANY} Reply only in the form {{form}}."
+_REASON = {
+    "letters": 'Reason briefly first. Then end with the line "Answer: X", where X is one letter.',
+    "words": 'Reason briefly first. Then end with the line "Answer: X", where X is one of the options.',
+}
+_REASON_STATE = f'{_HOW_MANY} Reason briefly first. Then end with the line "Answer: {{form}}".'
+_SCHEMA = Path(__file__).with_name("prompt.schema.json")
+
+Order = tuple[int, ...]
+"""An order of the options, as the index of the label at each position."""
+
+
+@dataclass(frozen=True)
+class Chat:
+    """One prompt: a system text, which may be empty, and the user's text.
+
+    With `reasons`, the reply is to end with its answer, and not to open with it. A chat `is_cued` if it ends in
+    "Answer:" already, as it does after examples.
+    """
+
+    system: str
+    user: str
+    reasons: bool = False
+    is_cued: bool = False
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        turns = (("system", self.system), ("user", self.user))
+        return [{"role": role, "content": content} for role, content in turns if content]
 
 
 @dataclass(frozen=True)
@@ -90,24 +122,6 @@ class Examples:
         if self.pasted:
             facts["dev_items_in_prompt"] = list(self.pasted)
         return facts
-
-
-BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("prompts").glob("*.toml"))}
-MOST_ORDERS = 6
-
-_TEXTS = {*PAIR, *ABDUCTIVE, *SINGLE}
-_CHOOSE = {"letters": "Answer with one letter only.", "words": "Answer with one of the options only."}
-_HOW_MANY = "If 100 people answered, how many would choose each option?"
-_STATE = f"{_HOW_MANY} Reply only in the form {{form}}."
-_REASON = {
-    "letters": 'Reason briefly first. Then end with the line "Answer: X", where X is one letter.',
-    "words": 'Reason briefly first. Then end with the line "Answer: X", where X is one of the options.',
-}
-_REASON_STATE = f'{_HOW_MANY} Reason briefly first. Then end with the line "Answer: {{form}}".'
-_SCHEMA = Path(__file__).with_name("prompt.schema.json")
-
-Order = tuple[int, ...]
-"""An order of the options, as the index of the label at each position."""
 
 
 def _placeholders(template: str) -> set[str]:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from dnli_baselines.cache import ReplyCache, key_of
-from dnli_baselines.llm.answers import Chat, Reply, answer_begun_by, usage_of
+from dnli_baselines.llm.answers import Reply, answer_begun_by, usage_of
 from dnli_baselines.llm.client import (
     NO_TEMPERATURE,
     Choice,
@@ -29,6 +29,7 @@ from dnli_baselines.llm.client import (
     looks_cut,
     read_completion,
 )
+from dnli_baselines.llm.prompt import Chat
 from dnli_baselines.settings import Serving
 from dnli_bench.data import Floats
 from dnli_bench.io.errors import UnavailableError, UsageError

@@ -8,11 +8,11 @@ from typing import Annotated
 
 from dnli_baselines.fitting.dev import Dev
 from dnli_baselines.fitting.trainer import Trainer
+from dnli_baselines.llm.answers import Prompting
 from dnli_baselines.llm.prompt import Prompt, choose_prompt, load_prompt
 from dnli_baselines.methods.method import Method, Seed
 from dnli_baselines.models.model import Model
 from dnli_baselines.settings import (
-    Asking,
     EngineSettings,
     Files,
     Flag,
@@ -134,11 +134,16 @@ class LanguageModel(Method):
             )
 
     def _build(self, dev: Dev, trainer: Trainer) -> Model:
-        samples, smooth = self.samples or Asking.samples, self.smooth or 0.0
+        samples, smooth = self.samples or Prompting.samples, self.smooth or 0.0
+        prompting = Prompting(
+            self.readout, self.orders, samples, self.max_tokens, self.invalid, smooth, self.seed, self.reason
+        )
         return trainer.prompt(
             os.fspath(self.model),
             Serving(self.endpoint, self.concurrency or Serving.concurrency, self.timeout or Serving.timeout),
             choose_prompt(self._prompts, trainer.shape),
-            Asking(self.readout, self.orders, samples, self.max_tokens, self.invalid, smooth, self.seed, self.reason),
+            Prompting(
+                self.readout, self.orders, samples, self.max_tokens, self.invalid, smooth, self.seed, self.reason
+            ),
             dev.examples,
         )
