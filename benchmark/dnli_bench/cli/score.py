@@ -1,14 +1,6 @@
-"""Writing the file of `score --per-item`, in the format that its name asks for.
-
-`dnli-bench score`.
-
-`dnli-bench validate` and `dnli-bench schema`.
-
-`dnli-bench compare`.
-"""
+"""`dnli-bench score`, `compare`, `validate` and `schema`."""
 
 import itertools
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from enum import StrEnum
@@ -18,37 +10,19 @@ from typing import Annotated, Any
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.options import ByOption, files_of_by, one_by, print_json, print_table, say, warn
+from dnli_bench.cli.options import ByOption, files_of_by, one_by
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.files import check_writable, write_file
-from dnli_bench.io.messages import csv_table, markdown_text, note, one_line, some
+from dnli_bench.io.messages import csv_table, markdown_text, note, one_line, print_json, print_table, say, some, warn
 from dnli_bench.metrics.agreement import noise_by_metric
 from dnli_bench.metrics.catalogue import METRICS, check_measured, headline, metric_keys
 from dnli_bench.predictions.reading import SCHEMA_FILE
 from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given, open_submission
+from dnli_bench.predictions.writing import json_for
 from dnli_bench.scoring.cautions import warnings_about
 from dnli_bench.scoring.comparison import LEVEL, Comparison, Difference, compare_systems
 from dnli_bench.scoring.scores import Score, SliceScore, TaskScore, score_system
 from dnli_bench.scoring.slices import TOO_SMALL_NOTE
-
-
-def check_item_file(path: Path) -> None:
-    """Refuse a name that promises a format which is not written."""
-    if str(path) == "-" or path.suffix.casefold() in (".gz", ".parquet", ".tsv", ".xlsx"):
-        raise UsageError("--per-item needs a file name that ends in .jsonl, .json or .csv.")
-
-
-def format_items(rows: Sequence[Mapping[str, Any]], path: Path) -> str:
-    """Return the rows as CSV or a JSON array if the name ends so, and else as JSON Lines."""
-    suffix = path.suffix.casefold()
-    if suffix == ".csv":
-        header = list(dict.fromkeys(itertools.chain.from_iterable(rows)))  # tasks with other labels add columns
-        return csv_table(header, ([row.get(key) for key in header] for row in rows))
-    lines = [json.dumps(row, allow_nan=False) for row in rows]
-    if suffix == ".json":
-        return "[\n" + ",\n".join(lines) + "\n]\n"
-    return "\n".join(lines) + "\n"
-
 
 EXAMPLES = {
     "score": [
@@ -56,7 +30,10 @@ EXAMPLES = {
         "score submissions/stacked --by label",
         "score dev.json test.json --label-order e,c,n --format json",
         "score run.csv --gold batch.csv --gold-columns item=Input.id,annotator=WorkerId,vote=Answer.label",
-    ]
+    ],
+    "compare": ["compare softmax.jsonl mc_dropout.jsonl --by label", "compare a-dev.json,a-test.json b.jsonl"],
+    "validate": ["validate run.jsonl"],
+    "schema": ["schema > predictions.schema.json"],
 }
 
 
@@ -76,7 +53,7 @@ def _print_csv(result: Score) -> None:
                 if result.by:
                     row |= {"slice": group, "too_small": part.too_small}
                 rows.append(row)
-    print(csv_table(list(rows[0]), [list(row.values()) for row in rows]), end="")
+    say(csv_table(list(rows[0]), [list(row.values()) for row in rows]), end="")
 
 
 def _human_and_noise(task: TaskScore, metric: str) -> tuple[float | None, float | None]:
@@ -130,7 +107,7 @@ def _print_tables_and_notes(result: Score, markdown: bool, metrics: Sequence[str
     """Print the tables for the terminal or in Markdown, and then the notes and the signature."""
     _print_tasks(result, markdown, metrics)
     _print_slices(result, markdown, metrics)
-    notes = []
+    notes = [task.why_no_noise for task in result.tasks.values() if task.why_no_noise]
     if result.runs > 1:
         notes.append(f"Mean ± standard deviation over {result.runs} runs. Intervals cover the choice of items only.")
     if result.about_slices:
@@ -152,6 +129,14 @@ def print_score(result: Score, format: opt.FormatName, metrics: Sequence[str] = 
     else:
         _print_tables_and_notes(result, format == "markdown", metrics)
     warn(result.warnings)
+
+
+def _format_items(rows: Sequence[Mapping[str, Any]], path: Path) -> str:
+    """Return the rows of --per-item as CSV or a JSON array if the name ends so, and else as JSON Lines."""
+    if path.suffix.casefold() != ".csv":
+        return "".join(json_for(path, rows))
+    header = list(dict.fromkeys(itertools.chain.from_iterable(rows)))  # tasks with other labels add columns
+    return csv_table(header, ([row.get(key) for key in header] for row in rows))
 
 
 def _one_system(arguments: Sequence[str]) -> Named:
@@ -191,68 +176,16 @@ def score(
     chosen, named = metric_keys(metric or ()), _one_system(files)
     tasks = gold.load(task)
     if per_item:
-        check_item_file(per_item)
+        if str(per_item) == "-" or per_item.suffix.casefold() in (".gz", ".parquet", ".tsv", ".xlsx"):
+            raise UsageError("--per-item needs a file name that ends in .jsonl, .json or .csv.")
         check_writable(per_item, [*files_of([named]), *tasks.files, *files_of_by(by)])
     system = open_given(named, tasks, split.value, reading.parsed(files_of([named])))
     result = score_system(system, one_by(by))
     check_measured(chosen, (key for each in result.tasks.values() for key in each.metrics))
     if per_item:
-        write_file(per_item, format_items(result.per_item(), per_item))
+        write_file(per_item, _format_items(result.per_item(), per_item))
         note(f"Wrote {sum(each.n for each in result.tasks.values()):,} items to {per_item}.")
     print_score(result, format, chosen)
-
-
-EXAMPLES |= {"validate": ["validate run.jsonl"], "schema": ["schema > predictions.schema.json"]}
-
-
-@opt.with_groups
-def validate(
-    files: opt.Parts,
-    *,
-    task: opt.Tasks = None,
-    split: opt.SplitOption = opt.SplitName.test,
-    gold: opt.GoldOptions,
-    reading: opt.PredictionOptions,
-    strict: Annotated[bool, typer.Option("--strict", help="Accept only format 1, as its JSON Schema has it.")] = False,
-    format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
-) -> None:
-    """Check predictions without showing a score. Every problem is reported at once."""
-    options = replace(reading.parsed(files), strict=strict)
-    submission = open_submission(files, gold.load(task), split.value, options)
-    warnings, tasks = warnings_about(submission), {}
-    for name, aligned in submission.tasks.items():
-        size = len(aligned.covered(split))
-        tasks[name] = {"split": split.value, "n": size, "partial": size < len(aligned.task.rows(split))}
-    if format == "json":
-        print_json({"format": 1, "valid": True, "tasks": tasks, "warnings": warnings})
-    elif format == "csv":
-        rows = [[name, split.value, found["n"], found["partial"]] for name, found in tasks.items()]
-        print(csv_table(["task", "split", "n", "partial"], rows), end="")
-    else:
-        cells = [
-            [name, split.value, f"{found['n']:,}", "valid, PARTIAL" if found["partial"] else "valid"]
-            for name, found in tasks.items()
-        ]
-        print_table(["Task", "Split", "n", "Result"], cells, markdown=format == "markdown")
-    warn(warnings)
-
-
-class SchemaKind(StrEnum):
-    predictions = "predictions"
-    task = "task"
-
-
-def schema(kind: Annotated[SchemaKind, typer.Argument(metavar="[KIND]")] = SchemaKind.predictions) -> None:
-    """Print the JSON Schema of one line of a predictions file or, with `task`, of a task file."""
-    file = SCHEMA_FILE
-    if kind == SchemaKind.task:
-        from dnli_bench.data import task_files as task_file
-
-        file = task_file.SCHEMA_FILE
-    say(file.read_text(encoding="utf-8").rstrip())
-
-
-EXAMPLES |= {"compare": ["compare softmax.jsonl mc_dropout.jsonl --by label", "compare a-dev.json,a-test.json b.jsonl"]}
 
 
 def _cells(row: Difference, with_slices: bool) -> list[str]:
@@ -291,7 +224,7 @@ def _print_comparison_csv(result: Comparison) -> None:
         low, high = row.ci or (None, None)
         values = asdict(row) | {"ci_low": low, "ci_high": high}
         rows.append([values[key] for key in header])
-    print(csv_table(header, rows), end="")
+    say(csv_table(header, rows), end="")
     note(one_line(result.note))
 
 
@@ -322,3 +255,50 @@ def compare(
     else:
         _print_tables(result, format == "markdown")
     warn(result.warnings)
+
+
+@opt.with_groups
+def validate(
+    files: opt.Parts,
+    *,
+    task: opt.Tasks = None,
+    split: opt.SplitOption = opt.SplitName.test,
+    gold: opt.GoldOptions,
+    reading: opt.PredictionOptions,
+    strict: Annotated[bool, typer.Option("--strict", help="Accept only format 1, as its JSON Schema has it.")] = False,
+    format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
+) -> None:
+    """Check predictions without showing a score. Every problem is reported at once."""
+    options = replace(reading.parsed(files), strict=strict)
+    submission = open_submission(files, gold.load(task), split.value, options)
+    warnings, tasks = warnings_about(submission), {}
+    for name, aligned in submission.tasks.items():
+        size = len(aligned.covered(split))
+        tasks[name] = {"split": split.value, "n": size, "partial": size < len(aligned.task.rows(split))}
+    if format == "json":
+        print_json({"format": 1, "valid": True, "tasks": tasks, "warnings": warnings})
+    elif format == "csv":
+        rows = [[name, split.value, found["n"], found["partial"]] for name, found in tasks.items()]
+        say(csv_table(["task", "split", "n", "partial"], rows), end="")
+    else:
+        cells = [
+            [name, split.value, f"{found['n']:,}", "valid, PARTIAL" if found["partial"] else "valid"]
+            for name, found in tasks.items()
+        ]
+        print_table(["Task", "Split", "n", "Result"], cells, markdown=format == "markdown")
+    warn(warnings)
+
+
+class SchemaKind(StrEnum):
+    predictions = "predictions"
+    task = "task"
+
+
+def schema(kind: Annotated[SchemaKind, typer.Argument(metavar="[KIND]")] = SchemaKind.predictions) -> None:
+    """Print the JSON Schema of one line of a predictions file or, with `task`, of a task file."""
+    file = SCHEMA_FILE
+    if kind == SchemaKind.task:
+        from dnli_bench.data import task_files as task_file
+
+        file = task_file.SCHEMA_FILE
+    say(file.read_text(encoding="utf-8").rstrip())

@@ -1,1 +1,1 @@
-"""The metrics, the bootstrap, the paired tests and the checks for misleading scores, all of which work on arrays."""
+"""Maths on arrays: the metrics, the bootstrap and paired tests, agreement, and vote noise."""

@@ -1,37 +1,42 @@
-"""What the votes alone say: how far people agree, and how well any predictor could do."""
+"""What the votes alone say: how far people agree, how well any predictor could do, and what more votes would buy."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import functools
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
-from dnli_bench.data import Floats
+from dnli_bench.data import Floats, Indices
 from dnli_bench.data.task import Split
-from dnli_bench.metrics.catalogue import METRICS, floored, headline
-from dnli_bench.metrics.statistics import sample_rows
+from dnli_bench.metrics.catalogue import METRICS, most_probable, per_item_values
+from dnli_bench.metrics.prior import MOST_LABELS, draw_true_shares
 
-_DRAWS = 4000  # items' worth, which leaves a standard error of about 1% of each figure
+_FEW_VOTES = 20
+_ITEMS_TO_FIT_ON = 30
+_DRAWS = 4000  # which leaves a standard error of 1 or 2% of each figure
+_MOST_VALUES = 1_000_000  # in all the draws; with many labels, fewer draws are as exact
 
 
 @dataclass(frozen=True)
 class VoteNoise:
-    """The score of a perfect predictor, which knows each item's true distribution, against as many fresh votes.
+    """The score of a perfect predictor, which knows each item's true distribution, against the gold's votes.
 
-    Votes are a sample, so no system can be expected to do better. With few votes an item, the figures are optimistic.
+    Votes are only a sample of that distribution, so even this predictor misses them.
 
     Attributes:
         jsd: Its Jensen-Shannon distance.
         kl: Its Kullback-Leibler divergence.
         accuracy: Its accuracy.
-        others: Its figures on any other metric that the task shows by default, by key: "wasserstein" for a scale,
-            and the task's main metric.
+        others: Its figure on each other metric that is a mean over items, by key.
 
     >>> import dnli_bench, pathlib
-    >>> _ = pathlib.Path("unanimous.csv").write_text("uid,yes,no\\na,5,0\\nb,0,5\\n")
-    >>> gold = dnli_bench.load_gold("unanimous.csv", columns="counts=yes+no")
-    >>> run = {"a": {"yes": 0.9, "no": 0.1}, "b": {"yes": 0.2, "no": 0.8}}
-    >>> dnli_bench.score(run, gold).tasks["custom"].vote_noise.accuracy
-    1.0
+    >>> _ = pathlib.Path("votes.csv").write_text("uid,yes,no\\na,4,1\\nb,0,5\\nc,2,3\\n")
+    >>> gold = dnli_bench.load_gold("votes.csv", columns="counts=yes+no")
+    >>> run = {uid: {"yes": 0.4, "no": 0.6} for uid in "abc"}
+    >>> 0.1 < dnli_bench.score(run, gold).tasks["custom"].vote_noise.jsd < 0.2
+    True
     """
 
     jsd: float
@@ -40,32 +45,144 @@ class VoteNoise:
     others: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
-def noise_on(gold: Split, metrics: Iterable[str]) -> dict[str, float] | None:
-    """Return the vote noise on each of some metrics that are means over items, or None if the votes are not counted.
+def has_few_votes(gold: Split) -> bool:
+    """Return whether the median item has under 20 votes. JSD then rewards overconfidence, which KL never does."""
+    return gold.vote_totals is not None and float(np.median(gold.vote_totals)) < _FEW_VOTES
 
-    The observed shares stand for the true ones, so with few votes the figures are optimistic.
+
+def _counted_cells(gold: Split, totals: Floats) -> tuple[Indices, Indices, Floats]:
+    """Return the item, the label and the count of each cell that has votes, which with many labels few cells have.
+
+    The counts are rounded, as some files store their shares to two decimals.
     """
-    if gold.vote_totals is None or not len(gold):
+    item, label = np.nonzero(gold.human)
+    return item, label, np.round(gold.human[item, label] * totals[item])
+
+
+def alpha_of(gold: Split) -> tuple[float | None, Literal["nominal", "ordinal"]]:
+    """Return Krippendorff's alpha and its level, which is ordinal for a scale.
+
+    Alpha is None unless some items have two votes or more, and those votes are not all for one label.
+    """
+    level: Literal["nominal", "ordinal"] = "nominal" if gold.scale is None else "ordinal"
+    if gold.vote_totals is None:
+        return None, level
+    item, label, count = _counted_cells(gold, gold.vote_totals)
+    votes = np.bincount(item, count)
+    count = np.where(votes[item] >= 2, count, 0)
+    by_label = np.bincount(label, count, minlength=gold.human.shape[1])
+    if np.count_nonzero(by_label) < 2:
+        return None, level
+
+    def disagreement(group: Indices) -> Floats:
+        """Return, for each group of cells, the sum of the squared distances between all pairs of its votes."""
+        size = np.bincount(group, count)
+        if gold.scale is None:
+            cell, place = np.unique(group * len(by_label) + label, return_inverse=True)
+            return np.square(size) - np.bincount(cell // len(by_label), np.square(np.bincount(place, count)))
+        # The ordinal distance between two labels is that between their votes' mean ranks.
+        on_scale = by_label[list(gold.scale)]
+        rank = (on_scale.cumsum() - on_scale / 2 - on_scale.sum() / 2)[np.argsort(gold.scale)][label]
+        return 2 * (size * np.bincount(group, count * rank**2) - np.square(np.bincount(group, count * rank)))
+
+    observed = (disagreement(item) / np.maximum(votes - 1, 1)).sum()
+    expected = disagreement(np.zeros_like(item)).sum() / (by_label.sum() - 1)
+    return float(1 - observed / expected), level
+
+
+def why_no_noise(gold: Split) -> str | None:
+    """Return why gold whose votes are counted has no vote noise, or None if it has some or has no counts."""
+    if gold.vote_totals is None:
         return None
-    rows = np.tile(sample_rows(len(gold), 5 * _DRAWS), 1 + _DRAWS // len(gold))
-    truth, votes = gold.human[rows], gold.vote_totals[rows].round().clip(1, 1e9).astype(int)
-    fresh, model = np.random.default_rng(0).multinomial(votes, truth) / votes[:, None], floored(truth)
-    # A tie for the most fresh votes is shared, as either label could be recorded as the majority.
-    is_top = fresh == fresh.max(axis=1, keepdims=True)
-    accuracy = is_top[np.arange(len(rows)), truth.argmax(axis=1)] / is_top.sum(axis=1)
-    steps, found = slice(None) if gold.scale is None else list(gold.scale), {}
-    for key in metrics:
-        formula = METRICS[key].formula
-        found[key] = float((formula(fresh[:, steps], model[:, steps]) if formula else accuracy).mean())
-    return found
+    if (gold.vote_totals >= 2).sum() < min(_ITEMS_TO_FIT_ON, len(gold) / 2):
+        return "Vote noise cannot be fitted with one vote an item: nothing shows how far people disagree."
+    if gold.scale is not None and len(gold.scale) > MOST_LABELS:
+        return f"Vote noise cannot be fitted on a scale of over {MOST_LABELS} steps."
+    return None
+
+
+def _sample_by_votes(gold: Split, totals: Floats, place: Indices, most: int) -> tuple[Indices, Indices]:
+    """Return at most `most` items, in an order that only their votes decide, and a key that is equal for equal votes.
+
+    The sample takes each pattern of votes in proportion. `place` is each label's place in the order of their names.
+    """
+    item, label, count = _counted_cells(gold, totals)
+    of_count, of_right = np.random.PCG64(0).random_raw((2, len(place))).view(np.int64)[:, place]
+    keys = np.zeros(len(gold), dtype=np.int64)
+    np.add.at(keys, item, of_count[label] * count.astype(np.int64))
+    if gold.right is not None:
+        item, label = np.nonzero(gold.right)
+        np.add.at(keys, item, of_right[label])
+    counted = np.flatnonzero(gold.human.max(axis=1) * totals > 0.5)  # weights may round to no vote at all
+    size = min(most, len(counted))
+    rows = counted[np.argsort(keys[counted], kind="stable")][(2 * np.arange(size) + 1) * len(counted) // (2 * size)]
+    return rows, keys[rows]
+
+
+@functools.lru_cache(maxsize=4)
+def _true_shares(counts: bytes, pattern: bytes, repeats: int, width: int, steps: tuple[int, ...] | None) -> Floats:
+    """Return `repeats` draws for each item. The arrays come as bytes, so that all runs on one gold share one fit."""
+    rows = np.frombuffer(pattern, dtype=np.intp)
+    table, items = np.frombuffer(counts).reshape(-1, width), np.bincount(rows).astype(float)
+    return draw_true_shares(table, np.tile(rows, repeats), items, None if steps is None else np.array(steps))
+
+
+def _with_true_shares(gold: Split) -> tuple[Split, Floats, Indices] | None:
+    """Return a sample of the items, a draw of each one's true distribution, and each label's place by name.
+
+    All that is random sees the labels in the order of their names, so that no order in a file can change a draw.
+    """
+    if gold.vote_totals is None or not len(gold) or why_no_noise(gold):
+        return None
+    width = gold.human.shape[1]
+    by_name = np.array(sorted(range(width), key=gold.inputs.labels.__getitem__))
+    place, draws = np.argsort(by_name), min(_DRAWS, max(200, _MOST_VALUES // width))
+    rows, keys = _sample_by_votes(gold, gold.vote_totals, place, draws)
+    if not len(rows):
+        return None
+    _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
+    counts = np.round(gold.human[rows[first]] * gold.vote_totals[rows[first], None])[:, by_name]
+    steps = None if gold.scale is None else tuple(np.argsort(gold.scale)[by_name].tolist())
+    repeats = math.ceil(draws / len(rows))
+    truth = _true_shares(counts.tobytes(), pattern.tobytes(), repeats, width, steps)
+    return replace(gold, votes=None).take(np.tile(rows, repeats)), truth[:, place], place
+
+
+def _means(gold: Split, truth: Floats, keys: Collection[str]) -> dict[str, float]:
+    return {key: float(values.mean()) for key, values in per_item_values(gold, truth, keys=keys).items()}
+
+
+def noise_on(gold: Split, keys: Collection[str] = METRICS) -> dict[str, float] | None:
+    """Return the vote noise on each of these metrics that is a mean over items, or None if it cannot be told."""
+    if (drawn := _with_true_shares(gold)) is None:
+        return None
+    sample, truth, _ = drawn
+    return _means(sample, truth, keys)
+
+
+def plan_votes(gold: Split, sizes: Iterable[int]) -> dict[int, dict[str, Any]] | None:
+    """Return what each number of fresh votes an item would buy, or None if the gold has no vote noise.
+
+    Each has the "vote_noise" by metric, and as "true_majority" how often the most-voted label would be the one that is
+    truly likeliest, if ties are broken at random.
+    """
+    if (drawn := _with_true_shares(gold)) is None:
+        return None
+    (sample, truth, place), plan = drawn, {}
+    for size in sizes:
+        shares = np.random.default_rng(size).multinomial(size, truth[:, np.argsort(place)])[:, place] / size
+        is_top = most_probable(shares)
+        true_majority = is_top[np.arange(len(truth)), truth.argmax(axis=1)] / is_top.sum(axis=1)
+        right = None if gold.right is None else is_top
+        fresh = replace(sample, human=shares, majority=shares.argmax(axis=1), right=right, old_label=None)
+        plan[size] = {"vote_noise": _means(fresh, truth, METRICS), "true_majority": float(true_majority.mean())}
+    return plan
 
 
 def vote_noise(gold: Split, main_metric: str = "jsd") -> VoteNoise | None:
-    """Return the vote noise on the metrics that a task shows by default, or None if the votes are not counted."""
-    found = noise_on(gold, [key for key in headline(main_metric) if gold.kind in METRICS[key].kinds])
-    if not found:
-        return None
-    return VoteNoise(found.pop("jsd"), found.pop("kl"), found.pop("accuracy"), others=found)
+    """Return the vote noise as a `TaskScore` has it."""
+    found = noise_on(gold)
+    return VoteNoise(found.pop("jsd"), found.pop("kl"), found.pop("accuracy"), others=found) if found else None
 
 
 def noise_by_metric(noise: VoteNoise | None) -> dict[str, float] | None:
@@ -76,10 +193,7 @@ def noise_by_metric(noise: VoteNoise | None) -> dict[str, float] | None:
 
 
 def krippendorff_alpha(counts: Floats) -> float | None:
-    """Return Krippendorff's nominal alpha for vote counts of shape (n, labels).
-
-    It is None unless some items have two votes or more, and those votes are not all for one label.
-    """
+    """Return Krippendorff's nominal alpha for vote counts of shape (n, labels). `alpha_of` replaces it."""
     counts = counts[counts.sum(axis=1) >= 2]
     votes, by_label = counts.sum(axis=1), counts.sum(axis=0)
     observed = ((votes**2 - np.square(counts).sum(axis=1)) / (votes - 1)).sum()

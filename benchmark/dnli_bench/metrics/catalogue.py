@@ -1,29 +1,30 @@
-"""The metrics that have one value for each item.
+"""The metrics: their formulas, which kinds of gold each suits, and a run's measure on them.
 
-Each takes the human and the model distributions as (n, labels), and returns (n,). `model` is already floored, and
-logarithms are natural.
-
-The one table of metrics. A new one is a function in `per_item` and a line here.
-
-A sentence on each metric, for pages that explain those that they show.
-
-Every metric of one system on one set of items, with its bootstrap replicates.
+A formula takes the human and the floored model distributions as (n, labels), and returns (n,). Logarithms are natural.
+A new metric is a formula, a line in `METRICS` and a sentence in `MEANINGS`.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dnli_bench.data import Distributions, Floats, Indices, PerItem
+from dnli_bench.data import Bools, Distributions, Floats, Indices, PerItem
 from dnli_bench.data.task import Kind, Split
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.messages import quoted
-from dnli_bench.metrics import statistics as correlation
-from dnli_bench.metrics.statistics import bootstrap_weights
+from dnli_bench.metrics.statistics import (
+    ResampleRanks,
+    bootstrap_weights,
+    moments,
+    pearson_from,
+    ranks,
+    resampled_spearman,
+)
 
 FLOOR = 1e-15
+_BLOCK = 1 << 20  # values at a time, so that many labels need no copies of a whole table
 
 
 def _sum_over_labels(values: Floats) -> PerItem:
@@ -43,7 +44,7 @@ def _x_log_y(x: Floats, y: Floats) -> Floats:
 
 
 def entropy(p: Distributions) -> PerItem:
-    return 0 - _sum_over_labels(_x_log_y(p, p))
+    return np.concatenate([cross_entropy(block, block) for block in np.array_split(p, 1 + p.size // _BLOCK)])
 
 
 def cross_entropy(human: Distributions, model: Distributions) -> PerItem:
@@ -77,9 +78,9 @@ def total_variation(human: Distributions, model: Distributions) -> PerItem:
     return manhattan(human, model) / 2
 
 
-def wasserstein(human: Distributions, model: Distributions) -> PerItem:
-    """Return the earth mover's distance, in steps of the scale. The columns must be in the scale's order."""
-    return manhattan(human.cumsum(axis=1), model.cumsum(axis=1))
+def wasserstein(human: Distributions, model: Distributions, gaps: Floats) -> PerItem:
+    """Return the earth mover's distance. The columns are in the scale's order, and `gaps` lie between them."""
+    return np.abs(np.cumsum(human - model, axis=1))[:, :-1] @ gaps
 
 
 def brier(human: Distributions, model: Distributions) -> PerItem:
@@ -99,13 +100,41 @@ def same_ranking(human: Distributions, model: Distributions) -> PerItem:
     return agrees
 
 
+def most_probable(p: Distributions) -> Bools:
+    """Return which labels share each item's highest probability, up to rounding."""
+    is_top: Bools = p >= p.max(axis=1, keepdims=True) - 1e-12
+    return is_top
+
+
+def predicted_labels(gold: Split, probs: Distributions, stated: Indices | None = None) -> Bools:
+    """Return which labels each row predicts, as (n, labels): the one that it `stated` (-1 if none), or its likeliest.
+
+    On a built-in task the first of several likeliest labels counts alone, as in the authors' scorer.
+    """
+    columns = np.arange(probs.shape[1])
+    predicted = columns == probs.argmax(axis=1)[:, None] if gold.right is None else most_probable(probs)
+    if stated is None:
+        return predicted
+    return np.where(stated[:, None] >= 0, columns == stated[:, None], predicted)
+
+
+def right_labels(gold: Split) -> Bools:
+    """Return which labels accuracy counts as right, as (n, labels)."""
+    return np.arange(gold.human.shape[1]) == gold.majority[:, None] if gold.right is None else gold.right
+
+
+def scale_positions(gold: Split) -> Floats:
+    """Return where each step of a scale lies, from the lowest. Labels that are not numbers are one apart."""
+    return np.array(gold.positions or range(gold.human.shape[1]), dtype=float)
+
+
 @dataclass(frozen=True)
 class Metric:
     """One metric, with the `key` that names it in JSON and the `title` that tables show.
 
-    `formula` takes the human and the floored model distributions. Without one, `measuring` computes the metric. `kinds`
-    are the kinds of gold that it suits. A headline metric is shown unless others are asked for. `is_mean` says that it
-    is a mean over items, which a correlation is not.
+    A metric has a `formula` if it needs nothing but the two distributions. `kinds` are the kinds of gold that it suits.
+    A headline metric is shown unless others are asked for. `is_mean` says that it is a mean over items, which a
+    correlation is not.
     """
 
     key: str
@@ -142,7 +171,7 @@ METRICS = {
         Metric("old_accuracy", "Old accuracy", lower_is_better=False),
         Metric("tvd", "TVD", total_variation),
         Metric("manhattan", "Manhattan", manhattan),
-        Metric("wasserstein", "Wasserstein", wasserstein, kinds=("ordinal",), is_headline=True),
+        Metric("wasserstein", "Wasserstein", kinds=("ordinal",), is_headline=True),
         Metric("brier", "Brier", brier),
         Metric("cross_entropy", "Cross-entropy", cross_entropy),
         Metric("js_divergence", "JS divergence", js_divergence),
@@ -155,6 +184,31 @@ METRICS = {
     )
 }
 HEADLINE = tuple(key for key, metric in METRICS.items() if metric.is_headline)
+Resamples = Callable[[int], Iterable[Floats]]
+
+MEANINGS = {
+    "jsd": "JSD is the Jensen-Shannon distance between the prediction and the votes, averaged over items: 0 is a "
+    "perfect match.",
+    "kl": "KL, the Kullback-Leibler divergence, punishes misplaced confidence more.",
+    "accuracy": "Accuracy is how often the likeliest label is one with the most votes.",
+    "wasserstein": "Wasserstein is how many steps of the scale a prediction must move to match the votes, averaged "
+    "over items. It alone counts a near miss for less than a far one.",
+    "pearson": "Pearson is the correlation between the predicted and the human probabilities: 1 is the best.",
+    "spearman": "Spearman is the correlation between their ranks.",
+    "tvd": "TVD is half the sum of the differences between the predicted and the voted shares.",
+    "manhattan": "Manhattan is the sum of the differences between the predicted and the voted shares.",
+    "brier": "Brier is the sum of the squared differences between the predicted and the voted shares.",
+    "cross_entropy": "Cross-entropy is how surprising the votes are under the prediction, in nats.",
+    "js_divergence": "JS divergence is the square of each item's JSD.",
+    "js_divergence_bits": "JS divergence (bits) is the square of each item's JSD, in bits.",
+    "entce": "EntCE is the difference between the entropies of the prediction and of the votes.",
+    "rankcs": "RankCS is the share of items whose labels are predicted in the order of their votes.",
+}
+
+
+def metrics_for(kind: Kind) -> list[str]:
+    """Return the keys of the metrics that suit a kind of gold. Graded gold has only its two correlations."""
+    return [key for key, metric in METRICS.items() if kind in metric.kinds]
 
 
 def headline(main: str) -> tuple[str, ...]:
@@ -185,29 +239,6 @@ def check_measured(chosen: list[str], measured: Iterable[str]) -> None:
         raise UsageError(f"--metric {lacking[0]} suits none of these tasks.{hint} They have {', '.join(have)}.")
 
 
-MEANINGS = {
-    "jsd": "JSD is the Jensen-Shannon distance between the prediction and the votes, averaged over items: 0 is a "
-    "perfect match.",
-    "kl": "KL, the Kullback-Leibler divergence, punishes misplaced confidence more.",
-    "accuracy": "Accuracy is how often the likeliest label is the one with the most votes.",
-    "wasserstein": "Wasserstein is how many steps of the scale a prediction must move to match the votes, averaged "
-    "over items. It alone counts a near miss for less than a far one.",
-    "pearson": "Pearson is the correlation between the predicted and the human probabilities: 1 is the best.",
-    "spearman": "Spearman is the correlation between their ranks.",
-    "tvd": "TVD is half the sum of the differences between the predicted and the voted shares.",
-    "manhattan": "Manhattan is the sum of the differences between the predicted and the voted shares.",
-    "brier": "Brier is the sum of the squared differences between the predicted and the voted shares.",
-    "cross_entropy": "Cross-entropy is how surprising the votes are under the prediction, in nats.",
-    "js_divergence": "JS divergence is the square of each item's JSD.",
-    "js_divergence_bits": "JS divergence (bits) is the square of each item's JSD, in bits.",
-    "entce": "EntCE is the difference between the entropies of the prediction and of the votes.",
-    "rankcs": "RankCS is the share of items whose labels are predicted in the order of their votes.",
-}
-
-
-Resamples = Callable[[int], Iterable[Floats]]
-
-
 @dataclass(frozen=True, eq=False)
 class Measure:
     """One metric of one run on one set of items.
@@ -230,52 +261,64 @@ def mean_of(measures: Sequence[Measure]) -> Measure:
     )
 
 
-def _correlation_measure(moments: Floats, replicates: Floats) -> Measure:
-    return Measure(float(correlation.pearson_from(moments.mean(axis=0))), moments[:, -1], replicates)
+def per_item_values(
+    gold: Split, probs: Floats, stated: Indices | None = None, keys: Collection[str] = METRICS
+) -> dict[str, PerItem]:
+    """Return each item's value of those of `keys` that are means over items and suit this gold.
+
+    `probs` is (n, labels). `stated` is the label by which each row breaks a tie for its likeliest, or -1.
+    """
+    # With few labels, sums over them are several times as fast if each label's column is whole in memory.
+    human, probs = np.asfortranarray(gold.human), np.asfortranarray(probs)
+    model, found = floored(probs), {}
+    for key in (key for key in metrics_for(gold.kind) if key in keys):
+        if formula := METRICS[key].formula:
+            found[key] = formula(human, model)
+        elif key == "wasserstein":
+            steps = list(gold.scale or ())
+            found[key] = wasserstein(human[:, steps], model[:, steps], np.diff(scale_positions(gold)))
+        elif key == "accuracy":
+            predicted = predicted_labels(gold, probs, stated)
+            found[key] = (predicted & right_labels(gold)).sum(axis=1) / predicted.sum(axis=1)
+        elif key == "old_accuracy" and gold.old_label is not None:
+            found[key] = (predicted_labels(gold, probs, stated).argmax(axis=1) == gold.old_label).astype(float)
+    return found
+
+
+def _correlation_measure(of_items: Floats, replicates: Floats) -> Measure:
+    """Return the measure of a correlation, given the items' `moments`."""
+    return Measure(float(pearson_from(of_items.mean(axis=0))), of_items[:, -1].copy(), replicates)
 
 
 def _graded_measures(gold: PerItem, predicted: PerItem, resamples: Resamples) -> dict[str, Measure]:
     """Return the two correlations that score a task whose gold is one probability an item."""
-    moments = correlation.moments(gold, predicted)
-    rerankers = correlation.ResampleRanks(gold), correlation.ResampleRanks(predicted)
+    of_items, rerankers = moments(gold, predicted), (ResampleRanks(gold), ResampleRanks(predicted))
     means, spearman = [], []
     for weights in resamples(len(gold)):
-        means.append(weights @ moments / len(gold))
-        spearman.append(correlation.resampled_spearman(*rerankers, weights))
-    rank_moments = correlation.moments(correlation.ranks(gold), correlation.ranks(predicted))
+        means.append(weights @ of_items / len(gold))
+        spearman.append(resampled_spearman(*rerankers, weights))
     return {
-        "pearson": _correlation_measure(moments, correlation.pearson_from(np.concatenate(means))),
-        "spearman": _correlation_measure(rank_moments, np.concatenate(spearman)),
+        "pearson": _correlation_measure(of_items, pearson_from(np.concatenate(means))),
+        "spearman": _correlation_measure(moments(ranks(gold), ranks(predicted)), np.concatenate(spearman)),
     }
-
-
-def per_item_values(gold: Split, probs: Floats, choice: Indices) -> dict[str, PerItem]:
-    """Return each item's value of every metric that is a mean over items and suits this gold."""
-    steps = slice(None) if gold.scale is None else list(gold.scale)
-    human, model = gold.human[:, steps], floored(probs)[:, steps]
-    found = {key: m.formula(human, model) for key, m in METRICS.items() if m.formula and gold.kind in m.kinds}
-    found["accuracy"] = (choice == gold.majority).astype(float)
-    if gold.old_label is not None:
-        found["old_accuracy"] = (choice == gold.old_label).astype(float)
-    return {key: found[key] for key in METRICS if key in found}
 
 
 def measure(
-    gold: Split, probs: Floats, choice: Indices, resamples: Resamples = bootstrap_weights
+    gold: Split,
+    probs: Floats,
+    stated: Indices | None = None,
+    resamples: Resamples = bootstrap_weights,
+    keys: Collection[str] = METRICS,
 ) -> dict[str, Measure]:
-    """Return every metric that suits the gold, by its key.
-
-    `probs` is (n, labels) and `choice` is each item's predicted label, both in the order of `gold`.
-    """
+    """Return the measure of each of `keys` that suits the gold. The arguments are those of `per_item_values`."""
     if gold.kind == "graded":
-        return _graded_measures(gold.human[:, 0], probs[:, 0], resamples)
-    model, columns = floored(probs), per_item_values(gold, probs, choice)
-    names = list(columns)
-    # Rounded, or the floor would give one-hot predictions an entropy that varies.
-    moments = correlation.moments(entropy(gold.human).round(12), entropy(model).round(12))
-    table = np.column_stack([*(columns[name] for name in names), moments])
-    means = np.concatenate([weights @ table for weights in resamples(len(table))]) / len(table)
-    measures = {name: Measure(float(columns[name].mean()), columns[name], means[:, i]) for i, name in enumerate(names)}
-    return measures | {
-        "entropy_correlation": _correlation_measure(moments, correlation.pearson_from(means[:, len(names) :]))
-    }
+        found = _graded_measures(gold.human[:, 0], probs[:, 0], resamples)
+    else:
+        columns = per_item_values(gold, probs, stated, keys)
+        # Rounded, or the floor would give one-hot predictions an entropy that varies.
+        entropies = moments(entropy(gold.human).round(12), entropy(floored(probs)).round(12))
+        table = np.column_stack([*columns.values(), entropies])
+        means = np.concatenate([weights @ table for weights in resamples(len(table))]) / len(table)
+        found = {key: Measure(float(each.mean()), each, means[:, at]) for at, (key, each) in enumerate(columns.items())}
+        found["entropy_correlation"] = _correlation_measure(entropies, pearson_from(means[:, len(columns) :]))
+    return {key: found[key] for key in found if key in keys}

@@ -1,8 +1,7 @@
-"""The bootstrap, the paired permutation test and Holm's correction.
+"""The statistics behind intervals and tests: the bootstrap, the paired permutation test, Holm's method, correlations.
 
-Draws come from PCG64's raw bits, which NumPy keeps the same in every release, unlike its distributions.
-
-Correlations, for the items as they are and for many resamples at once. NaN marks an undefined value.
+Draws come from PCG64's raw bits, which NumPy keeps the same in every release, unlike its distributions. NaN marks a
+correlation that is undefined.
 """
 
 import math
@@ -112,6 +111,7 @@ def pearson_from(means: Floats) -> Floats:
 
 
 def pearson(x: PerItem, y: PerItem) -> float:
+    """Return Pearson's r, or NaN if either variable is constant."""
     return float(pearson_from(moments(x, y).mean(axis=0)))
 
 

@@ -1,67 +1,35 @@
-"""Signs that a score is due to the floor, or to gold that reached the predictions.
+"""Warnings for predictions that are valid, but whose score is likely to mislead.
 
-Tests of how predictions relate to the gold: as they should, under another label order, backwards, or not at all.
-
-`human` is (n, labels), or (n, 1) for P(entailment), which is then held against the model's first column.
-
-Warnings for predictions that are valid, but whose score is likely to mislead.
-
-Whether a system may have been fitted on the very votes that it is scored against.
+They may be paired with the wrong items or labels, be scored by the floor, or have seen the gold. `human` is always
+(n, labels), or (n, 1) for graded gold, which is then held against the model's first column.
 """
 
 import itertools
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from dnli_bench.data import Distributions, Floats, PerItem
+from dnli_bench.data import Floats, Indices, PerItem
 from dnli_bench.data.labels import NLI_LABELS
 from dnli_bench.data.task import SPLITS, Split
-from dnli_bench.io.errors import InputError
 from dnli_bench.io.messages import counted
-from dnli_bench.metrics.agreement import vote_noise
-from dnli_bench.metrics.catalogue import FLOOR, floored, js_distance, kl_divergence
+from dnli_bench.metrics.agreement import has_few_votes, noise_on
+from dnli_bench.metrics.catalogue import (
+    FLOOR,
+    METRICS,
+    floored,
+    js_distance,
+    kl_divergence,
+    metrics_for,
+    per_item_values,
+    scale_positions,
+)
 from dnli_bench.metrics.statistics import pearson, sample_rows, standardised
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.systems import Submission, System, on_shared_items
-from dnli_bench.predictions.writing import read_meta
-
-
-def floor_share(human: Distributions, probs: Distributions) -> tuple[int, float]:
-    """Return how many items give no probability to a label that got votes, and those labels' share of all KL."""
-    model, is_floored = floored(probs), (probs <= FLOOR) & (human > FLOOR)
-    from_floor = float((human[is_floored] * np.log(human[is_floored] / model[is_floored])).sum())
-    total = float(kl_divergence(human, model).sum())
-    return int(is_floored.any(axis=1).sum()), min(1.0, from_floor / max(total, 1e-12))
-
-
-def too_good(gold: Split, probs: Floats) -> str | None:
-    """Return the reason why these predictions look copied from the gold, or None if they do not."""
-    human = gold.human
-    if gold.kind == "graded":
-        r = pearson(human[:, 0], probs[:, 0])
-        if r > 0.95:
-            return f"Pearson's r is {r:.3f}, where a model trained on UNLI reaches about 0.68"
-    elif gold.vote_totals is not None:
-        jsd = js_distance(human, floored(probs)).mean()
-        # The divergence is below χ² / 2, whose mean is (labels − 1) / votes: most files need no draw to be cleared.
-        could_be = jsd <= np.sqrt((human.shape[1] - 1) / (2 * gold.vote_totals.clip(1))).mean()
-        if could_be and (noise := vote_noise(gold)) and jsd <= noise.jsd:
-            return f"JSD {jsd:.4f} is at or below the {noise.jsd:.4f} that vote noise gives a perfect predictor"
-    # Unanimous items are matched by any confident model, and spreads of a handful of votes by luck.
-    is_disputed = (human.max(axis=1) < 0.999) & (human.max(axis=1) > 0.001)
-    is_copy = np.abs(human - probs[:, : human.shape[1]]).max(axis=1) < 1e-6
-    copies = int((is_disputed & is_copy).sum())
-    has_few_votes = gold.kind != "graded" and (gold.vote_totals is None or gold.vote_totals.min() < 15)
-    suspicious_share = 0.5 if has_few_votes else 0.1
-    if copies >= max(3, suspicious_share * is_disputed.sum()):
-        return f"{copies:,} predictions are exact copies of the gold"
-    return None
-
+from dnli_bench.predictions.writing import DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, OPEN
 
 _FEWEST_ITEMS = 10
 _ENOUGH_ITEMS = 5000
@@ -69,6 +37,9 @@ _CONVINCING_Z = 3.5  # standard errors: once in 4,000 by chance
 _WEAKEST_USEFUL = 0.25  # correlation
 _CLEAR_GAIN = 0.15  # in correlation
 _LAGS = (1, -1, 2, -2)
+_DEV_ITEMS_FOR_ALARM = 50
+_NOTABLE_SHARE_OF_KL = 0.01
+_SPLITS_WITH_SEEN_VOTES = {DEV_SOFT_LABELS: ("dev", "full"), EXTRA_SOFT_LABELS: ("dev", "full"), OPEN: SPLITS}
 
 
 class _Relation(NamedTuple):
@@ -112,13 +83,13 @@ def _relation(human: Floats, model: Floats) -> _Relation:
     return _Relation(r, sd, min(r / sd, _z_score(products)), size_q / size_h)
 
 
-def _best_order(human: Floats, model: Floats, graded: bool) -> list[int]:
+def _best_order(human: Floats, model: Floats) -> list[int]:
     """Return, for each label, the model's column that covaries most with it.
 
     All orders are tried for up to five labels. For more, labels and columns are paired greedily.
     """
     covariance, size = _centred(human).T @ model, model.shape[1]
-    if graded:
+    if human.shape[1] == 1:
         return [int(column) for column in np.argsort(-covariance[0] / (model.std(axis=0) + 1e-12), kind="stable")]
     if size <= 5:
         return list(max(itertools.permutations(range(size)), key=lambda order: covariance[range(size), order].sum()))
@@ -133,7 +104,7 @@ def _best_order(human: Floats, model: Floats, graded: bool) -> list[int]:
     return [int(column) for column in order]
 
 
-def _reordered_by_other_half(human: Floats, model: Floats, graded: bool) -> Floats:
+def _reordered_by_other_half(human: Floats, model: Floats) -> Floats:
     """Return the centred model, with each half of the items in the order that suits the other half.
 
     No item then has a say in its own order, so chance alone gives no gain.
@@ -142,11 +113,11 @@ def _reordered_by_other_half(human: Floats, model: Floats, graded: bool) -> Floa
     first[np.argsort(np.random.PCG64(0).random_raw(len(human)))[::2]] = True
     moved = np.empty_like(model)
     for half in (first, ~first):
-        moved[half] = _centred(model)[half][:, _best_order(human[~half], model[~half], graded)]
+        moved[half] = _centred(model)[half][:, _best_order(human[~half], model[~half])]
     return moved
 
 
-def better_order(human: Floats, probs: Floats, *, graded: bool = False) -> list[int] | None:
+def _better_order(human: Floats, probs: Floats) -> list[int] | None:
     """Return an order of the columns of `probs` that fits the labels far better than the given one, or None.
 
     JSD alone would not do as the test: a predictor that only has the base rates wrong also gains from another order.
@@ -155,17 +126,15 @@ def better_order(human: Floats, probs: Floats, *, graded: bool = False) -> list[
     if len(human) < _FEWEST_ITEMS or probs.shape[1] < 2:
         return None
     model, width = floored(probs), human.shape[1]
-    if (best := _best_order(human, model, graded))[:width] == list(range(width)):
+    if (best := _best_order(human, model))[:width] == list(range(width)):
         return None
-    moved = _reordered_by_other_half(human, model, graded)
+    moved = _reordered_by_other_half(human, model)
     gain = (_centred(human) * (moved - _centred(model))[:, :width]).sum(axis=1)
-    is_closer = graded or js_distance(human, model[:, best]).mean() < js_distance(human, model).mean()
+    is_closer = width == 1 or js_distance(human, model[:, best]).mean() < js_distance(human, model).mean()
     return best if is_closer and _z_score(gain) > _CONVINCING_Z and _relation(human, moved).z > _CONVINCING_Z else None
 
 
-def better_order_on_scale(
-    human: Floats, probs: Floats, scale: Sequence[int], labels: Sequence[str]
-) -> list[int] | None:
+def _better_order_on_scale(human: Floats, probs: Floats, positions: Floats, labels: Sequence[str]) -> list[int] | None:
     """Return columns of `probs` that fit the steps of a scale far better than the given ones, if there are such.
 
     Sound predictions confuse neighbouring steps, and often sit a step too high or too low. So another order counts
@@ -174,34 +143,31 @@ def better_order_on_scale(
     """
     if len(human) < _FEWEST_ITEMS:
         return None
-    human, probs, steps = _subsample(human), _subsample(probs), np.argsort(scale)
-    target, given = standardised(human @ steps), standardised(probs @ steps)
-    backwards, as_text = [scale[-1 - step] for step in steps], [sorted(labels).index(label) for label in labels]
+    human, probs = _subsample(human), _subsample(probs)
+    target, given = standardised(human @ positions), standardised(probs @ positions)
+    backwards, as_text = list(range(len(labels)))[::-1], [sorted(labels).index(label) for label in labels]
     found, most = None, 0.0
-    for order, margin in ((backwards, 0.0), (as_text, 0.0), (better_order(human, probs), _CLEAR_GAIN)):
+    for order, margin in ((backwards, 0.0), (as_text, 0.0), (_better_order(human, probs), _CLEAR_GAIN)):
         if order:
-            gain = target * (standardised(probs[:, order] @ steps) - given)
+            gain = target * (standardised(probs[:, order] @ positions) - given)
             if gain.mean() > most + margin and _z_score(gain) > _CONVINCING_Z:
                 found, most = order, gain.mean()
     return found
 
 
-def is_opposed(human: Floats, probs: Floats, *, graded: bool = False) -> bool:
+def _is_opposed(human: Floats, probs: Floats) -> bool:
     """Say whether the predictions fit once their logits are negated, and no order of the labels fits better."""
     human, probs = _subsample(human), _subsample(probs)
     if len(human) < _FEWEST_ITEMS or np.vdot(_centred(human), probs[:, : human.shape[1]]) >= 0:
         return False
-    if graded and probs.shape[1] == 1:  # one score an item
+    if probs.shape[1] == 1:  # one score an item
         return _relation(human, -probs).z > _CONVINCING_Z
     inverse = 1 / floored(probs)
     negated = _relation(human, inverse / inverse.sum(axis=1, keepdims=True))
-    return (
-        negated.z > _CONVINCING_Z
-        and negated.r > _relation(human, _reordered_by_other_half(human, probs, graded)).r - 1e-6
-    )
+    return negated.z > _CONVINCING_Z and negated.r > _relation(human, _reordered_by_other_half(human, probs)).r - 1e-6
 
 
-def better_lag(human: Floats, probs: Floats) -> int | None:
+def _better_lag(human: Floats, probs: Floats) -> int | None:
     """Return how many rows below its item each prediction seems to stand, or None if they are not shifted.
 
     The rows must be in the order of the user's file. A negative lag means above.
@@ -217,7 +183,7 @@ def better_lag(human: Floats, probs: Floats) -> int | None:
     return lag if _relation(human, np.roll(probs, -lag, axis=0)).z > _CONVINCING_Z + 0.5 else None
 
 
-def is_unrelated(human: Floats, probs: Floats) -> bool:
+def _is_unrelated(human: Floats, probs: Floats) -> bool:
     """Say whether the predictions show no relation to the gold, although they vary as if they had one.
 
     There must be enough items to rule out a useful relation. A calibrated model that varies `spread` times as much as
@@ -230,30 +196,38 @@ def is_unrelated(human: Floats, probs: Floats) -> bool:
     return found.r < margin and found.r + margin < _WEAKEST_USEFUL and max(found.r, 0) + margin < found.spread / 2
 
 
-_DEV_ITEMS_FOR_ALARM = 50
-_NOTABLE_SHARE_OF_KL = 0.01
+def _in_fixed_order(aligned: Aligned, rows: Indices) -> tuple[Floats, Floats, list[int]]:
+    """Return some rows of the gold and of the predictions, and the task's label in each of their columns.
+
+    The columns follow the scale or else the labels' names, so that no order in a file can decide a tie in an alarm.
+    """
+    gold, labels = aligned.task.full, aligned.task.labels
+    if gold.right is None and gold.scale is None:  # a built-in task has but one order
+        return gold.human[rows], aligned.probs[rows], list(range(len(labels)))
+    order = list(gold.scale or sorted(range(len(labels)), key=labels.__getitem__))
+    return gold.human[np.ix_(rows, order)], aligned.probs[np.ix_(rows, order)], order
 
 
 def _label_order_warning(aligned: Aligned, split: str) -> str | None:
     """Return a warning if another order of the labels fits the items of a split far better."""
-    task, rows = aligned.task, aligned.covered(split)
-    human, probs, scale = task.full.human[rows], aligned.probs[rows], task.full.scale
+    task, (human, probs, order) = aligned.task, _in_fixed_order(aligned, aligned.covered(split))
+    labels, scale = [task.labels[index] for index in order], task.full.scale
     if scale:
-        columns = better_order_on_scale(human, probs, scale, task.labels)
+        columns = _better_order_on_scale(human, probs, scale_positions(task.full), labels)
     else:
-        columns = better_order(human, probs, graded=task.is_graded)
+        columns = _better_order(human, probs)
     if columns is None:
         return None
     found = f"the label order looks wrong: another fits the {split} items far better."
-    if len(columns) == 2 or (scale and is_opposed(human, probs)):
+    if len(columns) == 2 or (scale and _is_opposed(human, probs)):
         found += " The predictions are opposed to the gold, as negated logits would be too."
     if aligned.list_order is None:
-        moves = [f"{task.labels[old]} fits {task.labels[new]}" for new, old in enumerate(columns) if new != old]
+        moves = [f"{labels[old]} fits {labels[new]}" for new, old in enumerate(columns) if new != old]
         return f"{found} What is named {', '.join(moves[:10])}. Check how your script names its model's outputs."
-    names = [label[0] for label in task.labels] if task.labels == NLI_LABELS else task.labels
-    meant = dict(zip(columns, names, strict=True))
-    order = shlex.quote(",".join(meant[label] for label in aligned.list_order))
-    return f"{found} If that is your model's order, pass --label-order {order}. Nothing was reordered."
+    names = [label[0] for label in labels] if task.labels == NLI_LABELS else labels
+    meant = {order[column]: name for column, name in zip(columns, names, strict=True)}
+    flag = shlex.quote(",".join(meant[label] for label in aligned.list_order))
+    return f"{found} If that is your model's order, pass --label-order {flag}. Nothing was reordered."
 
 
 def _mismatch_warning(aligned: Aligned, split: str) -> str | None:
@@ -262,26 +236,26 @@ def _mismatch_warning(aligned: Aligned, split: str) -> str | None:
     At most one cause is named, since each of these faults also looks a little like the others.
     """
     rows = aligned.covered(split)
-    human, probs = aligned.task.full.human[rows], aligned.probs[rows]
+    human, probs, _ = _in_fixed_order(aligned, rows)
     as_written = slice(None) if aligned.written_at is None else aligned.written_at[rows].argsort()
-    if lag := better_lag(human[as_written], probs[as_written]):
+    if lag := _better_lag(human[as_written], probs[as_written]):
         place = f"{counted(abs(lag), 'row')} {'below' if lag > 0 else 'above'}"
         return (
             f"the predictions look unrelated to the gold, and shifted: each item fits the prediction {place} its own. "
             "Check how uids and outputs are paired."
         )
-    opposed = is_opposed(human, probs, graded=aligned.task.is_graded)
+    opposed = _is_opposed(human, probs)
     # Dev is asked first, so that test votes choose no setting where that can be helped.
     splits_to_try = ["dev", split] if len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM else [split]
     # With two labels, or on a scale, the reversed order is itself opposed to the gold.
-    if not opposed or probs.shape[1] == 2 or aligned.task.kind == "ordinal":
+    if not opposed or probs.shape[1] == 2 or aligned.task.full.scale:
         for each in dict.fromkeys(splits_to_try):
             if warning := _label_order_warning(aligned, each):
                 return warning
     if opposed:
         cause = "a flipped score: give P(entailment)" if aligned.is_one_score else "negated logits, or losses"
         return f"the predictions are opposed to the gold: they are high where it is low. Check for {cause}."
-    if is_unrelated(human, probs):
+    if _is_unrelated(human, probs):
         return (
             "the predictions look unrelated to the gold: they fit their own items no better than any others. Unless "
             "they are random, check that uids and outputs were not shifted, sorted or shuffled apart."
@@ -291,10 +265,14 @@ def _mismatch_warning(aligned: Aligned, split: str) -> str | None:
 
 def _floor_warning(aligned: Aligned, split: str) -> str | None:
     """Return a warning if a notable part of KL comes from labels that got votes and were given no probability."""
-    if aligned.task.is_graded:
+    if "kl" not in metrics_for(aligned.task.kind):
         return None
     rows = aligned.covered(split)
-    items, share = floor_share(aligned.task.full.human[rows], aligned.probs[rows])
+    human, probs = aligned.task.full.human[rows], aligned.probs[rows]
+    model, is_floored = floored(probs), (probs <= FLOOR) & (human > FLOOR)
+    from_floor = float((human[is_floored] * np.log(human[is_floored] / model[is_floored])).sum())
+    share = min(1.0, from_floor / max(float(kl_divergence(human, model).sum()), 1e-12))
+    items = int(is_floored.any(axis=1).sum())
     if share < _NOTABLE_SHARE_OF_KL:
         return None
     if aligned.has_zero_counts:
@@ -307,6 +285,49 @@ def _floor_warning(aligned: Aligned, split: str) -> str | None:
     )
 
 
+def _beats_vote_noise(gold: Split, probs: Floats, main_metric: str) -> str | None:
+    """Return a reason if the predictions are clearly closer to the votes than their true distributions could be.
+
+    The measure is JSD where that ranks systems, and else KL. With few votes it is always KL, since on JSD an honest but
+    overconfident system beats the truth. The margin allows for error in the vote noise, and for luck on few items.
+    """
+    if gold.vote_totals is None:
+        return None
+    key = "jsd" if main_metric == "jsd" and not has_few_votes(gold) else "kl"
+    value, margin = per_item_values(gold, probs, keys=[key])[key].mean(), 0.85 - 3.5 / np.sqrt(len(gold))
+    # KL is below χ², and JSD below √(χ² / 2), and χ² has a known mean. So most runs are cleared without a fit.
+    chi_squared = (gold.human.shape[1] - 1) / gold.vote_totals.clip(1)
+    bound = (np.sqrt(chi_squared / 2) if key == "jsd" else np.log1p(chi_squared)).mean()
+    if value < margin * bound and (noise := noise_on(gold, [key])) and value < margin * noise[key]:
+        title = METRICS[key].title
+        return f"{title} {value:.4f} is well below the {noise[key]:.4f} that vote noise gives a perfect predictor"
+    return None
+
+
+def _copies_the_gold(gold: Split, probs: Floats) -> str | None:
+    """Return a reason if more predictions equal the gold than luck explains.
+
+    Any confident model matches unanimous items, so only undecided predictions count. Where the gold may be a handful
+    of votes, up to half of those can match by luck: a coin's 0.5 does, on two votes an item.
+    """
+    probs = probs[:, : gold.human.shape[1]]
+    is_copy = np.abs(gold.human - probs).max(axis=1) < 1e-6
+    is_undecided = (probs.max(axis=1) < 0.999) & (probs.max(axis=1) > 0.001)
+    copies, undecided = int((is_copy & is_undecided).sum()), int(is_undecided.sum())
+    if gold.human.shape[1] > 1 and (gold.vote_totals is None or has_few_votes(gold)):
+        is_suspect = is_copy.all() or copies > undecided / 2 + 1.5 * np.sqrt(undecided)
+    else:
+        is_suspect = copies >= 0.1 * (gold.human.max(axis=1) < 0.999).sum()
+    return f"{copies:,} predictions are exact copies of the gold" if copies >= 3 and is_suspect else None
+
+
+def too_good(gold: Split, probs: Floats, main_metric: str = "jsd") -> str | None:
+    """Return the reason why these predictions look copied from the gold, or None if they do not."""
+    if "pearson" in metrics_for(gold.kind) and (r := pearson(gold.human[:, 0], probs[:, 0])) > 0.95:
+        return f"Pearson's r is {r:.3f}, where a model trained on UNLI reaches about 0.68"
+    return _beats_vote_noise(gold, probs, main_metric) or _copies_the_gold(gold, probs)
+
+
 def warnings_about(submission: Submission) -> list[str]:
     """Return the warnings of one run: those from reading it, and those from holding it against the gold."""
     found = list(submission.warnings)
@@ -316,7 +337,7 @@ def warnings_about(submission: Submission) -> list[str]:
         if floor := _floor_warning(aligned, submission.split):
             found.append(f"{name}: {floor}")
         rows = aligned.covered(submission.split)
-        if reason := too_good(aligned.task.full.take(rows), aligned.probs[rows]):
+        if reason := too_good(aligned.task.full.take(rows), aligned.probs[rows], aligned.task.main_metric):
             found.append(f"{name}: too good to be true: {reason}. Did gold labels reach the predictions?")
     return found
 
@@ -350,22 +371,15 @@ def warnings_about_systems(systems: Sequence[System]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-_SPLITS_WITH_SEEN_VOTES = {"dev-soft-labels": ("dev", "full"), "extra-soft-labels": ("dev", "full"), "open": SPLITS}
-
-
 def track_that_saw_the_votes(system: System) -> str | None:
     """Return a track of the system's runs that allows fitting on votes of the scored split, if they have one."""
-    metas = [run.meta for run in system.runs]
-    for path in (path for run in system.runs for path in run.files):
-        with suppress(InputError):  # predictions can be scored without their meta file
-            metas.append(read_meta(Path(path)) or {})
-    tracks = (str(meta.get("track")) for meta in metas)
+    tracks = (run.track.removesuffix(" or wider") for run in system.runs)
     return next((track for track in tracks if system.split in _SPLITS_WITH_SEEN_VOTES.get(track, ())), None)
 
 
 def seen_votes_warning(system: System, track: str) -> str:
     """Return the warning for a system whose `track` allows fitting on the votes that it is scored against."""
-    remedy = "" if track == "open" else " Compare systems on the test split."
+    remedy = "" if track == OPEN else " Compare systems on the test split."
     return (
         f"{system.name}: its track is {track}, so it may have been fitted or chosen on votes of the {system.split} "
         f"split, which would flatter it.{remedy}"

@@ -1,15 +1,11 @@
-"""Whether two systems differ, when both the items and the runs of each are a sample.
+"""Whether systems differ on the same items, and the `Comparison` that results.
 
-The variance of a difference follows Obuchowski and Rockette's model of readers by cases, with runs for readers and with
-Hillis's truncation and degrees of freedom. Runs of different systems are not paired; items are.
-
-Paired differences between systems on the same items.
-
-Summing up the several runs that one method makes, and finding out whether they are independent.
+Where systems have several runs, both the items and the runs are a sample. The variance of a difference then follows
+Obuchowski and Rockette's model of readers by cases, with runs for readers and with Hillis's truncation and degrees of
+freedom. Runs of different systems are not paired; items are.
 """
 
 import math
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -19,7 +15,6 @@ import numpy as np
 from dnli_bench.data import Indices
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import counted
-from dnli_bench.io.python_advice import advice_for_python
 from dnli_bench.io.sources import PathLike
 from dnli_bench.metrics.catalogue import METRICS, Measure, check_measured, headline, mean_of, metric_keys
 from dnli_bench.metrics.statistics import PERMUTATIONS, holm, interval, permutation_p_values
@@ -36,6 +31,14 @@ TEST = "level:t,items+runs,holm"
 
 _STEPS = 20_000
 _MOST_DEGREES = 1e5
+_ABOUT_FILES = (
+    "This compares these files, not their methods: the intervals cover the choice of items only, and seeds of one "
+    "method often differ by as much."
+)
+_ABOUT_RUNS = (
+    "A system with several runs counts by their mean, and its p-values come from a t-test over items and runs. The "
+    "intervals cover the choice of items only, and a single run hides the spread over seeds."
+)
 
 
 def student_p_value(t: float, degrees: float) -> float:
@@ -97,16 +100,6 @@ def level_with_best(contests: Sequence[tuple[Mapping[str, Sequence[Measure]], st
         if adjusted >= LEVEL:
             level[index].add(name)
     return level
-
-
-_ABOUT_FILES = (
-    "This compares these files, not their methods: the intervals cover the choice of items only, and seeds of one "
-    "method often differ by as much."
-)
-_ABOUT_RUNS = (
-    "A system with several runs counts by their mean, and its p-values come from a t-test over items and runs. The "
-    "intervals cover the choice of items only, and a single run hides the spread over seeds."
-)
 
 
 @dataclass(frozen=True)
@@ -319,12 +312,11 @@ def compare(
     >>> [(row.difference < 0, row.p_holm < 0.05) for row in result.comparisons]
     [(True, True)]
     """
-    with advice_for_python():
-        gold = TaskLoader.of(task, data_dir)
-        reading = ReadOptions(
-            label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
-        )
-        return compare_systems([open_given(each, gold, split, reading) for each in (reference, *others)], metrics, by)
+    gold = TaskLoader.of(task, data_dir)
+    reading = ReadOptions(
+        label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
+    )
+    return compare_systems([open_given(each, gold, split, reading) for each in (reference, *others)], metrics, by)
 
 
 def summaries(scores: Sequence[Score], noun: str) -> list[str]:
@@ -334,11 +326,11 @@ def summaries(scores: Sequence[Score], noun: str) -> list[str]:
     """
     lines = []
     for name, first in scores[0].tasks.items():
-        metric = METRICS["jsd" if "jsd" in first.metrics else "pearson"]
+        metric = METRICS[first.main_metric]
         values = [score.tasks[name].metrics[metric.key].value for score in scores if name in score.tasks]
         defined = [value for value in values if value is not None]
         if len(defined) > 1:
-            spread = f"{statistics.mean(defined):.4f} ± {statistics.stdev(defined):.4f}"
+            spread = f"{np.mean(defined):.4f} ± {np.std(defined, ddof=1):.4f}"
             best = min(defined, key=metric.sort_key)
             lines.append(f"{name}: {metric.title} {spread} over {counted(len(defined), noun)}; best {best:.4f}")
     return lines

@@ -1,8 +1,6 @@
-"""A row of figures for each scored item, for people's own analyses.
+"""Scoring one system's predictions against its tasks' gold, and the `Score` that results."""
 
-Scoring one system's predictions against its tasks' gold, and the `Score` that results.
-"""
-
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -10,21 +8,27 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from dnli_bench.data import Indices
-from dnli_bench.data.built_in import CUSTOM
-from dnli_bench.data.task import HumanBound, Inputs, Split, Task
-from dnli_bench.io.errors import InputError
+from dnli_bench.data import Bools, Indices
+from dnli_bench.data.task import HumanBound
 from dnli_bench.io.install import __version__
 from dnli_bench.io.messages import one_line
-from dnli_bench.io.python_advice import advice_for_python
 from dnli_bench.io.sources import PathLike
-from dnli_bench.metrics.agreement import VoteNoise, noise_by_metric, vote_noise
-from dnli_bench.metrics.catalogue import FLOOR, METRICS, Measure, entropy, headline, mean_of, measure, per_item_values
+from dnli_bench.metrics.agreement import VoteNoise, noise_by_metric, vote_noise, why_no_noise
+from dnli_bench.metrics.catalogue import (
+    FLOOR,
+    METRICS,
+    Measure,
+    entropy,
+    headline,
+    mean_of,
+    measure,
+    per_item_values,
+    predicted_labels,
+    right_labels,
+)
 from dnli_bench.metrics.statistics import RESAMPLES, SEED, interval
 from dnli_bench.predictions.matching import Aligned
-from dnli_bench.predictions.reading import Predictions, as_rows
 from dnli_bench.predictions.rows import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.systems import (
     Run,
@@ -38,42 +42,6 @@ from dnli_bench.predictions.systems import (
 )
 from dnli_bench.scoring.cautions import warnings_about_runs
 from dnli_bench.scoring.slices import By, Slicing, slicing_for
-
-
-def _item_columns(aligned: Aligned, split: str) -> dict[str, list[Any]]:
-    """Return the figures of one run's scored items on one task, as a list of values for each column."""
-    task, rows = aligned.task, aligned.covered(split)
-    gold, probs, choice = task.full.take(rows), aligned.probs[rows], aligned.choice[rows]
-    found: dict[str, list[Any]] = {
-        "task": [task.name] * len(rows),
-        "uid": list(gold.uids),
-        "split": ["dev" if row < task.dev_size else "test" for row in rows],
-    }
-    if task.is_graded:
-        return found | {"human_score": gold.human[:, 0].tolist(), "model_score": probs[:, 0].tolist()}
-    found |= {key: values.tolist() for key, values in per_item_values(gold, probs, choice).items()}
-    if gold.vote_totals is not None:
-        found["n_votes"] = [int(total) if total.is_integer() else total for total in gold.vote_totals.tolist()]
-    for who, table, top in (("human", gold.human, gold.majority), ("model", probs, choice)):
-        found |= {f"{who}_entropy": entropy(table).tolist(), f"{who}_label": [task.labels[index] for index in top]}
-        found |= {f"{who}[{label}]": column for label, column in zip(task.labels, table.T.tolist(), strict=True)}
-    return found
-
-
-def item_rows(system: System, slicing: Slicing | None) -> Iterator[dict[str, Any]]:
-    """Yield a row for each item and run. Where there are several runs, `run` names the row's own."""
-    for task in system.tasks:
-        (shared,) = on_shared_items([system], task)
-        for run, aligned in zip(system.runs, shared, strict=True):
-            columns = _item_columns(aligned, system.split)
-            if slicing:
-                rows = aligned.covered(system.split)
-                names = {row: each.name for each in slicing.slices(aligned.task, rows) for row in each.rows}
-                columns["slice"] = [names.get(row) for row in rows]
-            start = {"run": run.name} if len(system.runs) > 1 else {}
-            for values in zip(*columns.values(), strict=True):
-                yield start | dict(zip(columns, values, strict=True))
-
 
 METHOD = f"jsd:distance,ln|floor:{FLOOR:g}|bs:{RESAMPLES},seed{SEED}"
 
@@ -142,10 +110,11 @@ class TaskScore:
         metrics: Each metric's `Estimate`, by its key, such as "jsd".
         human: The published estimate of people's own score, or None if there is none.
         labels: The task's labels, in order.
-        read: For your own gold, a sentence on how its file was read.
-        vote_noise: What a perfect predictor would score, or None if the gold has no vote counts.
+        read: For your own gold, two lines on what was read from it.
+        vote_noise: What a perfect predictor would score, or None if the gold's votes cannot tell.
         slices: Each slice's `SliceScore`, by its name. It is empty unless slices were asked for.
         main_metric: The key of the metric that ranks systems on this task.
+        why_no_noise: A sentence on why gold whose votes are counted has no vote noise, or None.
 
     >>> import dnli_bench
     >>> result = dnli_bench.score([[0.5, 0.3, 0.2]] * 40, "demo").tasks["demo"]
@@ -164,6 +133,7 @@ class TaskScore:
     vote_noise: VoteNoise | None = None
     slices: Mapping[str, SliceScore] = field(default_factory=dict)
     main_metric: str = "jsd"
+    why_no_noise: str | None = None
 
 
 def _metrics_as_dict(metrics: Mapping[str, Estimate]) -> dict[str, Any]:
@@ -178,6 +148,8 @@ def _metrics_as_dict(metrics: Mapping[str, Estimate]) -> dict[str, Any]:
 def _task_as_dict(task: TaskScore) -> dict[str, Any]:
     found = asdict(task) | {"labels": list(task.labels), "metrics": _metrics_as_dict(task.metrics)}
     found["vote_noise"] = noise_by_metric(task.vote_noise)
+    if task.why_no_noise is None:
+        del found["why_no_noise"]
     if found.pop("slices"):
         found["slices"] = {
             name: asdict(each) | {"metrics": _metrics_as_dict(each.metrics)} for name, each in task.slices.items()
@@ -283,17 +255,65 @@ def treatment_of(systems: Sequence[System]) -> str:
     return "".join(dict.fromkeys(run.treatment for system in systems for run in system.runs))
 
 
+def stated_labels(run: Aligned, rows: Indices) -> Indices:
+    """Return the label by which each of these rows breaks a tie for its likeliest, or -1."""
+    return np.where(run.choice[rows] == run.probs[rows].argmax(axis=1), -1, run.choice[rows])
+
+
 def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
     """Return each metric's measure of one run, on the items of a split that it covers."""
     rows = aligned.covered(split)
-    return measure(aligned.task.full.take(rows), aligned.probs[rows], aligned.choice[rows])
+    return measure(aligned.task.full.take(rows), aligned.probs[rows], stated_labels(aligned, rows))
 
 
 def measure_runs(runs: Sequence[Aligned], rows: Indices) -> dict[str, list[Measure]]:
     """Return, for each metric, the measure of each run on these rows of the gold."""
     gold = runs[0].task.full.take(rows)
-    measures = [measure(gold, run.probs[rows], run.choice[rows]) for run in runs]
+    measures = [measure(gold, run.probs[rows], stated_labels(run, rows)) for run in runs]
     return {key: [each[key] for each in measures] for key in measures[0]}
+
+
+def _label_names(labels: Sequence[str], chosen: Bools) -> list[str]:
+    """Return the name of each item's chosen label. Labels that tie are sorted, and joined by "|"."""
+    return ["|".join(sorted(itertools.compress(labels, row))) for row in chosen.tolist()]
+
+
+def _item_columns(run: Aligned, rows: Indices) -> dict[str, list[Any]]:
+    """Return the figures of one run on some rows of a task, as a list of values for each column."""
+    task = run.task
+    gold, probs, stated = task.full.take(rows), run.probs[rows], stated_labels(run, rows)
+    text_of_uid = {uid: text for text, uid in task.uid_of_text.items()}
+    found: dict[str, list[Any]] = {
+        "task": [task.name] * len(rows),
+        "uid": [text_of_uid.get(uid, uid) for uid in gold.uids],
+        "split": ["dev" if row < task.dev_size else "test" for row in rows],
+    }
+    values = per_item_values(gold, probs, stated)
+    if not values:  # the gold is one probability an item, which only correlations score
+        return found | {"human_score": gold.human[:, 0].tolist(), "model_score": probs[:, 0].tolist()}
+    found |= {key: each.tolist() for key, each in values.items()}
+    if gold.vote_totals is not None:
+        found["n_votes"] = [int(total) if total.is_integer() else total for total in gold.vote_totals.tolist()]
+    sides = ("human", gold.human, right_labels(gold)), ("model", probs, predicted_labels(gold, probs, stated))
+    for who, table, chosen in sides:
+        found |= {f"{who}_entropy": entropy(table).tolist(), f"{who}_label": _label_names(task.labels, chosen)}
+        found |= {f"{who}[{label}]": column for label, column in zip(task.labels, table.T.tolist(), strict=True)}
+    return found
+
+
+def _item_rows(system: System, slicing: Slicing | None) -> Iterator[dict[str, Any]]:
+    """Yield a row for each item and run. Where there are several runs, `run` names the row's own."""
+    for task in system.tasks:
+        (shared,) = on_shared_items([system], task)
+        for run, aligned in zip(system.runs, shared, strict=True):
+            rows = aligned.covered(system.split)
+            columns = _item_columns(aligned, rows)
+            if slicing:
+                names = {row: each.name for each in slicing.slices(aligned.task, rows) for row in each.rows}
+                columns["slice"] = [names.get(row) for row in rows]
+            start = {"run": run.name} if len(system.runs) > 1 else {}
+            for values in zip(*columns.values(), strict=True):
+                yield start | dict(zip(columns, values, strict=True))
 
 
 def _estimates(runs: Sequence[Aligned], rows: Indices) -> dict[str, Estimate]:
@@ -303,7 +323,7 @@ def _estimates(runs: Sequence[Aligned], rows: Indices) -> dict[str, Estimate]:
 def _task_score(runs: Sequence[Aligned], split: str, slicing: Slicing | None) -> TaskScore:
     """Return the score of one system's runs, which all cover the same items of one task."""
     task, rows = runs[0].task, runs[0].covered(split)
-    slices = slicing.slices(task, rows) if slicing else []
+    gold, slices = task.full.take(rows), slicing.slices(task, rows) if slicing else []
     return TaskScore(
         split,
         len(rows),
@@ -313,9 +333,10 @@ def _task_score(runs: Sequence[Aligned], split: str, slicing: Slicing | None) ->
         task.human_bound,
         task.labels,
         task.read,
-        vote_noise(task.full.take(rows), task.main_metric),
+        vote_noise(gold),
         {each.name: SliceScore(len(each.rows), each.is_too_small, _estimates(runs, each.rows)) for each in slices},
         task.main_metric,
+        why_no_noise(gold),
     )
 
 
@@ -324,7 +345,7 @@ def score_system(system: System, by: By = None) -> Score:
     slicing = slicing_for(by, scored_rows([system]))
     tasks = {name: _task_score(on_shared_items([system], name)[0], system.split, slicing) for name in system.tasks}
     stamp = signature(system.split, any(task.partial for task in tasks.values()), treatment_of([system]))
-    warnings, rows = tuple(warnings_about_runs(system)), partial(item_rows, system, slicing)
+    warnings, rows = tuple(warnings_about_runs(system)), partial(_item_rows, system, slicing)
     if slicing is None:
         return Score(stamp, tasks, warnings, len(system.runs), _item_rows=rows)
     warnings += tuple(slicing.warnings)
@@ -376,28 +397,7 @@ def score(
     >>> dnli_bench.score(0.7 * task.test.human + 0.1, task).tasks["demo"].metrics["accuracy"].value
     1.0
     """
-    with advice_for_python():
-        reading = ReadOptions(
-            label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
-        )
-        return score_system(open_given(predictions, TaskLoader.of(task, data_dir), split, reading), by)
-
-
-def score_arrays(
-    predictions: ArrayLike, references: ArrayLike, *, from_logits: bool, majority: ArrayLike | None
-) -> dict[str, float | None]:
-    """Return each metric of rows of predictions against rows of votes, after the same checks as a file gets."""
-    votes = np.array(as_rows(references, "references"))
-    is_table = votes.ndim == 2 and votes.shape[1] >= 2
-    if not (is_table and np.isfinite(votes).all() and (votes >= 0).all() and (votes.sum(axis=1) > 0).all()):
-        raise InputError("references: give one row an item, with the votes or the share of each label.")
-    winners = votes.argmax(axis=1) if majority is None else np.asarray(majority)
-    if winners.shape != (len(votes),) or not np.isin(winners, range(votes.shape[1])).all():
-        raise InputError("majority: give one label index an item.")
-    uids, labels = tuple(map(str, range(len(votes)))), tuple(map(str, range(votes.shape[1])))
-    gold = Split(uids, Inputs(labels, (), ((),) * len(uids)), votes / votes.sum(axis=1, keepdims=True), winners)
-    if from_logits:
-        rows = Predictions.from_arrays(uids, logits=predictions)
-    else:
-        rows = Predictions.from_arrays(uids, probs=predictions)
-    return {key: found.value for key, found in score(rows, Task(CUSTOM, gold, 0, "")).tasks[CUSTOM].metrics.items()}
+    reading = ReadOptions(
+        label_order, system, allow_partial, columns=as_columns(columns), invalid=invalid, smooth=smooth
+    )
+    return score_system(open_given(predictions, TaskLoader.of(task, data_dir), split, reading), by)
