@@ -1,10 +1,12 @@
+"""The warnings about runs whose score is likely to mislead."""
+
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import dnli_bench
-from dnli_bench.scoring import cautions as relation
 from support import ROOT, noisy_rows, write_jsonl
 
 count_alarms = runpy.run_path(str(ROOT / "scripts" / "simulate_alarms.py"))["count_alarms"]
@@ -25,22 +27,54 @@ def test_each_fault_raises_its_own_alarm_and_no_other(labels, fault, alarm):
     assert count_alarms(labels, [400], fault, 5) == {alarm: 5}
 
 
+def gold_of(table, field="probs"):
+    names = [f"topic{number}" for number in range(table.shape[1])]
+    rows = [{"uid": f"i{n:04}", field: dict(zip(names, row, strict=True))} for n, row in enumerate(table.tolist())]
+    return dnli_bench.load_gold(write_jsonl("gold.jsonl", rows), labels=names)
+
+
+def said_of(probs, task):
+    run = dnli_bench.Predictions.from_arrays(task.full.uids, probs=probs, label_order=task.labels)
+    return " ".join(dnli_bench.score(run, task).warnings)
+
+
 @pytest.mark.parametrize("labels", [2, 3, 5, 20, 100])
 def test_the_order_alarm_is_quiet_on_random_files(labels):
-    rng = np.random.default_rng(0)
-    files = (rng.dirichlet(np.ones(labels), (2, 100)) for _ in range(100))
-    assert sum(relation.better_order(*pair) is not None for pair in files) <= 1
+    human, *runs = np.random.default_rng(0).dirichlet(np.ones(labels), (31, 100))
+    task = gold_of(human)
+    assert not any("label order" in said_of(run, task) for run in runs)
 
 
 def test_the_order_alarm_is_quiet_on_predictors_that_only_miss_the_base_rates():
     rng = np.random.default_rng(0)
-    human = rng.dirichlet([3, 1, 0.4], 100)
-    assert sum(relation.better_order(human, rng.dirichlet([0.4, 1, 3], 100)) is not None for _ in range(500)) <= 5
+    task = gold_of(rng.dirichlet([3, 1, 0.4], 100))
+    assert sum("label order" in said_of(rng.dirichlet([0.4, 1, 3], 100), task) for _ in range(100)) <= 1
 
 
 def test_the_order_alarm_finds_a_shuffle_of_many_labels():
     human, order = np.random.default_rng(0).dirichlet([0.3] * 8, 200), [3, 0, 1, 2, 7, 6, 5, 4]
-    assert relation.better_order(human, (0.5 * human + 0.5 / 8)[:, np.argsort(order)]) == order
+    flag = ",".join(f"topic{number}" for number in order)
+    assert f"--label-order {flag}" in said_of((0.5 * human + 0.5 / 8)[:, order], gold_of(human))
+
+
+@pytest.mark.parametrize("main_metric", ["kl", "jsd"])
+@pytest.mark.parametrize(("labels", "votes", "items"), [(2, 2, 400), (2, 3, 30), (3, 3, 1000), (5, 5, 100)])
+def test_with_few_votes_no_honest_run_is_too_good_and_a_leak_is(main_metric, labels, votes, items):
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet(np.ones(labels), items)
+    counts = rng.multinomial(votes, truth)
+    task = replace(gold_of(counts, "counts"), main_metric=main_metric)
+    overconfident = truth**3 / (truth**3).sum(axis=1, keepdims=True)
+    for honest in (truth, overconfident, rng.multinomial(votes, truth) / votes, np.full_like(truth, 1 / labels)):
+        assert "too good" not in said_of(honest, task)
+    for leaked in (counts / votes, 0.95 * counts / votes + 0.05 * truth):
+        assert "too good" in said_of(leaked, task)
+
+
+def test_with_many_votes_jsd_below_the_noise_is_too_good(real_data):
+    task = dnli_bench.load_task("chaosnli-m")
+    noisy = np.array([row["probs"] for row in noisy_rows("chaosnli-m")])
+    assert "too good to be true: JSD" in said_of(0.95 * task.full.human + 0.05 * noisy, task)
 
 
 def warning_on(rows):

@@ -1,3 +1,5 @@
+"""The test over items and runs. It is called directly, since its error rate takes thousands of comparisons."""
+
 import numpy as np
 import pytest
 from hypothesis import given
