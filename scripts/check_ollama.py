@@ -1,20 +1,28 @@
 """Check the client against a real Ollama, on the demo task. Needs `pip install gguf`.
 
 Its probabilities must agree with the local back end's. A prompt that is longer than its context must be refused, and so
-must a thought that leaves no room for an answer.
+must a thought that leaves no room for an answer. New weights under the old name must be noticed.
 
 python scripts/check_ollama.py PATH/TO/ollama [more flags for the comparison, such as --split dev]
 """
 
-import io
 import os
 import subprocess
 import sys
 import tempfile
-from contextlib import redirect_stderr
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from real_servers import agrees_with_local, ask, free_port, serving, write_gguf
+from real_servers import (
+    agrees_with_local,
+    free_port,
+    is_refused,
+    notices_a_new_model,
+    refuses_a_cut_prompt,
+    serving,
+    write_gguf,
+)
 
 _SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 _TEMPLATES = {
@@ -28,34 +36,33 @@ _TEMPLATES = {
         "<|im_end|>\n{{ end }}<|im_start|>assistant\nWell"
     ),
 }
-_PARAMETERS = "PARAMETER num_ctx 512\nPARAMETER num_thread 1\n"
-
-
-def _is_refused(what: str, remedy: str, model: str, output: Path, *flags: str) -> bool:
-    """Say whether `baseline llm` fails with a message that holds `remedy`, and writes no output."""
-    with redirect_stderr(io.StringIO()) as said:
-        code = ask(model, output, *flags)
-    print(f"{what}: exit {code}. {said.getvalue().strip()}")
-    return code != 0 and remedy in said.getvalue() and not output.exists()
+_CONTEXT = 500
+_PARAMETERS = f"PARAMETER num_ctx {_CONTEXT}\nPARAMETER num_thread 1\n"
 
 
 def main(ollama: str, *flags: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder, host = Path(scratch), f"127.0.0.1:{free_port()}"
-        write_gguf(folder / "model.gguf")
         own = {"HOME": scratch, "OLLAMA_HOST": host, "OLLAMA_MODELS": f"{scratch}/models", "OLLAMA_NO_CLOUD": "1"}
         environment, endpoint = os.environ | own, f"http://{host}/v1"
-        with serving([ollama, "serve"], f"http://{host}", environment):
-            for name, template in _TEMPLATES.items():
-                (folder / name).write_text(f'FROM ./model.gguf\nTEMPLATE """{template}"""\n{_PARAMETERS}')
-                command = [ollama, "create", name, "-f", str(folder / name)]
-                subprocess.run(command, env=environment, check=True, capture_output=True)
-            asked = (folder / "refused.jsonl", "--endpoint", endpoint)
+
+        @contextmanager
+        def serve(altered: bool) -> Iterator[None]:
+            write_gguf(folder / "model.gguf", altered=altered)
+            with serving([ollama, "serve"], f"http://{host}", environment):
+                for name, template in _TEMPLATES.items():
+                    (folder / name).write_text(f'FROM ./model.gguf\nTEMPLATE """{template}"""\n{_PARAMETERS}')
+                    command = [ollama, "create", name, "-f", str(folder / name)]
+                    subprocess.run(command, env=environment, check=True, capture_output=True)
+                yield
+
+        with serve(False):
             passed = [
                 agrees_with_local("plain", endpoint, folder, *flags),
-                _is_refused("A prompt that is too long", "num_ctx", "plain", *asked, "--shots", "9"),
-                _is_refused("A thought that is cut", "--max-tokens", "thinker", *asked),
+                refuses_a_cut_prompt("plain", endpoint, folder, _CONTEXT),
+                is_refused("A thought that is cut", "--max-tokens", "thinker", folder, "--endpoint", endpoint),
             ]
+        passed.append(notices_a_new_model("plain", endpoint, folder, serve))
     sys.exit(not all(passed))
 
 

@@ -47,23 +47,26 @@ def refusal(status, message, **headers):
 class ChatServer:
     """`answer(request)` gives a completion, (status, body, headers), or None to cut the connection.
 
-    A body is sent as JSON, unless it is a generator of bytes.
+    A body is sent as JSON, unless it is a generator of bytes. The requests by which dnli-bench checks the model and
+    the context are listed apart, in `checks`, and go to `answer_check`.
     """
 
     def __init__(self):
         self.answer = lambda request: first_token(beliefs(request))
-        self.requests, self.keys, self.most_at_once = [], set(), 0
+        self.answer_check = lambda request: first_token({"A": 0.6, "B": 0.3, "C": 0.1})
+        self.requests, self.checks, self.keys, self.most_at_once = [], [], set(), 0
         owner, lock, running = self, threading.Lock(), []
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                is_check = request["messages"][-1]["content"].startswith(("x x ", "Premise: Two people wait for a"))
                 with lock:
-                    owner.requests.append(request)
+                    (owner.checks if is_check else owner.requests).append(request)
                     owner.keys.add(self.headers["Authorization"])
                     running.append(self)
                     owner.most_at_once = max(owner.most_at_once, len(running))
-                reply = owner.answer(request)
+                reply = (owner.answer_check if is_check else owner.answer)(request)
                 running.remove(self)
                 if reply is None:
                     return
@@ -83,10 +86,17 @@ class ChatServer:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
 
+    def become(self, answer):
+        """Answer every request in this way, as a server with another model or another fault would."""
+        self.answer = self.answer_check = answer
+
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.002,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
         self._server.shutdown()
         self._server.server_close()

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chat_server import BELIEVED, beliefs, completion, first_token, refusal, step, with_message
-from dnli_baselines.llm.client import MalformedError, read_completion
-from support import read_meta, read_probs
+from dnli_baselines import EngineSettings, LanguageModel
+from dnli_bench import DnliError
+from support import read_meta, read_probs, write_jsonl
 
 SAMPLE = ("--readout", "sample", "--samples", 3, "--orders", 1)
 
@@ -69,31 +70,52 @@ def test_a_first_token_that_hides_its_rivals_is_drawn_again(ask, server, finish)
     assert len(server.requests) == 6
 
 
-def counting(server, context, fingerprint, written=1):
-    """Give the server a tokenizer with a token for each word and for each of 40 control tokens, and a context."""
+def with_context(server, context, cut_to, written=1):
+    """Give the server a token for each word and 20 for its template. With no `cut_to`, it refuses a long prompt."""
 
     def answer(request):
-        tokens = min(40 + len(request["messages"][0]["content"].split()), context)
-        counts = {"prompt_tokens": tokens, "completion_tokens": written}
-        return first_token(beliefs(request)) | {"usage": counts, "system_fingerprint": fingerprint}
+        tokens = 20 + len(request["messages"][0]["content"].split())
+        if tokens > context and not cut_to:
+            return refusal(400, "the request exceeds the available context size")
+        counts = {"prompt_tokens": tokens if tokens <= context else cut_to, "completion_tokens": written}
+        return first_token(beliefs(request)) | {"usage": counts}
 
-    server.answer = answer
+    server.become(answer)
+
+
+@pytest.fixture
+def ask_with_300_tokens(ask, cli):
+    Path("long.toml").write_text(cli("prompt", "nli").out.replace("Premise:", "a " * 245 + "Premise:"))
+    return lambda: ask("--prompt", "long.toml", "--orders", 1)
 
 
 @pytest.mark.parametrize(
-    ("context", "fingerprint", "words", "written"),
-    [(80, "fp_ollama", 20, 1), (120, "fp_ollama", 20, 50), (256, "proxy", 200, 1), (100, "proxy", 400, 1)],
-    ids=["by a few tokens", "while it writes", "to a usual size", "to a fraction"],
+    ("context", "cut_to", "written"),
+    [(299, 299, 1), (299, 151, 1), (320, 320, 50), (320, 162, 50), (100, 100, 1), (299, None, 1)],
+    ids=["by one token", "to half", "while it writes", "to half while it writes", "to a third", "or refused"],
 )
-def test_an_answer_to_a_prompt_that_was_cut_is_refused(ask, cli, server, context, fingerprint, words, written):
-    Path("long.toml").write_text(cli("prompt", "nli").out.replace("Premise:", "so " * words + "Premise:"))
-    counting(server, context, fingerprint, written)
-    result = ask("--prompt", "long.toml")
-    assert (result.code, f"context of {context} tokens" in result.err, "num_ctx" in result.err) == (3, True, True)
-    assert kept() == 0
-    counting(server, 4096, fingerprint, written)
-    assert ask("--prompt", "long.toml").code == 0
-    assert usage()["context_checks"] == (1 if fingerprint == "fp_ollama" else 0)
+def test_an_answer_to_a_prompt_that_was_cut_is_refused(ask_with_300_tokens, server, context, cut_to, written):
+    with_context(server, context, cut_to, written)
+    result = ask_with_300_tokens()
+    assert (result.code, "--shots" in result.err, kept()) == (3, True, 0)
+
+
+@pytest.mark.parametrize(
+    ("context", "cut_to", "checks"), [(4096, 4096, 1), (330, None, 1), (330, 330, 1), (330, 167, 2), (301, 301, 5)]
+)
+def test_a_prompt_that_fits_is_answered_after_few_checks(ask_with_300_tokens, server, context, cut_to, checks):
+    with_context(server, context, cut_to)
+    assert ask_with_300_tokens().code == 0
+    np.testing.assert_allclose(read_probs("out.jsonl"), BELIEVED)
+    assert (usage()["prompt_tokens"], usage()["context_checks"]) == (4 * 300, checks)
+
+
+def test_a_long_item_that_is_cut_to_the_count_of_a_whole_one_is_noticed(ask, server):
+    row = {"hypothesis": "It moves.", "counts": {"e": 5, "n": 3, "c": 2}}
+    write_jsonl("gold.jsonl", [row | {"uid": f"u{words}", "premise": "a " * words} for words in (100, 200, 251)])
+    with_context(server, 300, 150)
+    result = ask("--orders", 1, "--concurrency", 1)
+    assert (result.code, "num_ctx" in result.err, kept()) == (3, True, 2)
 
 
 @pytest.mark.parametrize("is_parsed", [True, False])
@@ -150,6 +172,8 @@ def test_what_cannot_be_log_probabilities_is_refused(ask, server, top, said):
         (400, {"error": {"code": "content_filter", "message": "The response was filtered", "param": "prompt"}}, {}),
         refusal(403, 'm requires moderation on OpenAI. Your input was flagged for "violence".'),
         completion(None, finish="content_filter"),
+        {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}], "model": "gemini"},
+        completion("A", finish="SAFETY"),
     ],
 )
 def test_a_filtered_prompt_has_no_answer_and_the_run_goes_on(ask, server, refused, flags):
@@ -162,10 +186,55 @@ def test_a_filtered_prompt_has_no_answer_and_the_run_goes_on(ask, server, refuse
     np.testing.assert_allclose(read_probs("out.jsonl"), [[1 / 3] * 3, *[[1, 0, 0]] * 3], atol=1e-12)
 
 
-def test_forbidden_log_probabilities_are_not_blamed_on_the_key(ask, server):
-    server.answer = lambda request: refusal(403, "You are not allowed to request logprobs from this model")
+@pytest.mark.parametrize(
+    ("reply", "remedy"),
+    [
+        (refusal(403, "You are not allowed to request logprobs from this model"), "--readout sample"),
+        (refusal(403, "Project `p` does not have access to model `m`"), "--model"),
+        (refusal(403, "Country, region, or territory not supported"), "territory not supported"),
+        ((429, {"error": {"message": "You exceeded your current quota", "code": "insufficient_quota"}}, {}), "credit"),
+        (refusal(400, "Requested sample logprobs of 20, which is greater than max allowed: 2"), "--max-logprobs"),
+    ],
+)
+def test_what_waiting_cannot_cure_is_not_blamed_on_the_key_or_the_pace(ask, server, waits, reply, remedy):
+    server.answer = lambda request: reply
     result = ask()
-    assert (result.code, "--readout sample" in result.err, "OPENAI_API_KEY" in result.err) == (3, True, False)
+    assert (result.code, remedy in result.err, len(server.requests), waits) == (3, True, 1, [])
+    assert ("OPENAI_API_KEY" in result.err, "--concurrency" in result.err) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("said", "cap"),
+    [
+        ("Requested sample logprobs of 20, which is greater than max allowed: 10", 10),
+        ("Invalid value for 'top_logprobs': must be less than or equal to 8.", 8),
+        ("Range of top_logprobs should be [0, 3]", 3),
+        ("top_logprobs is too high for gpt-4.1", 5),
+    ],
+)
+def test_a_cap_on_log_probabilities_is_met(ask, server, said, cap):
+    usual = server.answer
+    server.become(lambda request: refusal(400, said) if request.get("top_logprobs", 0) > cap else usual(request))
+    assert (ask("--orders", 1).code, server.requests[-1]["top_logprobs"]) == (0, cap)
+    np.testing.assert_allclose(read_probs("out.jsonl"), BELIEVED)
+
+
+def test_a_reasoning_models_400_about_max_tokens_is_a_reply_that_was_cut(ask, server):
+    cut = refusal(400, "Could not finish the message because max_tokens or model output limit was reached.")
+    server.become(lambda request: cut)
+    first = ask(*SAMPLE)
+    assert (first.code, "--max-tokens 2000" in first.err) == (2, True)
+    server.answer = lambda request: cut if "Dog 2" in str(request) else completion(*"AAB")
+    assert "--max-tokens" in ask(*SAMPLE, "--invalid", "uniform").err
+    most = [2 / 3, 1 / 3, 0]
+    np.testing.assert_allclose(read_probs("out.jsonl"), [most, most, [1 / 3] * 3, most], atol=1e-12)
+
+
+def test_of_temperature_and_top_p_the_temperature_stays(ask, server):
+    said = "`temperature` and `top_p` cannot both be specified for this model. Please use only one."
+    server.become(lambda request: refusal(400, said) if {"temperature", "top_p"} <= {*request} else completion(*"ABC"))
+    assert (ask(*SAMPLE).code, server.requests[-1]["temperature"]) == (0, 1)
+    assert usage()["changes"] == {"top_p was dropped": 4}
 
 
 @pytest.mark.parametrize(
@@ -173,11 +242,11 @@ def test_forbidden_log_probabilities_are_not_blamed_on_the_key(ask, server):
     [{"error": {"code": 502, "message": "Provider error"}}, completion("C", steps=misleading("C"), finish="error")],
 )
 def test_an_error_with_status_200_is_tried_again_and_never_kept(ask, server, body):
-    usual, failed = server.answer, (200, body, {"retry-after-ms": "1"})
+    usual, failed = server.answer, (200, body, {})
     server.answer = lambda request: failed
     result = ask("--orders", 1)
-    assert (result.code, "HTTP 502" in result.err, len(server.requests), kept()) == (3, True, 6, 0)
-    server.answer = lambda request: failed if len(server.requests) == 8 else usual(request)
+    assert (result.code, "HTTP 502" in result.err, len(server.requests), kept()) == (3, True, 8, 0)
+    server.answer = lambda request: failed if len(server.requests) == 10 else usual(request)
     assert ask("--orders", 1).code == 0
     np.testing.assert_allclose(read_probs("out.jsonl"), BELIEVED)
 
@@ -231,8 +300,21 @@ JSON = st.recursive(
 )
 
 
+@pytest.fixture
+def shares_from(server):
+    """Return the shares that one reply of the server comes to."""
+    method = LanguageModel("m", endpoint=server.url, orders=1, max_tokens=50, engine=EngineSettings(cache=False))
+
+    def shares(body):
+        server.answer = lambda request: body
+        return method.fit("demo").predict([("New.", "Text.")])[0]
+
+    return shares
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @given(st.data())
-def test_whichever_value_of_a_reply_is_spoilt_it_gives_probabilities_or_is_malformed(data):
+def test_whichever_value_of_a_reply_is_spoilt_it_gives_shares_or_a_clear_error(shares_from, data):
     holder = body = json.loads(json.dumps(completion("A", steps=[step("A", {"A": 0.5}) | {"bytes": [65]}])))
     while True:
         key = data.draw(st.sampled_from(list(holder) if isinstance(holder, dict) else range(len(holder))))
@@ -240,22 +322,19 @@ def test_whichever_value_of_a_reply_is_spoilt_it_gives_probabilities_or_is_malfo
             break
         holder = holder[key]
     holder[key] = data.draw(JSON)
-    try:
-        [choice, *_] = read_completion(body).choices
-    except MalformedError:
-        return
-    assert all(0 <= share <= 1 for _, share in choice.alternatives("ABC", reasons=False))
+    with suppress(DnliError):
+        assert shares_from(body) == pytest.approx([1, 0, 0])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @given(st.text("AB é猫\n.", max_size=12), st.text("AB é猫\n.", max_size=12), st.integers(1, 4))
-def test_the_answers_token_is_found_however_the_text_around_it_is_split(thought, rest, size):
+def test_the_answers_token_is_found_however_the_text_around_it_is_split(shares_from, thought, rest, size):
     def steps(text):
         pieces = [text.encode()[at : at + size] for at in range(0, len(text.encode()), size)]
         return [step(piece.decode(errors="replace"), {"C": 1}) | {"bytes": list(piece)} for piece in pieces]
 
     body = completion(f"B{rest}", steps=[*steps(thought), step("B", {"B": 0.5}), *steps(rest)])
-    [choice] = read_completion(with_message(body, reasoning=thought)).choices
-    assert choice.alternatives("ABC", reasons=False) == [("B", 0.5)]
+    assert shares_from(with_message(body, reasoning=thought)) == pytest.approx([0, 1, 0])
 
 
 @pytest.fixture
@@ -283,14 +362,13 @@ def test_ctrl_c_waits_for_no_request_and_keeps_the_replies(server, released):
         if len(server.requests) <= 5:
             return usual(request)
         hanging.set()
-        released.wait(120)
+        released.wait()
 
     server.answer = answer
     flags = ["--model", "m", "--endpoint", server.url, "--gold", "gold.jsonl", "--concurrency", "1"]
     code = "import signal as s, dnli_bench.cli.app as app; s.signal(s.SIGINT, s.default_int_handler); app.main()"
     with subprocess.Popen([sys.executable, "-c", code, "baseline", "llm", *flags], stderr=subprocess.PIPE) as process:
         assert hanging.wait(120)
-        start = time.monotonic()
         process.send_signal(signal.SIGINT)
-        said = process.communicate()[1]
-    assert (process.returncode, time.monotonic() - start < 20, b"Traceback" in said, kept()) == (130, True, False, 5)
+        said = process.communicate(timeout=100)[1]
+    assert (process.returncode, b"Traceback" in said, kept()) == (130, False, 5)

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -42,20 +41,41 @@ def test_doubled_tokens_add_up_and_minus_9999_is_nothing(ask, server):
     assert "only 40% of its first token's probability" in result.err
 
 
-def test_a_rate_limit_is_waited_out_and_a_cut_connection_is_tried_again(ask, server):
-    usual, times = server.answer, []
-
+def test_options_with_a_thousandth_of_the_probability_are_no_answer(ask, server):
     def answer(request):
-        times.append(time.monotonic())
-        return {1: refusal(429, "slow down", Retry_After="1"), 3: None}.get(len(times), usual(request))
+        is_lost = "Dog 3" in str(request) or beliefs(request)["A"] != 0.6
+        return first_token({"Sorry": 0.999, "B": 0.001} if is_lost else beliefs(request))
 
     server.answer = answer
-    assert ask("--orders", 1).code == 0
-    assert (len(times), times[1] - times[0] >= 1) == (6, True)
+    refused = ask()
+    assert (refused.code, "--invalid uniform" in refused.err, Path("out.jsonl").exists()) == (1, True, False)
+    assert ask("--invalid", "uniform").code == 0
+    np.testing.assert_allclose(read_probs("out.jsonl"), [*BELIEVED[:3], [1 / 3] * 3])
+    assert account()["unusable_answers"] == 3 * 4 + 6
+
+
+def test_retry_after_is_heeded_and_a_cut_connection_is_tried_again(ask, server, waits):
+    usual, faults = server.answer, {1: refusal(429, "slow down", Retry_After="45"), 3: None}
+    server.answer = lambda request: faults.get(len(server.requests), usual(request))
+    assert (ask("--orders", 1).code, len(server.requests), waits[0]) == (0, 6, 45)
     np.testing.assert_allclose(read_probs("out.jsonl"), BELIEVED)
 
 
-def test_a_stopped_run_resumes_and_a_repeated_one_sends_nothing(ask, server):
+def test_a_limit_by_the_minute_is_waited_out(ask, server, waits):
+    usual = server.answer
+    server.become(lambda request: usual(request) if sum(waits) > 65 else refusal(429, "You exceeded your quota"))
+    assert ask("--orders", 1).code == 0
+    np.testing.assert_allclose(read_probs("out.jsonl"), BELIEVED)
+
+
+@pytest.mark.parametrize(("headers", "least", "most"), [({}, 120, 160), ({"Retry_After": "86400"}, 0, 0)])
+def test_a_limit_that_does_not_end_stops_the_run(ask, server, waits, headers, least, most):
+    server.become(lambda request: refusal(429, "slow down", **headers))
+    result = ask()
+    assert (result.code, "--concurrency" in result.err, least <= sum(waits) <= most) == (3, True, True)
+
+
+def test_a_stopped_run_resumes_and_a_repeated_one_sends_no_item(ask, server):
     usual = server.answer
     server.answer = lambda request: usual(request) if len(server.requests) <= 10 else refusal(402, "no credit")
     stopped = ask("--concurrency", 1)
@@ -83,13 +103,15 @@ def test_requests_overlap_up_to_the_limit(ask, server):
 def test_a_dry_run_sends_and_writes_nothing(ask, server):
     plan = ask("--dry-run", "--readout", "sample", "--samples", 5, "--orders", 2).out
     assert ("requests  8," in plan, f"at most {8 * 5 * 16} out" in plan, "Premise: Dog" in plan) == (True, True, True)
-    assert (server.requests, Path("out.jsonl").exists()) == ([], False)
+    assert (server.requests, server.checks, Path("out.jsonl").exists()) == ([], [], False)
 
 
 @pytest.mark.parametrize(
     ("reply", "remedy"),
     [
         (refusal(401, f"Incorrect API key: {KEY}"), "OPENAI_API_KEY"),
+        (refusal(401, f"Incorrect API key: {KEY[:8]}***{KEY[-4:]}"), "OPENAI_API_KEY"),
+        (refusal(400, "Invalid 'max_output_tokens': integer below minimum value. Expected >= 16"), "--max-tokens"),
         (refusal(404, f"no such model for {KEY}"), "Check --model"),
         (refusal(400, "logprobs is not supported with this model"), "--readout sample"),
         (completion("A"), "--readout sample"),
@@ -100,7 +122,12 @@ def test_a_dry_run_sends_and_writes_nothing(ask, server):
 def test_a_faulty_set_up_stops_at_the_first_reply_and_is_not_kept(ask, server, reply, remedy):
     usual, server.answer = server.answer, lambda request: reply
     result = ask()
-    assert (result.code > 0, remedy in result.err, KEY in result.err, len(server.requests)) == (True, True, False, 1)
+    assert (result.code > 0, remedy in result.err, KEY[-4:] in result.err, len(server.requests)) == (
+        True,
+        True,
+        False,
+        1,
+    )
     server.answer = usual
     assert ask().code == 0
 
@@ -201,7 +228,7 @@ def test_a_recalibrated_server_is_saved_and_asked_again(ask, cli, server):
     stored = Path("kept/predictor.json")
     stored.write_text(stored.read_text().replace(server.url, "https://elsewhere.invalid/v1"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr("dnli_baselines.llm.client.Client")  # were the guard to fail, nothing could be sent
+        patch.setitem(sys.modules, "httpx2", None)  # were the guard to fail, nothing could be sent
         assert "--endpoint https://elsewhere.invalid/v1" in cli("predict", "a", "b", "--predictor", "kept").err
     assert cli("predict", "a", "b", "--predictor", "kept", "--endpoint", server.url).code == 0
 
@@ -226,8 +253,14 @@ def test_a_prompt_of_words_serves_gold_with_any_labels(cli, server):
     assert server.requests[0]["messages"][0]["content"].startswith("{{x} < |im_end|> B. fake}\n- ironic\n- plain\n")
 
 
-def test_a_server_needs_no_torch(server):
-    code = "import sys; sys.modules.update(torch=None, transformers=None); from dnli_bench.cli.app import main; main()"
+def test_a_dry_run_needs_no_http_library_and_a_server_needs_no_torch_or_openai(server):
+    code = """
+import sys
+sys.modules.update(torch=None, transformers=None)
+from dnli_bench.cli.app import run
+assert run([*sys.argv[1:], "--dry-run"]) == 0 and "httpx2" not in sys.modules
+assert run(sys.argv[1:]) == 0 and "openai" not in sys.modules
+"""
     command = ["baseline", "recalibration", "--model", "llm:m", "--endpoint", server.url, "--gold", "gold.jsonl"]
     done = subprocess.run([sys.executable, "-c", code, *command], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr

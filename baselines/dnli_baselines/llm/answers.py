@@ -31,6 +31,7 @@ _MARKUP = re.compile(rf"\\(?:boxed|text)|```(?:json)?|[#${{}}]|{CONTROL_TOKEN}")
 _BLANKS = re.compile(rf"(?:{CONTROL_TOKEN}|[{re.escape(_PADDING)}])*")
 _DECORATION = re.compile(rf"(?:{_MARKUP.pattern}|- |[{re.escape(_PADDING)}])*")
 _TOLERANCE = 0.05  # of the sum of stated shares, which models round
+_LEAST_MASS = 0.01  # options that hold less of the probability together are no answer
 _MUCH_UNUSABLE = 0.05  # a higher share of unusable answers gets a warning
 _MUCH_OUTSIDE = 0.25  # and so does more of the first token's probability on no option
 _MAX_TOKENS, _TOKENS_TO_REASON = {"logprobs": 1, "sample": 16, "stated": 200}, 1000
@@ -267,7 +268,8 @@ class Prompted:
         settings = self.settings
         if settings.readout == "logprobs":
             check_first_words(answers)
-            return self.backend.first_token(chats, answers, settings.reply_tokens, what), []
+            probs = self.backend.first_token(chats, answers, settings.reply_tokens, what)
+            return probs * (probs.sum(axis=1, keepdims=True) >= _LEAST_MASS), []
         sampled = settings.readout == "sample"
         replies = self.backend.replies(chats, settings.samples if sampled else None, settings.reply_tokens, what)
         weights = np.zeros((len(chats), len(answers)))
@@ -318,7 +320,9 @@ class Prompted:
         answered = (totals > 0).sum(axis=1)
         unanswered = np.flatnonzero(answered == 0)
         if unanswered.size and settings.invalid is None:
-            reply = f" It replied {quoted(replies[unanswered[0] * len(orders)][0].text)}." if replies else ""
+            reply = f" The options must hold {_LEAST_MASS:.0%} of the probability."
+            if replies:
+                reply = f" It replied {quoted(replies[unanswered[0] * len(orders)][0].text)}."
             causes = "".join(f"\n{warning}" for warning in self._backend_warnings())
             raise InputError(
                 f"{self.name}: no usable answer for {len(unanswered):,} of {counted(len(items), 'item')} of "

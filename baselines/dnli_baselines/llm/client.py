@@ -1,44 +1,60 @@
-"""A server's chat completion: checking its shape, and finding the answer's own token in it.
-
-Adapting requests to a server.
-
-Parameters are added so that no server cuts off the distribution's tail. A concession is the dropping or changing of one
-parameter that a server refuses.
-
-Noticing that a server has cut a prompt to fit its context, which only its count of tokens shows.
-
-A count proves nothing by itself, since the server's tokenizer is unknown. So a doubtful prompt is sent again with more
-words before it. If the count does not grow with them, the context is full.
-
-Sending one request to a chat server through the `openai` client, which retries it, and explaining failures.
-"""
+"""The chat completions API: sending one request in a form that the server accepts, and reading its reply."""
 
 import json
 import math
+import os
+import random
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
-from typing import Any
-
-import httpx2
-import openai
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
 from dnli_baselines.llm.answers import CONTROL_TOKEN, Reply, chosen_start, is_blank, opening_start, thought_length
 from dnli_bench.io.errors import UnavailableError
 from dnli_bench.io.messages import one_line, quoted
 
+_KEPT = "Replies so far are kept, and the same command resumes."
+NO_TEMPERATURE = "temperature was dropped"
+
+_CHANGES = "dnli_bench_changes"  # a key that is added to each reply
 _NOT_IN_TOP = -9999
 _MOST_LOGPROB, _MOST_TOTAL = 1e-6, 1.05  # what rounding can add to 0, and to a sum of 1
 _INVISIBLE = re.compile(rf"\s|Ġ|▁|Ċ|{CONTROL_TOKEN}|</s>|<eos>|<end_of_turn>".encode())
+_FILTER_ENDING = re.compile(r"content_filter|SAFETY|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII")
+_FILTERED = re.compile(r"(?i)content_filter|content_policy|content management policy|flagged|requires moderation")
+_LOGPROBS = re.compile(r"(?i)log[ _-]?prob")
 
+_WAITS = (1, 2, 4, 8, 16, 32, 60)  # the seconds before each retry; together they outlast a limit by the minute
+_LONGEST_WAIT, _SECONDS_TO_CONNECT = 120, 5
+_SHORTEST_KEY = 8  # a shorter one is a placeholder such as "none", and could be part of an honest reply
+_USUAL_CAP = 5  # on top_logprobs, for a server that does not state its own
+_WHOLE_TAIL = {"top_p": 1, "top_k": -1, "min_p": 0}
+
+# How a refusal names each parameter. Of several that it names, the first here is given up: a refusal of top_k may ask
+# "Did you mean top_p?", and where only one of top_p and temperature is allowed, the temperature matters more.
+_REFUSED_AS = {
+    "top_k": "top_k",
+    "min_p": "min_p",
+    "max_tokens": "max_completion_tokens",  # it is sent under that name; Ollama reads only max_tokens
+    "n": "n|n_cmpl|completion choice|[Mm]ultiple candidates|candidate_?[Cc]ount",  # llama.cpp; Gemini
+    "top_p": "top_p",
+    "temperature": "temperature",
+    "seed": "seed",
+}
+
+Request = dict[str, Any]
 Alternatives = Sequence[tuple[str, float]]
 """The likeliest tokens at one step, each with its probability."""
 
 
 class MalformedError(ValueError):
     """A reply is not what a chat server should send. The message completes "The server answers with …"."""
+
+
+class OutageError(UnavailableError):
+    """A server cannot be reached, or fails whatever it is asked. Any other error may be the fault of one request."""
 
 
 def _visible_bytes(text: str | bytes) -> bytes:
@@ -126,12 +142,23 @@ class Choice:
 
 @dataclass(frozen=True)
 class Completion:
-    """A server's whole response to one request. `fingerprint` is its "system_fingerprint", or else empty."""
+    """A server's whole response to one request, read from the JSON `body`. A name that it lacks is empty."""
 
     choices: Sequence[Choice]
     prompt_tokens: int
     completion_tokens: int
+    model: str
     fingerprint: str
+    body: dict[str, Any]
+
+    @property
+    def changes(self) -> list[str]:
+        """A phrase for each parameter of the request that was dropped or changed, since the server refused it."""
+        return list(self.body.get(_CHANGES, ()))
+
+    @property
+    def is_filtered(self) -> bool:
+        return all(choice.is_filtered for choice in self.choices)
 
 
 def _checked(value: Any, kind: Any, name: str) -> Any:
@@ -171,17 +198,18 @@ def _read_step(step: dict[str, Any]) -> Step:
 
 
 def _read_choice(choice: dict[str, Any]) -> Choice:
-    message, ending = _checked(choice.get("message"), dict, "message"), choice.get("finish_reason")
+    ending = _optional(choice, "finish_reason", str, "")
     if ending == "error":
         raise MalformedError("an error")
+    if _FILTER_ENDING.match(ending):
+        return Choice(Reply(""), has_thought=False, is_filtered=True, steps=())
+    message = _checked(choice.get("message", {} if ending == "length" else None), dict, "message")
     has_thought = bool(message.get("reasoning_content") or message.get("reasoning"))
     text = _optional(message, "content", str | list, "")
     if isinstance(text, list):  # Mistral
         parts = _objects(message, "content")
         text = "".join(_checked(part.get("text"), str, "text") for part in parts if part.get("type") == "text")
         has_thought = has_thought or any(part.get("type") == "thinking" for part in parts)
-    if ending == "content_filter":
-        return Choice(Reply(""), has_thought=False, is_filtered=True, steps=())
     steps = list(map(_read_step, _objects(_optional(choice, "logprobs", dict, {}), "content")))
     if message.get("refusal") or not any(step.alternatives for step in steps):
         steps = []
@@ -194,288 +222,209 @@ def read_completion(body: Any) -> Completion:
         raise MalformedError("no chat completion")
     usage = _optional(body, "usage", dict, {})
     asked, answered = (_optional(usage, name, int, 0) for name in ("prompt_tokens", "completion_tokens"))
-    return Completion(list(map(_read_choice, choices)), asked, answered, str(body.get("system_fingerprint") or ""))
+    model, fingerprint = (str(body.get(name) or "") for name in ("model", "system_fingerprint"))
+    return Completion(list(map(_read_choice, choices)), asked, answered, model, fingerprint, body)
 
 
-Request = dict[str, Any]
+class _Response(NamedTuple):
+    """An HTTP response. `message` is the server's reason for an error, and `wait` the seconds that it asks for."""
 
-NO_TEMPERATURE = "temperature was dropped"
+    status: int
+    text: str
+    message: str
+    wait: float | None
 
-_WHOLE_TAIL = {"top_p": 1, "top_k": -1, "min_p": 0}
+    @property
+    def is_out_of_credit(self) -> bool:
+        return self.status == 402 or "insufficient_quota" in self.text
 
-
-@dataclass(frozen=True)
-class _Concession:
-    """A change to one `parameter`, which is dropped, `renamed`, or given another `value`.
-
-    It is made when a server's refusal matches the pattern `named_by`.
-    """
-
-    parameter: str
-    named_by: str
-    renamed: str | None = None
-    value: int | None = None
-
-    def applied_to(self, request: Mapping[str, Any]) -> Request:
-        """Return a copy of the request with this change made."""
-        changed = dict(request)
-        if self.parameter in changed:
-            old = changed.pop(self.parameter)
-            if self.renamed or self.value:
-                changed[self.renamed or self.parameter] = self.value or old
-        return changed
-
-    def __str__(self) -> str:
-        if self.renamed:
-            return f"{self.parameter} was sent as {self.renamed}"
-        if self.value:
-            return f"{self.parameter} was lowered to {self.value}"
-        return f"{self.parameter} was dropped"
+    @property
+    def is_temporary(self) -> bool:
+        """Whether waiting may cure this error. The status 0 stands for a connection that failed."""
+        if self.is_out_of_credit or _LOGPROBS.search(self.message) or "Request too large" in self.message:
+            return False
+        return self.status in (0, 408, 409, 429) or self.status >= 500
 
 
-_EXTRAS = (_Concession("top_k", "top_k"), _Concession("min_p", "min_p"))  # OpenAI's API has neither
-_ALL = (
-    *_EXTRAS,  # these come first, since their refusal may ask "Did you mean top_p?"
-    _Concession("max_tokens", "max_completion_tokens", renamed="max_completion_tokens"),  # Ollama reads only max_tokens
-    _Concession("top_logprobs", "top_logprobs", value=5),  # Azure
-    _Concession("n", "n|n_cmpl|completion choice|[Mm]ultiple candidates|candidate_?[Cc]ount"),  # llama.cpp; Gemini
-    _Concession("temperature", "temperature"),
-    _Concession("top_p", "top_p"),
-    _Concession("seed", "seed"),
-)
-
-
-@dataclass
-class Concessions:
-    """The concessions that one server has needed so far."""
-
-    _made: set[_Concession] = field(default_factory=set)
-
-    def applied_to(self, request: Request) -> tuple[Request, list[str]]:
-        """Return the request to send, and a phrase for each thing that was dropped or changed in it."""
-        sent, changes = dict(request), []
-        if request.get("temperature"):
-            sent |= _WHOLE_TAIL
-        for concession in _ALL:
-            if concession in self._made and (changed := concession.applied_to(sent)) != sent:
-                sent = changed
-                changes.append(str(concession))
-        return sent, changes
-
-    def concede_named(self, sent: Request, refusal: str) -> bool:
-        """Give up the first parameter that a refusal names, and say whether there was one."""
-        for concession in _ALL:
-            if re.search(rf"(?<![\w\\])(?:{concession.named_by})\b", refusal) and concession.applied_to(sent) != sent:
-                self._made.add(concession)
-                return True
-        return False
-
-    def concede_extras(self, sent: Request) -> bool:
-        """Give up what OpenAI's API lacks, which some servers refuse without naming it; say whether any was sent."""
-        extras = [concession for concession in _EXTRAS if concession.parameter in sent]
-        self._made.update(extras)
-        return bool(extras)
-
-
-_OLLAMA = "fp_ollama"
-_SMALLEST_CONTEXT, _USUAL_MULTIPLE = 64, 256
-_MOST_CHARACTERS_A_TOKEN = 6  # English has about four
-_MORE_WORDS = 32
-
-
-def _has_few_tokens(request: Request, completion: Completion) -> bool:
-    characters = sum(len(message["content"]) for message in request["messages"])
-    return characters > _MOST_CHARACTERS_A_TOKEN * completion.prompt_tokens
-
-
-def looks_cut(request: Request, completion: Completion) -> bool:
-    """Say whether the prompt's count of tokens is too low for its length, or is a usual size of a context."""
-    if completion.prompt_tokens < _SMALLEST_CONTEXT:
-        return False
-    return _has_few_tokens(request, completion) or completion.prompt_tokens % _USUAL_MULTIPLE == 0
-
-
-@dataclass
-class ContextCheck:
-    """The check that one server's context had room for each prompt and its reply.
-
-    `count` sends a request, and returns how many tokens the server says that its prompt has.
-    """
-
-    endpoint: str
-    count: Callable[[Request], int]
-    _room: int = 0
-    _whole_counts: set[int] = field(default_factory=set)
-
-    def check(self, request: Request, completion: Completion) -> None:
-        """Refuse a reply for whose prompt, or for whose own tokens, the context had no room."""
-        read, written = completion.prompt_tokens, max(completion.completion_tokens // len(completion.choices), 1)
-        is_doubtful = looks_cut(request, completion) and read not in self._whole_counts
-        # Ollama is known to cut, at any size, and also to forget a prompt's start while it writes a long reply.
-        is_longest = completion.fingerprint == _OLLAMA and read >= _SMALLEST_CONTEXT and read + written > self._room
-        if not (is_doubtful or is_longest):
-            return
-        *earlier, last = request["messages"]
-        longer = last | {"content": "x " * (written + _MORE_WORDS) + last["content"]}
-        room = self.count({"model": request["model"], "messages": [*earlier, longer], "max_tokens": 1})
-        if read <= room < read + written:
-            raise UnavailableError(
-                f"{self.endpoint} has cut a prompt to fit its context of {room:,} tokens. Raise the context (for "
-                "Ollama, with OLLAMA_CONTEXT_LENGTH, or PARAMETER num_ctx in a Modelfile), or lower --shots or "
-                "--max-tokens. Other replies are kept."
-            )
-        self._room = max(self._room, room)
-        self._whole_counts.add(read)
-
-
-_RETRIES, _SECONDS_TO_CONNECT = 5, 5
-_SHORTEST_KEY = 8  # a shorter one is a placeholder such as "none", and could be part of an honest reply
-_KEPT = "Replies so far are kept, and the same command resumes."
-_FILTERED = re.compile(r"(?i)content_filter|content_policy|content management policy|flagged|requires moderation")
-_LOGPROBS = re.compile(r"(?i)log[ _-]?prob")
-
-
-class _TimedOutError(openai.OpenAIError):
-    """A request took too long. As an error of the client's own kind, it is the one failure that is not retried."""
-
-
-def _status_within(content: bytes) -> int | None:
-    """Return the status of an error that a server has put into a successful response, as OpenRouter does."""
+def _read_response(status: int, text: str, retry_after: str) -> _Response:
+    """Return a response with its true status, since OpenRouter and others put errors into successful responses."""
     try:
-        body = json.loads(content)
-    except (ValueError, RecursionError):
+        body = json.loads(text)
+        body = body[0] if isinstance(body, list) else body  # Gemini lists its errors
+        parts = [body, *body.get("choices", ())]
+        errors = [
+            part.get("error") or {} for part in parts if part.get("error") or part.get("finish_reason") == "error"
+        ]
+    except (ValueError, RecursionError, LookupError, AttributeError, TypeError):
+        errors = []
+    error = errors[0] if errors and isinstance(errors[0], dict) else {}
+    message = error.get("message") or text or "no reason given"
+    if errors and status < 300:
+        status = error["code"] if error.get("code") in range(400, 600) else 502
+        message = error.get("message") or errors[0] or "the reply ends in an error"
+    wait = float(retry_after) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after) else None
+    return _Response(status, text, str(message), wait)
+
+
+def _stated_cap(message: str, asked: int) -> int | None:
+    """Return the most log-probabilities that a refusal allows, or None if it states no lower limit than was asked."""
+    if not _LOGPROBS.search(message):
         return None
-    if not isinstance(body, dict):
-        return None
-    choices = body.get("choices")
-    for part in [body, *(choices if isinstance(choices, list) else ())]:
-        if isinstance(part, dict) and (part.get("error") or part.get("finish_reason") == "error"):
-            code = part["error"].get("code") if isinstance(part.get("error"), dict) else None
-            return code if isinstance(code, int) and 400 <= code < 600 else 502
-    return None
+    numbers = [int(number) for number in re.findall(r"(?<![\w.-])[0-9]{1,2}(?!\w|\.\d)", message)]
+    usual = _USUAL_CAP if "top_logprobs" in message and asked > _USUAL_CAP else None
+    return max((number for number in numbers if 0 < number < asked), default=usual)
 
 
-class _Transport(httpx2.HTTPTransport):
-    """An HTTP transport that limits a request's whole time, since a server may send blanks for ever.
+@cache
+def _http_client() -> Any:
+    """Return the HTTP client. With a transport of its own, it follows neither a proxy setting nor a redirect."""
+    import httpx2  # the light install lacks it, and a dry run does not need it
 
-    It also gives an error that is hidden in a successful response its true status.
-    """
-
-    def __init__(self, timeout: float) -> None:
-        super().__init__()
-        self._timeout = timeout
-
-    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        deadline, chunks = time.monotonic() + self._timeout, []
-        try:
-            with closing(super().handle_request(request)) as response:
-                for chunk in response.iter_bytes():
-                    chunks.append(chunk)
-                    if time.monotonic() > deadline:
-                        raise _TimedOutError
-        except (httpx2.ReadTimeout, httpx2.WriteTimeout):
-            raise _TimedOutError from None
-        content, status = b"".join(chunks), response.status_code
-        if response.is_success:
-            status = _status_within(content) or status
-        response.headers.pop("Content-Encoding", None)  # the content is decoded now
-        return httpx2.Response(status, headers=response.headers, content=content)
-
-
-@dataclass(frozen=True)
-class Received:
-    """A reply's JSON and its parsed form, with the `changes` to the request that the server needed."""
-
-    body: dict[str, Any]
-    completion: Completion
-    changes: list[str]
+    return httpx2.Client(transport=httpx2.HTTPTransport(limits=httpx2.Limits(max_connections=None)))
 
 
 class Client:
-    """The connection to one server. It adapts requests to what that server accepts, and never shows the key."""
+    """The connection to one server. It adapts requests to what that server accepts, and never shows the key.
 
-    def __init__(self, endpoint: str, key: str, timeout: float) -> None:
-        if not (key.isascii() and key.isprintable()):
+    A cap on log-probabilities is accepted only if it leaves room for all of a prompt's `options`.
+    """
+
+    def __init__(self, endpoint: str, timeout: float) -> None:
+        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
             raise UnavailableError("OPENAI_API_KEY holds a character that no key has. Copy it again.")
-        self._endpoint, self._key, self._timeout, self._concessions = endpoint, key, timeout, Concessions()
-        # With a transport of its own and no redirects, the client follows neither a proxy setting nor a Location.
-        direct = openai.DefaultHttpxClient(follow_redirects=False, transport=_Transport(timeout))
-        self._client = openai.OpenAI(
-            base_url=endpoint,
-            api_key=key or "none",
-            max_retries=_RETRIES,
-            timeout=httpx2.Timeout(timeout, connect=min(timeout, _SECONDS_TO_CONNECT)),
-            http_client=direct,
-        )
+        self.endpoint, self._timeout, self._has_answered = endpoint, timeout, False
+        self._refused: set[str] = set()
+        self._cap: int | None = None
+        self.options = 0
 
-    def _without_key(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_KEY else text
+    def _post(self, sent: Request) -> _Response:
+        """Send a request once. Its whole time is limited, since a server may send blanks for ever."""
+        import httpx2
 
-    def _failure(self, error: openai.APIStatusError) -> UnavailableError:
-        """Return the error, with a remedy, for an HTTP status that retrying did not cure."""
-        status = error.status_code
-        body = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-        said = one_line(self._without_key(str(body or "no reason given")))[:300]
+        deadline, chunks = time.monotonic() + self._timeout, []
+        address = f"{self.endpoint.rstrip('/')}/chat/completions"
+        headers = {"Authorization": f"Bearer {self._key or 'none'}", "Content-Type": "application/json"}
+        limit = httpx2.Timeout(self._timeout, connect=min(self._timeout, _SECONDS_TO_CONNECT))
+        try:
+            with _http_client().stream(
+                "POST", address, content=json.dumps(sent), headers=headers, timeout=limit
+            ) as response:
+                for chunk in response.iter_bytes():
+                    chunks.append(chunk)
+                    if time.monotonic() > deadline:
+                        raise TimeoutError
+        except (TimeoutError, httpx2.ReadTimeout, httpx2.WriteTimeout):
+            raise OutageError(
+                f"{self.endpoint} has not answered within {self._timeout:g} s. Raise --timeout, lower --concurrency, "
+                f"or restart the server. {_KEPT}"
+            ) from None
+        except (httpx2.RequestError, httpx2.InvalidURL) as error:
+            # An address that has never answered is likelier wrong than busy.
+            is_absent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.InvalidURL)
+            return _Response(0, "", str(error), math.inf if is_absent and not self._has_answered else None)
+        self._has_answered, text = True, b"".join(chunks).decode(errors="replace")
+        if len(self._key) >= _SHORTEST_KEY:
+            text = text.replace(self._key, "[key]")
+        return _read_response(response.status_code, text, response.headers.get("Retry-After", ""))
+
+    def _adapted(self, request: Request) -> tuple[Request, list[str]]:
+        """Return the request to send, and a phrase for each thing that was dropped or changed in it."""
+        sent, changes = request | (_WHOLE_TAIL if request.get("temperature") else {}), []
+        for name in sorted(self._refused.intersection(sent)):
+            value = sent.pop(name)
+            if name == "max_tokens":
+                sent["max_completion_tokens"] = value
+                changes.append("max_tokens was sent as max_completion_tokens")
+            else:
+                changes.append(f"{name} was dropped")
+        if self._cap and "top_logprobs" in sent:
+            sent["top_logprobs"] = self._cap
+            changes.append(f"top_logprobs was lowered to {self._cap}")
+        return sent, changes
+
+    def _adapt(self, sent: Request, response: _Response) -> bool:
+        """Give up the parameter that a refusal is about, and say whether there was one."""
+        if cap := _stated_cap(response.message, sent.get("top_logprobs", 0)):
+            if cap < self.options:
+                raise UnavailableError(
+                    f"{self.endpoint} caps top_logprobs at {cap}, and there are {self.options} options. Raise its "
+                    "limit (for vLLM, with --max-logprobs), or use --readout sample."
+                )
+            self._cap = cap
+            return True
+        for name, pattern in _REFUSED_AS.items():
+            if name in sent and re.search(rf"(?<![\w\\])(?:{pattern})\b", response.text):
+                self._refused.add(name)
+                return True
+        if response.status == 500 or _LOGPROBS.search(response.text) or "_tokens" in response.message:
+            return False
+        unusual = {"top_k", "min_p"}.intersection(sent)  # OpenAI's API lacks these, and a refusal may not name them
+        self._refused.update(unusual)
+        return bool(unusual)
+
+    def _failure(self, response: _Response) -> str:
+        """Return the message, with a remedy, for a response that neither adapting nor waiting has cured."""
+        status, said = response.status, one_line(response.message)
+        if len(self._key) >= _SHORTEST_KEY:  # a server may quote the ends of the key
+            said = re.sub(rf"\S*(?:{re.escape(self._key[:6])}|{re.escape(self._key[-4:])})\S*", "[key]", said)
+        if status == 0:
+            return f"{self.endpoint} cannot be reached ({said}). Start the server, or correct --endpoint. {_KEPT}"
         if status < 400:
             remedy = "Redirects are not followed: give --endpoint the final address."
-        elif status != 401 and _LOGPROBS.search(said):
+        elif status == 401 or (status == 403 and not self._key):
+            remedy = "Set OPENAI_API_KEY to a valid key."
+        elif response.is_out_of_credit:
+            remedy = f"The account has no credit left, so add some, or raise its budget. {_KEPT}"
+        elif _LOGPROBS.search(said):
             remedy = "It gives no log-probabilities: use --readout sample, or --readout stated."
-        elif status in (401, 403):  # the server's own words may quote a part of the key
-            fault = "refuses the key in OPENAI_API_KEY" if self._key else "needs a key"
-            return UnavailableError(f"{self._endpoint} {fault} (HTTP {status}). Set OPENAI_API_KEY to a valid one.")
+        elif status == 403:
+            remedy = "Check that the account may use this --model, and from this country and network."
         elif status == 404:
             remedy = "Check --model, and that --endpoint ends as the server's API does, usually in /v1."
         elif status == 429:
             remedy = f"Lower --concurrency, or wait. {_KEPT}"
+        elif "context" in said:
+            remedy = f"Raise the server's context, or lower --shots or --max-tokens. {_KEPT}"
+        elif re.search(r"max_(completion_|output_)?tokens", said):
+            remedy = "Set --max-tokens to a value that it allows."
         else:
             remedy = _KEPT
-        return UnavailableError(f"{self._endpoint} answers HTTP {status}: {said.rstrip('.')}. {remedy}")
+        return f"{self.endpoint} answers HTTP {status}: {said[:300].rstrip('.')}. {remedy}"
 
-    def _post(self, sent: Request) -> str:
-        """Send a request, and return the text of the response."""
-        rest = {name: value for name, value in sent.items() if name not in ("model", "messages")}
-        try:
-            create = self._client.chat.completions.with_raw_response.create
-            return self._without_key(str(create(model=sent["model"], messages=sent["messages"], extra_body=rest).text))
-        except _TimedOutError:
-            raise UnavailableError(
-                f"{self._endpoint} has not answered within {self._timeout:g} s. Raise --timeout, lower --concurrency, "
-                f"or restart the server. {_KEPT}"
-            ) from None
-        except openai.APIConnectionError as error:
-            cause = one_line(self._without_key(str(error.__cause__ or error)))
-            raise UnavailableError(
-                f"{self._endpoint} cannot be reached ({cause}). Start the server, or correct --endpoint. {_KEPT}"
-            ) from None
-
-    def _read(self, text: str, changes: list[str]) -> Received:
-        """Parse a response, or raise an error that shows how it begins."""
+    def _read(self, text: str, changes: list[str]) -> Completion:
+        """Parse a successful response, or raise an error that shows how it begins."""
         try:
             body = json.loads(text)
-            return Received(body, read_completion(body), changes)
+            return read_completion(body | {_CHANGES: changes} if isinstance(body, dict) else body)
         except (ValueError, RecursionError) as error:
             fault = str(error) if isinstance(error, MalformedError) else "no chat completion"
             remedy = (
                 "Use --readout sample." if _LOGPROBS.search(fault) else "Check --endpoint, which usually ends in /v1."
             )
             raise UnavailableError(
-                f"{self._endpoint} answers with {fault}. The reply begins {quoted(one_line(text), 200)}. "
+                f"{self.endpoint} answers with {fault}. The reply begins {quoted(one_line(text), 200)}. "
                 f"{remedy} {_KEPT}"
             ) from None
 
-    def complete(self, request: Request) -> Received | None:
-        """Return the server's reply, or None if its content filter refuses this prompt."""
+    def complete(self, request: Request) -> Completion:
+        """Return the server's reply. An error that concerns this one prompt becomes a reply that has no answer."""
+        waits = list(_WAITS)
         while True:
-            sent, changes = self._concessions.applied_to(request)
-            try:
-                received = self._read(self._post(sent), changes)
-            except openai.APIStatusError as error:
-                status, said = error.status_code, error.response.text
-                if status in (400, 403) and _FILTERED.search(said):
-                    return None
-                if status in (400, 422, 500) and self._concessions.concede_named(sent, said):
-                    continue
-                if status in (400, 422) and not _LOGPROBS.search(said) and self._concessions.concede_extras(sent):
-                    continue
-                raise self._failure(error) from None
-            return None if all(choice.is_filtered for choice in received.completion.choices) else received
+            sent, changes = self._adapted(request)
+            response = self._post(sent)
+            status = response.status
+            if 200 <= status < 300:
+                return self._read(response.text, changes)
+            if status in (400, 403) and _FILTERED.search(response.text):
+                return read_completion({"choices": [{"finish_reason": "content_filter"}]})
+            if status == 400 and "output limit was reached" in response.text:  # a reasoning model's thought was cut
+                return read_completion({"choices": [{"finish_reason": "length"}], _CHANGES: changes})
+            if status in (400, 422, 500) and self._adapt(sent, response):
+                continue
+            if not response.is_temporary:
+                raise UnavailableError(self._failure(response))
+            if not waits or (response.wait or 0) > _LONGEST_WAIT:
+                raise OutageError(self._failure(response))
+            # The random part keeps concurrent requests from all coming back at once.
+            time.sleep(max(waits.pop(0) * random.uniform(1, 1.25), response.wait or 0))
