@@ -30,6 +30,15 @@ def dataset(*paths, **columns):
     return build_dataset(read_inputs([str(path) for path in paths], named, problems), named, problems)
 
 
+def coin_flips(size, writers=6):
+    """Nobody has a style, and no text tells its label."""
+    rng = random.Random(size)
+    return [
+        {"writer": n % writers, "text": " ".join(rng.choices(WORDS, k=6)), "label": rng.choice("ab")}
+        for n in range(size)
+    ]
+
+
 def biased(result):
     return {finding["experiment"] for finding in result["findings"] if finding["bias"]}
 

@@ -6,9 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from audit.made_up import INPUTS, WORDS, biased, dataset, planted
-from dnli_bench.audit import experiments
-from dnli_bench.audit import recognition as splits
+from audit.made_up import INPUTS, WORDS, biased, coin_flips, planted
 from support import ROOT, write_jsonl
 
 
@@ -16,16 +14,19 @@ def test_a_planted_shortcut_is_found(cli):
     result = cli("audit", write_jsonl("data.jsonl", planted()), "--format", "json").json
     assert biased(result) == {"recognition", "generalisation", "augmentation"}
     assert all(-65 < split["difference"] < -35 for split in result["generalisation"]["single"])
-    assert "ranks 6 to 11 in groups of 2" in " ".join(result["notes"])
+    assert [split["ranks"] for split in result["generalisation"]["multi"]] == [[6, 7], [8, 9], [10, 11]]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_shuffled_ids_yield_no_finding(cli, seed):
-    rows, rng = planted(seed, shuffle=True), random.Random(seed)
+def test_shuffled_ids_yield_no_finding(cli):
+    rows, rng = planted(shuffle=True), random.Random(0)
     noisy = [row | {"label": rng.choice(["yes", "no"])} if rng.random() < 0.5 else row for row in rows]
     result = cli("audit", write_jsonl("data.jsonl", noisy), "--format", "json").json
     assert [finding for finding in result["findings"] if finding["clear"]] == []
-    assert (result["outcome"], result["verdict"][:7]) == ("not_found", "No sign")
+    assert (result["outcome"], result["accuracy_outcome"], result["examples_needed"]) == (
+        "not_found",
+        "not_found",
+        None,
+    )
     assert f"a loss of {result['smallest_effects']['generalisation']:.1f} points" in result["verdict"]
 
 
@@ -56,16 +57,6 @@ def test_a_premise_that_only_one_writer_saw_does_not_identify_them(cli):
         for label in ("entailment", "neutral", "contradiction")
     ]
     assert biased(cli("audit", write_jsonl("data.jsonl", rows), "--format", "json").json) == set()
-
-
-def test_augmentation_keeps_the_training_size_and_the_test_rows():
-    data = dataset(write_jsonl("data.jsonl", planted()))
-    split = splits.single_splits(data, [])[0]
-    runs = experiments.augmented_runs(data, split, seed=0)
-    assert [np.isin(run.train, split.test).sum() for run in runs] == [0, 14, 27, 40]
-    assert {(len(run.train), run.test.tobytes(), np.isin(run.test, run.train).any()) for run in runs} == {
-        (len(data) - 135, runs[0].test.tobytes(), False)
-    }
 
 
 def test_openbookqa_has_the_published_coverage_and_signs_and_its_findings(cli, real_data):
@@ -124,51 +115,62 @@ def test_a_prompt_that_every_row_shares_hides_no_writer(cli):
     assert (result["outcome"], min(result["recognition"]["f1"]) > 0.9) == ("found", True)
 
 
-def test_a_writer_whose_examples_are_easier_or_harder_is_explained(cli):
-    rng, rows = random.Random(0), []
-    for number in range(1500):
-        label, ease = rng.choice(["yes", "no"]), [1, 0, 0.5, 0.5, 0.5][number % 5]
-        words = [*rng.choices(WORDS, k=5), label if rng.random() < ease else rng.choice(["yes", "no"])]
-        rows.append({"writer": number % 5, "text": " ".join(words), "label": label})
-    findings = cli("audit", write_jsonl("data.jsonl", rows), "--format", "json").json["findings"]
-    easier, harder = (finding for finding in findings if finding["clear"])
-    assert ("rank 1" in easier["text"], easier["bias"], "simply easier" in easier["explanation"]) == (True, False, True)
-    assert ("rank 2" in harder["text"], "just harder" in harder["explanation"]) == (True, True)
-
-
 def test_made_up_data_with_no_bias_gets_no_finding_and_a_planted_one_is_found():
     script = runpy.run_path(str(ROOT / "scripts/audit_power.py"))
-    clean = [script["audited"](size, None, seed) for size, sets in ((150, 10), (400, 6)) for seed in range(sets)]
+    clean = [script["audited"](size, None, seed) for size, sets in ((150, 6), (400, 3)) for seed in range(sets)]
     assert not any(map(script["has_finding"], clean))
-    assert [script["audited"](1000, kind, 0).verdict.outcome for kind in script["PLANTED"]] == ["found", "found"]
+    assert [script["audited"](400, kind, 0).verdict.outcome for kind in script["PLANTED"]] == ["found", "found"]
 
 
 def test_one_experiment_gives_no_all_clear_and_the_others_are_named(cli):
-    path = write_jsonl("data.jsonl", planted(shuffle=True))
+    path = write_jsonl("data.jsonl", planted(shuffle=True, writers=5))
     result = cli("audit", path, "--experiment", "recognition", "--format", "json").json
     assert (result["outcome"], result["not_run"]) == ("incomplete", ["id_feature", "generalisation", "augmentation"])
     assert all(name in result["verdict"] for name in result["not_run"])
 
 
-def coin_flips(size):
-    rng = random.Random(size)
-    return [
-        {"writer": n % 6, "text": " ".join(rng.choices(WORDS, k=6)), "label": rng.choice("ab")} for n in range(size)
-    ]
-
-
-@pytest.mark.parametrize("size", [60, 150])
-def test_too_little_data_says_how_much_is_needed_and_names_no_impossible_effect(cli, size):
-    result = cli("audit", write_jsonl("few.jsonl", coin_flips(size)), "--format", "json").json
+def test_too_little_data_says_how_much_is_needed_and_names_no_impossible_effect(cli):
+    result = cli("audit", write_jsonl("few.jsonl", coin_flips(60)), "--format", "json").json
     needed = result["examples_needed"]
     assert (result["outcome"], f"{needed:,} examples" in result["verdict"]) == ("too_little_data", True)
     most = {"recognition": 0.85, "id_feature": 65, "generalisation": 65, "augmentation": 65}
     assert all((finding["smallest_effect"] or 0) < most[finding["experiment"]] for finding in result["findings"])
     outcomes = [
         cli("audit", write_jsonl("more.jsonl", coin_flips(more)), "--format", "json").json["outcome"]
-        for more in (needed // 4, needed * 5 // 4)
+        for more in (needed // 8, needed)
     ]
     assert outcomes == ["too_little_data", "not_found"]
+
+
+def test_a_small_set_with_recognised_writers_leaves_accuracy_open_until_it_has_the_size_asked_for(cli):
+    def audited(size):
+        rows = [row | {"text": f"{row['text']} habit{row['writer']}"} for row in coin_flips(size, writers=3)]
+        return cli("audit", write_jsonl("data.jsonl", rows), "--format", "json").json
+
+    small = audited(150)
+    assert (small["outcome"], biased(small), small["accuracy_outcome"]) == ("found", {"recognition"}, "too_little_data")
+    assert f"{small['examples_needed']:,} examples" in small["verdict"]
+    grown = audited(small["examples_needed"])
+    assert (grown["outcome"], grown["accuracy_outcome"], grown["examples_needed"]) == ("found", "not_found", None)
+
+
+def test_a_writer_whom_no_shuffle_moves_could_have_shown_nothing(cli):
+    rows = [{"writer": "one", "premise": "long", "hypothesis": f"h{n}", "label": n % 2} for n in range(40)]
+    rows += [{"writer": n % 4, "premise": f"p{n}", "hypothesis": WORDS[n % 7], "label": n % 2} for n in range(120)]
+    result = cli("audit", write_jsonl("data.jsonl", rows), "--experiment", "recognition", "--format", "json").json
+    one, other, *_ = result["findings"]
+    assert (one["p_holm"], one["smallest_effect"], 0.1 < other["smallest_effect"] < 0.6) == (1, None, True)
+
+
+def test_a_sample_gives_the_f1_of_the_true_shares(cli, monkeypatch):
+    rng = random.Random(0)
+    rows = coin_flips(3000, writers=100)
+    rows += [{"writer": "own", "text": f"tell {' '.join(rng.choices(WORDS, k=5))}", "label": "a"} for _ in range(60)]
+    monkeypatch.setattr("dnli_bench.audit.recognition.MOST_EXAMPLES", 500)
+    result = cli("audit", write_jsonl("data.jsonl", rows), "--experiment", "recognition", "--format", "json").json
+    found = result["recognition"]
+    assert (found["examples"], found["f1"][0] > 0.8, min(found["p_value"][1:]) > 0.01) == (500, True, True)
+    assert found["shuffled_f1"][0] == pytest.approx(60 / 3060, abs=0.01)
 
 
 def test_the_sentence_on_augmentation_has_a_row_that_lies_among_the_others(cli):

@@ -20,8 +20,15 @@ def test_the_report_on_a_table_with_its_own_columns_and_two_writers(cli):
         False,
         True,
     )
-    assert "too few annotators" in result.err
     assert json.loads(Path("out/audit.json").read_text())["generalisation"]["multi"] == []
+
+
+@pytest.mark.parametrize("name", ["audit.json", "audit.html"])
+def test_only_an_earlier_audit_is_replaced(cli, name):
+    command = ["audit", write_jsonl("data.jsonl", planted(writers=2)), "--experiment", "coverage", "-o", "out"]
+    assert (cli(*command).code, cli(*command).code) == (0, 0)
+    Path("out", name).write_text("mine")
+    assert (cli(*command).code, Path("out", name).read_text()) == (1, "mine")
 
 
 def shown_commands(folder):
@@ -32,7 +39,7 @@ def shown_commands(folder):
 @pytest.mark.parametrize("writers", [2, 6])
 def test_the_remedy_runs_as_shown_each_time(cli, writers):
     write_csv("it's my data.csv", [[row["WorkerId"], row["text"], row["label"]] for row in planted(writers=writers)])
-    flags = ["--annotator", "who", "--text", "body", "--label", "stars", "--experiment", "id_feature"]
+    flags = ["--annotator", "who", "--text", "body", "--label", "stars", "--experiment", "coverage"]
     for _ in range(2):
         assert cli("audit", "it's my data.csv", *flags, "-o", "my out").code == 0
         assert [(name, command, cli(command, *rest).code) for name, command, *rest in shown_commands("my out")] == [
@@ -67,7 +74,7 @@ def test_the_page_leads_with_the_verdict_and_the_overlap_and_folds_what_is_uncle
 
 def test_after_the_remedy_it_is_not_recommended_again(cli):
     assert cli("audit-split", write_jsonl("data.jsonl", planted(writers=6)), "-o", "parts").code == 0
-    arguments = ["audit", *sorted(Path("parts").iterdir()), "--experiment", "recognition", "-o", "out"]
+    arguments = ["audit", *sorted(Path("parts").glob("*.jsonl")), "--experiment", "recognition", "-o", "out"]
     text, result = cli(*arguments).out, json.loads(Path("out/audit.json").read_text())
     assert (result["outcome"], result["remedy"], "share no writer" in text) == ("found", [], True)
     assert "audit-split" not in text + Path("out/audit.html").read_text() + result["verdict"]

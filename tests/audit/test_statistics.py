@@ -1,4 +1,5 @@
-import random
+"""The audit's maths against SciPy and scikit-learn. No command shows its folds, shuffles or scores."""
+
 from collections import Counter
 
 import numpy as np
@@ -9,12 +10,12 @@ from scipy import stats
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import f1_score
 
-from audit.made_up import WORDS, dataset, planted
-from dnli_bench.audit import recognition
-from dnli_bench.audit import recognition as splits
+from audit.made_up import dataset, planted
+from dnli_bench.audit import experiments, recognition
 from dnli_bench.audit.dataset import LearningTask, Run, group_examples, shuffled_writers
+from dnli_bench.audit.findings import Effect, paired_effect, sampling_variances
 from dnli_bench.audit.learners import LinearLearner
-from dnli_bench.audit.recognition import Effect, Ridge, paired_effect, sampling_variances
+from dnli_bench.audit.recognition import Ridge
 from support import write_jsonl
 
 ROWS = st.lists(
@@ -30,7 +31,7 @@ def grouped(rows):
 @given(ROWS, st.integers(0, 99))
 def test_folds_test_each_example_once_and_part_no_premise_but_a_stock_one(rows, seed):
     grouping, _ = grouped(rows)
-    folds = splits.folds(grouping.group, seed, None)
+    folds = recognition.folds(grouping.group, seed, None)
     assert sorted(row for _, test in folds for row in test) in ([], [*range(len(rows))])
     for train, test in folds:
         parted = {rows[row][0] for row in train} & {rows[row][0] for row in test}
@@ -58,7 +59,7 @@ def test_case_and_spacing_make_no_new_premise():
 def test_a_random_split_parts_no_batch():
     rows = [{"writer": n // 7 % 3, "premise": f"p{n // 7}", "hypothesis": f"h{n}", "label": n % 2} for n in range(140)]
     data = dataset(write_jsonl("data.jsonl", rows))
-    train, test = splits.random_split(data, np.arange(30), 0)
+    train, test = experiments.random_split(data, np.arange(30), 0)
     assert (len(test), len(train)) == (30, 140 - 35)
     assert not {data.task.texts[row][0] for row in train} & {data.task.texts[row][0] for row in test}
 
@@ -67,7 +68,7 @@ def test_a_random_split_parts_no_batch():
 def test_one_inverse_gives_what_scikit_learn_gives_by_refitting_each_fold(seed):
     rng = np.random.default_rng(seed)
     features, batch, theirs = rng.normal(size=(60, 8)), rng.permutation(60) // 3, rng.random((2, 20)) < 0.3
-    folds, centred = splits.folds(batch, seed, None), features - features.mean(axis=0)
+    folds, centred = recognition.folds(batch, seed, None), features - features.mean(axis=0)
     ridge = Ridge((features @ features.T).astype(np.float32), [test for _, test in folds], batch)
     targets = (theirs[:, batch] - theirs[:, batch].mean(axis=1, keepdims=True)).T
     refitted = [
@@ -106,15 +107,13 @@ def test_a_fine_tuned_learners_f1_is_scikit_learns_and_a_few_sure_hits_are_no_re
     assert found[0].p_value == 1
 
 
-def test_a_sample_keeps_small_writers_whole_and_gives_the_f1_of_the_true_shares(monkeypatch):
-    rng = random.Random(0)
-    rows = [{"writer": f"W{n % 100}", "text": " ".join(rng.choices(WORDS, k=6)), "label": n % 2} for n in range(3000)]
-    rows += [{"writer": "own", "text": f"tell {' '.join(rng.choices(WORDS, k=5))}", "label": 0} for _ in range(60)]
-    monkeypatch.setattr(recognition, "MOST_EXAMPLES", 500)
-    (own, *others), _, used = recognition.recognise(dataset(write_jsonl("data.jsonl", rows)), LinearLearner(), 0, None)
-    assert (used, own.batches, own.f1 > 0.8) == (500, 60, True)
-    assert own.shuffled_f1 == pytest.approx(60 / 3060, abs=0.01)
-    assert min(each.p_value for each in others) > 0.01
+def test_augmentation_keeps_the_training_size_and_the_test_rows():
+    data = dataset(write_jsonl("data.jsonl", planted()))
+    runs = experiments.planned_runs(experiments.Study(data, LinearLearner()), ["augmentation"])[:4]
+    assert [(data.writers[run.train] == 0).sum() for run in runs] == [0, 14, 27, 40]
+    assert {(len(run.train), run.test.tobytes(), np.isin(run.test, run.train).any()) for run in runs} == {
+        (len(data) - 135, runs[0].test.tobytes(), False)
+    }
 
 
 @given(st.integers(0, 99), st.integers(1, 5))
@@ -135,10 +134,3 @@ def test_copies_of_an_example_add_no_evidence():
 
 def test_the_smallest_effect_is_the_textbooks_2_8_standard_errors():
     assert Effect(0, 2).smallest_detectable(0.05) == pytest.approx(5.6, abs=0.01)
-
-
-def test_a_writer_whom_no_shuffle_moves_could_have_shown_nothing():
-    rows = [{"writer": "one", "premise": "long", "hypothesis": f"h{n}", "label": n % 2} for n in range(40)]
-    rows += [{"writer": n % 4, "premise": f"p{n}", "hypothesis": WORDS[n % 7], "label": n % 2} for n in range(120)]
-    (one, other, *_), _, _ = recognition.recognise(dataset(write_jsonl("data.jsonl", rows)), LinearLearner(), 0, None)
-    assert (one.p_value, one.smallest_detectable(0.001), 0.1 < other.smallest_detectable(0.001) < 0.6) == (1, 1, True)

@@ -116,6 +116,14 @@ def without(modules, *arguments):
     return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, timeout=120)
 
 
+def test_splits_are_made_and_checked_without_any_extra():
+    extras = ["torch", "transformers", "datasets", "scipy", "matplotlib", "sklearn", "pandas", "pyarrow"]
+    write_jsonl("data.jsonl", [{"writer": n % 5, "text": f"t{n}"} for n in range(20)])
+    split = without(extras, "audit-split", "data.jsonl", "-o", "out")
+    checked = without(extras, "audit-overlap", "out/train.jsonl", "out/test.jsonl")
+    assert (split.returncode, checked.returncode) == (0, 0), split.stderr + checked.stderr
+
+
 def test_the_demo_runs_without_torch_and_its_core_without_any_extra():
     heavy = ["torch", "transformers", "datasets", "evaluate"]
     core = without([*heavy, "scipy", "matplotlib", "sklearn"], "demo")

@@ -1,1 +1,1 @@
-"""The annotator-bias audit of Geva, Goldberg and Berant (2019), and its remedy."""
+"""The audit of writers, after Geva, Goldberg and Berant (2019), and its remedy."""

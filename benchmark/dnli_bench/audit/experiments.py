@@ -1,121 +1,113 @@
-"""Turning measured effects into sentences. Nothing is claimed unless it stands out among all the audit's tests.
-
-The audit's experiments. Each returns its part of the JSON, and adds to the study the claims that it can test.
-"""
+"""The audit's experiments. Each returns its part of the JSON, and adds to the study the claims that it can test."""
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dnli_bench.audit import recognition as splits
 from dnli_bench.audit.dataset import Dataset, Learner, LearningTask, Run, shuffled_writers
-from dnli_bench.audit.recognition import TOP, Effect, HeldOut, paired_effect, recognise, sampling_variances
+from dnli_bench.audit.findings import (
+    Audit,
+    Claim,
+    Effect,
+    claim_of_change,
+    claim_of_gain,
+    judge,
+    paired_effect,
+    reach_verdict,
+    sampling_variances,
+)
+from dnli_bench.audit.recognition import TOP, folds, recognise, shuffled
 from dnli_bench.data import Floats, Indices
-from dnli_bench.metrics.statistics import holm
-
-LEVEL = 0.01
-LARGE_EFFECT = 10.0
-"""The change in accuracy points that an all-clear rules out. A test that could show it is of use at any accuracy."""
-
-
-@dataclass(frozen=True)
-class Claim:
-    """One test, with its sentence for either result. The `explanation` holds if the effect is real.
-
-    `smallest_detectable` gives the least effect that the test would find at a level of significance.
-    """
-
-    experiment: str
-    p_value: float
-    points_to_bias: bool
-    if_real: str
-    if_noise: str
-    smallest_detectable: Callable[[float], float]
-    largest_possible: float
-    explanation: str | None = None
-
-
-def _interval(effect: Effect) -> str:
-    return "(95% interval {:+.1f} to {:+.1f})".format(*effect.ci)
-
-
-def claim_of_change(
-    experiment: str, subject: str, effect: Effect, before: float, explanation: str | None = None
-) -> Claim:
-    """Return the claim that accuracy moves either way from `before`, in points. A loss points to bias."""
-    low, high = effect.ci
-    doubt = ", which could be chance among this many tests" if low * high > 0 else ""
-    return Claim(
-        experiment,
-        effect.p_value,
-        effect.value < 0,
-        f"{subject} {'raises' if effect.value > 0 else 'lowers'} accuracy by {abs(effect.value):.1f} points "
-        f"{_interval(effect)}.",
-        f"{subject} has no clear effect: {effect.value:+.1f} points {_interval(effect)}{doubt}.",
-        effect.smallest_detectable,
-        max(before, LARGE_EFFECT),
-        explanation,
-    )
-
-
-def claim_of_gain(
-    experiment: str, subject: str, effect: Effect, before: float, explanation: str | None = None
-) -> Claim:
-    """Return the claim that accuracy rises from `before`, which points to bias.
-
-    A loss says only that the learner fitted noise, so it is never a finding.
-    """
-    claim = replace(
-        claim_of_change(experiment, subject, effect, before, explanation),
-        largest_possible=max(100 - before, LARGE_EFFECT),
-    )
-    if effect.value > 0:
-        return replace(claim, points_to_bias=True)
-    text = f"{subject} shows no gain: {effect.value:+.1f} points {_interval(effect)}."
-    return replace(claim, p_value=1.0, points_to_bias=False, if_real=text, if_noise=text)
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A claim that has been judged among all the audit's tests.
-
-    It is `clear` if it stands out from the noise, and shows `bias` if it is clear and in the direction that annotator
-    bias predicts. `smallest_effect` is the least that this test would find four times in five: in F1 above that of
-    shuffled writers for recognition, else in accuracy points. It is None if no effect that is possible would be found.
-    """
-
-    experiment: str
-    text: str
-    p_holm: float
-    clear: bool
-    bias: bool
-    smallest_effect: float | None
-    explanation: str | None
-
-
-def judge(claims: list[Claim]) -> list[Finding]:
-    """Return a finding for each claim, after Holm's correction over all of them."""
-    findings = []
-    for claim, p_holm in zip(claims, holm([claim.p_value for claim in claims]), strict=True):
-        clear = p_holm < LEVEL
-        text, explanation = (claim.if_real, claim.explanation) if clear else (claim.if_noise, None)
-        smallest = claim.smallest_detectable(LEVEL / len(claims))
-        possible = smallest if smallest < claim.largest_possible else None
-        findings.append(
-            Finding(claim.experiment, text, p_holm, clear, clear and claim.points_to_bias, possible, explanation)
-        )
-    return findings
-
+from dnli_bench.io.messages import listed
 
 FRACTIONS = (0.1, 0.2, 0.3)
+MIN_HELD_OUT = 20
+_FIRST_MULTI_RANK, _MULTI_SPLITS, _MULTI_SIZE = 20, 5, 5
 _REPEATS = {"single": 3, "multi": 9}
 _AUGMENTATION_REPEATS = 3
-_ID_EXPLAINED = "What points to the answer differs from writer to writer: true IDs beat shuffled ones by {:.1f} points."
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """A split that tests on the annotators of some `ranks`, counted from 0, and trains on all the others."""
+
+    ranks: range
+    test: Indices
+    train: Indices
+
+    @property
+    def title(self) -> str:
+        return ranks_title(self.ranks.start + 1, self.ranks.stop)
+
+
+def ranks_title(first: int, last: int) -> str:
+    """Return the name of a run of ranks that are counted from 1, such as "rank 3" or "ranks 21–25"."""
+    return f"rank {first}" if first == last else f"ranks {first}–{last}"
+
+
+def apart_from(taken: Indices, rows: Indices, together: Indices) -> Indices:
+    """Return those of `rows` that share no number in `together` with any of `taken`, in rising order."""
+    return np.sort(rows[~np.isin(together[rows], together[taken])])
+
+
+def random_split(data: Dataset, like: Indices, *seed: int) -> tuple[Indices, Indices]:
+    """Return train and test rows, as if the writers of the examples `like` had got their batches at random.
+
+    The test side has as many examples of each stock prompt as they have. An annotator split cuts no batch, so a random
+    split that did would measure that leak instead: where the last batch is cut to size, its rest is on neither side,
+    unless nothing else would be left to train on.
+    """
+    batch, stock = data.grouping.batch, data.grouping.stock
+    order, counts = shuffled(batch, np.arange(len(data)), *seed), np.unique(stock[like], return_counts=True)
+    test = np.sort(np.concatenate([order[stock[order] == each][:count] for each, count in zip(*counts, strict=True)]))
+    train = apart_from(test, order, batch)
+    return train if len(train) else np.setdiff1d(order, test), test
+
+
+def _held_out(data: Dataset, candidates: list[range], notes: list[str]) -> list[HeldOut]:
+    """Return a split for each candidate range of ranks that is large enough, and add notes on the others."""
+    splits, too_small = [], []
+    for ranks in candidates:
+        inside = (data.writers >= ranks.start) & (data.writers < ranks.stop)
+        split = HeldOut(ranks, np.flatnonzero(inside), np.flatnonzero(~inside))
+        if min(len(split.test), len(split.train)) < MIN_HELD_OUT:
+            too_small.append(split.title)
+            continue
+        for index, name in enumerate(data.class_names):
+            if index not in data.task.answers[split.train]:
+                notes.append(f'Without {split.title}, the class "{name}" is missing from training: only they used it.')
+        splits.append(split)
+    if too_small:
+        notes.append(f"Not held out, since one side would have under {MIN_HELD_OUT} examples: {listed(too_small)}.")
+    return splits
+
+
+def _multi_splits(data: Dataset, notes: list[str]) -> list[HeldOut]:
+    """Return the splits that each hold out several annotators: as in the paper, ranks 21 to 45 in fives.
+
+    With fewer annotators the groups start earlier, and then get smaller.
+    """
+    first, size, usable = _FIRST_MULTI_RANK, _MULTI_SIZE, len(data.annotators)
+    if usable < first + _MULTI_SPLITS * size:
+        usable = int((np.bincount(data.writers) >= 5).sum())
+        first = max(TOP, usable - _MULTI_SPLITS * size)
+        size = max(2, (usable - first) // _MULTI_SPLITS)
+    groups = [range(start, start + size) for start in range(first, usable - size + 1, size)][:_MULTI_SPLITS]
+    if not groups:
+        notes.append("Beyond the top five, too few annotators wrote five examples or more for multi-annotator splits.")
+    splits = _held_out(data, groups, notes)
+    if splits and first != _FIRST_MULTI_RANK:
+        notes.append(
+            f"With {len(data.annotators)} annotators, the multi-annotator splits hold out "
+            f"{ranks_title(splits[0].ranks.start + 1, splits[-1].ranks.stop)} in groups of {size}, not the paper's 21 "
+            "to 45 in fives."
+        )
+    return splits
 
 
 @dataclass
@@ -137,10 +129,8 @@ class Study:
     @cached_property
     def held_out(self) -> dict[str, list[HeldOut]]:
         """The splits that hold out one annotator ("single") and those that hold out several ("multi")."""
-        return {
-            "single": splits.single_splits(self.data, self.notes),
-            "multi": splits.multi_splits(self.data, self.notes),
-        }
+        singles = [range(rank, rank + 1) for rank in range(min(TOP, len(self.data.annotators)))]
+        return {"single": _held_out(self.data, singles, self.notes), "multi": _multi_splits(self.data, self.notes)}
 
     def seeds(self, usual: int) -> range:
         """Return a seed for each repeat of an experiment, which has `usual` repeats unless the study caps them."""
@@ -148,8 +138,8 @@ class Study:
 
     def fold_runs(self, task: LearningTask) -> list[Run]:
         """Return a run for each fold of a cross-validation."""
-        folds = splits.folds(self.data.grouping.group, self.seed, self.repeats)
-        return [Run(task, train, test, self.seed) for train, test in folds]
+        parts = folds(self.data.grouping.group, self.seed, self.repeats)
+        return [Run(task, train, test, self.seed) for train, test in parts]
 
     def points(self, runs: list[Run], what: str) -> list[Floats]:
         """Train each run, and return its points: 100 for a test example that it answers rightly, and else 0."""
@@ -183,34 +173,38 @@ def id_feature(study: Study) -> dict[str, Any] | None:
     runs_with_id = study.fold_runs(replace(task, writer_ids=data.writers))
     runs_with_shuffled = study.fold_runs(replace(task, writer_ids=shuffle))
     points = study.points(runs_without_id + runs_with_id + runs_with_shuffled, "ID as a feature")
-    folds = len(runs_without_id)
-    without, with_id, with_shuffled = (np.concatenate(points[n * folds : (n + 1) * folds]) for n in range(3))
+    count = len(runs_without_id)
+    without, with_id, with_shuffled = (np.concatenate(points[n * count : (n + 1) * count]) for n in range(3))
     tested = np.concatenate([run.test for run in runs_without_id])
     study.points_when_seen = np.full(len(data), np.nan)
     study.points_when_seen[tested] = without
     effect, control = (paired_effect(with_id - each, data.grouping.group[tested]) for each in (without, with_shuffled))
     # Any ID gives the learner more weights to fit, which can help or hurt. So the test is against shuffled IDs, and
     # the true ones must also beat having none.
-    subject, explanation = "Telling the model who wrote an example", _ID_EXPLAINED.format(control.value)
+    subject = "Telling the model who wrote an example"
+    explanation = (
+        f"The writer says something about the answer: true IDs beat shuffled ones by {control.value:.1f} points."
+    )
     claim = claim_of_gain("id_feature", subject, effect, float(without.mean()), explanation)
+    if effect.ci[0] > 0 >= control.ci[0]:
+        text = f"{subject} adds {effect.value:.1f} points {effect.interval}, but not clearly more than shuffled IDs do."
+        claim = replace(claim, if_noise=text)
     study.claims.append(replace(claim, p_value=control.p_value if min(control.value, effect.ci[0]) > 0 else 1.0))
-    by_fold = [float(b.mean() - a.mean()) for a, b in zip(points[:folds], points[folds:], strict=False)]
+    by_fold = [float(b.mean() - a.mean()) for a, b in zip(points[:count], points[count:], strict=False)]
     accuracies = {
         "without_id": float(without.mean()) / 100,
         "with_id": float(with_id.mean()) / 100,
         "with_shuffled_id": float(with_shuffled.mean()) / 100,
     }
-    return accuracies | effect.to_dict() | {"sd": _sd(by_fold), "folds": folds}
+    return accuracies | effect.to_dict() | {"sd": _sd(by_fold), "folds": count}
 
 
 def recognition(study: Study) -> dict[str, Any] | None:
     """Test whether the top annotators can be recognised from their text. None means that there are no folds."""
     data = study.data
-    found, folds, used = recognise(data, study.learner, study.seed, study.repeats)
+    found, count, used = recognise(data, study.learner, study.seed, study.repeats)
     if not found:
         return None
-    if len(data.annotators) <= TOP:
-        study.notes.append("Recognition has no class OTHER, since every annotator is among the top five.")
     if used < len(data):
         study.notes.append(f"Recognition used a sample of {used:,} examples, weighted back to the writers' shares.")
     for rank, each in enumerate(found, 1):
@@ -227,7 +221,7 @@ def recognition(study: Study) -> dict[str, Any] | None:
         key: [getattr(each, key) for each in found] for key in ("f1", "ci", "shuffled_f1", "p_value", "shuffles")
     }
     chance = (np.bincount(data.writers)[:TOP] / len(data)).tolist()
-    return columns | {"chance": chance, "folds": folds, "examples": used}
+    return columns | {"chance": chance, "folds": count, "examples": used}
 
 
 def _split_data(split: HeldOut, data: Dataset) -> dict[str, Any]:
@@ -247,7 +241,7 @@ def _against_random(study: Study, split: HeldOut, seeds: range) -> tuple[dict[st
     data = study.data
     runs = [Run(data.task, split.train, split.test, seed) for seed in seeds]
     runs += [
-        Run(data.task, *splits.random_split(data, split.test, seed, split.ranks.start, split.ranks.stop), seed)
+        Run(data.task, *random_split(data, split.test, seed, split.ranks.start, split.ranks.stop), seed)
         for seed in seeds
     ]
     points = study.points(runs, f"Holding out {split.title}")
@@ -282,8 +276,10 @@ def _explanation(row: dict[str, Any]) -> str:
         return "Either the model relies on habits that these writers do not share, or their examples are harder."
     figures = f"{unseen:.1%} unseen, {seen:.1%} with their other examples in training, {random:.1%} on a random sample"
     if seen - unseen < (random - unseen) / 2:
-        return f"Their examples are mostly just harder, since seeing their work closes little of the gap: {figures}."
-    return f"The model does well on them only once it has seen their work: {figures}."
+        return (
+            f"Their examples are mostly just harder, since seeing their work closes under half of the gap: {figures}."
+        )
+    return f"Seeing their work closes half of the gap or more: {figures}."
 
 
 def generalisation(study: Study) -> dict[str, Any]:
@@ -307,15 +303,15 @@ def generalisation(study: Study) -> dict[str, Any]:
     return result
 
 
-def augmented_runs(data: Dataset, split: HeldOut, seed: int) -> list[Run]:
+def _augmented_runs(data: Dataset, split: HeldOut, seed: int) -> list[Run]:
     """Return runs that move none, and then each of FRACTIONS, of the held-out examples into training.
 
     The test rows and the size of the training set are the same in all of them.
     """
     batch = data.grouping.batch
-    theirs, others = splits.shuffled(batch, split.test, seed, 1), splits.shuffled(batch, split.train, seed, 2)
-    moved = [min(round(fraction * len(theirs)), len(others)) for fraction in (0, *FRACTIONS)]
-    test = splits.apart_from(theirs[: moved[-1]], theirs, batch)
+    theirs, others = shuffled(batch, split.test, seed, 1), shuffled(batch, split.train, seed, 2)
+    moved = [round(fraction * len(theirs)) for fraction in (0, *FRACTIONS)]
+    test = apart_from(theirs[: moved[-1]], theirs, batch)
     return [Run(data.task, np.sort(np.concatenate([others[count:], theirs[:count]])), test, seed) for count in moved]
 
 
@@ -324,9 +320,14 @@ def _augmented(study: Study, split: HeldOut) -> tuple[Indices, Floats, list[floa
 
     The points are (examples, 1 + fractions), with nothing moved first. Each is a mean over the repeats that tested it.
 
-    If no repeat has an example to test, the result is None, and the study gets a note.
+    For a split that does not allow the experiment, the result is None, and the study gets a note.
     """
-    repeats = [augmented_runs(study.data, split, seed) for seed in study.seeds(_AUGMENTATION_REPEATS)]
+    if round(FRACTIONS[-1] * len(split.test)) > len(split.train):
+        study.notes.append(
+            f"Augmentation leaves out {split.title}: the others wrote too few examples to swap for theirs."
+        )
+        return None
+    repeats = [_augmented_runs(study.data, split, seed) for seed in study.seeds(_AUGMENTATION_REPEATS)]
     if not (repeats := [runs for runs in repeats if len(runs[0].test)]):
         study.notes.append(f"Augmentation leaves out {split.title}: too few of their examples differ in premise.")
         return None
@@ -373,3 +374,32 @@ EXPERIMENTS: dict[str, Callable[[Study], dict[str, Any] | None]] = {
     "generalisation": generalisation,
     "augmentation": augmentation,
 }
+
+
+def run_audit(study: Study, chosen: Sequence[str]) -> Audit:
+    """Run the chosen experiments, or all if none is chosen, and judge their claims. Coverage is always run."""
+    wanted = {"coverage", *(chosen or EXPERIMENTS)}
+    results = {name: experiment(study) if name in wanted else None for name, experiment in EXPERIMENTS.items()}
+    findings = judge(study.claims)
+    top_share = float((study.data.writers < TOP).mean())
+    verdict = reach_verdict(findings, wanted, len(study.data), top_share)
+    return Audit(study.data.name, study.learner.name, study.seed, results, findings, verdict, study.notes)
+
+
+@dataclass
+class _RecordingLearner:
+    """A learner that trains nothing, and only keeps the runs that it is asked for."""
+
+    name: str = ""
+    runs: list[Run] = field(default_factory=list)
+
+    def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+        self.runs += runs
+        return [np.zeros(len(run.test), dtype=np.intp) for run in runs]
+
+
+def planned_runs(study: Study, chosen: Sequence[str]) -> list[Run]:
+    """Return the trainings that `run_audit` would ask for, without making them."""
+    recorder = _RecordingLearner()
+    run_audit(replace(study, learner=recorder, notes=[], claims=[]), chosen)
+    return recorder.runs

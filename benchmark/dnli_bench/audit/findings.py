@@ -1,31 +1,184 @@
-"""The audit's answer: bias was found or was not, or else the data or the experiments were too few to tell.
-
-Running one audit: the chosen experiments, their findings, and what is known of the files.
-
-The words that an audit uses, explained for the terminal and the page.
-
-An audit's figures as tables of text, for the terminal and the page.
-
-The audit's HTML report: the verdict, the remedy, the findings, and the three figures of the paper.
-"""
+"""From measured effects to findings and a verdict. Nothing is claimed unless it stands out among all the tests."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
-from dnli_bench.audit.dataset import InputFile, Run
-from dnli_bench.audit.experiments import EXPERIMENTS, LARGE_EFFECT, Finding, Study, judge
-from dnli_bench.audit.recognition import TOP, ranks_title
-from dnli_bench.audit.splitting import Overlap, Remedy, overlap_sentence, overlaps, remedy_for, splits_of
-from dnli_bench.data import Indices
-from dnli_bench.io.messages import listed, shortener
-from dnli_bench.reports.charts import Chart, colour, panels
-from dnli_bench.reports.pages import render
+from dnli_bench.data import Floats, Indices
+from dnli_bench.io.messages import listed
+from dnli_bench.metrics.statistics import holm
+
+LEVEL = 0.01
+POWER = 0.8
+LARGE_EFFECT = 10.0
+"""The change in accuracy points that an all-clear rules out. A test that could show it is of use at any accuracy."""
+
+_FEW_GROUPS = 10
+_HELD_OUT_FOR_ALL_CLEAR = 650
+"""With an accuracy near 50%, this many examples by the top five writers show a loss of 10 points four times in five."""
+_MARGIN = 2.0
+"""The factor on an estimate of the data needed, which would else be too low more often than not.
+
+A small set's errors are noisy, its most sensitive test is partly the luckiest, and a larger set has more tests.
+"""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A change in accuracy points, with its standard error and that error's degrees of freedom."""
+
+    value: float
+    error: float
+    degrees_of_freedom: float = math.inf
+
+    def _quantile(self, share: float) -> float:
+        return float(stdtrit(self.degrees_of_freedom, share))
+
+    @property
+    def ci(self) -> list[float]:
+        margin = self._quantile(0.975) * self.error
+        return [self.value - margin, self.value + margin]
+
+    @property
+    def interval(self) -> str:
+        return "(95% interval {:+.1f} to {:+.1f})".format(*self.ci)
+
+    @property
+    def p_value(self) -> float:
+        return 2 * float(stdtr(self.degrees_of_freedom, -abs(self.value) / self.error))
+
+    def smallest_detectable(self, level: float) -> float:
+        """Return the least true change that a test at this level finds four times in five."""
+        return min(100.0, (self._quantile(1 - level / 2) + self._quantile(POWER)) * self.error)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"difference": self.value, "ci": self.ci}
+
+
+def _sums_and_sizes(values: Floats, groups: Indices) -> tuple[Floats, Floats]:
+    """Return the sum of each group's values, and each group's size."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    return np.bincount(numbers, values).astype(float), np.bincount(numbers).astype(float)
+
+
+def paired_effect(changes: Floats, groups: Indices) -> Effect:
+    """Return the mean of the examples' changes, with a standard error that is clustered by group."""
+    sums, sizes = _sums_and_sizes(changes - changes.mean(), groups)
+    # The evidence of a few large groups is that of a few examples.
+    degrees_of_freedom = max(len(changes) ** 2 / float(sizes @ sizes) - 1, 1.0)
+    # Where two models agree on every example, the next example might still part them.
+    squares = max(float(sums @ sums) * (1 + 1 / degrees_of_freedom), 100.0**2)
+    return Effect(float(changes.mean()), math.sqrt(squares) / len(changes), degrees_of_freedom)
+
+
+def sampling_variances(points: Sequence[Floats], groups: Sequence[Indices]) -> list[float]:
+    """Return, for each test set, the variance that its accuracy has from the luck of its examples.
+
+    That is the binomial variance times Kish's design effect. The correlation within groups is estimated from all the
+    sets together, and taken as 1 for a set of too few groups to tell.
+    """
+    level = float(np.mean([each.mean() for each in points]))
+    spread = max(level * (100 - level), 100.0)
+    grouped = [_sums_and_sizes(each - level, numbers) for each, numbers in zip(points, groups, strict=True)]
+    products = sum(sums @ sums for sums, _ in grouped) - sum(((each - level) ** 2).sum() for each in points)
+    pairs = sum(sizes @ (sizes - 1) for _, sizes in grouped)
+    correlation = float(np.clip(products / max(pairs, 1) / spread, 0, 1))
+    variances = []
+    for _, sizes in grouped:
+        size, typical = sizes.sum(), sizes @ sizes / sizes.sum()
+        within = correlation if size / typical >= _FEW_GROUPS else 1
+        variances.append(float(spread / size * (1 + (typical - 1) * within)))
+    return variances
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One test, with its sentence for either result. The `explanation` holds if the effect is real.
+
+    `smallest_detectable` gives the least effect that the test would find at a level of significance.
+    """
+
+    experiment: str
+    p_value: float
+    points_to_bias: bool
+    if_real: str
+    if_noise: str
+    smallest_detectable: Callable[[float], float]
+    largest_possible: float
+    explanation: str | None = None
+
+
+def claim_of_change(
+    experiment: str, subject: str, effect: Effect, before: float, explanation: str | None = None
+) -> Claim:
+    """Return the claim that accuracy moves either way from `before`, in points. A loss points to bias."""
+    low, high = effect.ci
+    doubt = ", which could be chance among this many tests" if low * high > 0 else ""
+    return Claim(
+        experiment,
+        effect.p_value,
+        effect.value < 0,
+        f"{subject} {'raises' if effect.value > 0 else 'lowers'} accuracy by {abs(effect.value):.1f} points "
+        f"{effect.interval}.",
+        f"{subject} has no clear effect: {effect.value:+.1f} points {effect.interval}{doubt}.",
+        effect.smallest_detectable,
+        max(before, LARGE_EFFECT),
+        explanation,
+    )
+
+
+def claim_of_gain(
+    experiment: str, subject: str, effect: Effect, before: float, explanation: str | None = None
+) -> Claim:
+    """Return the claim that accuracy rises from `before`, which points to bias.
+
+    A loss says only that the learner fitted noise, so it is never a finding.
+    """
+    claim = replace(
+        claim_of_change(experiment, subject, effect, before, explanation),
+        largest_possible=max(100 - before, LARGE_EFFECT),
+    )
+    if effect.value > 0:
+        return replace(claim, points_to_bias=True)
+    text = f"{subject} shows no gain: {effect.value:+.1f} points {effect.interval}."
+    return replace(claim, p_value=1.0, points_to_bias=False, if_real=text, if_noise=text)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A claim that has been judged among all the audit's tests.
+
+    It is `clear` if it stands out from the noise, and shows `bias` if it is clear and in the direction that annotator
+    bias predicts. `smallest_effect` is the least that this test would find four times in five: in F1 above that of
+    shuffled writers for recognition, else in accuracy points. It is None if no effect that is possible would be found.
+    """
+
+    experiment: str
+    text: str
+    p_holm: float
+    clear: bool
+    bias: bool
+    smallest_effect: float | None
+    explanation: str | None
+
+
+def judge(claims: list[Claim]) -> list[Finding]:
+    """Return a finding for each claim, after Holm's correction over all of them."""
+    findings = []
+    for claim, p_holm in zip(claims, holm([claim.p_value for claim in claims]), strict=True):
+        clear = p_holm < LEVEL
+        text, explanation = (claim.if_real, claim.explanation) if clear else (claim.if_noise, None)
+        smallest = claim.smallest_detectable(LEVEL / len(claims))
+        possible = smallest if smallest < claim.largest_possible else None
+        findings.append(
+            Finding(claim.experiment, text, p_holm, clear, clear and claim.points_to_bias, possible, explanation)
+        )
+    return findings
 
 
 class Outcome(StrEnum):
@@ -35,8 +188,7 @@ class Outcome(StrEnum):
     incomplete = "incomplete"
 
 
-@dataclass(frozen=True)
-class _Sought:
+class _Sought(NamedTuple):
     """What an experiment looks for. An all-clear needs data that could have shown an effect of this `size`."""
 
     size: float
@@ -61,62 +213,109 @@ _SOUGHT = {
         "whether a few of a writer's examples help",
     ),
 }
-_HELD_OUT_FOR_ALL_CLEAR = 650
-"""With an accuracy near 50%, this many examples by the top five writers show a loss of 10 points four times in five."""
+_ACCURACY_EXPERIMENTS = _SOUGHT.keys() - {"recognition"}
+_WITHOUT_FINDING = {
+    None: "No effect was tested.",
+    Outcome.too_little_data: "Too little data to tell: no bias stands out, but a large one could have been missed.",
+    Outcome.incomplete: "No bias stands out in what was run, but an all-clear takes every experiment.",
+    Outcome.not_found: "No sign of annotator bias stands out from the noise. A stronger model may find more.",
+}
+_OF_ACCURACY = {
+    None: " Whether that biases accuracy was not tested.",
+    Outcome.too_little_data: " Whether that biases accuracy could not be answered: there is too little data.",
+    Outcome.incomplete: " No bias in accuracy stands out in what was run, but an all-clear takes every experiment.",
+    Outcome.not_found: " No bias in accuracy stands out, though the data could have shown a large one.",
+}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The outcome in words. `summary` needs no term of the audit's, and `limits` says what the data could have shown.
+    """The audit's answer, as a whole and to the question of whether accuracy is biased by the writer.
 
     `smallest_effects` has each experiment's most sensitive test, or None if the data allowed it no test of any use.
-    `examples_needed` is the size at which an all-clear becomes possible, if the data is too little for one.
+    `examples_needed` is the size that would settle what this data is too little for. An outcome is None where nothing
+    was tested.
     """
 
     outcome: Outcome | None
-    headline: str
-    summary: str
-    limits: str
+    accuracy_outcome: Outcome | None
     smallest_effects: dict[str, float | None]
     not_run: list[str]
+    examples: int
     examples_needed: int | None
+
+    @property
+    def summary(self) -> str:
+        """The outcome in words that need no term of the audit's."""
+        if self.outcome == self.accuracy_outcome == Outcome.found:
+            summary = "Accuracy depends on who wrote the examples."
+        elif self.outcome == Outcome.found:
+            summary = "At least one writer can be told from the others by their text."
+            summary += _OF_ACCURACY[self.accuracy_outcome]
+        else:
+            summary = _WITHOUT_FINDING[self.outcome]
+        if self.examples_needed:
+            summary += (
+                f" An answer would take roughly {self.examples_needed:,} examples in place of these "
+                f"{self.examples:,}, by the same writers and on new premises or questions."
+            )
+        if self.not_run:
+            summary += f" Not run: {listed([f'`{name}` ({_SOUGHT[name].question})' for name in self.not_run])}."
+        return summary
+
+    @property
+    def limits(self) -> str:
+        """Sentences on the smallest effects that the data could show, and on what it could not test."""
+        if self.accuracy_outcome == Outcome.found:
+            return ""
+        smallest = _of_accuracy(self.smallest_effects) if self.outcome == Outcome.found else self.smallest_effects
+        shown = [_SOUGHT[name].effect.format(size) for name, size in smallest.items() if size is not None]
+        untested = [_SOUGHT[name].question for name, size in smallest.items() if size is None]
+        sentences = []
+        if shown:
+            sentences.append(f"The smallest effects that this data could have shown: {'; '.join(shown)}.")
+        if untested:
+            sentences.append(f"The data has too few examples to tell {', or '.join(untested)}.")
+        return " ".join(sentences)
 
     @property
     def text(self) -> str:
         return f"{self.summary} {self.limits}".strip()
 
 
-def _limits_text(smallest: Mapping[str, float | None]) -> str:
-    """Return sentences on the smallest effects that the data could show, and on what it could not test."""
-    shown = [_SOUGHT[name].effect.format(size) for name, size in smallest.items() if size is not None]
-    untested = [_SOUGHT[name].question for name, size in smallest.items() if size is None]
-    sentences = []
-    if shown:
-        sentences.append(f"The smallest effects that this data could have shown: {'; '.join(shown)}.")
-    if untested:
-        sentences.append(f"The data has too few examples to tell {', or '.join(untested)}.")
-    return " ".join(sentences)
+def _of_accuracy(smallest: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {name: size for name, size in smallest.items() if name in _ACCURACY_EXPERIMENTS}
 
 
-def _examples_needed(smallest: Mapping[str, float | None], examples: int, top_share: float) -> int | None:
-    """Return the size, rounded up, at which every experiment could show its sought effect, or None if all can now.
+def _outcome(smallest: Mapping[str, float | None], biased: set[str], wanted: Collection[str]) -> Outcome | None:
+    """Return the answer of the experiments in `smallest`, of which an all-clear takes all that are `wanted`."""
+    if not smallest:
+        return None
+    if biased & smallest.keys():
+        return Outcome.found
+    if any(size is None or size > _SOUGHT[name].size for name, size in smallest.items()):
+        return Outcome.too_little_data
+    return Outcome.not_found if len(smallest) == len(wanted) else Outcome.incomplete
+
+
+def _examples_needed(smallest: Mapping[str, float | None], examples: int, top_share: float) -> int:
+    """Return the size, rounded up, at which every experiment is likely to be able to show its sought effect.
 
     The smallest effect shrinks with the square root of the size. Where there is none to go by, the examples at hand
     are counted for nothing.
     """
-    sizes = []
-    for name, size in smallest.items():
-        if size is None:
-            sizes.append(examples + _HELD_OUT_FOR_ALL_CLEAR / top_share)
-        elif size > _SOUGHT[name].size:
-            sizes.append(examples * (size / _SOUGHT[name].size) ** 2)
-    if not sizes:
-        return None
-    unit: int = 10 ** (len(str(int(max(sizes)))) - 2)
-    return math.ceil(max(sizes) / unit) * unit
+    sizes = [
+        examples * (size / _SOUGHT[name].size) ** 2 if size else examples + _HELD_OUT_FOR_ALL_CLEAR / top_share
+        for name, size in smallest.items()
+    ]
+    needed = _MARGIN * max(sizes)
+    unit: int = 10 ** (len(str(int(needed))) - 2)
+    return math.ceil(needed / unit) * unit
 
 
-def reach_verdict(findings: Sequence[Finding], experiments: Sequence[str], examples: int, top_share: float) -> Verdict:
+def reach_verdict(
+    findings: Sequence[Finding], experiments: Collection[str], examples: int, top_share: float
+) -> Verdict:
     """Judge the findings of the `experiments` that ran. `top_share` of the examples are the top five writers'."""
     smallest = {
         name: min((f.smallest_effect for f in findings if f.experiment == name and f.smallest_effect), default=None)
@@ -125,57 +324,12 @@ def reach_verdict(findings: Sequence[Finding], experiments: Sequence[str], examp
     }
     not_run = [name for name in _SOUGHT if name not in experiments]
     biased = {finding.experiment for finding in findings if finding.bias}
-    needed = None if biased else _examples_needed(smallest, examples, top_share)
-
-    def verdict(outcome: Outcome | None, headline: str, summary: str, limits: str = "") -> Verdict:
-        if not_run:
-            summary += f" Not run: {listed([f'`{name}` ({_SOUGHT[name].question})' for name in not_run])}."
-        return Verdict(outcome, headline, summary, limits, smallest, not_run, needed)
-
-    if not smallest:
-        return verdict(None, "Nothing was tested", "No effect was tested.")
-    if biased - {"recognition"}:
-        return verdict(Outcome.found, "Annotator bias found", "Accuracy depends on who wrote the examples.")
-    if biased:
-        of_accuracy = {name: size for name, size in smallest.items() if name != "recognition"}
-        summary = "At least one writer can be told from the others by their text."
-        if of_accuracy:
-            summary += " The other experiments did not show that accuracy depends on the writer."
-        return verdict(Outcome.found, "Annotator bias found in the text", summary, _limits_text(of_accuracy))
-    if needed:
-        summary = (
-            "Too little data to tell: no bias stands out, but a large one could have been missed. To rule that out "
-            f"would take roughly {needed:,} examples in place of these {examples:,}, by the same writers and on new "
-            "premises or questions."
-        )
-        return verdict(Outcome.too_little_data, "Too little data to tell", summary, _limits_text(smallest))
-    if not_run:
-        summary = "No bias stands out in what was run, but an all-clear takes every experiment."
-        return verdict(Outcome.incomplete, "Only some experiments were run", summary, _limits_text(smallest))
-    summary = "No sign of annotator bias stands out from the noise. A stronger model may find more."
-    return verdict(Outcome.not_found, "No annotator bias found", summary, _limits_text(smallest))
-
-
-@dataclass(frozen=True)
-class Context:
-    """What a report says of the files themselves: how they were read, who wrote for two splits, and the remedy."""
-
-    read: str
-    overlap: str
-    overlaps: list[Overlap]
-    remedy: Remedy
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"read": self.read, "overlaps": [*map(asdict, self.overlaps)], "remedy": self.remedy.commands}
-
-
-def context_of(
-    files: Sequence[InputFile], read: str, data: Sequence[str], flags: Sequence[str], beside: Path
-) -> Context:
-    """Return the context of the audited files. `read` says how they were read, and the rest is as for `remedy_for`."""
-    parts = splits_of(files)
-    shared = overlaps(parts)
-    return Context(read, overlap_sentence(parts), shared, remedy_for(files, shared, data, flags, beside))
+    outcome = _outcome(smallest, biased, _SOUGHT)
+    accuracy_outcome = _outcome(_of_accuracy(smallest), biased, _ACCURACY_EXPERIMENTS)
+    needed = None
+    if Outcome.too_little_data in (outcome, accuracy_outcome):
+        needed = _examples_needed(_of_accuracy(smallest) if biased else smallest, examples, top_share)
+    return Verdict(outcome, accuracy_outcome, smallest, not_run, examples, needed)
 
 
 @dataclass(frozen=True)
@@ -191,277 +345,16 @@ class Audit:
     notes: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the audit's own part of `audit --format json`. `Context.to_dict` gives the rest."""
+        """Return the audit's own part of `audit --format json`. `Splits.to_dict` gives the rest."""
         about = {"format": 1, "data": self.data, "learner": self.learner, "seed": self.seed}
         said = {
             "findings": [*map(asdict, self.findings)],
             "verdict": self.verdict.text,
             "outcome": self.verdict.outcome,
+            "accuracy_outcome": self.verdict.accuracy_outcome,
             "smallest_effects": self.verdict.smallest_effects,
             "not_run": self.verdict.not_run,
             "examples_needed": self.verdict.examples_needed,
             "notes": self.notes,
         }
         return about | self.results | said
-
-
-def run_audit(study: Study, chosen: Sequence[str]) -> Audit:
-    """Run the chosen experiments, or all if none is chosen, and judge their claims. Coverage is always run."""
-    wanted = {"coverage", *(chosen or EXPERIMENTS)}
-    results = {name: experiment(study) if name in wanted else None for name, experiment in EXPERIMENTS.items()}
-    findings = judge(study.claims)
-    top_share = float((study.data.writers < TOP).mean())
-    verdict = reach_verdict(findings, list(wanted), len(study.data), top_share)
-    return Audit(study.data.name, study.learner.name, study.seed, results, findings, verdict, study.notes)
-
-
-@dataclass
-class _RecordingLearner:
-    """A learner that trains nothing, and only keeps the runs that it is asked for."""
-
-    name: str = ""
-    runs: list[Run] = field(default_factory=list)
-
-    def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
-        self.runs += runs
-        return [np.zeros(len(run.test), dtype=np.intp) for run in runs]
-
-
-def planned_runs(study: Study, chosen: Sequence[str]) -> list[Run]:
-    """Return the trainings that `run_audit` would ask for, without making them."""
-    recorder = _RecordingLearner()
-    run_audit(replace(study, learner=recorder, notes=[], claims=[]), chosen)
-    return recorder.runs
-
-
-INTRO = (
-    "A few people, the annotators or writers, often write most of a data set. Annotator bias means that a model can "
-    "learn their habits in place of the task. This audit trains models on the data to look for it."
-)
-
-TERMS = {
-    "Rank": "A writer's place by number of examples. Rank 1 wrote the most.",
-    "Points": "Percentage points of accuracy: from 60% to 63% is 3 points.",
-    "Held out, or unseen": "A writer whose examples are tested on, but left out of training. A single-annotator split "
-    "holds out one writer, and a multi-annotator split several.",
-    "F1": "How well one writer's examples are picked out from the rest, from 0 (never) to 1 (perfectly).",
-    "Shuffled": "The same test with the writers' names handed out at random, which shows what luck alone gives.",
-    "Clear": "Unlikely to be luck, even among all of the audit's tests. A 95% interval is the range of luck for one "
-    "test alone, and ± is the standard deviation (sd) over repeats.",
-}
-
-
-Rows = list[list[str]]
-
-_KINDS = ("single", "multi")
-
-
-@dataclass(frozen=True)
-class Table:
-    """The figures of the experiment `key`, as rows of text."""
-
-    key: str
-    title: str
-    header: list[str]
-    rows: Rows
-
-    @property
-    def about(self) -> str:
-        """A sentence or two on what the columns mean."""
-        return _ABOUT[self.key]
-
-    @property
-    def name_columns(self) -> int:
-        """The number of columns, from the first, that hold names and not figures."""
-        return 2 if self.key == "coverage" else 1
-
-
-def _points_text(value: float, sd: float | None) -> str:
-    return f"{value:+z.1f}" + ("" if sd is None else f" ± {sd:.1f}")
-
-
-def _interval_text(row: dict[str, Any]) -> str:
-    return "[{:+.1f}, {:+.1f}]".format(*row["ci"])
-
-
-def _change_cells(row: dict[str, Any]) -> list[str]:
-    return [_points_text(row["difference"], row.get("sd")), _interval_text(row)]
-
-
-def _coverage_table(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
-    pairs = enumerate(zip(found["top_annotators"], found["top_shares"], strict=True), 1)
-    title = f"Coverage: {found['examples']:,} examples by {found['annotators']:,} annotators"
-    return title, ["Rank", "Annotator", "Share"], [[str(rank), name, f"{share:.1%}"] for rank, (name, share) in pairs]
-
-
-def _id_feature_table(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
-    row = [
-        f"{found['without_id']:.1%}",
-        f"{found['with_id']:.1%}",
-        f"{found['with_shuffled_id']:.1%}",
-        *_change_cells(found),
-    ]
-    return "The annotator's ID as a feature", ["Without", "With", "Shuffled", "Points ± sd", "95% interval"], [row]
-
-
-def _recognition_table(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
-    figures = enumerate(zip(found["f1"], found["ci"], found["chance"], found["shuffled_f1"], strict=True), 1)
-    rows = [
-        [str(rank), f"{f1:.2f}", f"[{ci[0]:.2f}, {ci[1]:.2f}]", f"{chance:.2f}", f"{shuffled:.2f}"]
-        for rank, (f1, ci, chance, shuffled) in figures
-    ]
-    return "Recognising the writer from the text", ["Rank", "F1", "95% interval", "Guessing", "Shuffled"], rows
-
-
-def _generalisation_table(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
-    rows = []
-    for kind in _KINDS:
-        for row in found[kind]:
-            accuracies = [f"{row[key]:.1%}" for key in ("share", "accuracy", "random_accuracy")]
-            rows.append([ranks_title(*row["ranks"]), *accuracies, *_change_cells(row)])
-        if mean := found["means"].get(kind):
-            rows.append([f"mean of {kind}", "", "", "", *_change_cells(mean)])
-    header = ["Held out", "Share", "Accuracy", "Random", "Points ± sd", "95% interval"]
-    return "Unseen annotators, against random splits of the same size", header, rows
-
-
-def _augmentation_table(found: dict[str, Any]) -> tuple[str, list[str], Rows]:
-    rows = []
-    for kind in _KINDS:
-        rows += [[ranks_title(*row["ranks"]), *map(_points_text, row["gain"], row["sd"])] for row in found[kind]]
-        if mean := found["means"].get(kind):
-            *fewer, most = (_points_text(gain, None) for gain in mean["gain"])
-            rows.append([f"all {kind}", *fewer, f"{most} {_interval_text(mean)}"])
-    header = ["Held out", *(f"{fraction:.0%} moved" for fraction in found["fractions"])]
-    return "Points gained (± sd) when some held-out examples move into training", header, rows
-
-
-_ABOUT = {
-    "coverage": "Share is the part of all examples that a writer wrote.",
-    "id_feature": "The accuracy of a model without the writer's ID, with it, and with shuffled IDs. Points are With "
-    "minus Without.",
-    "recognition": "A model picks out each top writer's examples. Guessing is the F1 of picking at random.",
-    "generalisation": "Accuracy is on the held-out writers, and Random on as many examples drawn from everyone. Points "
-    "are the first minus the second.",
-    "augmentation": "The model is tested on the held-out examples that did not move. A row for all splits of a kind is "
-    "the mean over their examples, with its 95% interval.",
-}
-_TABLES = {
-    "coverage": _coverage_table,
-    "id_feature": _id_feature_table,
-    "recognition": _recognition_table,
-    "generalisation": _generalisation_table,
-    "augmentation": _augmentation_table,
-}
-
-
-def tables_of(audit: Audit) -> list[Table]:
-    """Return a table for each experiment that has figures."""
-    tables = [Table(key, *_TABLES[key](found)) for key, found in audit.results.items() if found]
-    return [table for table in tables if table.rows]
-
-
-_SIZE = (3.9, 2.9)  # inches: small enough that the labels can be read on a phone
-_TITLES = {
-    ("id_feature", True): "Knowing the writer helps the model",
-    ("recognition", True): "The text gives its writer away",
-    ("generalisation", True): "The model does worse on some writers that it has not seen",
-    ("augmentation", True): "The model learns a writer from a few examples",
-    ("generalisation", False): "Not bias: some writers' examples are easier",
-}
-
-
-class _Topic(NamedTuple):
-    """The clear findings of one experiment, under a heading. Each of `lines` is a sentence and its explanation."""
-
-    title: str
-    bias: bool
-    lines: list[tuple[str, str | None]]
-
-
-def _coverage_charts(found: dict[str, Any]) -> list[Chart]:
-    figure, (axes,) = panels(1, *_SIZE)
-    axes.plot(np.arange(len(found["shares"]) + 1), np.cumsum([0, *found["shares"]]), color=colour(0), label="This data")
-    axes.plot([0, len(found["shares"])], [0, 1], "k--", lw=1, label="Equal shares")
-    axes.set(xlabel="Annotators, most prolific first", ylabel="Share of examples covered")
-    axes.legend(frameon=False)
-    return [Chart("coverage", "How much of the data the most prolific annotators wrote.", figure)]
-
-
-def _recognition_charts(found: dict[str, Any]) -> list[Chart]:
-    figure, (axes,) = panels(1, *_SIZE)
-    ranks, (low, high) = np.arange(1, len(found["f1"]) + 1), np.transpose(found["ci"])
-    axes.bar(ranks, found["f1"], color=colour(0), label="F1")
-    axes.vlines(ranks, low, high, color="black")
-    axes.plot(ranks, found["shuffled_f1"], "D", color=colour(4), label="With writers shuffled")
-    axes.set(xlabel="Annotator's rank", ylabel="F1", ylim=(0, 1), xticks=ranks)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    return [Chart("recognition", "Recognition of the top annotators from their text, with 95% intervals.", figure)]
-
-
-def _gain_chart(kind: str, rows: list[dict[str, Any]], moved: list[float]) -> Chart:
-    figure, (axes,) = panels(1, _SIZE[0], _SIZE[1] + 0.4)
-    axes.axhline(0, color="black", lw=1, ls="--")
-    for index, row in enumerate(rows):
-        spread = [0, *(sd or 0 for sd in row["sd"])]
-        label = ranks_title(*row["ranks"])
-        axes.errorbar(moved, [0, *row["gain"]], spread, marker="o", capsize=2, color=colour(index), label=label)
-    axes.set(xlabel="Their examples moved into training (%)", ylabel="Gain (points)", xticks=moved)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9, handlelength=1, columnspacing=1)
-    return Chart("augmentation", f"Gain in the {kind}-annotator splits; mean ± sd over repeats.", figure)
-
-
-def _augmentation_charts(found: dict[str, Any]) -> list[Chart]:
-    moved = [0, *(100 * fraction for fraction in found["fractions"])]
-    return [_gain_chart(kind, found[kind], moved) for kind in ("single", "multi") if found[kind]]
-
-
-def _sensitivity_sentence(finding: Finding) -> str:
-    """Return a sentence on the smallest effect that a test could have found."""
-    size = finding.smallest_effect
-    if size is None:
-        return "This test had too few examples to show any effect."
-    effect = f"a rise in F1 of {size:.2f}" if finding.experiment == "recognition" else f"{size:.1f} points"
-    return f"This test reliably finds {effect} or more."
-
-
-def _topic_lines(audit: Audit, findings: list[Finding]) -> list[tuple[str, str | None]]:
-    """Return the sentence and the explanation of each of one experiment's clear findings.
-
-    Several recognised writers make one sentence, since the table has each one's figures.
-    """
-    if findings[0].experiment != "recognition" or len(findings) == 1:
-        return [(finding.text, finding.explanation) for finding in findings]
-    is_clear = [finding.clear for finding in audit.findings if finding.experiment == "recognition"]
-    f1, shuffled = (np.array(audit.results["recognition"][key])[is_clear] for key in ("f1", "shuffled_f1"))
-    text = (
-        f"{len(findings)} of the top {len(is_clear)} annotators can be recognised from their text, with an F1 of "
-        f"{f1.min():.2f} to {f1.max():.2f}."
-    )
-    return [(text, f"With the writers shuffled, it is {shuffled.max():.2f} at most.")]
-
-
-def audit_page(audit: Audit, context: Context, files: Sequence[str]) -> str:
-    """Return the page. Only the commands to run hold the whole paths of the audited `files`."""
-    plots = {"coverage": _coverage_charts, "recognition": _recognition_charts, "augmentation": _augmentation_charts}
-    charts = [chart for key, plot in plots.items() if audit.results[key] for chart in plot(audit.results[key])]
-    clear = []
-    for (experiment, bias), title in _TITLES.items():
-        findings = [
-            each for each in audit.findings if each.clear and (each.experiment, each.bias) == (experiment, bias)
-        ]
-        if findings:
-            clear.append(_Topic(title, bias, _topic_lines(audit, findings)))
-    unclear = [finding for finding in audit.findings if not finding.clear]
-    return render(
-        "audit.html",
-        audit=audit,
-        context=context,
-        glossary={"INTRO": INTRO, "TERMS": TERMS},
-        shorten=shortener(files),
-        clear=clear,
-        unclear=unclear,
-        limit_of=_sensitivity_sentence,
-        tables=tables_of(audit),
-        charts=charts,
-    )

@@ -1,10 +1,7 @@
-"""Texts as TF-IDF vectors: of their words, and of their writer's style.
+"""The quick learners, which fit a linear model on features that are made once.
 
-What the linear and the frozen learner share: features that are made once, and runs that are fitted once.
-
-The default learner: logistic regression on TF-IDF. Vocabulary and IDF come from all the texts, and use no label.
-
-The frozen learner, which fits a ridge head on the vectors of a sentence encoder that is not trained.
+The default one uses TF-IDF, whose vocabulary comes from all the texts and uses no label. The frozen one uses the
+vectors of a sentence encoder that is not trained.
 """
 
 import hashlib
@@ -14,7 +11,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -30,6 +27,7 @@ from dnli_bench.io.messages import progress
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese: each character is a token
 _TOKEN = re.compile(rf"[^\W{_UNSPACED}]+|\S")
 _SHORT_WORD = 3
+_RIDGE = 30.0  # the best on LingNLI's first round and CommonsenseQA's dev set, taken together
 
 
 def tokens(text: str) -> list[str]:
@@ -241,12 +239,6 @@ class LinearLearner(QuickLearner):
         return answer
 
 
-Embed: TypeAlias = Callable[[Sequence[str]], Matrix]
-"""A function from texts to vectors of unit length, of shape (texts, width)."""
-
-_RIDGE = 30.0  # the best on LingNLI's first round and CommonsenseQA's dev set, taken together
-
-
 def _standardised(block: Matrix) -> Matrix:
     """Return the features centred, with rows of length 1 on average, so that one penalty suits any encoder."""
     centred: Matrix = block - block.mean(axis=0)
@@ -290,7 +282,8 @@ class _RidgeHead:
 class FrozenLearner(QuickLearner):
     """A learner that embeds each distinct text once, and fits only a linear head for each run."""
 
-    def __init__(self, name: str, embed: Embed) -> None:
+    def __init__(self, name: str, embed: Callable[[Sequence[str]], Matrix]) -> None:
+        """`embed` turns texts into vectors of unit length, of shape (texts, width)."""
         super().__init__(name)
         self._embed, self._vectors = embed, dict[str, Matrix]()
 

@@ -1,22 +1,15 @@
-"""Recognising who wrote a text, for the true writers and for shuffles of them.
-
-Whether the text gives its writer away, judged against shuffles of the writers over whole batches.
-
-The splits of the experiments: by annotator, and at random.
-
-Changes in accuracy and their uncertainty, allowing for the examples of a group not being independent.
-"""
+"""Whether the text gives its writer away, judged against shuffles of the writers over whole batches."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import linalg, sparse
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import ndtri
 
 from dnli_bench.audit.dataset import (
     Dataset,
@@ -28,32 +21,37 @@ from dnli_bench.audit.dataset import (
     Run,
     shuffled_writers,
 )
+from dnli_bench.audit.findings import POWER
 from dnli_bench.data import Floats, Indices
-from dnli_bench.io.messages import counted, listed
 
 Marks: TypeAlias = NDArray[np.bool_]
 
+TOP = 5
+FOLDS = 5
+MOST_EXAMPLES = 6000
+"""Ridge's memory grows with the square of this, and its time with the cube."""
+_SHUFFLES, _ROUNDS = 250, 20
+_ENOUGH_AS_HIGH = 10
+_RESAMPLES = 1000
 _RIDGE = 4.0  # the best of 1, 4 and 16 on LingNLI's first round
 
 
-class Recogniser(Protocol):
-    """A model that says which of the tested examples one writer wrote.
+def shuffled(together: Indices, rows: Indices, *seed: int) -> Indices:
+    """Return `rows` in random order, keeping side by side those that have the same number in `together`."""
+    keys = np.random.PCG64(list(seed)).random_raw(together.max() + 1)
+    return rows[np.argsort(keys[together[rows]], kind="stable")]
 
-    It answers for several ways of assigning batches of examples to that writer at once: the true way, and shuffles.
+
+def folds(groups: Indices, seed: int, most: int | None) -> list[tuple[Indices, Indices]]:
+    """Return the train and test rows of at most `most` folds, none of which splits a group.
+
+    A group falls in the fold where its middle does, so very large groups leave fewer folds.
     """
-
-    @property
-    def widening(self) -> float:
-        """Return the most by which its spread over shuffles may fall short of the spread that refitting would show."""
-
-    def scores(self, writer: int, theirs: Marks) -> Matrix:
-        """Return how like the writer each tested example is, as (ways, tested).
-
-        `theirs` is (ways, batches), and marks the batches that the writer is taken to have written.
-        """
-
-    def named(self, scores: Matrix, weights: Floats, total: Floats) -> Marks:
-        """Return which examples it calls the writer's, as (ways, tested), if they wrote a `total` weight of them."""
+    order = shuffled(groups, np.arange(len(groups)), seed)
+    middles = np.bincount(groups[order], np.arange(len(groups))) / np.maximum(np.bincount(groups), 1)
+    fold = (middles[groups] * FOLDS / len(groups)).astype(int)
+    found = [(np.flatnonzero(fold != each), np.flatnonzero(fold == each)) for each in np.unique(fold)]
+    return found[:most] if len(found) > 1 else []
 
 
 def _inverse(matrix: Matrix) -> Matrix:
@@ -95,11 +93,18 @@ class Ridge:
         self._smoother = np.vstack(blocks)
 
     def scores(self, writer: int, theirs: Marks) -> Matrix:
+        """Return how like the writer each tested example is, as (ways, tested).
+
+        `theirs` is (ways, batches). Each way, the true one or a shuffle, marks the batches that are the writer's.
+        """
         scores: Matrix = theirs.astype(np.float32) @ self._smoother.T
         return scores
 
     def named(self, scores: Matrix, weights: Floats, total: Floats) -> Marks:
-        """Name as many examples as the writer wrote. A fixed threshold would never name a writer with a small share."""
+        """Return which examples it calls the writer's, as (ways, tested): the `total` weight that they wrote.
+
+        A fixed threshold would never name a writer with a small share.
+        """
         order = np.argsort(-scores, axis=1)
         ranked, named = np.take_along_axis(weights, order, axis=1), np.empty(scores.shape, dtype=bool)
         np.put_along_axis(named, order, ranked.cumsum(axis=1) - ranked / 2 < total[:, None], axis=1)
@@ -111,7 +116,7 @@ class Guesses:
     """The answers of a learner that takes too long to refit, held fixed under shuffles.
 
     That is exact for one fold. Several folds were trained on each other's writers, so their sum is given the widest
-    spread that any dependence among them allows: √folds times that of independent folds.
+    spread that any dependence among them allows: `widening`, or √folds, times that of independent folds.
     """
 
     guesses: Indices
@@ -122,13 +127,6 @@ class Guesses:
 
     def named(self, scores: Matrix, weights: Floats, total: Floats) -> Marks:
         return scores > 0
-
-
-MOST_EXAMPLES = 6000
-"""Ridge's memory grows with the square of this, and its time with the cube."""
-_SHUFFLES, _ROUNDS = 250, 20
-_ENOUGH_AS_HIGH = 10
-_RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -166,7 +164,7 @@ class _PermutationTest:
     `classes` are the top writers' ranks, and TOP for OTHER. An example stands for `weights[its class]` examples.
     """
 
-    recogniser: Recogniser
+    recogniser: Ridge | Guesses
     grouping: Grouping
     classes: Indices
     weights: Floats
@@ -275,7 +273,7 @@ def recognise(data: Dataset, learner: Learner, seed: int, repeats: int | None) -
     if not parts:
         return [], 0, len(rows)
     tests = [test for _, test in parts]
-    recogniser: Recogniser
+    recogniser: Ridge | Guesses
     if isinstance(learner, FixedFeatures):
         recogniser = Ridge(learner.similarity(writings), tests, grouping.batch)
     else:
@@ -285,180 +283,3 @@ def recognise(data: Dataset, learner: Learner, seed: int, repeats: int | None) -
     weights = np.bincount(classes) / np.bincount(classes[rows])
     permutation_test = _PermutationTest(recogniser, grouping, classes[rows], weights, np.concatenate(tests), seed)
     return [permutation_test.judge(writer) for writer in range(min(TOP, len(data.annotators)))], len(parts), len(rows)
-
-
-TOP = 5
-FOLDS = 5
-MIN_HELD_OUT = 20
-_FIRST_MULTI_RANK, _MULTI_SPLITS, _MULTI_SIZE = 20, 5, 5
-
-
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """A split that tests on the annotators of some `ranks`, counted from 0, and trains on all the others."""
-
-    ranks: range
-    test: Indices
-    train: Indices
-
-    @property
-    def title(self) -> str:
-        return ranks_title(self.ranks.start + 1, self.ranks.stop)
-
-
-def ranks_title(first: int, last: int) -> str:
-    """Return the name of a run of ranks that are counted from 1, such as "rank 3" or "ranks 21–25"."""
-    return f"rank {first}" if first == last else f"ranks {first}–{last}"
-
-
-def shuffled(together: Indices, rows: Indices, *seed: int) -> Indices:
-    """Return `rows` in random order, keeping side by side those that have the same number in `together`."""
-    keys = np.random.PCG64(list(seed)).random_raw(together.max() + 1)
-    return rows[np.argsort(keys[together[rows]], kind="stable")]
-
-
-def apart_from(taken: Indices, rows: Indices, together: Indices) -> Indices:
-    """Return those of `rows` that share no number in `together` with any of `taken`, in rising order."""
-    return np.sort(rows[~np.isin(together[rows], together[taken])])
-
-
-def random_split(data: Dataset, like: Indices, *seed: int) -> tuple[Indices, Indices]:
-    """Return train and test rows, as if the writers of the examples `like` had got their batches at random.
-
-    The test side has as many examples of each stock prompt as they have. An annotator split cuts no batch, so a random
-    split that did would measure that leak instead: where the last batch is cut to size, its rest is on neither side,
-    unless nothing else would be left to train on.
-    """
-    batch, stock = data.grouping.batch, data.grouping.stock
-    order, counts = shuffled(batch, np.arange(len(data)), *seed), np.unique(stock[like], return_counts=True)
-    test = np.sort(np.concatenate([order[stock[order] == each][:count] for each, count in zip(*counts, strict=True)]))
-    train = apart_from(test, order, batch)
-    return train if len(train) else np.setdiff1d(order, test), test
-
-
-def folds(groups: Indices, seed: int, most: int | None) -> list[tuple[Indices, Indices]]:
-    """Return the train and test rows of at most `most` folds, none of which splits a group.
-
-    A group falls in the fold where its middle does, so very large groups leave fewer folds.
-    """
-    order = shuffled(groups, np.arange(len(groups)), seed)
-    middles = np.bincount(groups[order], np.arange(len(groups))) / np.maximum(np.bincount(groups), 1)
-    fold = (middles[groups] * FOLDS / len(groups)).astype(int)
-    found = [(np.flatnonzero(fold != each), np.flatnonzero(fold == each)) for each in np.unique(fold)]
-    return found[:most] if len(found) > 1 else []
-
-
-def _held_out(data: Dataset, candidates: list[range], notes: list[str]) -> list[HeldOut]:
-    """Return a split for each candidate range of ranks that is large enough, and add notes on the others."""
-    splits, too_small = [], []
-    for ranks in candidates:
-        inside = (data.writers >= ranks.start) & (data.writers < ranks.stop)
-        split = HeldOut(ranks, np.flatnonzero(inside), np.flatnonzero(~inside))
-        if min(len(split.test), len(split.train)) < MIN_HELD_OUT:
-            too_small.append(split.title)
-            continue
-        for index, name in enumerate(data.class_names):
-            if index not in data.task.answers[split.train]:
-                notes.append(f'Without {split.title}, the class "{name}" is missing from training: only they used it.')
-        splits.append(split)
-    if too_small:
-        notes.append(f"Not held out, since one side would have under {MIN_HELD_OUT} examples: {listed(too_small)}.")
-    return splits
-
-
-def single_splits(data: Dataset, notes: list[str]) -> list[HeldOut]:
-    """Return the splits that each hold out one of the top five annotators."""
-    if len(data.annotators) < TOP:
-        notes.append(
-            f"With {counted(len(data.annotators), 'annotator')}, there are as many single-annotator splits, not five."
-        )
-    return _held_out(data, [range(rank, rank + 1) for rank in range(min(TOP, len(data.annotators)))], notes)
-
-
-def multi_splits(data: Dataset, notes: list[str]) -> list[HeldOut]:
-    """Return the splits that each hold out several annotators: as in the paper, ranks 21 to 45 in fives.
-
-    With fewer annotators the groups start earlier, and then get smaller.
-    """
-    first, size, usable = _FIRST_MULTI_RANK, _MULTI_SIZE, len(data.annotators)
-    if usable < first + _MULTI_SPLITS * size:
-        usable = int((np.bincount(data.writers) >= 5).sum())
-        first = max(TOP, usable - _MULTI_SPLITS * size)
-        size = max(2, (usable - first) // _MULTI_SPLITS)
-    groups = [range(start, start + size) for start in range(first, usable - size + 1, size)][:_MULTI_SPLITS]
-    if not groups:
-        notes.append("There are too few annotators beyond the top five for multi-annotator splits.")
-    elif first != _FIRST_MULTI_RANK:
-        notes.append(
-            f"With {len(data.annotators)} annotators, the multi-annotator splits hold out ranks {first + 1} to "
-            f"{groups[-1].stop} in groups of {size}, not the paper's 21 to 45 in fives."
-        )
-    return _held_out(data, groups, notes)
-
-
-POWER = 0.8
-_FEW_GROUPS = 10
-
-
-@dataclass(frozen=True)
-class Effect:
-    """A change in accuracy points, with its standard error and that error's degrees of freedom."""
-
-    value: float
-    error: float
-    degrees_of_freedom: float = math.inf
-
-    def _quantile(self, share: float) -> float:
-        return float(stdtrit(self.degrees_of_freedom, share))
-
-    @property
-    def ci(self) -> list[float]:
-        margin = self._quantile(0.975) * self.error
-        return [self.value - margin, self.value + margin]
-
-    @property
-    def p_value(self) -> float:
-        return 2 * float(stdtr(self.degrees_of_freedom, -abs(self.value) / self.error))
-
-    def smallest_detectable(self, level: float) -> float:
-        """Return the least true change that a test at this level finds four times in five."""
-        return min(100.0, (self._quantile(1 - level / 2) + self._quantile(POWER)) * self.error)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"difference": self.value, "ci": self.ci}
-
-
-def _sums_and_sizes(values: Floats, groups: Indices) -> tuple[Floats, Floats]:
-    """Return the sum of each group's values, and each group's size."""
-    numbers = np.unique(groups, return_inverse=True)[1]
-    return np.bincount(numbers, values).astype(float), np.bincount(numbers).astype(float)
-
-
-def paired_effect(changes: Floats, groups: Indices) -> Effect:
-    """Return the mean of the examples' changes, with a standard error that is clustered by group."""
-    sums, sizes = _sums_and_sizes(changes - changes.mean(), groups)
-    # The evidence of a few large groups is that of a few examples.
-    degrees_of_freedom = max(len(changes) ** 2 / float(sizes @ sizes) - 1, 1.0)
-    # Where two models agree on every example, the next example might still part them.
-    squares = max(float(sums @ sums) * (1 + 1 / degrees_of_freedom), 100.0**2)
-    return Effect(float(changes.mean()), math.sqrt(squares) / len(changes), degrees_of_freedom)
-
-
-def sampling_variances(points: Sequence[Floats], groups: Sequence[Indices]) -> list[float]:
-    """Return, for each test set, the variance that its accuracy has from the luck of its examples.
-
-    That is the binomial variance times Kish's design effect. The correlation within groups is estimated from all the
-    sets together, and taken as 1 for a set of too few groups to tell.
-    """
-    level = float(np.mean([each.mean() for each in points]))
-    spread = max(level * (100 - level), 100.0)
-    grouped = [_sums_and_sizes(each - level, numbers) for each, numbers in zip(points, groups, strict=True)]
-    products = sum(sums @ sums for sums, _ in grouped) - sum(((each - level) ** 2).sum() for each in points)
-    pairs = sum(sizes @ (sizes - 1) for _, sizes in grouped)
-    correlation = float(np.clip(products / max(pairs, 1) / spread, 0, 1))
-    variances = []
-    for _, sizes in grouped:
-        size, typical = sizes.sum(), sizes @ sizes / sizes.sum()
-        within = correlation if size / typical >= _FEW_GROUPS else 1
-        variances.append(float(spread / size * (1 + (typical - 1) * within)))
-    return variances

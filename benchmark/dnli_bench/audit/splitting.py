@@ -1,39 +1,89 @@
-"""Copying the input's rows into the files of a split, byte for byte and in their order.
-
-Splitting a data set into train, dev and test files so that no annotator is in two of them.
-
-How much of a later split was written by the writers of an earlier one.
-
-The remedy that an audit suggests: the commands that make and check a split with no annotator on two sides.
-"""
+"""The audit's remedy: making and checking splits that share no writer and no example."""
 
 import codecs
 import io
 import itertools
+import json
 import re
 import shlex
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnli_bench.audit.dataset import InputFile
+from dnli_bench.audit.dataset import Columns, InputFile, _choices, _layout
 from dnli_bench.data import Indices
-from dnli_bench.io.errors import InputError, Problems
+from dnli_bench.data.task import text_key
+from dnli_bench.io.errors import InputError, Problems, RowError
 from dnli_bench.io.fields import KEY, as_name
-from dnli_bench.io.files import check_writable, write_files
+from dnli_bench.io.files import check_folder, foreign_file_error, replaced_folder, sha256_of
 from dnli_bench.io.messages import counted
 
-SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet")
+PARTS = ("train", "dev", "test")
 
+_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet")
+_RECORD = ".audit-split.json"  # the hash of each part, by which a later split knows that it may replace them
+_ATTEMPTS = 200
+_NOTABLE_MISS = 0.02  # of all rows
+_SPLIT_NAMES = ("split", "set", "partition")
+_RANDOM_TEST = 0.1
 _BYTE_ORDER_MARK = "\ufeff"
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")  # as the reader counts lines
 
 
-def suffix_of(files: Sequence[InputFile]) -> str:
+class Example(NamedTuple):
+    """A row as splits are compared: who wrote it, and the keys of its texts, which are empty if it has none."""
+
+    writer: str
+    texts: tuple[str, ...]
+
+
+class Part(NamedTuple):
+    """One split of a data set."""
+
+    name: str
+    examples: list[Example]
+
+
+def texts_of(file: InputFile, columns: Columns) -> list[tuple[str, ...]] | None:
+    """Return each row's texts and then its choices, or None if the file has no text column."""
+    try:
+        layout, choices = _layout(file, replace(columns, label=next(iter(file.fields.keys))))  # no label is needed
+    except InputError:
+        if columns.text or columns.choices:
+            raise
+        return None
+    found = []
+    for row in file.rows:
+        texts = [as_name(field.of(row.fields)) or "" for field in layout.text_fields]
+        with suppress(RowError):
+            texts += _choices(row.fields, choices)[0] if choices else []
+        found.append(tuple(texts) if any(texts) else ())
+    return found
+
+
+def parts_of(files: Sequence[InputFile], columns: Columns | None, problems: Problems) -> list[Part]:
+    """Return a part for each file. Without `columns`, texts are not compared.
+
+    IDs that differ only in case count as one writer here, since a split that parts them may leak.
+    """
+    spellings = {name.casefold(): name for name in sorted({name for file in files for name in file.annotators})}
+    parts = []
+    for file in files:
+        texts = texts_of(file, columns) if columns else None
+        if columns and texts is None:
+            problems.warn(f"{file.name}: no text column was found, so only writers are compared. Name it with --text.")
+        rows = zip(file.annotators, texts or [()] * len(file.rows), strict=True)
+        examples = [Example(spellings[name.casefold()], tuple(map(text_key, each))) for name, each in rows]
+        parts.append(Part(file.name, examples))
+    return parts
+
+
+def _suffix_of(files: Sequence[InputFile]) -> str:
     """Return the suffix for the files of a split, or raise an InputError if the rows cannot be copied unchanged."""
     first = files[0]
     for file in files:
@@ -74,19 +124,20 @@ def _as_written(file: InputFile) -> tuple[str, list[str], str]:
 
 
 def _text_parts(
-    files: Sequence[InputFile], parts: Sequence[str], as_array: bool, problems: Problems
+    files: Sequence[InputFile], parts: Sequence[str | None], as_array: bool, problems: Problems
 ) -> dict[str, bytes]:
-    """Return the content of each part, given the part of every row. `as_array` joins the rows as a JSON array."""
+    """Return the content of each part, given the part, if any, of every row. `as_array` makes a JSON array."""
     written = [_as_written(file) for file in files]
     start, _, end = written[0]
     used = {_codec(file) for file in files if not (file.content.isascii() and _codec(file) == "utf_8")} or {"utf_8"}
     if len(used) > 1:
         problems.warn("The files differ in encoding, so the parts are written as UTF-8.")
     codec = used.pop() if len(used) == 1 else "utf_8"
-    rows: dict[str, list[str]] = {part: [] for part in parts}
+    rows: dict[str, list[str]] = {part: [] for part in parts if part}
     all_rows = [row for _, rows_of_file, _ in written for row in rows_of_file]
     for part, row in zip(parts, all_rows, strict=True):
-        rows[part].append(row)
+        if part:
+            rows[part].append(row)
 
     def joined(lines: list[str]) -> str:
         if not as_array:
@@ -97,8 +148,8 @@ def _text_parts(
     return {part: (start + joined(lines)).encode(codec) for part, lines in rows.items()}
 
 
-def _parquet_parts(files: Sequence[InputFile], parts: Sequence[str]) -> dict[str, bytes]:
-    """Return the content of each part as a Parquet file, given the part of every row."""
+def _parquet_parts(files: Sequence[InputFile], parts: Sequence[str | None]) -> dict[str, bytes]:
+    """Return the content of each part as a Parquet file, given the part, if any, of every row."""
     import pyarrow
     import pyarrow.parquet
 
@@ -109,23 +160,10 @@ def _parquet_parts(files: Sequence[InputFile], parts: Sequence[str]) -> dict[str
         if not table.schema.equals(tables[0].schema):
             raise InputError(f"{file.name}: its columns differ from those of {files[0].name}. Make them the same.")
     whole, contents = pyarrow.concat_tables(tables), {}
-    for part in dict.fromkeys(parts):
+    for part in dict.fromkeys(filter(None, parts)):
         pyarrow.parquet.write_table(whole.filter([each == part for each in parts]), out := io.BytesIO())
         contents[part] = out.getvalue()
     return contents
-
-
-def copy_parts(files: Sequence[InputFile], part_of: Mapping[str, str], problems: Problems) -> dict[str, bytes]:
-    """Return the content of each part of a split, given the part of each annotator."""
-    suffix, parts = suffix_of(files), [part_of[name] for file in files for name in file.annotators]
-    if suffix == ".parquet":
-        return _parquet_parts(files, parts)
-    return _text_parts(files, parts, suffix == ".json", problems)
-
-
-PARTS = ("train", "dev", "test")
-_ATTEMPTS = 200
-_NOTABLE_MISS = 0.02  # of all rows
 
 
 def _fill_part(counts: Indices, free: Indices, room: float, most: int) -> tuple[Indices, float]:
@@ -150,7 +188,7 @@ def _fill_part(counts: Indices, free: Indices, room: float, most: int) -> tuple[
     return np.flatnonzero(taken), room
 
 
-def assign(annotators: Sequence[str], shares: dict[str, float], seed: int) -> dict[str, str]:
+def _assign(annotators: Sequence[str], shares: dict[str, float], seed: int) -> dict[str, str]:
     """Return the part for each annotator, given the annotator of every row and each part's share of the rows.
 
     Parts are filled from the smallest up, with annotators in random order, so that a test set has many writers rather
@@ -190,23 +228,31 @@ class WrittenPart:
     annotators: int
 
 
-def _clear_earlier_split(output: Path, suffix: str, written: Collection[str], problems: Problems) -> None:
-    """Remove the parts that an earlier split left in the folder, since they share their writers with the new parts.
+def _without_repeats(examples: Sequence[Example], parts: Sequence[str], problems: Problems) -> list[str | None]:
+    """Return the part of each row, or None for a row whose texts are also in a later part."""
+    last: dict[tuple[str, ...], str] = {}
+    for example, part in zip(examples, parts, strict=True):
+        last[example.texts] = max(part, last.get(example.texts, part), key=PARTS.index)
+    kept = [
+        part if not example.texts or last[example.texts] == part else None
+        for example, part in zip(examples, parts, strict=True)
+    ]
+    remedy = "If the texts are not what the writers wrote, name those with --text, or pass --writers-only."
+    for part in sorted(set(parts) - set(kept)):
+        raise InputError(f"Every row of the {part} part has the texts of a row in a later part. {remedy}")
+    if repeats := kept.count(None):
+        problems.warn(f"Left out {counted(repeats, 'row')} whose texts are also in a later part. {remedy}")
+    return kept
 
-    A file in another format may be the user's own, so it only gets a warning.
-    """
-    for part, other in itertools.product(PARTS, SUFFIXES):
-        path = output / f"{part}{other}"
-        if not path.exists() or (other == suffix and part in written):
-            continue
-        if other != suffix:
-            problems.warn(f"{path}: is no part of this split, and may share its writers.")
-            continue
-        try:
-            path.unlink()
-        except OSError as error:
-            raise InputError(f"{path}: is left from an earlier split ({error.strerror}). Remove it.") from error
-        problems.warn(f"{path}: removed, since it was left from an earlier split.")
+
+def _earlier_split(output: Path) -> list[Path]:
+    """Return the files that an earlier split wrote into the folder, and that are still as it wrote them."""
+    try:
+        hashes = dict(json.loads((output / _RECORD).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return []
+    paths = [output / f"{part}{suffix}" for part in PARTS for suffix in _SUFFIXES]
+    return [output / _RECORD, *(path for path in paths if path.is_file() and sha256_of(path) == hashes.get(path.name))]
 
 
 def write_split(
@@ -214,49 +260,56 @@ def write_split(
     shares: dict[str, float],
     output: Path,
     *,
+    columns: Columns | None,
     seed: int,
     force: bool,
-    inputs: Sequence[str],
     problems: Problems,
 ) -> list[WrittenPart]:
     """Copy the files' rows into parts of about the given `shares`, in the folder `output`.
 
-    No part may replace one of the paths in `inputs`, nor any other file unless `force` is set.
+    `columns` is as for `parts_of`. With `force` an earlier split is replaced whole, but never any other file.
     """
-    writers = [name for file in files for name in file.annotators]
-    part_of = assign(writers, shares, seed)
-    contents, suffix = copy_parts(files, part_of, problems), suffix_of(files)
+    suffix, earlier = _suffix_of(files), _earlier_split(output)
+    check_folder(output, earlier)
     paths = {part: output / f"{part}{suffix}" for part in PARTS}
     for path in paths.values():
-        check_writable(path, inputs)
-        if path.exists() and not force:
-            raise InputError(f"{path}: exists already. Choose another folder, or pass --force.")
-    write_files({paths[part]: content for part, content in contents.items()})
-    _clear_earlier_split(output, suffix, shares, problems)
-    rows, people = Counter(part_of[name] for name in writers), Counter(part_of.values())
-    written = [
-        WrittenPart(paths[part], rows[part], rows[part] / len(writers), asked, people[part])
-        for part, asked in shares.items()
-    ]
+        if path.exists() and path not in earlier:
+            raise foreign_file_error(path)
+    if earlier[1:] and not force:
+        raise InputError(f"{earlier[1]}: exists already. Choose another folder, or pass --force.")
+
+    examples = [example for part in parts_of(files, columns, problems) for example in part.examples]
+    part_of = _assign([example.writer for example in examples], shares, seed)
+    parts = _without_repeats(examples, [part_of[example.writer] for example in examples], problems)
+    if suffix == ".parquet":
+        contents = _parquet_parts(files, parts)
+    else:
+        contents = _text_parts(files, parts, suffix == ".json", problems)
+    with replaced_folder(output, earlier) as draft:
+        for part, content in contents.items():
+            (draft / paths[part].name).write_bytes(content)
+        hashes = {path.name: sha256_of(path) for path in sorted(draft.iterdir())}
+        (draft / _RECORD).write_text(json.dumps(hashes), encoding="utf-8")
+    for part, other in itertools.product(PARTS, _SUFFIXES):
+        if other != suffix and (path := output / f"{part}{other}").exists():
+            problems.warn(f"{path}: is no part of this split, and may share its writers.")
+
+    written = []
+    for part, asked in shares.items():
+        writers = [example.writer for example, each in zip(examples, parts, strict=True) if each == part]
+        written.append(WrittenPart(paths[part], len(writers), len(writers) / len(examples), asked, len(set(writers))))
     if any(abs(part.share - part.asked) > _NOTABLE_MISS for part in written):
-        problems.warn("The sizes miss those asked for, because whole annotators must stay together.")
+        problems.warn("The sizes miss those asked for. Each annotator's rows must stay together.")
     return written
-
-
-_SPLIT_NAMES = ("split", "set", "partition")
-_RANDOM_TEST = 0.1
-
-
-class SplitWriters(NamedTuple):
-    """One split of a data set, with the annotator of each of its examples."""
-
-    name: str
-    annotators: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """How many examples of `later` were written by someone who also wrote in `earlier`."""
+    """What the split `later` shares with `earlier`.
+
+    Of its `examples`, the `shared_examples` are by someone who also wrote in `earlier`, and make up `share` of them.
+    The `repeated_examples` have the texts of an example there, and are None if no texts were compared.
+    """
 
     earlier: str
     later: str
@@ -264,15 +317,20 @@ class Overlap:
     shared_examples: int
     shared_annotators: int
     share: float
+    repeated_examples: int | None
 
 
-def overlaps(parts: Sequence[SplitWriters | InputFile]) -> list[Overlap]:
+def overlaps(parts: Sequence[Part]) -> list[Overlap]:
     """Return the overlap of every pair of splits, which are given from the earliest to the latest."""
     found = []
     for earlier, later in itertools.combinations(parts, 2):
-        both = set(earlier.annotators) & set(later.annotators)
-        shared, size = sum(annotator in both for annotator in later.annotators), len(later.annotators)
-        found.append(Overlap(earlier.name, later.name, size, shared, len(both), shared / size))
+        writers, texts = map(set, zip(*earlier.examples, strict=True))
+        shared, size = [each.writer for each in later.examples if each.writer in writers], len(later.examples)
+        compared = [each.texts for each in later.examples if each.texts]
+        repeated = sum(each in texts for each in compared) if compared and any(texts) else None
+        found.append(
+            Overlap(earlier.name, later.name, size, len(shared), len(set(shared)), len(shared) / size, repeated)
+        )
     return found
 
 
@@ -283,89 +341,105 @@ def _stage(name: str) -> int | None:
     return next((stage for stage, names in enumerate(stages) if names.intersection(words)), None)
 
 
-def splits_of(files: Sequence[InputFile]) -> list[SplitWriters]:
+def _splits_in(files: Sequence[InputFile], columns: Columns) -> list[Part]:
     """Return the data's splits: its files, or the parts that a single file's split column names.
 
     Where their names tell, training comes first and test last.
     """
-    parts = [SplitWriters(file.name, file.annotators) for file in files]
+    parts = parts_of(files, columns, Problems())
     if len(files) == 1 and (field := files[0].fields.usual(_SPLIT_NAMES)):
-        by_name: dict[str, list[str]] = {}
-        for row, annotator in zip(files[0].rows, files[0].annotators, strict=True):
-            by_name.setdefault(as_name(field.of(row.fields)) or "", []).append(annotator)
-        parts = [SplitWriters(name, people) for name, people in by_name.items() if _stage(name) is not None] or parts
+        by_name: dict[str, list[Example]] = {}
+        for row, example in zip(files[0].rows, parts[0].examples, strict=True):
+            by_name.setdefault(as_name(field.of(row.fields)) or "", []).append(example)
+        named = [Part(name, examples) for name, examples in by_name.items() if _stage(name) is not None]
+        parts = named if len(named) > 1 else parts
 
-    def place(part: SplitWriters) -> int:
+    def place(part: Part) -> int:
         stage = _stage(PurePath(part.name).name)
         return 1 if stage is None else stage
 
     return sorted(parts, key=place)
 
 
-def overlap_sentence(parts: Sequence[SplitWriters]) -> str:
+def _sharing(parts: Sequence[Part], shared: Sequence[Overlap]) -> str:
     """Return a sentence on how far the last split shares writers with the first, or else any two splits do.
 
     For data with no splits, it says what a random split would be expected to give.
     """
-    if len(parts) > 1:
-        (found,) = overlaps([parts[0], parts[-1]])
-        if not found.shared_examples:
-            found = max([found, *overlaps(parts)], key=lambda overlap: overlap.share)
+    if not shared:
+        counts = Counter(example.writer for example in parts[0].examples).values()
+        share = sum(count * (1 - _RANDOM_TEST ** (count - 1)) for count in counts) / sum(counts)
         return (
-            f"{found.shared_examples:,} of the {found.examples:,} examples in {found.later} ({found.share:.1%}) are by "
-            f"people who also wrote for {found.earlier}."
+            f"No training and test splits were found. If a random tenth of this data were the test set, about "
+            f"{share:.0%} of it would be by people who also wrote training examples."
         )
-    counts = Counter(parts[0].annotators).values()
-    share = sum(count * (1 - _RANDOM_TEST ** (count - 1)) for count in counts) / sum(counts)
-    return (
-        f"No splits were given. If a random tenth of this data were the test set, about {share:.0%} of it would be by "
-        "people who also wrote training examples."
+    found = shared[len(parts) - 2]  # of the first part and the last
+    if not found.shared_examples:
+        found = max([found, *shared], key=lambda overlap: overlap.share)
+    sentence = (
+        f"{found.shared_examples:,} of the {found.examples:,} examples in {found.later} ({found.share:.1%}) are by "
+        f"people who also wrote for {found.earlier}."
     )
+    if (worst := max(shared, key=lambda overlap: overlap.repeated_examples or 0)).repeated_examples:
+        sentence += (
+            f" Texts of {worst.earlier} come again in {counted(worst.repeated_examples, 'example')} of {worst.later}."
+        )
+    return sentence
 
 
 @dataclass(frozen=True)
-class Remedy:
-    """Shell commands that split this very data and check the result, and the `advice` that goes with them.
+class Splits:
+    """What an audit says of the data's splits: their `overlaps`, a sentence on that `sharing`, and the remedy.
 
-    There is no command where something stands in the way, or where the data `is_split` in that way already.
+    The remedy is `advice`, with shell `commands` that split this very data and check the result. There is no command
+    where something stands in the way, or where the splits `are_apart` already.
     """
 
-    commands: list[str]
+    overlaps: list[Overlap]
+    sharing: str
     advice: str
-    is_split: bool = False
+    commands: list[str]
+    are_apart: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"overlaps": [*map(asdict, self.overlaps)], "remedy": self.commands}
 
 
-def remedy_for(
-    files: Sequence[InputFile], shared: Sequence[Overlap], data: Sequence[str], flags: Sequence[str], beside: Path
-) -> Remedy:
-    """Return the remedy for files whose splits have `shared` writers. The parts go into a new folder in `beside`.
+def splits_of(
+    files: Sequence[InputFile], columns: Columns, data: Sequence[str], flags: Sequence[str], beside: Path
+) -> Splits:
+    """Return what to say of the audited files' splits. The remedy's parts go into a new folder in `beside`.
 
     `data` and `flags` are the audit's own arguments.
     """
-    if shared and not any(overlap.shared_examples for overlap in shared):
+    parts = _splits_in(files, columns)
+    shared = overlaps(parts)
+    sharing = _sharing(parts, shared)
+    if shared and not any(overlap.shared_examples or overlap.repeated_examples for overlap in shared):
         advice = (
             "These splits share no writer already, so a score on one of them cannot come from having trained on its "
             "writers in another. Keep them. Findings are about the data as a whole, and no split changes them."
         )
-        return Remedy([], advice, is_split=True)
+        return Splits(shared, sharing, advice, [], are_apart=True)
     if not all(file.is_stored for file in files):
-        return Remedy([], "The data came through a pipe. Save it to a file, and give that to `dnli-bench audit-split`.")
+        advice = "The data came through a pipe. Save it to a file, and give that to `dnli-bench audit-split`."
+        return Splits(shared, sharing, advice, [])
     try:
-        suffix = suffix_of(files)
+        suffix = _suffix_of(files)
     except InputError as error:
-        return Remedy([], f"`dnli-bench audit-split` cannot split this data as it is. {error}")
+        return Splits(shared, sharing, f"`dnli-bench audit-split` cannot split this data as it is. {error}", [])
     names = itertools.chain(["splits"], (f"splits-{number}" for number in itertools.count(2)))
     folder = next(beside / name for name in names if not (beside / name).exists())
-    has_dev = len({name for file in files for name in file.annotators}) > 2
-    parts = [str(folder / f"{part}{suffix}") for part in PARTS if has_dev or part != "dev"]
+    has_dev = len({name.casefold() for file in files for name in file.annotators}) > 2
+    paths = [str(folder / f"{part}{suffix}") for part in PARTS if has_dev or part != "dev"]
 
-    def command(name: str, paths: Sequence[str], *options: str) -> str:
-        safe = [f"./{path}" if path.startswith("-") else path for path in paths]
+    def command(name: str, arguments: Sequence[str], *options: str) -> str:
+        safe = [f"./{path}" if path.startswith("-") else path for path in arguments]
         return shlex.join(["dnli-bench", name, *safe, *flags, *options])
 
     sizes = "80,10,10" if has_dev else "80,0,20"
-    commands = [command("audit-split", data, "--sizes", sizes, "-o", str(folder)), command("audit-overlap", parts)]
+    commands = [command("audit-split", data, "--sizes", sizes, "-o", str(folder)), command("audit-overlap", paths)]
     advice = "Split the data so that nobody writes for two parts, then check the parts. Run these where the audit ran."
     if not shared:
         advice += " If this is one part of a split already, give all its parts to `dnli-bench audit-overlap` instead."
-    return Remedy(commands, advice)
+    return Splits(shared, sharing, advice, commands)

@@ -1,31 +1,27 @@
-"""The options that the three audit commands share.
-
-`dnli-bench audit`.
-
-`dnli-bench audit-split` and `audit-overlap`.
-"""
+"""The commands of the audit of writers. Only `audit` itself needs more than the light install."""
 
 import json
-import textwrap
 from dataclasses import asdict
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from dnli_bench.audit.dataset import Columns, read_inputs
-from dnli_bench.audit.splitting import PARTS, overlaps, write_split
+from dnli_bench.audit.dataset import Columns, Learner, build_dataset, is_openbookqa, read_inputs
+from dnli_bench.audit.splitting import PARTS, overlaps, parts_of, splits_of, write_split
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.options import print_json, print_table, say, warn
 from dnli_bench.io.errors import InputError, Problems, UsageError
-from dnli_bench.io.files import check_writable, write_files
+from dnli_bench.io.files import check_writable, record_inputs, write_files
 from dnli_bench.io.install import require_extra
-from dnli_bench.io.messages import is_main_process, note, one_line
+from dnli_bench.io.messages import is_main_process, note, one_line, print_json, print_table, say, warn
 
-if TYPE_CHECKING:
-    from dnli_bench.audit.dataset import Learner
-    from dnli_bench.audit.findings import Audit, Context
+EXAMPLES = {
+    "audit": ["audit openbookqa -o audit", "audit mine.csv --annotator worker --text review --label stars"],
+    "audit-split": ["audit-split mine.jsonl --sizes 80,10,10 -o splits"],
+    "audit-overlap": ["audit-overlap train.jsonl dev.jsonl test.jsonl"],
+}
 
 
 class AuditFormat(StrEnum):
@@ -33,24 +29,23 @@ class AuditFormat(StrEnum):
     json = "json"
 
 
-def column_option(flag: str, help: str) -> Any:
-    """Return an option that the help shows under "Columns"."""
-    return typer.Option(flag, help=help, rich_help_panel="Columns")
-
+_column = partial(typer.Option, rich_help_panel="Columns")
 
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="`openbookqa`, or your files.")]
-Annotator = Annotated[str | None, column_option("--annotator", "The column that says who wrote each row.")]
-AnnotatorMap = Annotated[str | None, column_option("--annotators", "A file that maps example ids to annotators.")]
-IdColumn = Annotated[str | None, column_option("--id", "The column to join --annotators on.")]
-SkipUnknown = Annotated[bool, column_option("--skip-unknown", "Leave out rows with no annotator.")]
+Annotator = Annotated[str | None, _column("--annotator", help="The column that says who wrote each row.")]
+Text = Annotated[
+    list[str] | None, _column("--text", help="The text or question; twice for a pair, with the writer's own last.")
+]
+Choices = Annotated[list[str] | None, _column("--choices", help="The list of answers, or each answer's column.")]
+AnnotatorMap = Annotated[str | None, _column("--annotators", help="A file that maps example ids to annotators.")]
+IdColumn = Annotated[str | None, _column("--id", help="The column to join --annotators on.")]
+SkipUnknown = Annotated[bool, _column("--skip-unknown", help="Leave out rows with no annotator.")]
+WritersOnly = Annotated[bool, typer.Option("--writers-only", help="Let two parts hold the same texts.")]
 Seed = Annotated[int, typer.Option("--seed", min=0, max=2**31)]
 Format = Annotated[AuditFormat, typer.Option("--format")]
 
 
-EXAMPLES = {"audit": ["audit openbookqa -o audit", "audit mine.csv --annotator worker --text review --label stars"]}
-
-
-def _quick_learner(model: str, device: str) -> "Learner":
+def _quick_learner(model: str, device: str) -> Learner:
     """Return the learner for a --model that is `linear`, `frozen` or `frozen:ENCODER`."""
     if model == "linear":
         from dnli_bench.audit.learners import LinearLearner
@@ -61,28 +56,6 @@ def _quick_learner(model: str, device: str) -> "Learner":
 
     encoder = model.partition(":")[2] or DEFAULT_ENCODER
     return FrozenLearner(f"frozen:{encoder}", SentenceEncoder(encoder, device))
-
-
-def _print_audit(result: "Audit", context: "Context") -> None:
-    from dnli_bench.audit import findings as glossary
-    from dnli_bench.audit.findings import tables_of
-
-    for paragraph in (glossary.INTRO, *(f"{term}: {meaning}" for term, meaning in glossary.TERMS.items())):
-        say(textwrap.fill(paragraph, 100, subsequent_indent="  "))
-    say()
-    for table in tables_of(result):
-        say(f"{table.title}\n{textwrap.fill(table.about, 100)}\n")
-        print_table(table.header, table.rows)
-        say()
-    if result.findings:
-        say("Findings, with * for those that are clear")
-    for finding in result.findings:
-        say(f"{'*' if finding.clear else '-'} {finding.text}")
-        if finding.explanation:
-            say(f"  {finding.explanation}")
-    say(f"\n{one_line(context.overlap)}\n{result.verdict.text}")
-    if result.verdict.outcome == "found":
-        say("\n  ".join([one_line(context.remedy.advice), *context.remedy.commands]))
 
 
 def audit(
@@ -110,23 +83,18 @@ def audit(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Stop after a checkpoint's time estimate.")] = False,
     seed: Seed = 0,
     annotator: Annotator = None,
-    text: Annotated[
-        list[str] | None, column_option("--text", "The text or question; twice for a pair, with the writer's own last.")
-    ] = None,
-    choices: Annotated[
-        list[str] | None, column_option("--choices", "The list of answers, or each answer's column.")
-    ] = None,
-    label: Annotated[str | None, column_option("--label", "The class, or the right answer.")] = None,
+    text: Text = None,
+    choices: Choices = None,
+    label: Annotated[str | None, _column("--label", help="The class, or the right answer.")] = None,
     annotators: AnnotatorMap = None,
     id: IdColumn = None,
     skip_unknown: SkipUnknown = False,
     data_dir: opt.DataDir = None,
 ) -> None:
-    """Test whether models learn a data set's annotators rather than its task."""
+    """Audit the writers: test whether models learn who wrote the items rather than the task."""
     require_extra("analysis" if model == "linear" else "baselines", "audit")
-    from dnli_bench.audit.dataset import Columns, build_dataset, is_openbookqa, read_inputs
-    from dnli_bench.audit.experiments import EXPERIMENTS, Study
-    from dnli_bench.audit.findings import context_of, planned_runs, run_audit
+    from dnli_bench.audit.experiments import EXPERIMENTS, Study, planned_runs, run_audit
+    from dnli_bench.audit.page import audit_page, audit_text
 
     chosen = [name.replace("-", "_").replace("generaliz", "generalis") for name in experiment or ()]
     if not set(chosen) <= EXPERIMENTS.keys():
@@ -137,7 +105,8 @@ def audit(
     if is_frozen and (epochs, learning_rate, dry_run) != (3, 2e-5, False):
         raise UsageError("--epochs, --learning-rate and --dry-run need a checkpoint to fine-tune as --model.")
     if output:
-        check_writable(output / "audit.json", data)
+        check_writable(output / "audit.json", [*data, annotators or ""], mark='"smallest_effects"')
+        check_writable(output / "audit.html", mark="The experiments are those of Geva, Goldberg and Berant")
     problems = Problems()
     columns = Columns(annotator, label, tuple(text or ()), tuple(choices or ()), id, annotators, skip_unknown)
     files = read_inputs(data, columns, problems, data_dir)
@@ -145,9 +114,9 @@ def audit(
     dataset = build_dataset(files[:2] if is_openbookqa(data) else files, columns, problems, set(chosen) != {"coverage"})
     note(one_line(dataset.read))
     flags = list(columns.annotator_flags)
-    if data_dir:
-        flags += ["--data-dir", str(data_dir)]
-    context = context_of(files, dataset.read, data, flags, output or Path())
+    for flag, values in {"--text": text, "--choices": choices, "--data-dir": data_dir and [data_dir]}.items():
+        flags += [word for value in values or () for word in (flag, str(value))]
+    splits = splits_of(files, columns, data, flags, output or Path())
     if model == "linear" or is_frozen:
         study = Study(dataset, _quick_learner(model, device), seed, repeats, problems.warnings)
     else:
@@ -163,28 +132,16 @@ def audit(
     result = run_audit(study, chosen)
     if not is_main_process():
         return
-    figures = result.to_dict() | context.to_dict()
+    figures = result.to_dict() | {"read": dataset.read} | splits.to_dict()
     if format == "json":
         print_json(figures)
     else:
-        _print_audit(result, context)
+        say(audit_text(result, splits), end="")
     warn(result.notes)
     if output:
-        from dnli_bench.audit.findings import audit_page
-
-        write_files(
-            {
-                output / "audit.json": json.dumps(figures, indent=2) + "\n",
-                output / "audit.html": audit_page(result, context, data),
-            }
-        )
+        page = audit_page(result, splits, dataset.read, data)
+        write_files({output / "audit.json": json.dumps(figures, indent=2) + "\n", output / "audit.html": page})
         note(f"Wrote {output / 'audit.html'} and {output / 'audit.json'}")
-
-
-EXAMPLES |= {
-    "audit-split": ["audit-split mine.jsonl --sizes 80,10,10 -o splits"],
-    "audit-overlap": ["audit-overlap train.jsonl dev.jsonl test.jsonl"],
-}
 
 
 def _shares(sizes: str) -> dict[str, float]:
@@ -204,18 +161,22 @@ def audit_split(
     sizes: Annotated[str, typer.Option("--sizes", help="The shares of train, dev and test.")] = "80,10,10",
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier split in that folder.")] = False,
     seed: Seed = 0,
+    writers_only: WritersOnly = False,
     annotator: Annotator = None,
+    text: Text = None,
+    choices: Choices = None,
     annotators: AnnotatorMap = None,
     id: IdColumn = None,
     skip_unknown: SkipUnknown = False,
     data_dir: opt.DataDir = None,
 ) -> None:
-    """Write train, dev and test files that share no annotator. Rows are copied unchanged."""
+    """Write train, dev and test files that share no writer and no example. Rows are copied unchanged."""
     shares, problems = _shares(sizes), Problems()
-    columns = Columns(annotator, id=id, annotators_file=annotators, skip_unknown=skip_unknown)
+    columns = Columns(annotator, None, tuple(text or ()), tuple(choices or ()), id, annotators, skip_unknown)
+    record_inputs(*data, annotators or "")
     files = read_inputs(data, columns, problems, data_dir)
-    inputs = [*data, annotators] if annotators else data
-    written = write_split(files, shares, output, seed=seed, force=force, inputs=inputs, problems=problems)
+    compared = None if writers_only else columns
+    written = write_split(files, shares, output, columns=compared, seed=seed, force=force, problems=problems)
     cells = [
         [str(part.path), f"{part.rows:,}", f"{part.share:.1%}", f"{part.asked:.1%}", f"{part.annotators:,}"]
         for part in written
@@ -230,29 +191,38 @@ def audit_overlap(
         float, typer.Option("--max-overlap", min=0, max=1, help="Fail above this share of a later file's rows.")
     ] = 0,
     format: Format = AuditFormat.table,
+    writers_only: WritersOnly = False,
     annotator: Annotator = None,
+    text: Text = None,
+    choices: Choices = None,
     annotators: AnnotatorMap = None,
     id: IdColumn = None,
     skip_unknown: SkipUnknown = False,
     data_dir: opt.DataDir = None,
 ) -> None:
-    """Check existing splits, training file first. Exits with 1 if they share annotators."""
-    problems, columns = Problems(), Columns(annotator, id=id, annotators_file=annotators, skip_unknown=skip_unknown)
-    found = overlaps(read_inputs(data, columns, problems, data_dir))
+    """Check existing splits, training file first. Exits with 1 if they share writers or examples."""
+    problems = Problems()
+    columns = Columns(annotator, None, tuple(text or ()), tuple(choices or ()), id, annotators, skip_unknown)
+    files = read_inputs(data, columns, problems, data_dir)
+    found = overlaps(parts_of(files, None if writers_only else columns, problems))
     if not found:
         raise UsageError("Give two or more splits, the training file first.")
     if format == "json":
         print_json({"format": 1, "overlaps": [*map(asdict, found)]})
     else:
-        rows = [
-            [o.later, o.earlier, f"{o.shared_examples:,} of {o.examples:,} ({o.share:.1%})", f"{o.shared_annotators:,}"]
-            for o in found
-        ]
-        print_table(["Rows of", "By writers of", "Rows", "Annotators"], rows)
+        rows = []
+        for each in found:
+            shared = f"{each.shared_examples:,} of {each.examples:,} ({each.share:.1%})"
+            repeated = "-" if each.repeated_examples is None else f"{each.repeated_examples:,}"
+            rows.append([each.later, each.earlier, shared, f"{each.shared_annotators:,}", repeated])
+        print_table(["Rows of", "Against", "By the same writers", "Writers", "With the same texts"], rows)
     warn(problems.warnings)
-    worst = max(found, key=lambda overlap: overlap.share)
-    if not worst.share <= max_overlap:  # written so, a --max-overlap of nan lets nothing pass
-        raise InputError(
-            f"{worst.later}: {worst.share:.1%} of its rows are by writers of {worst.earlier}. "
-            "Split anew with `dnli-bench audit-split`."
-        )
+    faults = [(each.share, each.later, f"are by writers of {each.earlier}") for each in found]
+    faults += [
+        (each.repeated_examples / each.examples, each.later, f"have the texts of a row of {each.earlier}")
+        for each in found
+        if each.repeated_examples
+    ]
+    share, later, fault = max(faults, key=lambda each: each[0])
+    if not share <= max_overlap:  # written so, a --max-overlap of nan lets nothing pass
+        raise InputError(f"{later}: {share:.1%} of its rows {fault}. Split anew with `dnli-bench audit-split`.")

@@ -224,21 +224,28 @@ def _files_within(paths: Iterable[Path]) -> list[Path]:
     return [file for path in paths for file in (path, *path.rglob("*")) if file.is_symlink() or file.is_file()]
 
 
+def _is_fixed(folder: Path) -> bool:
+    """Say whether a folder must stay where it is, as the working directory and a mounted volume must."""
+    is_in_use = Path.cwd().is_relative_to(_real(folder)) or os.path.ismount(_real(folder))
+    return folder.is_dir() and (is_in_use or not _has_writable_parent(folder))
+
+
 def check_folder(folder: Path, ours: Iterable[Path] = (), inputs: Paths = ()) -> None:
     """Refuse, before a long run, a folder that `replaced_folder` could not replace.
 
     `ours` is as there. `inputs` are files that the command has yet to read.
     """
     with _writing(folder):
-        _claim(folder, _files_within(ours), inputs)
-        if Path.cwd().is_relative_to(_real(folder)) or os.path.ismount(_real(folder)):
-            raise InputError(f"{folder}: is in use, so it cannot be replaced whole. Name a folder inside it.")
-        if (folder.exists() and not folder.is_dir()) or not _has_writable_parent(folder):
+        replaced = _files_within(ours)
+        _claim(folder, replaced, inputs)
+        if replaced and _is_fixed(folder):
+            raise InputError(f"{folder}: cannot be moved, so it cannot be replaced whole. Name a folder inside it.")
+        if not _has_writable_parent(folder / "file"):
             raise InputError(f"{folder}: cannot be written. Name a folder in a place that you may write to.")
 
 
 def _carry_over(folder: Path, draft: Path, ours: Collection[Path]) -> None:
-    """Copy into the draft all that is in the old folder and is not `ours`, and keep the modes of what is replaced."""
+    """Link into the draft all that is in the old folder and is not `ours`, and keep the modes of what is replaced."""
     for old in sorted(folder.rglob("*")):
         new = draft / old.relative_to(folder)
         if old.is_dir() and not old.is_symlink():
@@ -248,10 +255,22 @@ def _carry_over(folder: Path, draft: Path, ours: Collection[Path]) -> None:
             if os.path.lexists(new):
                 raise foreign_file_error(old)
             new.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(old, new, follow_symlinks=False)
+            try:
+                os.link(old, new, follow_symlinks=False)
+            except (OSError, NotImplementedError):  # not every file system has links
+                shutil.copy2(old, new, follow_symlinks=False)
     for new in (draft, *draft.rglob("*")):
         if (old := folder / new.relative_to(draft)).exists() and not new.is_symlink():
             shutil.copymode(old, new)
+
+
+def _move_in(draft: Path, folder: Path) -> None:
+    """Add the draft's contents to a folder that cannot be swapped, and in which nothing is replaced."""
+    added = {new: folder / new.name for new in sorted(draft.iterdir())}
+    for path in filter(os.path.lexists, added.values()):
+        raise foreign_file_error(path)
+    for new, path in added.items():
+        new.rename(path)
 
 
 def _exchange(first: Path, second: Path) -> None:
@@ -281,13 +300,16 @@ def replaced_folder(folder: Path, ours: Iterable[Path] = ()) -> Iterator[Path]:
     """
     ours = set(_files_within(ours))
     check_folder(folder, ours)
-    draft = _draft_path(folder)
+    is_fixed = _is_fixed(folder)
+    draft = _draft_path(folder / "file" if is_fixed else folder)
     with _writing(folder):
         draft.mkdir(parents=True)
         try:
             yield draft
             check_folder(folder, ours)
-            if folder.exists():
+            if is_fixed:
+                _move_in(draft, folder)
+            elif folder.exists():
                 _carry_over(folder, draft, ours)
                 _exchange(draft, _real(folder))
             else:

@@ -118,11 +118,8 @@ def _markdown_cell(cell: str) -> str:
     return cell if set(cell) <= set("0123456789.,+-[] ") else markdown_text(cell)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, markdown: bool = False) -> None:
-    """Print a table for the terminal, or in Markdown. The header and the cells are plain text, and are escaped here."""
-    if markdown:
-        say(markdown_table([*map(_markdown_cell, header)], ([*map(_markdown_cell, row)] for row in rows)))
-        return
+def table_text(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Return a table laid out for the terminal. The header and the cells are plain text."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -133,7 +130,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, markdow
         table.add_column(Text(printable(title)), overflow="fold")  # a figure may wrap, but is never cut short
     for row in rows:
         table.add_row(*(Text(one_line(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200, emoji=False).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 200, emoji=False, color_system=None)
+    with console.capture() as captured:
+        console.print(table)
+    return captured.get()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, markdown: bool = False) -> None:
+    """Print a table for the terminal, or in Markdown. The header and the cells are plain text, and are escaped here."""
+    if markdown:
+        say(markdown_table([*map(_markdown_cell, header)], ([*map(_markdown_cell, row)] for row in rows)))
+    else:
+        say(table_text(header, rows), end="")
 
 
 def duration(seconds: float) -> str:
