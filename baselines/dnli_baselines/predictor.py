@@ -1,35 +1,25 @@
-"""`Run`, a predictor's predictions for whole tasks.
-
-The content of a run's meta file: its models, what was fitted, its track and its warnings.
-
-`Predictor`, which a fit or `load` returns: it predicts new texts and whole tasks, and can be saved.
-
-Predicting for a file of texts, a chunk at a time, as `predict --input` does.
-"""
+"""`Predictor`, which a fit or `load` returns, and `Run`, its predictions for whole tasks with their meta."""
 
 import importlib.metadata
-import itertools
 import os
 import platform
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dnli_baselines.fitting.dev import items_of, predicted_rows, tasks_in_split
-from dnli_baselines.models.loading import Fits, describe_fits, open_fits
-from dnli_baselines.models.model import Dropout, Model, Nested, listed_in_facts, models_within, nested
-from dnli_baselines.models.saving import Stored, copy_trained, obstacle_in, save_predictor
-from dnli_bench.data import Distributions
-from dnli_bench.data.built_in import BENCHMARK, CUSTOM, SPECS, known_name
+from dnli_baselines.models.loading import Fits, open_fits
+from dnli_baselines.models.model import Dropout, Items, Model, Nested, Reordered, listed_in_facts, models_within, nested
+from dnli_baselines.models.saving import Stored, obstacle_in, save_predictor, save_trained
+from dnli_bench.data import Distributions, Indices
+from dnli_bench.data.built_in import BENCHMARK, SPECS
 from dnli_bench.data.labelled.layout import Stated, find_texts
 from dnli_bench.data.task import Task
-from dnli_bench.data.texts import TextRow
-from dnli_bench.io.errors import InputError, UsageError, place
+from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.fields import Fields
 from dnli_bench.io.install import __version__
 from dnli_bench.io.messages import counted, is_main_process, note, quoted
@@ -43,12 +33,17 @@ from dnli_bench.predictions.writing import (
     TRACKS,
     UNKNOWN_TRACK,
     check_output,
-    rounded,
     rows_of,
     whole_task,
     widest,
     write_predictions,
 )
+
+HOW_TO_GIVE_DEV = (
+    "Beside your own --gold, here or in `tasks new`, give --gold-dev FILE (in Python, load_gold(…, dev=FILE)), or name "
+    'a column of "dev" and "test" with --gold-columns split=FIELD.'
+)
+_LIBRARIES = ("numpy", "scipy", "torch", "transformers", "accelerate", "datasets", "peft", "httpx2")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,8 +85,8 @@ class Run(Predictions):
         """Write the predictions, and their meta file beside them as NAME.meta.json.
 
         Args:
-            path: The file to write. A .csv or .tsv file gets a table, and any other gets JSON Lines. A further .gz
-                compresses it.
+            path: The file to write. A .csv or .tsv file gets a table, a .json file one list, and any other JSON Lines.
+                A further .gz compresses it.
             command: The command that repeats the run, which the meta file then records.
 
         >>> from pathlib import Path
@@ -106,6 +101,29 @@ class Run(Predictions):
             write_predictions(Path(path), self._lines, lambda: meta | dict(self.meta))
 
 
+def items_of(task: Task, rows: Indices, what: str | None = None) -> Items:
+    """Return some rows of a task as a model is shown them. `what` names them in messages."""
+    items = Items.of(task.full.take(rows).inputs, what or task.name, task.name, rows.tolist())
+    return replace(items, graded=task.is_graded)
+
+
+def predicted_rows(task: Task, split: str) -> Indices:
+    """Return the rows that a run predicts: the dev items, and unless `split` is "dev" the test items too."""
+    return task.rows("dev" if split == "dev" else "full")
+
+
+def tasks_in_split(tasks: Sequence[Task], split: str) -> list[Task]:
+    """Return the tasks that have items to predict, and say which have none."""
+    if split not in ("test", "dev"):
+        raise UsageError('split is "test", for the dev and test items, or "dev", for the dev items alone.')
+    lacking = [task.name for task in tasks if not len(predicted_rows(task, split))]
+    if len(lacking) == len(tasks):
+        raise UsageError(f"--split dev: {', '.join(lacking)} has no dev split. {HOW_TO_GIVE_DEV}")
+    if lacking:
+        note(f"Skipped for want of a dev split: {', '.join(lacking)}.")
+    return [task for task in tasks if task.name not in lacking]
+
+
 def predict_task(model: Model, task: Task, split: str) -> Aligned:
     """Predict the dev items and, unless `split` is "dev", the test items too."""
     rows, probs = predicted_rows(task, split), np.full((len(task.full), len(task.labels)), np.nan)
@@ -114,29 +132,9 @@ def predict_task(model: Model, task: Task, split: str) -> Aligned:
     return replace(whole_task(task, np.where(present[:, None], probs, 1 / len(task.labels))), present=present)
 
 
-def run_of(name: str, predicted: list[Aligned], meta: Mapping[str, Any]) -> Run:
-    """Return the run that holds these predictions.
-
-    Its rows pass the same checks as a file's, so that a run and its file always get the same score.
-    """
-    lines = tuple(rows_of(predicted))
-    read = from_fields(lines, (), ReadOptions(), name)
-    return Run(name, read._rows, read._options, read.warnings, meta=meta, _lines=lines)
-
-
-_LIBRARIES = ("numpy", "scipy", "torch", "transformers", "accelerate", "datasets", "peft", "openai")
-_LISTS = ("warnings", "unknown_tracks")
-
-
-def versions() -> dict[str, str]:
-    """Return the versions of dnli-bench, of Python, and of the libraries that this process has imported."""
-    used = {name: importlib.metadata.version(name) for name in _LIBRARIES if sys.modules.get(name)}
-    return {"dnli-bench": __version__, "python": platform.python_version(), **used}
-
-
 def _own_facts(model: Model) -> dict[str, Any]:
     """Return a model's facts, less the lists that the meta file gathers from all models."""
-    return {key: value for key, value in model.facts().items() if key not in _LISTS}
+    return {key: value for key, value in model.facts().items() if key not in ("warnings", "unknown_tracks")}
 
 
 def _source_models(models: Iterable[Model]) -> list[Model]:
@@ -157,7 +155,8 @@ def described(models: Sequence[Model], track: str, inherited: Sequence[str] = ()
             about["track"] = UNKNOWN_TRACK
     about["models"] = [_own_facts(source) for source in _source_models(models)]
     about["warnings"] = listed_in_facts(models, "warnings")
-    about["versions"] = versions()
+    imported = {name: importlib.metadata.version(name) for name in _LIBRARIES if sys.modules.get(name)}
+    about["versions"] = {"dnli-bench": __version__, "python": platform.python_version(), **imported}
     return about
 
 
@@ -172,7 +171,7 @@ def _fitted_values(model: Model) -> dict[str, Any]:
     return fitted
 
 
-def meta_of_run(method: str, settings: Mapping[str, Any], models: Mapping[Task, Model]) -> dict[str, Any]:
+def _meta_of_run(method: str, settings: Mapping[str, Any], models: Mapping[Task, Model]) -> dict[str, Any]:
     """Return a run's meta. `settings` are the recipe and the seed, which matter only where a network ran."""
     sources = _source_models(models.values())
     meta: dict[str, Any] = {"format": 1, "method": method, "track": None}
@@ -195,13 +194,14 @@ def meta_of_run(method: str, settings: Mapping[str, Any], models: Mapping[Task, 
 class Origin:
     """A record of how a predictor was fitted: by which method, with which settings, and on which gold.
 
-    `trained` holds the folder of each model that was fine-tuned for it.
+    `trained` holds the folder of each model that was fine-tuned for it, and `inputs` those of the networks it read.
     """
 
     method: str = "predict"
     settings: Mapping[str, Any] = field(default_factory=dict)
     gold: TaskLoader = field(default_factory=lambda: TaskLoader([]))
     trained: Mapping[str, Path] = field(default_factory=dict)
+    inputs: Sequence[str | Path] = ()
 
 
 def _texts_by_name(number: int, row: Mapping[str, object]) -> list[object]:
@@ -331,10 +331,13 @@ class Predictor:
         tasks = tasks_in_split([gold.task(name) for name in gold.asked], split)
         models = {each: self._model_for(each) for each in tasks}
         predicted = [predict_task(model, each, split) for each, model in models.items()]
-        meta = meta_of_run(self._origin.method, self._origin.settings, models)
+        meta = _meta_of_run(self._origin.method, self._origin.settings, models)
         for warning in meta["warnings"]:
             warnings.warn(warning, RunWarning, stacklevel=2)
-        return run_of(self._fits.stored.name, predicted, meta)
+        # The rows pass the same checks as a file's, so that a run and its file always get the same score.
+        lines, name = tuple(rows_of(predicted)), self._fits.stored.name
+        read = from_fields(lines, (), ReadOptions(), name)
+        return Run(name, read._rows, read._options, read.warnings, meta=meta, _lines=lines)
 
     def save(self, folder: str | os.PathLike[str], *, command: str | None = None) -> None:
         """Save the whole predictor in a folder, which `load` and `dnli-bench predict` can open.
@@ -365,7 +368,8 @@ class Predictor:
         fine-tuned is refused.
 
         Args:
-            folder: Where to save them. A lone network fills the folder, and several get a subfolder each.
+            folder: Where to save them. A lone network fills the folder, and several get a subfolder each. A folder
+                that the fit read, or that holds a model from elsewhere, is refused.
             subfolders: Whether a lone network gets a subfolder too.
 
         >>> from dnli_baselines import Softmax, Training
@@ -378,8 +382,14 @@ class Predictor:
                 "--train FILE (in Python, training=Training(train=FILE))."
             )
         if is_main_process():
-            for role, source in trained.items():
-                copy_trained(source, Path(folder, role) if subfolders or len(trained) > 1 else Path(folder))
+            is_alone = len(trained) == 1 and not subfolders
+            targets = {Path(folder) if is_alone else Path(folder, role): source for role, source in trained.items()}
+            save_trained(targets, self._inputs)
+
+    @property
+    def _inputs(self) -> list[str | Path]:
+        """The files and folders that the predictor rests on, which trained weights must not replace."""
+        return [*self._origin.inputs, *(self._fits.stored.files if self._fits.stored.is_saved else ())]
 
     def _own_gold(self, data_dir: str | os.PathLike[str] | None) -> TaskLoader:
         """Return the loader of the task that was chosen at `load`, or else of all the predictor's tasks."""
@@ -397,11 +407,14 @@ class Predictor:
         # Nobody has looked for this task's test items among the votes of other gold that the fit rests on.
         is_other_gold = name != task.name or (not stored.is_saved and self._origin.gold.task(name).data != task.data)
         is_unguarded = is_other_gold and not {name, task.name} <= BENCHMARK.keys() and stored.track != NO_SOFT_LABELS
+        model, labels = self._fits.model(name), self._fits.shape(name).labels
+        if labels != task.labels:
+            model = Reordered([model], labels)
         if not stored.is_saved and not is_unguarded:
-            return self._fits.model(name)
+            return model
         unknown = [*stored.unknown_tracks, stored.name] if is_unguarded else stored.unknown_tracks
         track = stored.track if stored.track in TRACKS else NO_SOFT_LABELS
-        return Nested([self._fits.model(name)], fitted={"unknown_tracks": unknown}, fitted_track=track)
+        return Nested([model], fitted={"unknown_tracks": unknown}, fitted_track=track)
 
     def _as_member(self, task: Task) -> Model:
         """Return the model for a task, wrapped so that an outer method records its fitted values apart."""
@@ -415,7 +428,10 @@ class RunWarning(UserWarning):
 
 def fitted_predictor(models: Mapping[Task, Model], origin: Origin) -> Predictor:
     """Return the predictor of models that have just been fitted, one for each task."""
-    tasks, by_name = describe_fits(models), {task.name: model for task, model in models.items()}
+    tasks, by_name = {}, {task.name: model for task, model in models.items()}
+    for task, model in models.items():
+        kind = {"kind": task.kind} if task.is_graded else {}
+        tasks[task.name] = {"labels": task.labels, "fields": task.full.inputs.fields, **kind, "model": model.spec()}
     unknown = listed_in_facts(models.values(), "unknown_tracks")
     track = widest(model.track for model in models.values())
     stored = Stored(Path(origin.method), track, tasks, obstacle_in(tasks), unknown, is_saved=False)
@@ -452,53 +468,3 @@ def load(
         predictor, task=task, device=device, endpoint=endpoint, cache=cache, timeout=timeout, keep_loaded=True
     )
     return Predictor(fits)
-
-
-_CHUNK = 8192  # holds the whole benchmark, so that its items meet in the batches that they had in the run
-
-
-def _predict_chunk(fits: Fits, chunk: list[TextRow], source: str, noticed: set[str]) -> list[dict[str, Any]]:
-    """Return a row of format 1 for each row of texts. `noticed` holds the notices that were shown already.
-
-    A row that names a task, as those of `tasks export` do, gets the fit for it unless --task chose another.
-    """
-    groups: dict[tuple[str | None, int], list[int]] = {}
-    for index, row in enumerate(chunk):
-        named = row.task if row.task in fits.stored.tasks and row.task != CUSTOM else known_name(row.task or "")
-        groups.setdefault((named, len(row.texts)), []).append(index)
-    predicted: list[dict[str, Any]] = [{} for _ in chunk]
-    for (stated, texts), indices in groups.items():
-        try:
-            task, notice = fits.task_for(texts, stated if stated in fits.stored.tasks and not fits.chosen else None)
-        except UsageError as error:
-            raise UsageError(f"{source}:{chunk[indices[0]].line}: {error}") from error
-        if notice and notice not in noticed:
-            noticed.add(notice)
-            note(f"{notice} Choose with --task.")
-        places = [place(source, chunk[index].line) for index in indices]
-        labels = fits.shape(task).labels
-        probs = fits.probs(task, [chunk[index].texts for index in indices], stated, places)
-        task_field = {"task": stated} if stated else {}
-        for index, values in zip(indices, probs, strict=True):
-            shares = dict(zip(labels, rounded(values), strict=True))
-            predicted[index] = {"uid": chunk[index].uid, **task_field, "probs": shares}
-    return predicted
-
-
-def predict_rows(fits: Fits, rows: Iterable[TextRow], source: str) -> Iterator[dict[str, Any]]:
-    """Yield a row of format 1 for each row of texts."""
-    remaining, noticed = iter(rows), set[str]()
-    while chunk := list(itertools.islice(remaining, _CHUNK)):
-        yield from _predict_chunk(fits, chunk, source, noticed)
-
-
-def meta_of(fits: Fits) -> dict[str, Any]:
-    """Return what a meta file says of the fits that have been used."""
-    return described(list(fits.loaded.values()), fits.stored.track, fits.stored.unknown_tracks)
-
-
-def predict_file(fits: Fits, rows: Iterable[TextRow], source: str, output: Path, command: str) -> dict[str, Any]:
-    """Write the predictions and their meta file, and return that meta."""
-    about = {"format": 1, "command": command, "method": "predict"}
-    write_predictions(output, predict_rows(fits, rows, source), lambda: about | meta_of(fits))
-    return about | meta_of(fits)

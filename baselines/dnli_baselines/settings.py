@@ -1,10 +1,6 @@
-"""The description of a method's option, from which its value is checked and its command-line flag is made.
+"""The settings that several methods share, and `Flag`, from which an option's check and its flag are made.
 
-Settings that several methods share: how to train, and which votes to fit on.
-
-The settings with which networks are run. Importing them needs no torch.
-
-The settings with which a language model is asked. Each field is the option of `LanguageModel` of that name.
+Importing them needs no torch.
 """
 
 import dataclasses
@@ -222,28 +218,6 @@ class Sampling:
 
 PREFIX = "llm:"
 """This prefix before a model's name says that it is a language model, which is to be prompted."""
-
-_MAX_TOKENS = {"logprobs": 1, "sample": 16, "stated": 200}
-_TOKENS_TO_REASON = 1000
-
-
-@dataclass(frozen=True)
-class Asking:
-    """The settings that say how a language model is asked and its answers are read. A predictor stores them."""
-
-    readout: str = "logprobs"
-    orders: int | None = None
-    samples: int = 10
-    max_tokens: int | None = None
-    invalid: str | None = None
-    smooth: float = 0.0
-    seed: int = 0
-    reason: bool = False
-
-    @property
-    def reply_tokens(self) -> int:
-        """The most tokens that a reply may have."""
-        return self.max_tokens or (_TOKENS_TO_REASON if self.reason else _MAX_TOKENS[self.readout])
 
 
 @dataclass(frozen=True)

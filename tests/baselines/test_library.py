@@ -1,5 +1,6 @@
 """The methods from Python, on small networks."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -107,23 +108,54 @@ def test_runs_repeats_a_method_with_seeds_that_count_up(cli, gold, task):
     )
 
 
-def test_runs_that_are_not_independent_are_said_to_be_so(cli, gold, task):
-    assert (
-        "nothing here depends on the seed"
-        in cli("baseline", "softmax", "--model", "m", "--gold", gold, "--runs", 2).err
-    )
+def test_runs_that_depend_on_no_seed_are_said_to_do_so(cli, gold, task):
+    assert "--fine-tune" in cli("baseline", "softmax", "--model", "m", "--gold", gold, "--runs", 2).err
     training = ["--recipe", "tiny.toml", "--train", "train.jsonl", "--gold", gold]
-    assert "share 1 of their 2 trained models" in cli("baseline", "deep_ensemble", *training, "--runs", 2).err
-    assert "warning" not in cli("baseline", "softmax", *training, "--seeds", 2, "--save-model", "bare").err
+    assert "--fine-tune" not in cli("baseline", "softmax", *training, "--seeds", 2, "--save-model", "bare").err
     assert sorted(path.name for path in Path("bare").iterdir()) == ["nli-seed0", "nli-seed1"]
+
+
+def test_the_runs_of_an_ensemble_share_no_member(cli, gold, task):
+    training = ["--recipe", "tiny.toml", "--train", "train.jsonl", "--gold", gold]
+    assert cli("baseline", "deep_ensemble", *training, "--runs", 2, "-o", "mean.jsonl").code == 0
+    assert cli("baseline", "softmax", *training, "--runs", 4, "-o", "one.jsonl").code == 0
+    members = np.array([read_probs(f"one.seed{seed}.jsonl") for seed in range(4)])
+    for seed, own in enumerate((members[:2], members[2:])):
+        np.testing.assert_allclose(read_probs(f"mean.seed{seed}.jsonl"), own.mean(axis=0), atol=1e-8)
+        assert read_meta(f"mean.seed{seed}.jsonl")["seed"] == seed
+
+
+@pytest.mark.parametrize(
+    ("method", "trainings"),
+    [
+        (Recalibration(seeds=3, training=TRAINING), 3),
+        (Stacked(seeds=2, training=TRAINING, fitting=Fitting(dev_size=2)), 2),
+        (DeepEnsemble([Softmax(seed=seed, training=TRAINING) for seed in range(2)]), 2),
+        (DeepEnsemble([DeepEnsemble(training=TRAINING), Softmax(seed=2, training=TRAINING)]), 3),
+    ],
+)
+def test_each_run_of_any_method_has_fine_tunings_of_its_own(task, method, trainings):
+    assert f"training  {3 * trainings} × " in method.plan(task, runs=3)
+
+
+def test_a_teacher_has_no_seed_of_another_runs_student(task):
+    tiny.save_model("headless", labels=("a", "b"))
+    Distillation("headless", seed=1, training=TRAINING).fit(task).save_weights("bare")
+    assert sorted(path.name for path in Path("bare").iterdir()) == ["nli-seed2", "student-custom"]
 
 
 def test_a_cut_text_is_named_by_its_row(cli, task):
     Softmax("m").fit(task).save("kept")
     write_jsonl("pairs.jsonl", [{"premise": "w1 " * size, "hypothesis": "w2"} for size in (3, 90, 99)])
     result = cli("predict", "--predictor", "kept", "--input", "pairs.jsonl", "-o", "out.tsv")
-    assert ("2 inputs cut" in result.err, "The first is pairs.jsonl:2." in result.err) == (True, True)
+    assert re.search(r"\b2 .* cut.*pairs\.jsonl:2\b", result.err), result.err
     assert Path("out.tsv").read_text().startswith("uid\tprob_entailment\t")
+
+
+def test_a_baseline_says_how_many_texts_it_cut(cli, model):
+    rows = [row | {"premise": "w1 " * (90 + at)} if at < 7 else row for at, row in enumerate(tiny.pairs(30, seed=1))]
+    result = cli("baseline", "recalibration", "--model", model, "--gold", tiny.write_gold("long.jsonl", rows))
+    assert re.search(r"\b7 .* cut", result.err), result.err
 
 
 def test_each_point_of_a_curve_is_the_score_of_that_method(cli, gold, model):

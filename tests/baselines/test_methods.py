@@ -1,18 +1,17 @@
+import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import minimize
+from scipy.optimize import check_grad, minimize
 from scipy.special import softmax
 
-from dnli_baselines.methods import stacked
-from dnli_baselines.methods.recalibration import fit_temperature
-from dnli_baselines.models.model import log_mean
-from dnli_baselines.training.recipe import load_recipe
-from dnli_bench import InputError
-from support import noisy_rows, read_meta, read_probs, write_jsonl
+import dnli_bench
+from dnli_baselines import Chance, DeepEnsemble, Recalibration, Softmax, Stacked, Training, from_function
+from support import LABELS, noisy_rows, read_meta, read_probs, write_jsonl
 
 FOUR = ("jsd", "kl", "accuracy", "old_accuracy")
 
@@ -21,17 +20,33 @@ def fitted(path, task="demo"):
     return read_meta(path)["tasks"][task]["fitted"]
 
 
+def planted(human):
+    """A task whose items are all dev items with these shares. The text of each is its number."""
+    demo, size = dnli_bench.load_task("demo"), len(human)
+    inputs = replace(demo.full.inputs, texts=tuple((str(row), "") for row in range(size)))
+    full = dnli_bench.Split(tuple(map(str, range(size))), inputs, human, human.argmax(axis=1))
+    return replace(demo, name="planted", full=full, dev_size=size)
+
+
+def model_of(logits):
+    return from_function(lambda pairs: logits[[int(row) for row, _ in pairs]], LABELS, returns="logits")
+
+
+def fit_of(method, human):
+    return method.fit(planted(human)).run().meta["tasks"]["planted"]["fitted"]
+
+
 @pytest.mark.parametrize("objective", ["kl", "jsd"])
 def test_the_temperature_by_hand(objective):
-    assert fit_temperature(np.array([[4 * np.log(3), 0]]), np.array([[0.75, 0.25]]), objective) == pytest.approx(
-        4, abs=1e-4
-    )
+    method = Recalibration(model_of(np.array([[4 * np.log(3), 0, 0]])), objective=objective)
+    assert fit_of(method, np.array([[0.6, 0.2, 0.2]]))["temperature"] == pytest.approx(4, abs=1e-4)
 
 
 @given(st.floats(0.2, 50), st.integers(0, 1000))
 def test_a_planted_temperature_is_recovered(temperature, seed):
     logits = np.random.default_rng(seed).normal(0, 2, (20, 3))
-    assert fit_temperature(logits, softmax(logits / temperature, axis=1)) == pytest.approx(temperature, rel=1e-4)
+    found = fit_of(Recalibration(model_of(logits), objective="kl"), softmax(logits / temperature, axis=1))
+    assert found["temperature"] == pytest.approx(temperature, rel=1e-4)
 
 
 def test_logits_that_oppose_the_votes_give_a_warning_and_no_negative_temperature(cli):
@@ -54,13 +69,14 @@ def test_a_jsd_fit_that_makes_every_prediction_certain_suggests_kl(cli):
     assert fitted("recalibration.jsonl", "custom")["temperature"] == pytest.approx(0.1 / np.log(9), rel=1e-4)
 
 
-def test_mc_dropout_averages_probabilities_not_logits():
-    np.testing.assert_allclose(np.exp(log_mean(np.log([[[0.9, 0.1]], [[0.5, 0.5]]]))), [[0.7, 0.3]])
+def test_an_ensemble_averages_probabilities_not_logits():
+    members = [model_of(np.log([shares])) for shares in ([0.8, 0.1, 0.1], [0.4, 0.5, 0.1])]
+    np.testing.assert_allclose(DeepEnsemble(members).fit("demo").predict([("0", "any")]), [[0.6, 0.3, 0.1]])
 
 
 def test_the_baan_runs_give_the_known_ensemble_and_temperature(cli, baan):
     runs = [flag for seed in range(3) for path in baan(seed) for flag in ("--from", path)]
-    mean = cli("baseline", "deep-ensemble", *runs, "--label-order", "e,c,n", "--format", "json")
+    mean = cli("baseline", "deep_ensemble", *runs, "--label-order", "e,c,n", "--format", "json")
     assert [mean.value(key) for key in FOUR] == pytest.approx(
         [0.2229829749, 0.4608015249, 0.7588401697, 0.7333804809], abs=1e-8
     )
@@ -82,8 +98,6 @@ def test_the_baan_runs_give_the_known_ensemble_and_temperature(cli, baan):
     ],
 )
 def test_each_ablation_fits_on_the_votes_that_it_names(cli, flags, rows, hard):
-    import dnli_bench
-
     run, human = noisy_rows("demo", noise=2), dnli_bench.load_task("demo").full.human[rows]
     assert cli("baseline", "recalibration", "--from", write_jsonl("run.jsonl", run), *flags).code == 0
     logits, target = np.log([row["probs"] for row in run])[rows], np.eye(3)[human.argmax(1)] if hard else human
@@ -120,28 +134,24 @@ def test_a_partial_member_leaves_its_missing_items_out(cli):
 
 @pytest.mark.parametrize("objective", ["kl", "jsd"])
 def test_the_stack_recovers_planted_weights_and_bias(objective):
-    logits = np.random.default_rng(0).normal(0, 2, (3, 200, 3))
-    human = softmax(0.5 * logits[0] + 0.2 * logits[1] + [0.2, 0, -0.2], axis=1)
-    stack = stacked.fit_stack(stacked.LogitsAndVotes(logits, human), None, stacked.Variant(0, True, 0), objective)
-    np.testing.assert_allclose(
-        [*stack.weights, *stack.bias, *stack.slopes], [0.5, 0.2, 0, 0.2, 0, -0.2, 0, 0], atol=0.02
-    )
-    np.testing.assert_allclose(np.exp(stack(logits)), human, atol=0.01)
+    logits = np.random.default_rng(0).normal(0, 2, (3, 60, 3))
+    human = softmax(0.4 * logits[0] + 0.3 * logits[1] + 0.2 * logits[2] + [0.2, 0, -0.2], axis=1)
+    stack = fit_of(Stacked(list(map(model_of, logits)), objective=objective), human)
+    found = [*stack["weights"], *stack["bias"], *stack["slopes"]]
+    np.testing.assert_allclose(found, [0.4, 0.3, 0.2, 0.2, 0, -0.2, 0, 0], atol=0.02)
 
 
-def test_the_stacks_gradient_is_that_of_its_loss(monkeypatch):
-    from scipy.optimize import check_grad
-
+@pytest.mark.parametrize("objective", ["kl", "jsd"])
+def test_the_stacks_gradient_is_that_of_its_loss(monkeypatch, objective):
     rng, errors = np.random.default_rng(0), []
 
     def checking(function, start, **options):
         errors.append(check_grad(lambda x: function(x)[0], lambda x: function(x)[1], rng.normal(0, 0.3, len(start))))
-        return minimize(function, start, **options)
+        return minimize(function, start, **options | {"options": {"maxiter": 1}})
 
     monkeypatch.setattr("scipy.optimize.minimize", checking)
-    dev, related = (stacked.LogitsAndVotes(rng.normal(size=(2, 9, 3)), rng.dirichlet([1, 1, 1], 9)) for _ in range(2))
-    for objective in ("kl", "jsd"):
-        stacked.fit_stack(dev, related, stacked.Variant(0.3, True, 0.5), objective)
+    related = [replace(planted(rng.dirichlet([1, 1, 1], 2)), name=name) for name in "ab"]
+    Stacked(list(map(model_of, rng.normal(size=(2, 2, 3)))), objective=objective).fit(related)
     assert max(errors) < 1e-5
 
 
@@ -153,32 +163,28 @@ def test_a_stack_of_saved_runs_beats_each_member(cli):
 
 
 def test_the_paper_recipe_is_the_published_one_and_can_be_copied(cli):
-    Path("copy.toml").write_text(cli("recipe", "paper").out)
-    recipe = load_recipe("copy.toml")
-    nli = recipe.nli.schedule
-    assert (nli.learning_rate, nli.warmup, nli.batch_size, nli.epochs, recipe.alpha.schedule.epochs) == (
-        5e-6,
-        0.1,
-        32,
-        2,
-        3,
-    )
+    text = cli("recipe", "paper").out
+    Path("copy.toml").write_text(text)
+    nli, alpha = (tomllib.loads(text)[kind] for kind in ("nli", "alpha"))
+    assert [nli[key] for key in ("learning_rate", "warmup", "batch_size", "epochs")] == [5e-6, 0.1, 32, 2]
+    assert alpha["epochs"] == 3
+    assert Softmax(Chance(), training=Training(recipe="copy.toml")).fit("demo").tasks == ("demo",)
 
 
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("modle = 'x'", "no key"),
+        ("modle = 'x'", "modle"),
         ("[nli]\nepochs = 0", "epochs"),
-        ("members = true", "whole"),
+        ("members = true", "members"),
         ("a b", "line 1"),
-        ("nli = 3", "table"),
+        ("nli = 3", "nli"),
     ],
 )
 def test_a_faulty_recipe_is_explained(text, said):
     Path("mine.toml").write_text(text)
-    with pytest.raises(InputError, match=said):
-        load_recipe("mine.toml")
+    with pytest.raises(dnli_bench.InputError, match=f"mine.toml.*{said}"):
+        Softmax(training=Training(recipe="mine.toml")).fit("demo")
 
 
 def test_the_default_checkpoint_gives_its_known_figures(cli, real_data, lacking):

@@ -9,13 +9,11 @@ import torch
 import transformers
 
 import dnli_baselines
+import dnli_bench
 import tiny
-from dnli_baselines import predictor as predicting
 from dnli_baselines.engine import runner
-from dnli_baselines.models.saving import read_predictor
 from dnli_bench import InputError, UsageError
-from dnli_bench.board.entry import adapter_files
-from support import INPUTS, LABELS, ROOT, read_jsonl, read_meta, read_probs, write_jsonl
+from support import INPUTS, LABELS, ROOT, read_jsonl, read_meta, read_probs, snapshot, write_jsonl
 
 QUICK = tiny.RECIPE.replace("epochs = 10", "epochs = 1")
 
@@ -101,7 +99,7 @@ def test_a_data_frame_is_read_by_its_columns_names(kept):
 
 def test_a_long_input_is_streamed_and_rows_without_uids_are_numbered(cli, monkeypatch):
     cli("baseline", "chance", "--task", "demo", "--save", "kept")
-    monkeypatch.setattr(predicting, "_CHUNK", 100)
+    monkeypatch.setattr("dnli_bench.cli.predict._CHUNK", 100)
     peaks = []
     for size in (10, 3_000, 30_000):
         Path("pairs.csv").write_text("premise,hypothesis\n" + "".join(f"{'word ' * 60}{i},b\n" for i in range(size)))
@@ -166,6 +164,79 @@ def test_pickled_weights_are_saved_as_safetensors_and_stale_ones_go(cli, kept, g
     np.testing.assert_allclose(read_probs("again.jsonl"), read_probs("softmax.jsonl"), atol=1e-5)
 
 
+@pytest.fixture
+def train(cli, gold):
+    write_jsonl("train.jsonl", tiny.pairs(30, seed=5))
+
+    def call(*flags, **keys):
+        recipe = tiny.write_recipe("start", epochs=1, select_examples=5, **keys)
+        return cli("baseline", "softmax", "--recipe", recipe, "--train", "train.jsonl", "--gold", gold, *flags)
+
+    tiny.save_model("start")
+    return call
+
+
+def test_trained_weights_replace_no_checkpoint_that_was_read_or_is_someone_elses(train, gold):
+    assert train("--save-model", "ours").code == 0
+    Path("link").symlink_to("ours")
+    tiny.save_model("theirs")
+    before = [snapshot(folder) for folder in ("start", "ours", "theirs")]
+    for flags in (["start"], ["theirs"], ["ours", "--model", "ours"], ["link", "--model", "./ours/"]):
+        assert train("--save-model", *flags).code == 1, flags
+    training = dnli_baselines.Training(recipe="tiny.toml", train="train.jsonl")
+    fitted = dnli_baselines.Softmax("ours", training=training).fit(dnli_bench.load_gold(gold))
+    with pytest.raises(InputError, match="link"):
+        fitted.save_weights("link")
+    assert [snapshot(folder) for folder in ("start", "ours", "theirs")] == before
+
+
+def test_trained_weights_replace_earlier_ones_whole_and_keep_other_files(cli, train, gold):
+    assert train("--save-model", "ours").code == 0
+    Path("ours/notes.txt").write_text("mine")
+    assert train("--save-model", "ours", adapter_rank=2).code == 0
+    assert (Path("ours/notes.txt").read_text(), Path("ours/model.safetensors").exists()) == ("mine", False)
+    assert cli("baseline", "softmax", "--model", "ours", "--gold", gold, "-o", "again.jsonl").code == 0
+    np.testing.assert_allclose(read_probs("again.jsonl"), read_probs("softmax.jsonl"), atol=1e-5)
+
+
+def test_no_output_of_a_command_lands_on_a_predictor_or_checkpoint_that_it_reads(cli, kept, gold):
+    weights, before = next(kept.glob("weights/*")), snapshot(kept)
+    for flags in (
+        ["--model", kept, "--save", kept],
+        ["--model", weights, "--save", kept],
+        ["--model", kept, "-o", weights / "tokenizer.json"],
+    ):
+        assert (cli("baseline", "softmax", "--gold", gold, *flags).code, snapshot(kept)) == (1, before), flags
+    result = cli("predict", "--predictor", kept, "--input", gold, "-o", weights / "config.json")
+    assert (result.code, snapshot(kept)) == (1, before)
+
+
+def test_a_predictor_that_is_saved_over_its_own_member_keeps_the_weights(kept, gold):
+    # The copy gets another name than its content would give it today.
+    weights, name = next(kept.glob("weights/*")), "0123456789abcdef"
+    weights.rename(weights.with_name(name))
+    edited(lambda text: text.replace(weights.name, name))(kept)
+    (kept / "README.md").write_text("mine")
+    task = dnli_bench.load_gold(gold)
+    fitted = dnli_baselines.Softmax(kept).fit(task)
+    fitted.save(kept)
+    for predictor in (fitted, dnli_baselines.load(kept)):
+        np.testing.assert_allclose(predictor.predict(task.full.texts), read_probs("recalibration.jsonl"), atol=1e-5)
+    assert (kept / "README.md").read_text() == "mine"
+
+
+def test_a_save_that_fails_leaves_the_earlier_predictor_and_someone_elses_file(kept, gold):
+    fitted = dnli_baselines.Softmax(tiny.save_model("new", seed=2)).fit(dnli_bench.load_gold(gold))
+    before = snapshot(kept)
+    shutil.rmtree("new")
+    with pytest.raises(InputError):
+        fitted.save(kept)
+    assert snapshot(kept) == before
+    (kept / "predictor.json").write_text('{"of": "another program"}')
+    with pytest.raises(InputError, match=r"predictor\.json"):
+        dnli_baselines.Chance().fit("demo").save(kept)
+
+
 def test_a_format_1_predictor_gives_its_formula(cli):
     found = cli("predict", "a", "b", "--predictor", INPUTS.parent / "baselines/format-1", "--format", "json").json
     assert list(found["probs"].values()) == pytest.approx([4 / 7, 2 / 7, 1 / 7])  # exp([2 ln 4, 2 ln 2, 0] / 2)
@@ -180,9 +251,12 @@ def test_a_format_1_predictor_gives_its_formula(cli):
     ],
 )
 def test_a_built_in_predictor_is_the_one_that_the_board_verifies(name, entry, track):
-    built_in, entered = read_predictor(name), read_predictor(ROOT / "submissions" / entry)
-    assert (built_in.tasks, built_in.track, built_in.obstacle) == (entered.tasks, track, None)
-    assert all(map(adapter_files, ([each.folder / "predictor.json"] for each in (built_in, entered))))
+    folders = Path(dnli_baselines.__file__).with_name("predictors") / name, ROOT / "submissions" / entry
+    built_in, entered = (json.loads((folder / "predictor.json").read_bytes()) for folder in folders)
+    assert (built_in["tasks"], built_in["track"], built_in["obstacle"]) == (entered["tasks"], track, None)
+    assert dnli_baselines.load(name).tasks == tuple(entered["tasks"])
+    first, second = (sorted(snapshot(folder / "adapters").values()) for folder in folders)
+    assert first == second
 
 
 def test_the_built_in_predictor_needs_no_gold(cli, lacking):

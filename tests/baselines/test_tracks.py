@@ -45,6 +45,14 @@ def test_an_oracle_run_keeps_its_meta_file_and_its_track(cli):
     assert (found, "describes other predictions" in said) == ("open", True)
 
 
+def test_a_copy_of_an_oracle_run_is_still_open(cli):
+    write_jsonl("a.jsonl", noisy_rows("demo"))
+    cli("baseline", "recalibration", "--from", "a.jsonl", "--oracle", "-o", "run.jsonl")
+    cli("baseline", "chance", "--task", "demo")
+    Path("copy.jsonl").write_bytes(Path("run.jsonl").read_bytes())
+    assert track(cli, "chance.jsonl", "copy.jsonl")[0] == "open"
+
+
 def test_the_output_replaces_no_recipe_and_saved_runs_make_no_predictor(cli, model, gold):
     Path("mine.toml").write_text("passes = 2")
     result = cli("baseline", "softmax", "--model", model, "--gold", gold, "--recipe", "mine.toml", "-o", "mine.toml")

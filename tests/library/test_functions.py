@@ -10,13 +10,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
+from scipy.spatial.distance import jensenshannon
 from scipy.special import softmax
+from scipy.stats import entropy
 
 import dnli_bench
 from dnli_baselines import (
     Chance,
     DeepEnsemble,
     Fitting,
+    LanguageModel,
     MCDropout,
     Recalibration,
     Softmax,
@@ -26,7 +29,7 @@ from dnli_baselines import (
     load,
 )
 from dnli_bench import DnliError, InputError, UsageError
-from support import LABELS, noisy_rows, read_meta, read_probs, write_jsonl
+from support import LABELS, noisy_rows, read_meta, read_probs, snapshot, write_jsonl
 
 DEMO = dnli_bench.load_task("demo")
 PAIRS = list(DEMO.full.texts)
@@ -151,6 +154,83 @@ def test_predictors_methods_runs_and_files_are_all_members():
         assert (run.track, "unknown_tracks" in run.meta) == ("open", False)
 
 
+def own_task(metric, ties=False):
+    """The demo as a user's gold. With `ties`, the first two labels of every item have the same votes."""
+    full = DEMO.full
+    if ties:
+        human = np.column_stack([*[full.human[:, :2].mean(axis=1)] * 2, full.human[:, 2]])
+        full = replace(full, human=human, majority=human.argmax(1), right=human == human.max(1, keepdims=True))
+    return replace(DEMO, name="mine", full=full, main_metric=metric)
+
+
+def in_order(task, order):
+    """The same gold with its labels in another order."""
+    full, human = task.full, task.full.human[:, order]
+    inputs = replace(full.inputs, labels=tuple(LABELS[at] for at in order))
+    right = None if full.right is None else full.right[:, order]
+    return replace(task, full=replace(full, inputs=inputs, human=human, majority=human.argmax(1), right=right))
+
+
+def fitted_on(task, method):
+    return method.fit(task).run().meta["tasks"][task.name]["fitted"]
+
+
+@pytest.mark.parametrize(
+    ("task", "hard", "of_temperature", "of_stack"),
+    [
+        (DEMO, False, "kl", "jsd"),
+        (own_task("kl"), False, "kl", "kl"),
+        (own_task("jsd"), False, "jsd", "jsd"),
+        (own_task("jsd"), True, "kl", "kl"),
+        (own_task("brier"), False, "kl", "kl"),
+    ],
+)
+def test_the_default_objective_follows_the_main_metric(task, hard, of_temperature, of_stack):
+    logits, fitting = logits_for(0), Fitting(hard_labels=hard)
+    human = np.eye(3)[DEMO.dev.majority] if hard else DEMO.dev.human
+    formula = {"kl": entropy, "jsd": jensenshannon}[of_temperature]
+    best = min(np.geomspace(0.1, 30, 500), key=lambda t: formula(human, softmax(logits[:20] / t, 1), axis=1).mean())
+    assert fitted_on(task, Recalibration(model_of(logits), fitting=fitting))["temperature"] == pytest.approx(best, 0.01)
+    stack = Stacked(model_of(logits), fitting=replace(fitting, dev_size=2))
+    assert fitted_on(task, stack)["objective"] == of_stack
+
+
+def test_hard_labels_share_a_tie_in_any_order_of_the_labels():
+    task, logits = own_task("kl", ties=True), logits_for(0)
+    shares = task.dev.right / task.dev.right.sum(axis=1, keepdims=True)
+    best = minimize_scalar(lambda t: -(shares * np.log(softmax(logits[:20] / t, axis=1))).sum(), bounds=(0.1, 50)).x
+    method = Recalibration(model_of(logits), fitting=Fitting(hard_labels=True))
+    for order in ([0, 1, 2], [1, 2, 0]):
+        assert fitted_on(in_order(task, order), method)["temperature"] == pytest.approx(best, abs=1e-3)
+
+
+def test_a_language_model_is_shown_no_tied_example():
+    task, method = own_task("kl", ties=True), LanguageModel("any", endpoint="http://localhost:1/v1", shots=2)
+    untied = task.dev.right.sum(axis=1) == 1
+    plan = method.plan(task)
+    shown = [row for row, (_, hypothesis) in enumerate(task.dev.texts) if hypothesis in plan and row]
+    assert len(shown) == 2
+    assert untied[shown].all()
+
+
+def test_a_predictor_serves_a_task_whose_labels_are_in_another_order():
+    fitted = Stacked(Chance(), fitting=Fitting(dev_size=3)).fit(DEMO)  # its bias is all that it knows
+    task = in_order(own_task("kl"), [2, 0, 1])
+    fitted.save("inner")
+    Softmax("inner").fit(task).save("outer")
+    expected = fitted.predict(PAIRS)[:, [2, 0, 1]]
+    assert expected[0].std() > 0.01
+    np.testing.assert_allclose(load("outer").predict(PAIRS), expected)
+    fitted.run(task).save("run.jsonl")
+    np.testing.assert_allclose(read_probs("run.jsonl"), expected, atol=1e-9)
+
+
+def test_a_meta_file_keeps_nothing_that_was_said_about_the_gold():
+    task = replace(own_task("kl"), warnings=('"a private text" was left out.',))
+    run = Softmax(Chance().fit(task).run()).fit(task).run()
+    assert "private" not in json.dumps(dict(run.meta))
+
+
 def test_a_nested_fit_is_recorded_apart_from_the_outer_one():
     inner = Recalibration(model_of(logits_for(0))).fit(DEMO)
     fitted = Recalibration(inner).fit(DEMO).run().meta["tasks"]["demo"]["fitted"]
@@ -198,6 +278,17 @@ def test_saved_runs_give_the_same_from_python_and_the_command_line(cli, name, me
     assert ("are averaged" in result.err) == (name == "recalibration")
 
 
+def test_a_file_that_the_user_did_not_name_is_not_replaced(cli):
+    for name in "ab":
+        write_jsonl(f"{name}.jsonl", noisy_rows("demo", ord(name)))
+    command = ["baseline", "recalibration", "--from", "a.jsonl", "--from", "b.jsonl", "--each", "-o", "x.jsonl"]
+    Path("x.b.jsonl").write_text("someone else's")
+    before, result = snapshot("."), cli(*command)
+    assert (result.code, "x.b.jsonl" in result.err, snapshot(".")) == (1, True, before)
+    Path("x.b.jsonl").unlink()
+    assert [cli(*command).code, cli(*command).code] == [0, 0]
+
+
 def test_each_fits_and_writes_every_input_by_itself(cli):
     runs = [write_jsonl(f"{name}.jsonl", noisy_rows("demo", seed)) for seed, name in enumerate("ab")]
     result = cli("baseline", "recalibration", "--from", "Mine=?.jsonl", "--each", "--format", "json")
@@ -225,11 +316,31 @@ def test_an_output_that_cannot_be_what_its_name_says_is_refused(cli, made_up_gol
 
 
 def test_the_help_has_one_methods_flags(cli):
-    dropout, chance = (cli("baseline", name, "--help").out for name in ("mc-dropout", "chance"))
+    dropout, chance = (cli("baseline", name, "--help").out for name in ("mc_dropout", "chance"))
     assert [flag in dropout for flag in ("--passes", "--runs", "--endpoint", "--from", "--teacher")] == [1, 1, 0, 0, 0]
     assert [flag in chance for flag in ("--task", "--model", "--device")] == [1, 0, 0]
-    assert "--runs 3" in cli("baseline", "mc_dropout", "--seeds", 3).err
-    assert "--passes cannot be used with softmax" in cli("baseline", "softmax", "--passes", 3).err
+    assert "best" in cli("recipe", "--help").out
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("--task demo chance", "--task"),
+        ("MC-Dropout", "MC-Dropout"),
+        ("chance --device cpu", "--device"),
+        ("softmax --passes 3", "--passes"),
+        ("softmax --readout logprobs", "--readout"),
+        ("deep_ensemble --from a.jsonl --each", "--each"),
+        ("recalibration --from a.jsonl --no-cache", "--no-cache"),
+        ("recalibration --from a.jsonl --seed 0", "--seed"),
+        ("recalibration --model any --smooth 1", "--smooth"),
+        ("recalibration --objective mse", "--objective"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused_by_its_name(cli, command, named):
+    write_jsonl("a.jsonl", noisy_rows("demo"))
+    result = cli("baseline", *command.split())
+    assert (result.code, named in result.err) == (2, True), result.err
 
 
 def test_importing_the_library_needs_no_torch():

@@ -1,40 +1,37 @@
-"""The votes that a method may fit on, and what it minimises on them.
+"""The one place where votes are handed to a method: to fit on, or as a language model's examples.
 
-The one place where votes are handed to a method to fit on. Test votes get out only under --oracle.
-
-Drawing a language model's examples from dev or from a file, and finding a saved predictor's examples again.
+Test votes get out only under --oracle.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from dnli_baselines.llm.prompt import Example, Examples
+from dnli_baselines.llm.prompt import BUILT_IN, Example, Examples, Prompt
+from dnli_baselines.models.loading import EXAMPLE_CONTENT
 from dnli_baselines.models.model import Ensemble, Items, Model, has_graded_head
+from dnli_baselines.predictor import HOW_TO_GIVE_DEV, items_of, predicted_rows
 from dnli_baselines.settings import Fitting
-from dnli_baselines.training.corpus import Corpus, joined, shuffled_rows, track_of
+from dnli_baselines.training.corpus import Corpus, guard_prompt, joined, shuffled_rows, track_of
 from dnli_baselines.training.data import TrainingData, is_built_in_sample
-from dnli_baselines.training.sources import is_sample, read_sample
-from dnli_bench.data import Distributions, Floats, Indices, PerItem
+from dnli_bench.data import Bools, Distributions, Floats, PerItem
 from dnli_bench.data.built_in import SPECS
-from dnli_bench.data.task import Task, item_key
-from dnli_bench.data.task_files import load_task
+from dnli_bench.data.task import Inputs, Split, Task, item_key
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import counted, note, some
-from dnli_bench.io.sources import PathLike
 from dnli_bench.metrics.catalogue import FLOOR, floored, js_distance, kl_divergence
 from dnli_bench.predictions.systems import TaskLoader
-from dnli_bench.predictions.writing import DEV_SOFT_LABELS, OPEN
+from dnli_bench.predictions.writing import DEV_SOFT_LABELS, OPEN, widest
 
-OBJECTIVES = {"kl": kl_divergence, "jsd": js_distance}
+OBJECTIVES = ("kl", "jsd")
 
 
 def loss(objective: str, human: Distributions, model: Distributions) -> PerItem:
     """Return each item's loss under the objective of this name, (n,)."""
-    return OBJECTIVES[objective](human, floored(model))
+    formula = kl_divergence if objective == "kl" else js_distance
+    return formula(human, floored(model))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,21 +73,34 @@ class VotedItems:
 
 @dataclass(frozen=True, eq=False)
 class Dev:
-    """The votes that a method may fit on for the task named `task`.
+    """The votes that a method may fit on for one task. `shape` has that task's name, labels and kind of texts.
 
     `own` holds the votes to fit on, which come from the `split` named. `related` holds the dev items of other tasks
     with the same labels. If `own` holds rows of labelled files, `corpora` are those rows. `examples` are those that a
-    language model may be shown.
+    language model may be shown. `own_objective` is the objective that a user's own gold calls for.
     """
 
-    task: str
+    shape: Items
     own: Sequence[VotedItems] = ()
     related: Sequence[VotedItems] = ()
     split: str = "dev"
     allow_partial: bool = False
     corpora: Sequence[Corpus] = ()
-    is_graded: bool = False
     examples: Examples = field(default_factory=Examples)
+    own_objective: str | None = None
+
+    @staticmethod
+    def of(task: Task, **parts: Any) -> "Dev":
+        """Return the votes for a task, of which `parts` are the fields."""
+        return Dev(items_of(task, np.arange(0)), **parts)
+
+    @property
+    def task(self) -> str:
+        return self.shape.task
+
+    def objective(self, on_built_in_tasks: str) -> str:
+        """Return what a fit minimises unless the user says otherwise, given the method's choice for built-in tasks."""
+        return self.own_objective or on_built_in_tasks
 
     @property
     def track(self) -> str:
@@ -148,41 +158,12 @@ def mean_of_graded_heads(members: Sequence[Model], dev: Dev) -> Model | None:
 
     Such a head was trained on the task's own scale, and a fit on another head's answers would only move it off that.
     """
-    if not dev.is_graded or not (graded := [member for member in members if has_graded_head(member)]):
+    if not dev.shape.graded or not (graded := [member for member in members if has_graded_head(member)]):
         return None
     note(
         f"{dev.task}: predicted by the graded head of {some([member.name for member in graded])}, with nothing fitted."
     )
     return graded[0] if len(graded) == 1 else Ensemble(graded)
-
-
-_HOW_TO_GIVE_DEV = (
-    "Beside your own --gold, here or in `tasks new`, give --gold-dev FILE (in Python, load_gold(…, dev=FILE)), or name "
-    'a column of "dev" and "test" with --gold-columns split=FIELD.'
-)
-
-
-def items_of(task: Task, rows: Indices, what: str | None = None) -> Items:
-    """Return some rows of a task as a model is shown them. `what` names them in messages."""
-    items = Items.of(task.full.take(rows).inputs, what or task.name, task.name, rows.tolist())
-    return replace(items, graded=task.is_graded)
-
-
-def predicted_rows(task: Task, split: str) -> Indices:
-    """Return the rows that a run predicts: the dev items, and unless `split` is "dev" the test items too."""
-    return task.rows("dev" if split == "dev" else "full")
-
-
-def tasks_in_split(tasks: Sequence[Task], split: str) -> list[Task]:
-    """Return the tasks that have items to predict, and say which have none."""
-    if split not in ("test", "dev"):
-        raise UsageError('split is "test", for the dev and test items, or "dev", for the dev items alone.')
-    lacking = [task.name for task in tasks if not len(predicted_rows(task, split))]
-    if len(lacking) == len(tasks):
-        raise UsageError(f"--split dev: {', '.join(lacking)} has no dev split. {_HOW_TO_GIVE_DEV}")
-    if lacking:
-        note(f"Skipped for want of a dev split: {', '.join(lacking)}.")
-    return [task for task in tasks if task.name not in lacking]
 
 
 def _related_tasks(task: Task, tasks: Sequence[Task]) -> list[Task]:
@@ -202,7 +183,7 @@ def _tasks_to_fit_on(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: 
     if task.dev_size:
         return [task]
     if not fitting.calibrate_on:
-        remedy = "Borrow" if task.name in SPECS else f"{_HOW_TO_GIVE_DEV} Or borrow"
+        remedy = "Borrow" if task.name in SPECS else f"{HOW_TO_GIVE_DEV} Or borrow"
         raise UsageError(
             f"{task.name} has no dev split to fit on. {remedy} another task's, as in --calibrate-on chaosnli-m (in "
             'Python, fitting=Fitting(calibrate_on="chaosnli-m")).'
@@ -213,13 +194,30 @@ def _tasks_to_fit_on(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: 
     return lenders
 
 
+def _majority_labels(gold: Split) -> Distributions:
+    """Return all of each item's weight on its majority label, or shared evenly among the labels that tie for that."""
+    right = np.eye(len(gold.inputs.labels))[gold.majority] if gold.right is None else gold.right
+    shares: Distributions = right / right.sum(axis=1, keepdims=True)
+    return shares
+
+
+def _own_objective(tasks: Sequence[Task], fitting: Fitting) -> str | None:
+    """Return the objective that suits the main metric of all these tasks, or None if they are built in.
+
+    JSD rewards overconfidence where an item has few votes or one label, so KL, a proper score, serves all other cases.
+    """
+    if all(task.name in SPECS for task in tasks):
+        return None
+    return "jsd" if all(task.main_metric == "jsd" for task in tasks) and not fitting.hard_labels else "kl"
+
+
 def _votes_of(source: Task, tasks: Sequence[Task], fitting: Fitting, split: str) -> VotedItems:
     """Return the items of `source` that are fitted on, with their votes."""
     rows, size = source.rows("test" if fitting.oracle else "dev"), fitting.dev_size
     if size is not None and size > len(rows):
         raise UsageError(f"--dev-size {size}: {source.name} has only {len(rows)} dev items.")
     gold = source.full.take(rows[:size])
-    human = np.eye(len(source.labels))[gold.majority] if fitting.hard_labels else gold.human
+    human = _majority_labels(gold) if fitting.hard_labels else gold.human
     items = items_of(source, rows[:size], f"{source.name}, fitting")
     predicted = items_of(source, predicted_rows(source, split)) if source in tasks else items
     return VotedItems(items, human, predicted)
@@ -237,8 +235,8 @@ def dev_votes(tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader, split: 
         own = [_votes_of(source, tasks, fitting, split) for source in sources]
         others = [other for other in _related_tasks(task, tasks) if other not in sources]
         related = [_votes_of(other, tasks, fitting, split) for other in others]
-        fitted_split = "test" if fitting.oracle else "dev"
-        found.append(Dev(task.name, own, related, fitted_split, allow_partial, is_graded=task.is_graded))
+        dev = Dev.of(task, own=own, related=related, split="test" if fitting.oracle else "dev")
+        found.append(replace(dev, allow_partial=allow_partial, own_objective=_own_objective([task, *sources], fitting)))
     return found
 
 
@@ -247,52 +245,40 @@ def labelled_rows(task: Task, data: TrainingData, size: int | None) -> Dev:
     corpora = data.to_fit_on(task, size or 0)
     inputs, targets = joined(corpora)
     items = Items.of(inputs, "the rows of --fit-on", keys=range(len(targets)))
-    return Dev(task.name, [VotedItems(items, targets, items)], corpora=corpora, is_graded=task.is_graded)
+    return Dev.of(task, own=[VotedItems(items, targets, items)], corpora=corpora)
 
 
-_CONTENT = ("texts", "label", "shares")
+def _drawn_rows(inputs: Inputs, is_tied: Bools, shots: int, seed: int, source: str) -> list[int]:
+    """Return the rows of `shots` distinct items and, if there is one more, of a spare.
 
-
-def _drawn_rows(texts: Sequence[tuple[str, ...]], shots: int, seed: int, source: str) -> list[int]:
-    """Return the rows of `shots` distinct items and, if there is one more, of a spare."""
+    An item whose votes are tied is passed over, since the order of the labels would decide its answer.
+    """
     rows: dict[tuple[str, ...], int] = {}
-    for row in shuffled_rows(len(texts), seed):
-        rows.setdefault(item_key(texts[row]), row)
-        if len(rows) > shots:
-            break
+    for row in shuffled_rows(len(inputs), seed):
+        if len(rows) <= shots and not is_tied[row]:
+            rows.setdefault(item_key(inputs.texts[row]), row)
     if len(rows) < shots:
-        raise UsageError(f"--shots {shots}: {source} has only {counted(len(rows), 'distinct item')}. Ask for fewer.")
+        found = counted(len(rows), "distinct item")
+        raise UsageError(f"--shots {shots}: {source} has only {found} with a majority label. Ask for fewer.")
     return list(rows.values())
 
 
-def _dev_example(task: Task, row: int) -> Example:
-    """Return one dev item as an example.
-
-    A built-in task's texts and votes are other people's, so a predictor stores such an example by its uid alone.
-    """
-    gold = task.full
-    example = Example(
-        gold.texts[row],
-        int(gold.majority[row]),
-        tuple(gold.human[row].tolist()),
-        {"task": task.name, "uid": gold.uids[row]},
-    )
-    if task.name in SPECS:
-        return replace(example, by_reference=_CONTENT)
-    return example
-
-
-def examples_from_dev(task: Task, shots: int, seed: int) -> Examples:
-    """Draw a prompt's examples from the task's dev items."""
+def _examples_from_dev(task: Task, shots: int, seed: int) -> Examples:
+    """Draw a prompt's examples from the task's dev items. A built-in task's are other people's, and stored by uid."""
     if task.is_graded or not task.dev_size:
         raise UsageError(
             f"--shots: {task.name} has no dev votes to draw examples from. Give a labelled file with --shots-from."
         )
-    rows = _drawn_rows(task.dev.texts, shots, seed, f"the dev split of {task.name}")
-    return Examples(shots, tuple(_dev_example(task, row) for row in rows), DEV_SOFT_LABELS)
+    dev, drawn = task.dev, []
+    by_reference = EXAMPLE_CONTENT if task.name in SPECS else ()
+    is_tied = _majority_labels(dev).max(axis=1) < 1
+    for row in _drawn_rows(dev.inputs, is_tied, shots, seed, f"the dev split of {task.name}"):
+        origin, shares = {"task": task.name, "uid": dev.uids[row]}, tuple(dev.human[row].tolist())
+        drawn.append(Example(dev.texts[row], int(dev.majority[row]), shares, origin, by_reference))
+    return Examples(shots, tuple(drawn), DEV_SOFT_LABELS)
 
 
-def examples_from_file(task: Task, data: TrainingData, shots: int, seed: int) -> Examples:
+def _examples_from_file(task: Task, data: TrainingData, shots: int, seed: int) -> Examples:
     """Draw a prompt's examples from the file of --shots-from that suits the task.
 
     The texts of a built-in sample, or of a built-in task's items, are other people's and are stored by reference.
@@ -304,7 +290,9 @@ def examples_from_file(task: Task, data: TrainingData, shots: int, seed: int) ->
             for uid, texts in zip(other.full.uids, other.full.texts, strict=True):
                 built_in[texts] = {"task": other.name, "uid": uid}
     drawn, targets = [], corpus.targets
-    for row in _drawn_rows(corpus.inputs.texts, shots, seed, file):
+    most_voted = (targets == targets.max(axis=1, keepdims=True)).sum(axis=1)
+    is_tied = (most_voted > 1) & (task.name not in SPECS)  # a built-in task's labels have a fixed order
+    for row in _drawn_rows(corpus.inputs, is_tied, shots, seed, file):
         texts = corpus.inputs.texts[row]
         elsewhere = {"sample": file} if is_built_in_sample(file) else built_in.get(texts, {})
         origin = {**elsewhere, "line": corpus.lines[row]}
@@ -313,34 +301,16 @@ def examples_from_file(task: Task, data: TrainingData, shots: int, seed: int) ->
     return Examples(shots, tuple(drawn), track_of([corpus]), file=corpus.facts)
 
 
-def _fields_by_reference(
-    stored: Mapping[str, Any], load: Callable[[str], Task], read: Callable[[str], Corpus]
-) -> dict[str, Any]:
-    """Return the fields that a stored example's reference leads to, if any. No test vote is among them."""
-    if is_sample(stored.get("sample", "")):
-        sample = read(stored["sample"])
-        if stored["line"] in sample.lines:
-            return {"texts": sample.inputs.texts[sample.lines.index(stored["line"])]}
-    elif stored.get("task") in SPECS and stored.get("uid") in load(stored["task"]).full.uids:
-        task = load(stored["task"])
-        row = task.full.uids.index(stored["uid"])
-        if row >= task.dev_size:
-            return {"texts": task.full.texts[row]}
-        return {name: getattr(_dev_example(task, row), name) for name in _CONTENT}
-    return {}
-
-
-def restored_examples(spec: Mapping[str, Any], data_dir: PathLike | None) -> Examples | None:
-    """Return the examples that a predictor stores, or None if their source no longer holds them as they were."""
-    load = cache(lambda name: load_task(name, data_dir=data_dir))
-    read = cache(lambda name: read_sample(name, data_dir))
-    drawn = []
-    for stored in spec["drawn"]:
-        whole = {**_fields_by_reference(stored, load, read), **stored}
-        if any(name not in whole for name in _CONTENT):
-            return None
-        origin = {name: value for name, value in stored.items() if name not in _CONTENT}
-        by_reference = tuple(name for name in _CONTENT if name not in stored)
-        drawn.append(Example(tuple(whole["texts"]), whole["label"], tuple(whole["shares"]), origin, by_reference))
-    examples = Examples(spec["shots"], tuple(drawn))
-    return examples if examples.digest == spec["sha256"] else None
+def examples_for(task: Task, data: TrainingData, prompts: Mapping[str, Prompt], shots: int, seed: int) -> Examples:
+    """Return the examples that a language model is shown on a task, once its prompts have passed the leak guard."""
+    examples = Examples()
+    if data.shots_from:
+        examples = _examples_from_file(task, data, shots, seed)
+    elif shots:
+        examples = _examples_from_dev(task, shots, seed)
+    for file, prompt in prompts.items():
+        if file in BUILT_IN or not prompt.suits(task.full.inputs):
+            continue
+        if pasted := guard_prompt(prompt, file, task, data.guarded_tasks(task.full.inputs.fields)):
+            examples = replace(examples, pasted=tuple(pasted), track=widest([examples.track, DEV_SOFT_LABELS]))
+    return examples

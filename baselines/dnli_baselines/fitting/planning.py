@@ -1,7 +1,4 @@
-"""The plan that `--dry-run` prints. It comes from a real fit, on models that only count what they are asked.
-
-A back end that asks nothing, and counts the requests and tokens that a run would need.
-"""
+"""The plan that `--dry-run` prints. It comes from a real fit, on models that only count what they are asked."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,18 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from dnli_baselines.fitting.dev import Dev
-from dnli_baselines.fitting.fitter import Fitter
-from dnli_baselines.fitting.trainer import Builder
-from dnli_baselines.llm.answers import Backend, Chat, Reply, usage_of
-from dnli_baselines.llm.prompt import Examples, Prompt
-from dnli_baselines.methods.method import Method, with_seed_added
+from dnli_baselines.fitting.fitter import FitRequest, Fitter, Source
+from dnli_baselines.llm.answers import Backend, Prompted, Prompting, Reply, usage_of
+from dnli_baselines.llm.prompt import Chat, Examples, Prompt
 from dnli_baselines.models.function import Function
-from dnli_baselines.models.language import Prompted
 from dnli_baselines.models.model import Items, Model, Spec, log_softmax, models_within
 from dnli_baselines.predictor import Predictor, predict_task
-from dnli_baselines.settings import Asking, EngineSettings, Sampling, Serving
+from dnli_baselines.settings import Sampling, Serving
 from dnli_baselines.training.data import TrainingData, is_alpha
-from dnli_baselines.training.recipe import Recipe, Schedule, load_recipe
+from dnli_baselines.training.recipe import Recipe, Schedule
 from dnli_baselines.training.sources import HUB_ROWS
 from dnli_bench.data import Floats
 from dnli_bench.data.task import ABDUCTIVE, Task
@@ -101,142 +95,6 @@ def _training_items(task: Task, data: TrainingData, teacher: Model | None) -> tu
     return Items.of(stand_in, "the training set"), ", ".join(settings.train)
 
 
-class _CountingBuilder(Builder):
-    """A builder that trains and asks nothing. `works` and `counters` record what its models were asked to do."""
-
-    def __init__(self, recipe: Recipe) -> None:
-        """Make the builder. `recipe` gives the batch size with which untrained checkpoints are timed."""
-        super().__init__()
-        self._recipe = recipe
-        self.works: dict[tuple[str, Recipe, bool], _Work] = {}
-        self.counters: list[CountingBackend] = []
-
-    def _work(self, start: "Checkpoint", engine: EngineSettings, recipe: Recipe, alpha: bool) -> _Work:
-        return self.works.setdefault((start.fingerprint, recipe, alpha), _Work(start, engine.device, recipe, alpha))
-
-    def _counting_model(self, name: str, start: "Checkpoint", engine: EngineSettings, recipe: Recipe) -> Model:
-        """Return a stand-in for a classifier, which records each request in the work of the checkpoint `start`."""
-
-        def count(items: Items, sampling: Sampling | None) -> None:
-            work = self._work(start, engine, recipe, items.fields == ABDUCTIVE)
-            passes = sampling.passes if sampling else 1
-            work.asked[name, items.what, sampling] = (passes, len(items))
-
-        return _NoiseModel(name, count)
-
-    def classifier(self, checkpoint: "Checkpoint", engine: EngineSettings) -> Model:
-        return self._counting_model(checkpoint.name, checkpoint, engine, self._recipe)
-
-    def backend(self, name: str, serving: Serving, engine: EngineSettings, seed: int) -> Backend:
-        self.counters.append(CountingBackend(super().backend(name, serving, engine, seed)))
-        return self.counters[-1]
-
-    def language_model(
-        self, name: str, serving: Serving, engine: EngineSettings, prompt: Prompt, asking: Asking, examples: Examples
-    ) -> Prompted:
-        asking = replace(asking, invalid="uniform")  # nothing answers
-        model = super().language_model(name, serving, engine, prompt, asking, examples)
-        return self.once(model, lambda: _NoisyPrompted(model.backend, prompt, asking, examples))
-
-    def fine_tuned(
-        self,
-        start: "Checkpoint",
-        task: Task,
-        data: TrainingData,
-        engine: EngineSettings,
-        seed: int,
-        teacher: Model | None,
-    ) -> Model:
-        items, sources = _training_items(task, data, teacher)
-        taught = hash(teacher.log_probs(items).tobytes()) if teacher else None
-        training = (seed, taught, data.training)
-        self._work(start, engine, data.recipe, is_alpha(task)).trainings[repr(training)] = (len(items), sources)
-        return self._counting_model(f"{start.name} {training}", start, engine, data.recipe)
-
-
-class _Planner(Fitter):
-    """A fitter that runs no predictor or function among the members. `untimed` lists those that it left out."""
-
-    def __init__(self, method: Method, gold: TaskLoader, split: str, builder: Builder) -> None:
-        self.untimed: dict[str, None] = {}
-        super().__init__(method, gold, split, True, builder)
-
-    def votes_for(self, method: Method, data: TrainingData) -> list[Dev]:
-        # A fit on noise may fail, and the error would then blame the user's files.
-        return [replace(dev, corpora=()) for dev in super().votes_for(method, data)]
-
-    def model_of(self, member: Any, task: Task) -> Model:
-        if not isinstance(member, Predictor | Function):
-            return super().model_of(member, task)
-        self.untimed[member.name if isinstance(member, Function) else repr(member)] = None
-        return _NoiseModel(str(id(member)))
-
-
-def _time_one_step(work: _Work, tasks: Sequence[Task], schedule: Schedule) -> tuple[float, float]:
-    """Return the seconds of one training step, and of its forward pass, on a typical batch of the tasks' texts."""
-    from dnli_baselines.engine.devices import pick_device
-    from dnli_baselines.models.classifier import segments_of
-    from dnli_baselines.training.fine_tuning import Examples, Job, time_step, typical_batch
-
-    labels = tasks[0].labels
-    items = [item for task in tasks for item in segments_of(task.full.inputs)]
-    targets = np.full((len(items), len(labels)), 1 / len(labels))
-    batch = typical_batch(Examples(items, targets, None if is_alpha(tasks[0]) else labels), schedule.batch_size)
-    return time_step(Job(work.start.base or work.start, batch, None, schedule, 0, pick_device(work.device)))
-
-
-def _describe_work(work: _Work, all_tasks: Sequence[Task]) -> tuple[list[str], float]:
-    """Return the plan's lines for this work, and the seconds that it would take."""
-    from dnli_baselines.engine.devices import pick_device
-
-    tasks = [task for task in all_tasks if is_alpha(task) == work.is_alpha]
-    schedule = (work.recipe.alpha if work.is_alpha else work.recipe.nli).schedule
-    step, forward = _time_one_step(work, tasks, schedule)
-    names = ", ".join(task.name for task in tasks)
-    lines = ["", f"{names}:", f"  model     {work.start.name}, on {pick_device(work.device)}"]
-    seconds = 0.0
-    for (rows, sources), count in Counter(work.trainings.values()).items():
-        steps = schedule.steps_for(rows)
-        seconds += count * steps * step
-        lines += [
-            f"  data      {rows:,} rows of {sources}",
-            f"  training  {count} × {steps:,} steps: {schedule.epochs:g} epochs, batch {schedule.batch_size}, "
-            f"learning rate {schedule.learning_rate:g}, {schedule.warmup:.0%} warm-up",
-        ]
-    passes: Counter[int] = Counter()
-    for count, size in work.asked.values():
-        passes[size] += count
-        seconds += count * size / schedule.batch_size * forward
-    lines += [
-        f"  predict   {', '.join(f'{count} × {size:,}' for size, count in passes.items())} items",
-        f"  measured  {step:.2f} s a step, {forward:.2f} s forward",
-    ]
-    return lines, seconds
-
-
-def describe_plan(method: Method, gold: TaskLoader, split: str, runs: int) -> str:
-    """Return the trainings, passes and requests that the method would need, with a time from one real step."""
-    builder = _CountingBuilder(load_recipe(str(method._training.recipe)))
-    for offset in range(max(runs, 1)):
-        planner = _Planner(with_seed_added(method, offset), gold, split, builder)
-        for task, model in planner.models().items():
-            predict_task(model, task, split)
-    lines, total = [method.name], 0.0
-    if builder.works:
-        recipes = dict.fromkeys(f"the {work.recipe.name} recipe" for work in builder.works.values())
-        lines = [f"{method.name} with {' and '.join(recipes)}"]
-        for work in builder.works.values():
-            more, seconds = _describe_work(work, planner.tasks)
-            lines += more
-            total += seconds
-        whose = " for the checkpoints" if builder.counters or planner.untimed else ""
-        basis = "from one batch of the tasks' texts, in one process, with an empty cache"
-        lines += ["", f"Estimated time{whose}: {duration(total)}, {basis}."]
-    if planner.untimed:
-        lines += ["", f"Also run, and not timed: {', '.join(planner.untimed)}."]
-    return "\n".join(lines + [line for counter in builder.counters for line in counter.plan()])
-
-
 class _Need(NamedTuple):
     """What one chat needs: so many replies of at most `max_tokens` each, unless they are in the cache already."""
 
@@ -246,7 +104,7 @@ class _Need(NamedTuple):
 
 
 @dataclass
-class CountingBackend:
+class _CountingBackend:
     """A `Backend` for `--dry-run`, which answers nothing and counts what the `real` one would be asked."""
 
     real: Backend
@@ -300,3 +158,127 @@ class CountingBackend:
         for turn in first.messages:
             lines += [f"  {line}" for line in turn["content"].splitlines()]
         return lines
+
+
+@dataclass
+class _Plan:
+    """What a fit's models were asked to do. `untimed` names the predictors and functions that were left out."""
+
+    works: dict[tuple[str, Recipe, bool], _Work] = field(default_factory=dict)
+    counters: dict[object, _CountingBackend] = field(default_factory=dict)
+    untimed: dict[str, None] = field(default_factory=dict)
+
+
+class _Planner(Fitter):
+    """A fitter that trains, runs and asks nothing, and records in a plan what a real one would do."""
+
+    def __init__(self, request: FitRequest, gold: TaskLoader, split: str, plan: _Plan) -> None:
+        self._plan = plan
+        super().__init__(request, gold, split, allow_partial=True)
+
+    def language_model(
+        self, name: str, serving: Serving, prompt: Prompt, settings: Prompting, examples: Examples
+    ) -> Prompted:
+        settings = replace(settings, invalid="uniform")  # nothing answers
+        model = super().language_model(name, serving, prompt, settings, examples)
+        return self._once(model, lambda: _NoisyPrompted(model.backend, prompt, settings, examples))
+
+    def _backend(self, name: str, serving: Serving, seed: int) -> Backend:
+        counter = _CountingBackend(super()._backend(name, serving, seed))
+        return self._plan.counters.setdefault((name, serving, self._request.engine, seed), counter)
+
+    def _votes(self) -> list[Dev]:
+        # A fit on noise may fail, and the error would then blame the user's files.
+        return [replace(dev, corpora=()) for dev in super()._votes()]
+
+    def _model_of(self, task: str, member: Source) -> Model:
+        if not isinstance(member, Predictor | Function):
+            return super()._model_of(task, member)
+        self._plan.untimed[member.name if isinstance(member, Function) else repr(member)] = None
+        return _NoiseModel(str(id(member)))
+
+    def _work(self, start: "Checkpoint", alpha: bool) -> _Work:
+        new = _Work(start, self._request.engine.device, self.recipe, alpha)
+        return self._plan.works.setdefault((start.fingerprint, self.recipe, alpha), new)
+
+    def _classifier(self, checkpoint: "Checkpoint", training: str = "") -> Model:
+        """Return a stand-in for a checkpoint after some `training`, which records each request in the plan."""
+        name = checkpoint.name + training
+
+        def count(items: Items, sampling: Sampling | None) -> None:
+            work = self._work(checkpoint, items.fields == ABDUCTIVE)
+            work.asked[name, items.what, sampling] = (sampling.passes if sampling else 1, len(items))
+
+        return _NoiseModel(name, count)
+
+    def _fine_tuned(self, start: "Checkpoint", task: Task, seed: int, teacher: Model | None) -> Model:
+        items, sources = _training_items(task, self._data, teacher)
+        taught = hash(teacher.log_probs(items).tobytes()) if teacher else None
+        training = repr((seed, taught, self._request.training))
+        self._work(start, is_alpha(task)).trainings[training] = (len(items), sources)
+        return self._classifier(start, training)
+
+
+def _time_one_step(work: _Work, tasks: Sequence[Task], schedule: Schedule) -> tuple[float, float]:
+    """Return the seconds of one training step, and of its forward pass, on a typical batch of the tasks' texts."""
+    from dnli_baselines.engine.devices import pick_device
+    from dnli_baselines.models.classifier import segments_of
+    from dnli_baselines.training.fine_tuning import Examples, Job, time_step, typical_batch
+
+    labels = tasks[0].labels
+    items = [item for task in tasks for item in segments_of(task.full.inputs)]
+    targets = np.full((len(items), len(labels)), 1 / len(labels))
+    batch = typical_batch(Examples(items, targets, None if is_alpha(tasks[0]) else labels), schedule.batch_size)
+    return time_step(Job(work.start.base or work.start, batch, None, schedule, 0, pick_device(work.device)))
+
+
+def _describe_work(work: _Work, all_tasks: Sequence[Task]) -> tuple[list[str], float]:
+    """Return the plan's lines for this work, and the seconds that it would take."""
+    from dnli_baselines.engine.devices import pick_device
+
+    tasks = [task for task in all_tasks if is_alpha(task) == work.is_alpha]
+    schedule = (work.recipe.alpha if work.is_alpha else work.recipe.nli).schedule
+    step, forward = _time_one_step(work, tasks, schedule)
+    names = ", ".join(task.name for task in tasks)
+    lines = ["", f"{names}:", f"  model     {work.start.name}, on {pick_device(work.device)}"]
+    seconds = 0.0
+    for (rows, sources), count in Counter(work.trainings.values()).items():
+        steps = schedule.steps_for(rows)
+        seconds += count * steps * step
+        lines += [
+            f"  data      {rows:,} rows of {sources}",
+            f"  training  {count} × {steps:,} steps: {schedule.epochs:g} epochs, batch {schedule.batch_size}, "
+            f"learning rate {schedule.learning_rate:g}, {schedule.warmup:.0%} warm-up",
+        ]
+    passes: Counter[int] = Counter()
+    for count, size in work.asked.values():
+        passes[size] += count
+        seconds += count * size / schedule.batch_size * forward
+    lines += [
+        f"  predict   {', '.join(f'{count} × {size:,}' for size, count in passes.items())} items",
+        f"  measured  {step:.2f} s a step, {forward:.2f} s forward",
+    ]
+    return lines, seconds
+
+
+def describe_plan(runs: Sequence[FitRequest], gold: TaskLoader, split: str) -> str:
+    """Return the trainings, passes and requests that a method's runs would need, with a time from one real step."""
+    plan = _Plan()
+    for request in runs:
+        models = _Planner(request, gold, split, plan).models()
+        for task, model in models.items():
+            predict_task(model, task, split)
+    lines, total = [runs[0].name], 0.0
+    if plan.works:
+        recipes = dict.fromkeys(f"the {work.recipe.name} recipe" for work in plan.works.values())
+        lines[0] += f" with {' and '.join(recipes)}"
+        for work in plan.works.values():
+            more, seconds = _describe_work(work, list(models))
+            lines += more
+            total += seconds
+        whose = " for the checkpoints" if plan.counters or plan.untimed else ""
+        basis = "from one batch of the tasks' texts, in one process, with an empty cache"
+        lines += ["", f"Estimated time{whose}: {duration(total)}, {basis}."]
+    if plan.untimed:
+        lines += ["", f"Also run, and not timed: {', '.join(plan.untimed)}."]
+    return "\n".join(lines + [line for counter in plan.counters.values() for line in counter.plan()])

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from dnli_baselines.fitting.dev import Dev
-from dnli_baselines.fitting.trainer import Trainer
-from dnli_baselines.methods.method import Method
+from dnli_baselines.fitting.fitter import FitRequest, Fitter
+from dnli_baselines.methods import Method
 from dnli_baselines.models.model import Model, Uniform
+from dnli_bench.predictions.systems import TaskLoader
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,9 @@ class Chance(Method):
     """
 
     name = "chance"
-    default_tasks = "all"
 
-    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+    def _request(self, gold: TaskLoader) -> FitRequest:
+        return FitRequest(self.name, self._build, default_tasks="all", reads_texts=False)
+
+    def _build(self, dev: Dev, fitter: Fitter) -> Model:
         return Uniform()

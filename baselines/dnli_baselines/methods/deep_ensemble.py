@@ -1,13 +1,15 @@
 """Deep ensemble: q = mean over k models of softmax(z_k). The models are fine-tunings that differ in seed."""
 
+import os
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from dnli_baselines.fitting.dev import Dev
-from dnli_baselines.fitting.trainer import Trainer, is_checkpoint
-from dnli_baselines.methods.method import MODELS_OR_RUNS, Members, NetworkMethod
+from dnli_baselines.fitting.fitter import Fitter
+from dnli_baselines.methods.members import MODELS_OR_RUNS, Members, NetworkMethod
 from dnli_baselines.models.model import Ensemble, Model
 from dnli_baselines.settings import Flag, as_tuple
+from dnli_baselines.training.recipe import load_recipe
 from dnli_bench.io.errors import UsageError
 
 
@@ -19,7 +21,7 @@ class DeepEnsemble(NetworkMethod):
         models: The models to average. A lone checkpoint, or by default the recipe's, is fine-tuned several times to
             make them.
         seeds: How many times to fine-tune each checkpoint. For a lone one, the default is the recipe's `members`.
-        seed: The seed of the first fine-tuning, from which those of the others count up.
+        seed: The run's seed. With k fine-tunings, their seeds count up from seed × k, so no two runs share one.
         training: How checkpoints are fine-tuned. See `Training`.
         engine: How networks are run. See `EngineSettings`.
 
@@ -37,14 +39,19 @@ class DeepEnsemble(NetworkMethod):
 
     def _always_trains(self) -> bool:
         members = as_tuple(self.models)
-        return len(members) < 2 and all(map(is_checkpoint, members))
+        return len(members) < 2 and all(isinstance(member, str | os.PathLike) for member in members)
 
-    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+    def _own_seeds(self) -> int:
+        if self._always_trains():
+            return self.seeds or load_recipe(os.fspath(self.training.recipe)).members
+        return self.seeds or 1
+
+    def _build(self, dev: Dev, fitter: Fitter) -> Model:
         members = []
         if not self._always_trains():
-            members = trainer.load_or_train(self.models, self.seed, self.seeds)
-        elif (size := self.seeds or trainer.recipe.members) > 1:
-            members = [trainer.train(self.models, self.seed + offset) for offset in range(size)]
+            members = fitter.load_or_train(dev.task, self.models, self.seed, self.seeds)
+        elif (size := self._own_seeds()) > 1:
+            members = [fitter.train(dev.task, self.models, self.seed + offset) for offset in range(size)]
         if len(members) < 2:
             raise UsageError(
                 f"{dev.task}: an ensemble needs two members or more: repeat --from or --model, or raise --seeds."

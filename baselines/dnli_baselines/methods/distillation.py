@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from dnli_baselines.fitting.dev import Dev
-from dnli_baselines.fitting.trainer import Trainer, is_checkpoint
-from dnli_baselines.methods.method import NETWORK, Members, NetworkMethod, objective_flag
+from dnli_baselines.fitting.fitter import Fitter
+from dnli_baselines.methods.members import NETWORK, Members, NetworkMethod, Objective
 from dnli_baselines.methods.recalibration import recalibrate_members
 from dnli_baselines.methods.stacked import stack_members
 from dnli_baselines.models.model import Distilled, Model
@@ -26,9 +26,10 @@ class Distillation(NetworkMethod):
             be trained joins the teachers.
         teacher: The model that labels the training set, or several to stack. The default is `model`, which is
             fine-tuned first if it has no head for the task's labels.
-        objective: What the teacher's fit minimises. The default is "kl" for one teacher, and "jsd" for a stack.
+        objective: What the teacher's fit minimises. The default is that of `Recalibration` for one teacher, and that of
+            `Stacked` for several.
         fitting: Which votes the teacher is fitted on. See `Fitting`.
-        seed: The seed of the teacher's fine-tuning. The student's is the next number.
+        seed: The run's seed. The teacher is fine-tuned with twice this seed, and the student with the next.
         training: The training set, and how the student is trained on it. See `Training`.
         engine: How networks are run. See `EngineSettings`.
 
@@ -42,27 +43,30 @@ class Distillation(NetworkMethod):
     model: Annotated[Members, NETWORK] = None
     _: KW_ONLY
     teacher: Annotated[Members, Flag(list, _TEACHER, metavar="MEMBER")] = None
-    objective: Annotated[str | None, objective_flag("kl, and for several teachers jsd")] = None
+    objective: Objective = None
     fitting: Fitting = Fitting()
 
     def _always_trains(self) -> bool:
         return True
 
-    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+    def _own_seeds(self) -> int:
+        return 2
+
+    def _build(self, dev: Dev, fitter: Fitter) -> Model:
         start, named_teachers = [], list(as_tuple(self.teacher))
         for member in as_tuple(self.model):
-            if is_checkpoint(member):
+            if isinstance(member, str):
                 start.append(member)
             else:  # what cannot be trained can only teach
                 named_teachers.append(member)
         if named_teachers:
-            teachers = list(dict.fromkeys(trainer.load(named_teachers)))
-        elif trainer.has_head_for_task(start):
-            teachers = trainer.load(start)
+            teachers = list(dict.fromkeys(fitter.load(dev.task, named_teachers)))
+        elif fitter.has_head(dev.task, start):
+            teachers = fitter.load(dev.task, start)
         else:
-            teachers = [trainer.train(start, self.seed)]
+            teachers = [fitter.train(dev.task, start, self.seed)]
         if len(teachers) > 1:
-            teacher: Model = stack_members(teachers, dev.without_test_items(), self.objective or "jsd")
+            teacher: Model = stack_members(teachers, dev.without_test_items(), self.objective or dev.objective("jsd"))
         else:
-            teacher = recalibrate_members(teachers, dev.without_test_items(), self.objective or "kl")
-        return Distilled([trainer.train(start, self.seed + 1, teacher), teacher])
+            teacher = recalibrate_members(teachers, dev.without_test_items(), self.objective or dev.objective("kl"))
+        return Distilled([fitter.train(dev.task, start, self.seed + 1, teacher), teacher])

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Annotated
 
 from dnli_baselines.fitting.dev import Dev
-from dnli_baselines.fitting.trainer import Trainer
+from dnli_baselines.fitting.fitter import FitRequest, Fitter
 from dnli_baselines.llm.answers import Prompting
 from dnli_baselines.llm.prompt import Prompt, choose_prompt, load_prompt
-from dnli_baselines.methods.method import Method, Seed
+from dnli_baselines.methods import Method, Seed
 from dnli_baselines.models.model import Model
 from dnli_baselines.settings import (
     EngineSettings,
@@ -27,6 +27,7 @@ from dnli_baselines.settings import (
 from dnli_bench.data.task import Inputs
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.messages import some
+from dnli_bench.predictions.systems import TaskLoader
 
 _READOUT = "First-token probabilities, counted samples, or stated percentages."
 
@@ -110,11 +111,20 @@ class LanguageModel(Method):
         if not self.shots:
             refuse(flags_given(self, "shots_from"), "without --shots N")
 
-    @property
-    def _training(self) -> Training:
-        """The settings with which the file of examples is read. A language model is never trained."""
-        return Training(
+    def _request(self, gold: TaskLoader) -> FitRequest:
+        reading = Training(
             columns=self.columns, label_code=self.label_code, drop_vote=self.drop_vote, allow_leak=self.allow_leak
+        )
+        return FitRequest(
+            self.name,
+            self._build,
+            seed=self.seed,
+            training=reading,  # for the file of examples; a language model is never trained
+            engine=self.engine,
+            prompts=dict(zip(paths_of(self.prompt), self._prompts, strict=True)),
+            shots=self.shots,
+            shots_from=paths_of(self.shots_from),
+            check_tasks=self._check_tasks,
         )
 
     @cached_property
@@ -133,17 +143,15 @@ class LanguageModel(Method):
                 f"--shots: {some(unfit)} has an item's text in `system`, which no example fills. Move it to `question`."
             )
 
-    def _build(self, dev: Dev, trainer: Trainer) -> Model:
+    def _build(self, dev: Dev, fitter: Fitter) -> Model:
         samples, smooth = self.samples or Prompting.samples, self.smooth or 0.0
         prompting = Prompting(
             self.readout, self.orders, samples, self.max_tokens, self.invalid, smooth, self.seed, self.reason
         )
-        return trainer.prompt(
+        return fitter.language_model(
             os.fspath(self.model),
             Serving(self.endpoint, self.concurrency or Serving.concurrency, self.timeout or Serving.timeout),
-            choose_prompt(self._prompts, trainer.shape),
-            Prompting(
-                self.readout, self.orders, samples, self.max_tokens, self.invalid, smooth, self.seed, self.reason
-            ),
+            choose_prompt(self._prompts, dev.shape),
+            prompting,
             dev.examples,
         )

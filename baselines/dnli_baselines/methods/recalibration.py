@@ -10,8 +10,8 @@ from typing import Annotated
 import numpy as np
 
 from dnli_baselines.fitting.dev import Dev, loss, mean_of_graded_heads
-from dnli_baselines.fitting.trainer import Trainer
-from dnli_baselines.methods.method import MODELS_OR_RUNS, Members, NetworkMethod, Seeds, objective_flag
+from dnli_baselines.fitting.fitter import Fitter
+from dnli_baselines.methods.members import MODELS_OR_RUNS, Members, NetworkMethod, Objective, Seeds
 from dnli_baselines.models.model import Model, Tempered, log_softmax, mean_of_members
 from dnli_baselines.settings import Files, Fitting, Flag, flags_given, refuse
 from dnli_bench.data import Distributions, Floats
@@ -21,7 +21,7 @@ from dnli_bench.io.messages import counted, note
 _LOW, _HIGH = 0.01, 100.0
 
 
-def fit_temperature(logits: Floats, human: Distributions, objective: str = "kl") -> float:
+def _fit_temperature(logits: Floats, human: Distributions, objective: str) -> float:
     """Return the temperature T that minimises the loss of softmax(logits / T) against `human`.
 
     JSD can have several minima, so a grid search comes before Brent's method.
@@ -51,7 +51,7 @@ def _no_temperature_error(dev: Dev, rows: int, *, is_low: bool) -> InputError:
 def recalibrate_members(members: Sequence[Model], dev: Dev, objective: str) -> Tempered:
     """Return the mean of the members, at the temperature that fits it to the votes."""
     answers = dev.answers_of(members)
-    temperature = fit_temperature(mean_of_members(answers.logits), answers.human, objective)
+    temperature = _fit_temperature(mean_of_members(answers.logits), answers.human, objective)
     warnings = answers.floor_warnings(dev.task)
     if not _LOW * 1.001 < temperature < _HIGH / 1.001:
         if dev.corpora:
@@ -77,11 +77,12 @@ class Recalibration(NetworkMethod):
     Args:
         model: The model to re-calibrate, or its saved predictions. Several are averaged first. The default is the
             recipe's checkpoint.
-        objective: What the temperature minimises: "kl", which is the paper's and the default, or "jsd".
+        objective: What the temperature minimises: "kl" or "jsd". The default is the paper's "kl" on a built-in task.
+            On your own gold it is "jsd" if that is the main metric, and else "kl".
         fitting: Which votes the temperature is fitted on. See `Fitting`.
         fit_on: Labelled files to fit on in place of any dev votes. `fitting.dev_size` then draws so many rows.
         seeds: How many times to fine-tune each checkpoint first. The fine-tuned copies are averaged.
-        seed: The seed of the first fine-tuning, from which those of any others count up.
+        seed: The run's seed. Those of the fine-tunings count up from seed × seeds.
         training: Whether and how checkpoints are fine-tuned first. See `Training`.
         engine: How networks are run. See `EngineSettings`.
 
@@ -96,7 +97,7 @@ class Recalibration(NetworkMethod):
 
     model: Annotated[Members, MODELS_OR_RUNS] = None
     _: KW_ONLY
-    objective: Annotated[str | None, objective_flag("kl")] = None
+    objective: Objective = None
     fitting: Fitting = Fitting()
     fit_on: Annotated[Files, Flag(list, "A labelled file to fit on, in place of dev votes.", metavar="FILE")] = ()
     seeds: Seeds = None
@@ -107,11 +108,13 @@ class Recalibration(NetworkMethod):
             about_votes = flags_given(self.fitting, "hard_labels", "calibrate_on", "shared_fit", "oracle")
             refuse(flags_given(self, "objective") + about_votes, "with --fit-on")
 
-    def _build(self, dev: Dev, trainer: Trainer) -> Model:
-        members = trainer.load_or_train(self.model, self.seed, self.seeds)
+    def _build(self, dev: Dev, fitter: Fitter) -> Model:
+        members = fitter.load_or_train(dev.task, self.model, self.seed, self.seeds)
         if len(members) > 1:
             note(
                 f"{dev.task}: the {len(members)} members are averaged, and one temperature is fitted to their mean. "
                 "For one fit and one output for each member, add --each."
             )
-        return mean_of_graded_heads(members, dev) or recalibrate_members(members, dev, self.objective or "kl")
+        return mean_of_graded_heads(members, dev) or recalibrate_members(
+            members, dev, self.objective or dev.objective("kl")
+        )

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from dnli_baselines.fitting.dev import Dev
-from dnli_baselines.fitting.trainer import Trainer
-from dnli_baselines.methods.method import ANY_MODEL, Members, NetworkMethod
+from dnli_baselines.fitting.fitter import Fitter
+from dnli_baselines.methods.members import ANY_MODEL, Members, NetworkMethod
 from dnli_baselines.models.model import Model
 
 
@@ -31,5 +31,5 @@ class Softmax(NetworkMethod):
 
     model: Annotated[Members, ANY_MODEL] = None
 
-    def _build(self, dev: Dev, trainer: Trainer) -> Model:
-        return trainer.load_or_train(trainer.sole_member(self.model), self.seed)[0]
+    def _build(self, dev: Dev, fitter: Fitter) -> Model:
+        return fitter.load_or_train(dev.task, fitter.only_one(dev.task, self.model), self.seed)[0]

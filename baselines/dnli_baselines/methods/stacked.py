@@ -13,15 +13,15 @@ from typing import Annotated
 import numpy as np
 
 from dnli_baselines.fitting.dev import Dev, LogitsAndVotes, loss, mean_of_graded_heads
-from dnli_baselines.fitting.trainer import Trainer
-from dnli_baselines.methods.method import (
+from dnli_baselines.fitting.fitter import Fitter
+from dnli_baselines.methods.members import (
     MODELS_OR_RUNS,
     DropoutRate,
     Members,
     NetworkMethod,
+    Objective,
     Seeds,
     check_dropout_rate,
-    objective_flag,
 )
 from dnli_baselines.models.model import (
     Dropout,
@@ -85,8 +85,8 @@ def fit_stack(dev: LogitsAndVotes, related: LogitsAndVotes | None, variant: Vari
     from scipy.optimize import minimize
 
     answers = LogitsAndVotes.joined([dev, related] if related and variant.related_weight else [dev])
-    evidence, features = centred_logs_and_features(answers.logits)
-    members, size, labels = evidence.shape
+    centred, features = centred_logs_and_features(answers.logits)
+    members, size, labels = centred.shape
     is_related = np.arange(size) >= len(dev.human)
     group = np.column_stack([~is_related, is_related]).astype(float)  # (n, 2)
     if not variant.item_temperature:
@@ -99,13 +99,13 @@ def fit_stack(dev: LogitsAndVotes, related: LogitsAndVotes | None, variant: Vari
     def value_and_gradient(parameters: Floats) -> tuple[float, Floats]:
         w, b, u = np.split(parameters, ends)
         scale = np.exp(features @ u)[:, None]
-        scaled = scale * np.tensordot(w, evidence, 1)
+        scaled = scale * np.tensordot(w, centred, 1)
         model = floored(np.exp(log_softmax(scaled + group @ b.reshape(2, labels))))
         losses, by_logit = _losses_and_gradient(objective, answers.human, model)
         g = share[:, None] * by_logit
         uneven = w - w.mean()
         value = share @ losses + variant.penalty * uneven @ uneven + _RIDGE * (b @ b + u @ u)
-        by_w = np.tensordot(evidence, g * scale, 2) + 2 * variant.penalty * uneven
+        by_w = np.tensordot(centred, g * scale, 2) + 2 * variant.penalty * uneven
         by_b = (group.T @ g).ravel() + 2 * _RIDGE * b
         by_u = (g * scaled).sum(axis=1) @ features + 2 * _RIDGE * u
         return float(value), np.concatenate([by_w, by_b, by_u])
@@ -169,12 +169,13 @@ class Stacked(NetworkMethod):
 
     Args:
         models: The models to weigh, or their saved predictions. The default is the recipe's checkpoint alone.
-        objective: What the fit minimises: "jsd", which is the default, or "kl".
+        objective: What the fit minimises: "kl" or "jsd". The default is "jsd" on a built-in task. On your own gold
+            it is "jsd" if that is the main metric, and else "kl".
         fitting: Which votes the stack is fitted on. See `Fitting`.
         seeds: How many times to fine-tune each checkpoint first. Its fine-tuned copies are averaged into one model.
         passes: How many passes of MC dropout through each checkpoint to average first. The default is no dropout.
         dropout: One rate for all dropout in those passes, in place of each checkpoint's own rates.
-        seed: The seed of the dropout masks, and of the first fine-tuning.
+        seed: The seed of the dropout masks, or of the fine-tunings, whose own count up from seed × seeds.
         training: Whether and how checkpoints are fine-tuned first. See `Training`.
         engine: How networks are run. See `EngineSettings`.
 
@@ -189,7 +190,7 @@ class Stacked(NetworkMethod):
 
     models: Annotated[Members, MODELS_OR_RUNS] = None
     _: KW_ONLY
-    objective: Annotated[str | None, objective_flag("jsd")] = None
+    objective: Objective = None
     fitting: Fitting = Fitting()
     seeds: Seeds = None
     passes: Annotated[int | None, Flag(int, "Average so many passes of MC dropout first.", minimum=1)] = None
@@ -203,11 +204,11 @@ class Stacked(NetworkMethod):
         else:
             refuse(flags_given(self, "dropout"), "without --passes")
 
-    def _build(self, dev: Dev, trainer: Trainer) -> Model:
-        members = trainer.load_or_train(self.models, self.seed, self.seeds)
+    def _build(self, dev: Dev, fitter: Fitter) -> Model:
+        members = fitter.load_or_train(dev.task, self.models, self.seed, self.seeds)
         if self.passes:
             if not any(isinstance(member, HasDropout) for member in members):
                 note(f"warning: {dev.task}: --passes has no effect, since no member is a classifier's checkpoint.")
             sampling = Sampling(self.passes, self.seed, self.dropout)
             members = [Dropout([each], sampling) if isinstance(each, HasDropout) else each for each in members]
-        return mean_of_graded_heads(members, dev) or stack_members(members, dev, self.objective or "jsd")
+        return mean_of_graded_heads(members, dev) or stack_members(members, dev, self.objective or dev.objective("jsd"))

@@ -1,8 +1,6 @@
-"""A user's Python function as a Model. Its output is checked as a file's would be.
+"""Models from outside: a Python function, whose output is checked as a file's would be, and saved predictions."""
 
-Someone's saved predictions as a Model.
-"""
-
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,8 +16,8 @@ from dnli_bench.io.files import sha256_of
 from dnli_bench.io.messages import counted, progress, quoted, some
 from dnli_bench.predictions.reading import Predictions
 from dnli_bench.predictions.rows import ReadOptions
-from dnli_bench.predictions.systems import TaskLoader, check_submission
-from dnli_bench.predictions.writing import NO_SOFT_LABELS, TRACKS, read_meta, widest
+from dnli_bench.predictions.systems import TaskLoader, check_submission, find_systems, parts_of, read_runs
+from dnli_bench.predictions.writing import NO_SOFT_LABELS, TRACKS, widest
 from dnli_bench.scoring.cautions import attributed, warnings_about
 
 _ROUNDING = 0.02  # how far from 1 a row of probabilities may sum
@@ -166,6 +164,18 @@ def from_function(
     return Function(function, names, returns, track, name, batch_size)
 
 
+def run_files(argument: str) -> list[str]:
+    """Return the runs in an entry's folder or of NAME=GLOB, or else the argument itself."""
+    if "=" in argument and not all(map(os.path.lexists, parts_of(argument))):
+        return [",".join(run) for system in find_systems([argument]) for run in system.runs]
+    return [str(path) for path in sorted(Path(argument, "runs").glob("*.jsonl"))] or [argument]
+
+
+def saved_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) -> list[Predictions]:
+    """Read files and entries' folders. Files that share no uid, such as a dev and a test file, are one run."""
+    return [run for _, run in read_runs([file for each in arguments for file in run_files(each)], gold, reading)]
+
+
 class SavedPredictions:
     """The model that looks a task's items up in saved predictions. It cannot answer for new texts."""
 
@@ -175,14 +185,15 @@ class SavedPredictions:
         self._predictions, self._gold, self._reading = predictions, gold, ReadOptions(allow_partial=allow_partial)
         submission = check_submission(predictions, gold, split, self._reading, Problems())
         self.name, self.tasks = submission.name, submission.tasks
-        self._warnings = attributed(self.name, warnings_about(submission))
-        self._metas = [(Path(path), read_meta(Path(path)) or {}) for path in predictions._files]
+        # What was said about the gold may quote it, and is said again when the new run is scored.
+        of_gold = {warning for aligned in self.tasks.values() for warning in aligned.task.warnings}
+        self._warnings = attributed(self.name, [each for each in warnings_about(submission) if each not in of_gold])
+        self._metas = list(zip(map(Path, predictions._files or [self.name]), submission.metas(), strict=True))
         self._sources = [
             {"file": path.name, "sha256": sha256_of(path) if path.is_file() else None, "command": meta.get("command")}
             for path, meta in self._metas
         ]
-        if not self._metas:  # they were made in memory
-            self._metas = [(Path(self.name), dict(predictions.meta))]
+        if not predictions._files:  # they were made in memory
             self._sources = [{"run": self.name, **predictions.meta}]
         self.track = widest(meta["track"] for _, meta in self._metas if meta.get("track") in TRACKS)
 

@@ -1,30 +1,27 @@
-"""Rebuilding a saved predictor's models from their specs.
-
-A predictor's fits, which are its models for each of its tasks, and the choice of the fit that suits some texts.
-"""
+"""Opening a saved predictor: rebuilding its models from their specs, and choosing the fit that suits some texts."""
 
 import ipaddress
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 import numpy as np
 
-from dnli_baselines.fitting.dev import restored_examples
-from dnli_baselines.llm.answers import Backend
-from dnli_baselines.llm.prompt import Examples, checked_prompt
+from dnli_baselines.llm.answers import Backend, Prompted, Prompting
+from dnli_baselines.llm.prompt import Example, Examples, checked_prompt
 from dnli_baselines.llm.server import ServerBackend
-from dnli_baselines.models.language import Prompted
 from dnli_baselines.models.model import (
     Dropout,
     Ensemble,
     HasDropout,
     Items,
     Model,
+    Reordered,
     Spec,
     Stack,
     Tempered,
@@ -34,12 +31,14 @@ from dnli_baselines.models.model import (
     specs_within,
 )
 from dnli_baselines.models.saving import FILE, Stored, damaged_error, read_predictor
-from dnli_baselines.settings import Asking, EngineSettings, Sampling, Serving, check_endpoint
+from dnli_baselines.settings import EngineSettings, Sampling, Serving, check_endpoint
+from dnli_baselines.training.sources import is_sample, read_sample
 from dnli_bench.data import Distributions
+from dnli_bench.data.built_in import SPECS
 from dnli_bench.data.task import Inputs, Task
-from dnli_bench.data.task_files import name_of_task
+from dnli_bench.data.task_files import load_task, name_of_task
 from dnli_bench.io.errors import InputError, UsageError
-from dnli_bench.io.files import sha256_of
+from dnli_bench.io.files import record_inputs, sha256_of
 from dnli_bench.io.install import require_extra
 from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.io.sources import PathLike
@@ -47,6 +46,9 @@ from dnli_bench.io.sources import PathLike
 if TYPE_CHECKING:
     from dnli_baselines.engine.checkpoint import Checkpoint
 
+
+EXAMPLE_CONTENT = ("texts", "label", "shares")
+"""The fields of a language model's example that a predictor stores, or else finds again by the example's origin."""
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
 
@@ -57,6 +59,30 @@ def _is_on_this_machine(endpoint: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _restored_examples(spec: Spec, data_dir: PathLike | None) -> Examples | None:
+    """Return the examples that a predictor stores, or None if their source no longer holds them as they were."""
+    task_named = cache(lambda name: load_task(name, data_dir=data_dir))
+    sample_named = cache(lambda name: read_sample(name, data_dir))
+    drawn = []
+    for stored in spec["drawn"]:
+        found: dict[str, Any] = {}
+        if is_sample(stored.get("sample", "")) and stored["line"] in (sample := sample_named(stored["sample"])).lines:
+            found["texts"] = sample.inputs.texts[sample.lines.index(stored["line"])]
+        elif stored.get("task") in SPECS and stored.get("uid") in (task := task_named(stored["task"])).full.uids:
+            row = task.full.uids.index(stored["uid"])
+            found["texts"] = task.full.texts[row]
+            if row < task.dev_size:  # no test vote is ever looked up
+                found |= {"label": int(task.full.majority[row]), "shares": task.full.human[row].tolist()}
+        found |= stored
+        if any(name not in found for name in EXAMPLE_CONTENT):
+            return None
+        origin = {name: value for name, value in stored.items() if name not in EXAMPLE_CONTENT}
+        by_reference = tuple(name for name in EXAMPLE_CONTENT if name not in stored)
+        drawn.append(Example(tuple(found["texts"]), found["label"], tuple(found["shares"]), origin, by_reference))
+    examples = Examples(spec["shots"], tuple(drawn))
+    return examples if examples.digest == spec["sha256"] else None
 
 
 @dataclass
@@ -95,8 +121,8 @@ class Loader:
             return self._whole_checkpoint(spec)
         folder, files = self.folder / spec["adapter"]["folder"], spec["adapter"]["files"]
         self._check_files(folder, files)
-        if "config.json" not in files and (folder / "config.json").exists():
-            raise damaged_error(self.folder, f"{folder / 'config.json'} was not saved with it")
+        if strays := sorted(path for path in folder.glob("[!.]*") if path.name not in files):
+            raise damaged_error(self.folder, f"{strays[0]} was not saved with it")
         return find_checkpoint(str(folder.resolve()), base=self._whole_checkpoint(spec))
 
     def _whole_checkpoint(self, spec: Spec) -> "Checkpoint":
@@ -140,16 +166,16 @@ class Loader:
         """Return a language model's examples, and refuse any that are not those that were saved."""
         if "examples" not in spec:
             return Examples()
-        if (examples := restored_examples(spec["examples"], self.data_dir)) is None:
+        if (examples := _restored_examples(spec["examples"], self.data_dir)) is None:
             raise damaged_error(self.folder, "its examples are not those that it was saved with")
         return examples
 
     def _language_model(self, spec: Spec) -> Model:
-        asking, prompt = Asking(**spec["asking"]), dict(spec["prompt"])
+        settings, prompt = Prompting(**spec["asking"]), dict(spec["prompt"])
         if (key := json.dumps({**spec, "prompt": None, "examples": None}, sort_keys=True)) not in self._backends:
-            self._backends[key] = self._backend(spec, asking.seed)
+            self._backends[key] = self._backend(spec, settings.seed)
         checked = checked_prompt(prompt.pop("name"), prompt, str(self.folder / FILE))
-        return Prompted(self._backends[key], checked, asking, self._examples(spec))
+        return Prompted(self._backends[key], checked, settings, self._examples(spec))
 
     def _build(self, spec: Spec) -> Model:
         members = [self.model(member) for member in spec.get("members", ())]
@@ -167,6 +193,8 @@ class Loader:
                 return Dropout(cast(list[HasDropout], members), Sampling(spec["passes"], spec["seed"], spec["rate"]))
             case "ensemble":
                 return Ensemble(members)
+            case "reordered":
+                return Reordered(members, tuple(spec["labels"]))
             case "tempered":
                 return Tempered(members, spec["temperature"])
             case "stacked":
@@ -231,13 +259,15 @@ class Fits:
         among = list(self.stored.tasks)
         if self.chosen or task.name in among:
             among = [self.chosen or task.name]
-        shapes = [Inputs(task.labels, fields, ()) for fields in (task.full.inputs.fields, ())]
-        if not (suited := [name for name in among if self.shape(name) in shapes]):
-            own = self.shape(among[0])
+        fields, shapes = task.full.inputs.fields, {name: self.shape(name) for name in among}
+        suited = [
+            name for name, own in shapes.items() if set(own.labels) == set(task.labels) and own.fields in (fields, ())
+        ]
+        if not suited:
+            own = shapes[among[0]]
             raise UsageError(
-                f"{task.name} has the labels {some(task.labels, 10)} for ({', '.join(shapes[0].fields)}), and this "
-                f"predictor's fit for {among[0]} has {some(own.labels, 10)} for ({', '.join(own.fields)}). Fit it on "
-                "this task or, if only the order differs, state that order with --gold-labels (in Python, labels=)."
+                f"{task.name} has the labels {some(task.labels, 10)} for ({', '.join(fields)}), and this predictor's "
+                f"fit for {among[0]} has {some(own.labels, 10)} for ({', '.join(own.fields)}). Fit it on this task."
             )
         if self._differing(suited):
             raise UsageError(
@@ -263,15 +293,6 @@ class Fits:
         return listed_in_facts(self.loaded.values(), "warnings")
 
 
-def describe_fits(models: Mapping[Task, Model]) -> dict[str, dict[str, Any]]:
-    """Return the "tasks" of predictor.json."""
-    tasks = {}
-    for task, model in models.items():
-        kind = {"kind": task.kind} if task.is_graded else {}
-        tasks[task.name] = {"labels": task.labels, "fields": task.full.inputs.fields, **kind, "model": model.spec()}
-    return tasks
-
-
 def open_fits(
     where: PathLike,
     *,
@@ -290,6 +311,7 @@ def open_fits(
     take turns in memory, which suits a command, since it calls each seldom and with many texts.
     """
     stored = read_predictor(where)
+    record_inputs(*stored.files)
     if stored.obstacle and not trusted:
         raise InputError(f"{stored.folder}: its predictor cannot be rerun here, since {stored.obstacle}.")
     for flag, is_given in (("--endpoint", endpoint), ("--no-cache", not cache), ("--timeout", timeout)):

@@ -1,12 +1,7 @@
-"""`Model`, the interface through which every source of predictions is used, and functions that work on any model.
-
-The model of the method `chance`.
-
-Models made of other models.
-"""
+"""`Model`, the interface through which every source of predictions is used, and the models made of other models."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -244,9 +239,9 @@ def centred_logs_and_features(member_logs: Floats) -> tuple[Floats, Floats]:
     The two features measure how sure the members are of an item, and how far they disagree on it.
     """
     logs = np.maximum(log_softmax(member_logs), np.log(FLOOR))
-    evidence = logs - logs.mean(axis=-1, keepdims=True)
-    sureness, disagreement = evidence.mean(axis=0).std(axis=-1), evidence.std(axis=0).mean(axis=-1)
-    return evidence, np.log1p(np.column_stack([sureness, disagreement])) - 1
+    centred = logs - logs.mean(axis=-1, keepdims=True)
+    sureness, disagreement = centred.mean(axis=0).std(axis=-1), centred.std(axis=0).mean(axis=-1)
+    return centred, np.log1p(np.column_stack([sureness, disagreement])) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -259,9 +254,9 @@ class Stack:
 
     def __call__(self, member_logs: Floats) -> Floats:
         """Combine the members' log-probabilities, (members, n, labels), into log-probabilities, (n, labels)."""
-        evidence, features = centred_logs_and_features(member_logs)
+        centred, features = centred_logs_and_features(member_logs)
         scale = np.exp(features @ self.slopes)[:, None]
-        return log_softmax(scale * np.tensordot(self.weights, evidence, 1) + self.bias)
+        return log_softmax(scale * np.tensordot(self.weights, centred, 1) + self.bias)
 
     def as_lists(self) -> dict[str, list[float]]:
         return {name: values.tolist() for name, values in asdict(self).items()}
@@ -278,6 +273,20 @@ class Weighted(_Wrapper):
 
     def spec(self) -> Spec:
         return self._spec("stacked", **self.stack.as_lists())
+
+
+@dataclass(frozen=True, eq=False)
+class Reordered(_Wrapper):
+    """Its one member, which was fitted with the labels in the order `labels`, on items that have them in another."""
+
+    labels: tuple[str, ...]
+
+    def log_probs(self, items: Items) -> Floats:
+        logs = self.members[0].log_probs(replace(items, labels=self.labels))
+        return logs[:, [self.labels.index(label) for label in items.labels]]
+
+    def spec(self) -> Spec:
+        return self._spec("reordered", labels=list(self.labels))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,12 @@
-"""Reading and checking a predictor.json of format 1, without loading any model.
+"""A predictor's folder, and that of trained weights: reading and checking one, and writing it whole or not at all.
 
-Saving a predictor: its predictor.json, and a copy of its adapters and of any weights that are not on the hub.
+A predictor is a predictor.json of format 1, with a copy of its adapters and of any weights that are not on the hub.
 """
 
 import json
 import re
 import shutil
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,13 @@ from typing import Any
 from dnli_baselines.cache import key_of
 from dnli_baselines.models.model import Spec, specs_within
 from dnli_bench.io.errors import InputError, UsageError
-from dnli_bench.io.files import check_writable, sha256_of, write_file
+from dnli_bench.io.files import (
+    Paths,
+    check_folder,
+    foreign_file_error,
+    replaced_folder,
+    sha256_of,
+)
 from dnli_bench.io.messages import note, one_line
 from dnli_bench.io.sources import PathLike, read_json
 
@@ -26,6 +31,17 @@ DEFAULT = "small"
 
 _SCHEMA = Path(__file__).with_name("predictor-1.schema.json")
 _AGAIN = "Copy the whole folder again, or write it anew with `baseline --save`."
+# Settings, tokenizers and safetensors: no pickle and no code.
+_SAFE_FILE = re.compile(r"(?!.*\.bin\.index\.json$)\w[\w.-]*\.(?:json|txt|model|spm|jinja|tiktoken|safetensors)")
+_HISTORY_FILE = "dnli-bench.json"  # every model that dnli-bench has trained has one
+_MODEL_FILE = re.compile(
+    r"(?:(?:adapter|generation|tokenizer)_)?config\.json|(?:adapter_)?model[\w.-]*\.safetensors(?:\.index\.json)?|"
+    r"(?:tokenizer|special_tokens_map|added_tokens|vocab|merges|chat_template)\.\w+|.*\.model|dnli-bench\.json"
+)
+_UNSAVEABLE = {
+    "function": "is a Python function, and a predictor's folder holds no code. Save its run instead",
+    "predictions": "holds saved predictions, which cannot answer for new texts. Fit on the model that made them",
+}
 
 
 @dataclass(frozen=True)
@@ -48,24 +64,32 @@ class Stored:
         return self.folder.absolute().name
 
     @property
+    def files(self) -> list[Path]:
+        """The predictor.json, and the folder of each copy that it names."""
+        copies = [
+            each for spec in _specs_of(self.tasks) for each in (spec, spec.get("adapter", {})) if "folder" in each
+        ]
+        return [self.folder / FILE, *(self.folder / each["folder"] for each in copies)]
+
+    @property
     def extras(self) -> set[str]:
         """The extras of dnli-bench that must be installed to run the predictor."""
-        return {"llm" if "endpoint" in spec else "baselines" for spec in specs_of(self.tasks) if "checkpoint" in spec}
+        return {"llm" if "endpoint" in spec else "baselines" for spec in _specs_of(self.tasks) if "checkpoint" in spec}
 
 
-def specs_of(tasks: Mapping[str, Mapping[str, Any]]) -> list[Spec]:
+def _specs_of(tasks: Mapping[str, Mapping[str, Any]]) -> list[Spec]:
     """Return the spec of every model within the "tasks" of a predictor.json."""
     return [spec for task in tasks.values() for spec in specs_within(task["model"])]
 
 
-def holds_bare_weights(folder: Path) -> bool:
+def _holds_bare_weights(folder: Path) -> bool:
     """Say whether a folder is that of a checkpoint or of an adapter."""
     return (folder / "config.json").is_file() or (folder / "adapter_config.json").is_file()
 
 
 def obstacle_in(tasks: Mapping[str, Mapping[str, Any]]) -> str | None:
     """Return why predictor.json alone would not let a stranger repeat the predictions, or None if it would."""
-    specs = specs_of(tasks)
+    specs = _specs_of(tasks)
     if any("endpoint" in spec for spec in specs):
         return "it asks a server"
     if any("folder" in spec for spec in specs):
@@ -87,6 +111,8 @@ def _fault_in(table: Any) -> str | None:
             sizes = (len(spec.get("members", ())), len(task["labels"]))
             if spec["kind"] == "stacked" and (len(spec["weights"]), len(spec["bias"])) != sizes:
                 return f"the stack of {name} needs a weight for each member and a bias for each label"
+            if spec["kind"] == "reordered" and set(spec["labels"]) != set(task["labels"]):
+                return f"a model of {name} has other labels than its task"
     return None if table["obstacle"] == obstacle_in(table["tasks"]) else '"obstacle" does not agree with its models'
 
 
@@ -102,7 +128,7 @@ def read_predictor(where: PathLike) -> Stored:
         folder = BUILT_IN[str(where)]
     path = folder if folder.name == FILE and folder.is_file() else folder / FILE
     if not path.is_file():
-        bare = "It holds bare weights, with no calibration. " if holds_bare_weights(folder) else ""
+        bare = "It holds bare weights, with no calibration. " if _holds_bare_weights(folder) else ""
         raise InputError(
             f"{where}: has no {FILE}. {bare}Name a folder that `baseline --save` wrote, or {' or '.join(BUILT_IN)}."
         )
@@ -126,20 +152,29 @@ def damaged_error(folder: Path, fault: str) -> InputError:
     return InputError(f"{folder}: the predictor is damaged or incomplete: {fault}. {_AGAIN}")
 
 
-# Settings, tokenizers and safetensors: no pickle and no code.
-_SAFE_FILE = re.compile(r"(?!.*\.bin\.index\.json$)\w[\w.-]*\.(?:json|txt|model|spm|jinja|tiktoken|safetensors)")
-_COPY_NAME = re.compile(r"[0-9a-f]{16}")  # as `_store_copy` names a folder
-_UNSAVEABLE = {
-    "function": "is a Python function, and a predictor's folder holds no code. Save its run instead",
-    "predictions": "holds saved predictions, which cannot answer for new texts. Fit on the model that made them",
-}
-
-
-def check_predictor_folder(folder: Path) -> None:
-    """Refuse a folder in which a predictor cannot be saved. The command line calls this before it runs anything."""
-    check_writable(folder / FILE)
-    if holds_bare_weights(folder):
+def check_predictor_folder(folder: Path, inputs: Paths = ()) -> list[Path]:
+    """Refuse a folder in which a predictor cannot be saved, and return what belongs to an earlier one there."""
+    if _holds_bare_weights(folder):
         raise InputError(f"{folder}: holds a checkpoint. Give --save a folder of its own.")
+    earlier = []
+    if (folder / FILE).is_file():
+        text = (folder / FILE).read_text("ascii", "replace")  # and not parsed, so that a damaged one can be replaced
+        if '"obstacle"' not in text:
+            raise foreign_file_error(folder / FILE)
+        earlier = [folder / name for name in (FILE, *re.findall(r'"((?:weights|adapters)/[0-9a-f]{16})"', text))]
+    check_folder(folder, earlier, inputs)
+    return earlier
+
+
+def check_weights_folder(folder: Path, inputs: Paths = ()) -> list[Path]:
+    """Refuse a folder in which trained weights cannot be saved, and return the files of an earlier model there."""
+    earlier = [path for path in folder.glob("*") if _MODEL_FILE.fullmatch(path.name)]
+    check_folder(folder, earlier, inputs)
+    if earlier and not (folder / _HISTORY_FILE).is_file():
+        raise foreign_file_error(min(earlier))
+    if (folder / FILE).is_file() or (earlier and (folder.resolve().parent.parent / FILE).is_file()):
+        raise InputError(f"{folder}: belongs to a predictor. Give the weights a folder of their own.")
+    return earlier
 
 
 def _copy_checkpoint(source: Path, target: Path) -> None:
@@ -154,22 +189,20 @@ def _copy_checkpoint(source: Path, target: Path) -> None:
         getattr(transformers, architecture).from_pretrained(source).save_pretrained(target)
 
 
-def _store_copy(folder: Path, kind: str, copy: Callable[[Path], object]) -> Spec:
-    """Make a copy under `folder / kind`, and return its folder and its files' hashes, as a spec names them.
+def _store_copy(source: Path, copy: Callable[[Path], object], place: Path, draft: Path) -> Spec:
+    """Make a copy of `source` for the subfolder `place` of a predictor, in its `draft`, and return the copy's spec.
 
-    The copy is named for its content, so that an old predictor stays whole until the new one is.
+    A copy is named for its content. One that lies there already keeps its name, since loaded models read it by that.
     """
-    (folder / kind).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder / kind) as aside:
-        draft = Path(aside, "new")
-        draft.mkdir()
-        copy(draft)
-        files = {path.name: sha256_of(path) for path in sorted(draft.iterdir())}
-        name = f"{kind}/{key_of(files)[:16]}"
-        if (folder / name).exists():
-            (folder / name).rename(Path(aside, "old"))
-        draft.rename(folder / name)
-    return {"folder": name, "files": files}
+    new = draft / place.name / "new"
+    new.mkdir(parents=True)
+    copy(new)
+    files = {path.name: sha256_of(path) for path in sorted(new.iterdir())}
+    is_there = source.resolve().parent == place.resolve() and re.fullmatch(r"[0-9a-f]{16}", source.name)
+    name = source.name if is_there else key_of(files)[:16]
+    shutil.rmtree(new.with_name(name), ignore_errors=True)  # two members may have the same files
+    new.rename(new.with_name(name))
+    return {"folder": f"{place.name}/{name}", "files": files}
 
 
 def _copy_files(paths: list[str], target: Path) -> None:
@@ -177,52 +210,39 @@ def _copy_files(paths: list[str], target: Path) -> None:
         shutil.copyfile(path, target / Path(path).name)
 
 
-def _store_networks(specs: list[Spec], folder: Path) -> set[str]:
-    """Copy the adapters and local checkpoints that the specs name, and return the copies' folders.
-
-    The specs are changed in place, to name the copies.
-    """
+def _store_networks(specs: list[Spec], folder: Path, draft: Path) -> None:
+    """Copy the adapters and local checkpoints that the specs name into the draft, and point the specs at the copies."""
     kept: dict[str, Spec] = {}
     for spec in specs:
         if adapter := spec.get("adapter"):
-            if adapter["name"] not in kept:
-                kept[adapter["name"]] = _store_copy(folder, "adapters", partial(_copy_files, adapter["paths"]))
-            spec["adapter"] = kept[adapter["name"]]
+            if (name := adapter["name"]) not in kept:
+                kept[name] = _store_copy(Path(name), partial(_copy_files, adapter["paths"]), folder / "adapters", draft)
+            spec["adapter"] = kept[name]
         if "revision" in spec and spec["revision"] is None:
-            if (source := spec["checkpoint"]) not in kept:
-                kept[source] = _store_copy(folder, "weights", partial(_copy_checkpoint, Path(source)))
+            if (name := spec["checkpoint"]) not in kept:
+                kept[name] = _store_copy(Path(name), partial(_copy_checkpoint, Path(name)), folder / "weights", draft)
             del spec["revision"], spec["sha256"]
-            spec |= {"checkpoint": kept[source]["folder"], **kept[source]}
-    return {copy["folder"] for copy in kept.values()}
+            spec |= {"checkpoint": kept[name]["folder"], **kept[name]}
 
 
 def save_predictor(folder: Path, tasks: Mapping[str, Mapping[str, Any]], about: Mapping[str, Any]) -> None:
     """Save the predictor whose "tasks" these are, with the command, track and versions that `about` holds."""
-    specs = specs_of(tasks)
+    specs = _specs_of(tasks)
     for spec in specs:
         if spec["kind"] in _UNSAVEABLE:
             raise UsageError(f"This predictor cannot be saved: its member {spec['name']} {_UNSAVEABLE[spec['kind']]}.")
-    check_predictor_folder(folder)
-    try:
-        kept = _store_networks(specs, folder)
+    with replaced_folder(folder, check_predictor_folder(folder)) as draft:
+        _store_networks(specs, folder, draft)
         record = {key: about[key] for key in ("command", "track", "unknown_tracks", "versions") if key in about}
         table = {"format": FORMAT, **record, "obstacle": obstacle_in(tasks), "tasks": tasks}
-        write_file(folder / FILE, json.dumps(table, indent=2, allow_nan=False) + "\n")
-        for old in (*folder.glob("weights/*"), *folder.glob("adapters/*")):
-            if _COPY_NAME.fullmatch(old.name) and f"{old.parent.name}/{old.name}" not in kept:
-                shutil.rmtree(old)
-    except OSError as error:
-        raise InputError(f"{folder}: the predictor cannot be saved here ({error}). Choose another folder.") from error
+        (draft / FILE).write_bytes(json.dumps(table, indent=2, allow_nan=False).encode() + b"\n")
 
 
-def copy_trained(source: Path, target: Path) -> None:
-    """Copy a trained checkpoint or adapter out of the cache."""
-    is_adapter = (source / "adapter_config.json").is_file()
-    if (target / ("config.json" if is_adapter else "adapter_config.json")).is_file():
-        raise InputError(f"{target}: holds a model of another kind, which would be read in place of this. Empty it.")
-    try:
-        # copyfile leaves the modes behind: safetensors writes files that only their owner can read.
-        shutil.copytree(source, target, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{target}: the model cannot be saved here ({error}). Choose another folder.") from error
-    note(f"Saved bare weights for --model in {target}. They hold no calibration: --save keeps that too.")
+def save_trained(sources: Mapping[Path, Path], inputs: Sequence[str | Path]) -> None:
+    """Fill each target with the trained checkpoint or adapter that `sources` gives for it, and replace no input."""
+    earlier = {target: check_weights_folder(target, inputs) for target in sources}
+    for target, source in sources.items():
+        with replaced_folder(target, earlier[target]) as draft:
+            # A plain copy leaves the modes behind: safetensors writes files that only their owner can read.
+            shutil.copytree(source, draft, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        note(f"Saved bare weights for --model in {target}. They hold no calibration: --save keeps that too.")

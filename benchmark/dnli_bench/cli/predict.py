@@ -1,22 +1,41 @@
-"""What `baseline` and `predict` say on stderr about a run.
+"""`dnli-bench predict`, and what it and `baseline` say on stderr about a run."""
 
-`dnli-bench predict`.
-"""
-
+import itertools
 import sys
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from dnli_bench.cli.options import print_json, require_extra, say, warn
-from dnli_bench.io.errors import UsageError
-from dnli_bench.io.messages import note, one_line, some
-from dnli_bench.predictions.writing import UNKNOWN_TRACK, check_output, json_lines
+from dnli_baselines.models import loading
+from dnli_baselines.models.loading import Fits
+from dnli_baselines.models.saving import DEFAULT
+from dnli_baselines.predictor import described
+from dnli_bench.data.built_in import CUSTOM, known_name
+from dnli_bench.data.texts import TextRow, stream_texts
+from dnli_bench.io.errors import UsageError, place
+from dnli_bench.io.install import require_extra
+from dnli_bench.io.messages import note, one_line, print_json, say, some, warn
+from dnli_bench.predictions.writing import (
+    UNKNOWN_TRACK,
+    check_output,
+    json_lines,
+    rounded,
+    with_track,
+    write_predictions,
+)
 
-if TYPE_CHECKING:
-    from dnli_baselines.models.loading import Fits
+EXAMPLES = {
+    "predict": [
+        'predict "A dog runs." "An animal moves."',
+        "predict --predictor my-predictor --input pairs.csv -o run.jsonl",
+    ]
+}
+
+_FULL_BAR_WIDTH = 40
+_CHUNK = 8192  # holds the whole benchmark, so that its items meet in the batches that they had in the run
 
 
 def _track_line(meta: dict[str, Any]) -> str:
@@ -27,7 +46,7 @@ def _track_line(meta: dict[str, Any]) -> str:
     return f"Track: {least}, since the track of {some(unknown)} is unknown."
 
 
-def report_answers(meta: dict[str, Any]) -> None:
+def _report_answers(meta: dict[str, Any]) -> None:
     """Print, for each language model of a run, how many answers were unusable and what its requests cost."""
     usages = {}
     for model in (model for model in meta["models"] if "answers" in model):
@@ -48,7 +67,7 @@ def report_answers(meta: dict[str, Any]) -> None:
 def report_run(meta: dict[str, Any], path: Path, split: str = "test") -> None:
     """Print where a run was written, its track, what was fitted, and its warnings."""
     note(f"Wrote {path} and its meta file. {_track_line(meta)}")
-    report_answers(meta)
+    _report_answers(meta)
     for name, task in meta.get("tasks", {}).items():
         for key in ("temperature", "dropout", "cross_validated"):
             if key in task["fitted"]:
@@ -62,17 +81,7 @@ def report_run(meta: dict[str, Any], path: Path, split: str = "test") -> None:
     warn(meta["warnings"])
 
 
-EXAMPLES = {
-    "predict": [
-        'predict "A dog runs." "An animal moves."',
-        "predict --predictor my-predictor --input pairs.csv -o run.jsonl",
-    ]
-}
-
-_FULL_BAR_WIDTH = 40
-
-
-class Format(StrEnum):
+class ItemFormat(StrEnum):
     table = "table"
     json = "json"
 
@@ -85,7 +94,7 @@ def _print_bars(shares: dict[str, float]) -> None:
         say(f"{one_line(label):<{width}}  {share:6.1%}  {block * round(share * _FULL_BAR_WIDTH)}".rstrip())
 
 
-def _predict_item(fits: "Fits", texts: list[str], format: Format) -> None:
+def _predict_item(fits: Fits, texts: list[str], format: ItemFormat) -> None:
     """Print the prediction for the one item whose texts were given on the command line."""
     if not all(text.strip() for text in texts):
         raise UsageError("One of the texts is empty.")
@@ -102,20 +111,55 @@ def _predict_item(fits: "Fits", texts: list[str], format: Format) -> None:
         note(f"{notice} Choose with --task.")
 
 
-def _predict_file(fits: "Fits", file: str, columns: list[str], output: Path | None, command: str) -> None:
-    """Write a prediction for each row of a file of texts, to `output` or else to standard output."""
-    from dnli_baselines.predictor import meta_of, predict_file, predict_rows
-    from dnli_bench.data.texts import stream_texts
+def _predict_chunk(fits: Fits, chunk: list[TextRow], source: str, noticed: set[str]) -> list[dict[str, Any]]:
+    """Return a row of format 1 for each row of texts. `noticed` holds the notices that were shown already.
 
-    rows = stream_texts(file, columns)
+    A row that names a task, as those of `tasks export` do, gets the fit for it unless --task chose another.
+    """
+    groups: dict[tuple[str | None, int], list[int]] = {}
+    for index, row in enumerate(chunk):
+        named = row.task if row.task in fits.stored.tasks and row.task != CUSTOM else known_name(row.task or "")
+        groups.setdefault((named, len(row.texts)), []).append(index)
+    predicted: list[dict[str, Any]] = [{} for _ in chunk]
+    for (stated, texts), indices in groups.items():
+        try:
+            task, notice = fits.task_for(texts, stated if stated in fits.stored.tasks and not fits.chosen else None)
+        except UsageError as error:
+            raise UsageError(f"{source}:{chunk[indices[0]].line}: {error}") from error
+        if notice and notice not in noticed:
+            noticed.add(notice)
+            note(f"{notice} Choose with --task.")
+        places = [place(source, chunk[index].line) for index in indices]
+        labels = fits.shape(task).labels
+        probs = fits.probs(task, [chunk[index].texts for index in indices], stated, places)
+        task_field = {"task": stated} if stated else {}
+        for index, values in zip(indices, probs, strict=True):
+            shares = dict(zip(labels, rounded(values), strict=True))
+            predicted[index] = {"uid": chunk[index].uid, **task_field, "probs": shares}
+    return predicted
+
+
+def _predict_file(fits: Fits, file: str, columns: list[str], output: Path | None, command: str) -> None:
+    """Write a prediction for each row of a file of texts, to `output` or else to standard output."""
+
+    def rows() -> Iterator[dict[str, Any]]:
+        texts, noticed = stream_texts(file, columns), set[str]()
+        while chunk := list(itertools.islice(texts, _CHUNK)):
+            yield from _predict_chunk(fits, chunk, file, noticed)
+
+    def meta() -> dict[str, Any]:
+        about = described(list(fits.loaded.values()), fits.stored.track, fits.stored.unknown_tracks)
+        return {"format": 1, "command": command, "method": "predict", **about}
+
     if output is None or str(output) == "-":
-        sys.stdout.writelines(json_lines(predict_rows(fits, rows, file)))
-        meta = meta_of(fits)
-        report_answers(meta)
-        warn(meta["warnings"])
-        return
-    check_output(output, [file, fits.stored.folder / "predictor.json"])
-    report_run(predict_file(fits, rows, file, output, command), output)
+        for line in json_lines(with_track(rows(), meta)):
+            say(line, end="")
+        _report_answers(meta())
+        warn(meta()["warnings"])
+    else:
+        check_output(output, [file])
+        write_predictions(output, rows(), meta)
+        report_run(meta(), output)
 
 
 def predict(
@@ -140,7 +184,7 @@ def predict(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="For --input. Default: standard output.")
     ] = None,
-    format: Annotated[Format, typer.Option("--format")] = Format.table,
+    format: Annotated[ItemFormat, typer.Option("--format")] = ItemFormat.table,
     device: Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     endpoint: Annotated[
         str | None, typer.Option("--endpoint", metavar="URL", help="For a predictor that asks a server.")
@@ -151,14 +195,11 @@ def predict(
     ] = None,
 ) -> None:
     """Say how people would split on new texts. Needs no gold."""
-    from dnli_baselines.models.loading import open_fits
-    from dnli_baselines.models.saving import DEFAULT
-
     if bool(texts) == bool(file):
         raise UsageError('Give either the texts, as in: predict "A dog runs." "An animal moves.", or --input FILE.')
     if texts and (output or columns):
         raise UsageError("-o and --columns go with --input. For one item, use --format json.")
-    fits = open_fits(
+    fits = loading.open_fits(
         predictor or DEFAULT, task=task, device=device, endpoint=endpoint, cache=not no_cache, timeout=timeout
     )
     for extra in sorted(fits.stored.extras):

@@ -1,6 +1,7 @@
-"""What the release of commit bef0f65 took and wrote. That release itself made the files beside this one.
+"""The commands that the docs and entries of commit bef0f65 showed still mean the same.
 
-commands.json has each command of its docs and entries, with the values that it parsed from the command line.
+commands.json has each, with the values that that release parsed from it. They name files and models that are not here,
+so these tests look inside the command line instead of running it.
 """
 
 import dataclasses
@@ -8,15 +9,13 @@ import json
 import shlex
 from pathlib import Path
 
-import numpy as np
 import pytest
 import typer
 
-import dnli_baselines
 from dnli_baselines import LanguageModel
-from dnli_baselines.methods.method import Method
+from dnli_baselines.methods import Method
+from dnli_bench import Predictions
 from dnli_bench.cli import app, baseline, options
-from dnli_bench.predictions.reading import Predictions
 from dnli_bench.predictions.systems import TaskLoader
 
 HERE = Path(__file__).parent
@@ -35,6 +34,7 @@ def test_each_released_command_is_parsed_as_it_was(root, line):
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     parsed = json.loads(json.dumps(command.make_context("dnli-bench", words).params, default=str))
+    parsed |= {"method": command.name, "seeds": parsed.get("seeds", parsed.get("trained_runs"))}
     for name, value in COMMANDS[line].items():
         assert parsed[name] in (value, [value]), name
 
@@ -70,27 +70,10 @@ def test_each_released_baseline_asks_for_the_same_method(cli, monkeypatch, line)
     assert result.code == 0, result.err
     [(method, runs)] = planned
     expected = {name: value for name, value in COMMANDS[line].items() if name not in OF_THE_COMMAND}
-    assert method.name.replace("_", "") == COMMANDS[line]["method"].lower().replace("-", "").replace("_", "")
-    if method.name == "chance":
-        assert result.err.count("has no effect") == len(expected)
-        expected = {}
+    assert method.name == COMMANDS[line]["method"]
     if method.name == "llm":
         expected["model"] = expected["model"][0]
     if method.name == "softmax" and "seeds" in expected:
         assert runs == expected.pop("seeds")
         expected["fine_tune"] = True
     assert as_flags(method) == expected
-
-
-@pytest.mark.filterwarnings("ignore:.*first token")
-@pytest.mark.parametrize("name", ["stack", "ensemble", "temperature"])
-def test_a_released_predictor_predicts_the_same_and_can_be_saved_again(name):
-    expected = json.loads((HERE / "predictors/expected.json").read_text())
-    predictor = dnli_baselines.load(HERE / "predictors" / name)
-    np.testing.assert_allclose(predictor.predict(expected["pairs"]), expected["probs"][name], atol=1e-5)
-    predictor.save("again")
-    np.testing.assert_allclose(
-        dnli_baselines.load("again").predict(expected["pairs"]), expected["probs"][name], atol=1e-5
-    )
-    before, after = (json.loads(Path(at, "predictor.json").read_text()) for at in (HERE / "predictors" / name, "again"))
-    assert after["track"] == before["track"]

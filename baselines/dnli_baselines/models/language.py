@@ -1,3 +1,0 @@
-"""Moved to llm/answers.py."""
-
-from dnli_baselines.llm.answers import Prompted as Prompted
