@@ -1,12 +1,14 @@
-"""Time `score` against Python's start-up, show that it grows linearly, and time a million votes and a large board.
+"""Time `score` against Python's start-up, show that it grows linearly, and time many votes, labels and entries.
 
-Needs pandas, and Linux or macOS. Every figure is of a whole process, and times are CPU times on one thread.
+It fails if a case that has a limit on its memory passes it. Needs pandas, and Linux or macOS.
+Every figure is of a whole process, and times are CPU times on one thread.
 """
 
 import argparse
 import compileall
 import importlib.util
 import json
+import math
 import os
 import random
 import shutil
@@ -17,6 +19,7 @@ from pathlib import Path
 
 DNLI = [sys.executable, "-m", "dnli_bench"]
 LABELS = ("entailment", "neutral", "contradiction")
+MOST_MEGABYTES = 600
 
 
 def measure(command: list[str]) -> tuple[float, float]:
@@ -90,6 +93,34 @@ def time_labels() -> None:
         print(f"500 rows of {width:,} shuffled labels: {taken:.1f} s; {taken / width / 500 * 1e6:.1f} µs a value")
 
 
+def check_memory(title: str, command: list[str]) -> None:
+    """Print a command's time and memory, and fail if the memory is over the limit."""
+    taken, memory = measure(command)
+    print(f"{title}: {taken:.1f} s and {memory:.0f} MB")
+    if memory > MOST_MEGABYTES:
+        sys.exit(f"That is over {MOST_MEGABYTES} MB.")
+
+
+def time_memory() -> None:
+    """Measure `tasks describe` on 1,000 labels, and `score` on 100,000 items with three votes each."""
+    rng = random.Random(0)
+    with Path("topics.csv").open("w") as out:
+        out.write("item,annotator,label\n")
+        for number in range(20_000):
+            likely = rng.randrange(1000)
+            for who in range(5):
+                out.write(f"item-{number},w{who},tag{likely if rng.random() < 0.7 else rng.randrange(1000)}\n")
+    size = Path("topics.csv").stat().st_size / 1e6
+    check_memory(f"describe, {size:.1f} MB with 1,000 labels", [*DNLI, "tasks", "describe", "--gold", "topics.csv"])
+    with Path("gold.jsonl").open("w") as gold, Path("big.jsonl").open("w") as run:
+        for number in range(100_000):
+            uid, logits = f"item-{number}", {label: rng.gauss(0, 1) for label in LABELS}
+            votes = rng.choices(LABELS, [math.exp(2 * logit) for logit in logits.values()], k=3)
+            gold.write(json.dumps({"uid": uid, "votes": votes}) + "\n")
+            run.write(json.dumps({"uid": uid, "logits": logits}) + "\n")
+    check_memory("score, 100,000 items", [*DNLI, "score", "big.jsonl", "--gold", "gold.jsonl"])
+
+
 def time_board(score: float) -> None:
     """Time `leaderboard` on 200 entries, against the seconds that one `score` takes."""
     measure([*DNLI, "submit", "run.jsonl", "--name", "entry-0", "--track", "no-soft-labels"])
@@ -103,7 +134,8 @@ def time_board(score: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--skip", action="append", choices=["growth", "votes", "labels", "board"], default=[])
+    cases = ["growth", "votes", "labels", "memory", "board"]
+    parser.add_argument("--skip", action="append", choices=cases, default=[])
     skipped = parser.parse_args().skip
     os.environ["OMP_NUM_THREADS"] = "1"
     if data := os.environ.get("DNLI_BENCH_DATA"):
@@ -123,6 +155,8 @@ def main() -> None:
             time_votes()
         if "labels" not in skipped:
             time_labels()
+        if "memory" not in skipped:
+            time_memory()
         if "board" not in skipped:
             time_board(score)
 

@@ -71,6 +71,14 @@ def test_with_few_votes_no_honest_run_is_too_good_and_a_leak_is(main_metric, lab
         assert "too good" in said_of(leaked, task)
 
 
+def test_samples_that_match_as_many_votes_by_luck_are_no_copies():
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet([1, 1], 400)
+    votes, samples = rng.multinomial(30, truth, (2, 400))
+    assert (votes == samples).all(axis=1).mean() > 0.1
+    assert "too good" not in said_of(samples / 30, gold_of(votes, "counts"))
+
+
 def test_with_many_votes_jsd_below_the_noise_is_too_good(real_data):
     task = dnli_bench.load_task("chaosnli-m")
     noisy = np.array([row["probs"] for row in noisy_rows("chaosnli-m")])

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,13 +16,16 @@ from dnli_bench.io.files import check_writable, write_file
 from dnli_bench.io.messages import csv_table, markdown_text, note, one_line, print_json, print_table, say, some, warn
 from dnli_bench.metrics.agreement import noise_by_metric
 from dnli_bench.metrics.catalogue import METRICS, check_measured, headline, metric_keys
+from dnli_bench.metrics.statistics import LEVEL
 from dnli_bench.predictions.reading import SCHEMA_FILE
 from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given, open_submission
 from dnli_bench.predictions.writing import json_for
 from dnli_bench.scoring.cautions import warnings_about
-from dnli_bench.scoring.comparison import LEVEL, Comparison, Difference, compare_systems
 from dnli_bench.scoring.scores import Score, SliceScore, TaskScore, score_system
 from dnli_bench.scoring.slices import TOO_SMALL_NOTE
+
+if TYPE_CHECKING:
+    from dnli_bench.scoring.comparison import Comparison, Difference
 
 EXAMPLES = {
     "score": [
@@ -188,7 +191,7 @@ def score(
     print_score(result, format, chosen)
 
 
-def _cells(row: Difference, with_slices: bool) -> list[str]:
+def _cells(row: "Difference", with_slices: bool) -> list[str]:
     """Return one difference as a row of the table. Its last cell says which system is better, if that is clear."""
     start = [f"{row.task} (PARTIAL)" if row.partial else row.task]
     if with_slices:
@@ -203,7 +206,7 @@ def _cells(row: Difference, with_slices: bool) -> list[str]:
     return [*start, figure, f"{row.p_value:.4f}", f"{row.p_holm:.4f}", better if row.p_holm < LEVEL else "unclear"]
 
 
-def _print_tables(result: Comparison, markdown: bool) -> None:
+def _print_tables(result: "Comparison", markdown: bool) -> None:
     """Print a table for each system against the reference, and then the note and the signature."""
     text, bullet = (markdown_text, "- ") if markdown else (one_line, "")
     where = ["Task", "Slice", "n"] if result.by else ["Task"]
@@ -215,7 +218,7 @@ def _print_tables(result: Comparison, markdown: bool) -> None:
     say(f"{text(result.note)}\n\n`{result.signature}`" if markdown else f"{text(result.note)}\n{result.signature}")
 
 
-def _print_comparison_csv(result: Comparison) -> None:
+def _print_comparison_csv(result: "Comparison") -> None:
     header = ["a", "b", "task", "metric", "difference", "ci_low", "ci_high", "p_value", "p_holm", "n", "partial"]
     if result.by:
         header += ["slice", "too_small"]
@@ -244,6 +247,8 @@ def compare(
     format: opt.Format = opt.FormatName.table,
 ) -> None:
     """Say which differences between systems are real: paired intervals, a permutation test, Holm's correction."""
+    from dnli_bench.scoring.comparison import compare_systems  # a plain `score` is spared the import
+
     named = find_systems(systems)
     tasks, options = gold.load(task), reading.parsed(files_of(named))
     opened = [open_given(each, tasks, split.value, options) for each in named]

@@ -1,7 +1,6 @@
 """What the votes alone say: how far people agree, how well any predictor could do, and what more votes would buy."""
 
 import functools
-import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -15,7 +14,7 @@ from dnli_bench.metrics.prior import MOST_LABELS, draw_true_shares
 
 _FEW_VOTES = 20
 _ITEMS_TO_FIT_ON = 30
-_DRAWS = 4000  # which leaves a standard error of 1 or 2% of each figure
+_DRAWS = 4000  # and at least half as many, which leaves a standard error of about 2% of each figure
 _MOST_VALUES = 1_000_000  # in all the draws; with many labels, fewer draws are as exact
 
 
@@ -47,7 +46,10 @@ class VoteNoise:
 
 def has_few_votes(gold: Split) -> bool:
     """Return whether the median item has under 20 votes. JSD then rewards overconfidence, which KL never does."""
-    return gold.vote_totals is not None and float(np.median(gold.vote_totals)) < _FEW_VOTES
+    if gold.vote_totals is None:
+        return False
+    totals, size = np.sort(gold.vote_totals), len(gold)  # np.median would slow `score` by importing numpy.ma
+    return bool(totals[(size - 1) // 2] + totals[size // 2] < 2 * _FEW_VOTES)
 
 
 def _counted_cells(gold: Split, totals: Floats) -> tuple[Indices, Indices, Floats]:
@@ -143,7 +145,7 @@ def _with_true_shares(gold: Split) -> tuple[Split, Floats, Indices] | None:
     _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
     counts = np.round(gold.human[rows[first]] * gold.vote_totals[rows[first], None])[:, by_name]
     steps = None if gold.scale is None else tuple(np.argsort(gold.scale)[by_name].tolist())
-    repeats = math.ceil(draws / len(rows))
+    repeats = draws // len(rows)
     truth = _true_shares(counts.tobytes(), pattern.tobytes(), repeats, width, steps)
     return replace(gold, votes=None).take(np.tile(rows, repeats)), truth[:, place], place
 

@@ -254,6 +254,8 @@ class Measure:
 
 def mean_of(measures: Sequence[Measure]) -> Measure:
     """Return the mean of several runs' measures on the same items."""
+    if len(measures) == 1:
+        return measures[0]
     return Measure(
         float(np.mean([measure.value for measure in measures])),
         np.mean([measure.per_item for measure in measures], axis=0),

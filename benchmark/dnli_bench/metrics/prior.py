@@ -12,9 +12,11 @@ from dnli_bench.data import Floats, Indices
 MOST_LABELS = 128
 """Up to this many labels, each component has parameters of its own. Their number is the square of the labels'."""
 
-_LEAN, _SPREAD = 4.0, 3.0  # a component starts with this much on its own label, and this much shared among all
+# A component starts with this much on its own label, and this much shared among all. Three votes an item leave some
+# doubt about the prior, and these values err about as often to either side of it.
+_LEAN, _SPREAD = 2.5, 1.5
 _MOST_ROUNDS = 300
-_SMALL_GAIN = 2e-5  # in log-likelihood, for each vote
+_SMALL_GAIN = 5e-6  # in an item's log-likelihood, times its votes squared: with many votes, a rough prior will do
 
 
 def _log_gamma(x: Floats) -> Floats:
@@ -63,6 +65,7 @@ def _free_mixture(counts: Floats, items: Floats, steps: Indices | None) -> tuple
     label_of_cell = np.eye(width + 1)[label.astype(int)]
 
     weights, previous = base, -np.inf
+    small_gain = _SMALL_GAIN * float(items @ np.square(with_totals[:, -1]))
     for _ in range(_MOST_ROUNDS):
         value, slope = _log_rising(np.column_stack([alpha, alpha.sum(axis=1)])[:, label.astype(int)], count)
         log_joint = value @ signed + np.log(weights)[:, None]  # (components, rows)
@@ -70,7 +73,7 @@ def _free_mixture(counts: Floats, items: Floats, steps: Indices | None) -> tuple
         joint = np.exp(log_joint - top)
         chances = joint / joint.sum(axis=0)
         likelihood = float(items @ (top + np.log(joint.sum(axis=0))))
-        if abs(likelihood - previous) < _SMALL_GAIN * float(items @ with_totals[:, -1]):
+        if abs(likelihood - previous) < small_gain:
             break
         members, previous = chances * items, likelihood
         gradient = (slope * (members @ signed.T)) @ label_of_cell

@@ -11,6 +11,7 @@ import numpy as np
 
 from dnli_bench.data import Floats, Indices, PerItem
 
+LEVEL = 0.05
 RESAMPLES = 1000
 PERMUTATIONS = 10_000
 SEED = 0
@@ -128,10 +129,11 @@ class ResampleRanks:
 
         Both `weights` and the result are (resamples, n).
         """
-        size = weights.shape[1]
-        drawn = np.zeros((len(weights), size + 1), dtype=np.int32)
-        np.cumsum(weights.astype(np.int32).take(self._order, axis=1), axis=1, out=drawn[:, 1:])
-        return np.array(drawn.take(self._above, axis=1) + drawn.take(self._below, axis=1) - size, dtype=float)
+        by_item = weights.T.astype(np.int32, order="C")  # so that each item's weights move as one block
+        drawn = np.zeros((len(by_item) + 1, len(weights)), dtype=np.int32)
+        np.cumsum(by_item.take(self._order, axis=0), axis=0, dtype=np.int32, out=drawn[1:])
+        doubled = drawn.take(self._above, axis=0) + drawn.take(self._below, axis=0) - len(by_item)
+        return np.array(doubled.T, dtype=float, order="C")
 
 
 def resampled_spearman(x: ResampleRanks, y: ResampleRanks, weights: Floats) -> Floats:

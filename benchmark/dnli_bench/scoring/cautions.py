@@ -294,7 +294,7 @@ def _beats_vote_noise(gold: Split, probs: Floats, main_metric: str) -> str | Non
     if gold.vote_totals is None:
         return None
     key = "jsd" if main_metric == "jsd" and not has_few_votes(gold) else "kl"
-    value, margin = per_item_values(gold, probs, keys=[key])[key].mean(), 0.85 - 3.5 / np.sqrt(len(gold))
+    value, margin = per_item_values(gold, probs, keys=[key])[key].mean(), 0.75 - 3 / np.sqrt(len(gold))
     # KL is below χ², and JSD below √(χ² / 2), and χ² has a known mean. So most runs are cleared without a fit.
     chi_squared = (gold.human.shape[1] - 1) / gold.vote_totals.clip(1)
     bound = (np.sqrt(chi_squared / 2) if key == "jsd" else np.log1p(chi_squared)).mean()
@@ -304,21 +304,35 @@ def _beats_vote_noise(gold: Split, probs: Floats, main_metric: str) -> str | Non
     return None
 
 
-def _copies_the_gold(gold: Split, probs: Floats) -> str | None:
-    """Return a reason if more predictions equal the gold than luck explains.
+def _chance_of_a_copy(gold: Split, probs: Floats) -> PerItem:
+    """Return, at most, how often an item's votes would split exactly as an honest, undecided prediction says.
 
-    Any confident model matches unanimous items, so only undecided predictions count. Where the gold may be a handful
-    of votes, up to half of those can match by luck: a coin's 0.5 does, on two votes an item.
+    It is the multinomial's highest probability, by Stirling's formula. That is never above a half, which a coin reaches
+    on two votes, and which is assumed where the votes are not counted.
     """
-    probs = probs[:, : gold.human.shape[1]]
-    is_copy = np.abs(gold.human - probs).max(axis=1) < 1e-6
-    is_undecided = (probs.max(axis=1) < 0.999) & (probs.max(axis=1) > 0.001)
-    copies, undecided = int((is_copy & is_undecided).sum()), int(is_undecided.sum())
-    if gold.human.shape[1] > 1 and (gold.vote_totals is None or has_few_votes(gold)):
-        is_suspect = is_copy.all() or copies > undecided / 2 + 1.5 * np.sqrt(undecided)
-    else:
-        is_suspect = copies >= 0.1 * (gold.human.max(axis=1) < 0.999).sum()
-    return f"{copies:,} predictions are exact copies of the gold" if copies >= 3 and is_suspect else None
+    if gold.vote_totals is None:
+        return np.full(len(gold), 0.5 if gold.human.shape[1] > 1 else 0.0)
+    counts = probs * gold.vote_totals[:, None]
+    log_chance = np.log(2 * np.pi * gold.vote_totals) - np.log(np.where(counts > 0.5, 2 * np.pi * counts, 1)).sum(
+        axis=1
+    )
+    is_possible = np.abs(counts - counts.round()).max(axis=1) < 1e-3
+    return np.where(is_possible, np.minimum(np.exp(log_chance / 2), 0.5), 0.0)
+
+
+def _copies_the_gold(gold: Split, probs: Floats) -> str | None:
+    """Return a reason if many predictions equal the gold, and more than luck explains.
+
+    Any confident model matches unanimous items, so those do not count.
+    """
+    is_copy = np.abs(gold.human - probs[:, : gold.human.shape[1]]).max(axis=1) < 1e-6
+    is_disputed = (gold.human.max(axis=1) < 0.999) & (gold.human.max(axis=1) > 0.001)
+    copies = int((is_copy & is_disputed).sum())
+    if copies < max(3, 0.1 * is_disputed.sum()):
+        return None
+    luck = _chance_of_a_copy(gold, probs)[probs.max(axis=1) < 0.999]
+    is_suspect = is_copy.all() or copies > luck.sum() + 1 + 3 * np.sqrt(luck @ (1 - luck))
+    return f"{copies:,} predictions are exact copies of the gold" if is_suspect else None
 
 
 def too_good(gold: Split, probs: Floats, main_metric: str = "jsd") -> str | None:

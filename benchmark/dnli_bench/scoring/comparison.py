@@ -17,7 +17,7 @@ from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import counted
 from dnli_bench.io.sources import PathLike
 from dnli_bench.metrics.catalogue import METRICS, Measure, check_measured, headline, mean_of, metric_keys
-from dnli_bench.metrics.statistics import PERMUTATIONS, holm, interval, permutation_p_values
+from dnli_bench.metrics.statistics import LEVEL, PERMUTATIONS, holm, interval, permutation_p_values
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.rows import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.systems import Run, System, TaskChoice, TaskLoader, on_shared_items, open_given, scored_rows
@@ -25,7 +25,6 @@ from dnli_bench.scoring.cautions import seen_votes_warning, track_that_saw_the_v
 from dnli_bench.scoring.scores import Score, measure_runs, signature, treatment_of
 from dnli_bench.scoring.slices import TOO_SMALL_NOTE, By, Slicing, slicing_for
 
-LEVEL = 0.05
 TEST = "level:t,items+runs,holm"
 """The test, as a signature names it."""
 
@@ -334,31 +333,3 @@ def summaries(scores: Sequence[Score], noun: str) -> list[str]:
             best = min(defined, key=metric.sort_key)
             lines.append(f"{name}: {metric.title} {spread} over {counted(len(defined), noun)}; best {best:.4f}")
     return lines
-
-
-def _trained_models(meta: Mapping[str, Any], task: str) -> list[str]:
-    """Return the hashes of the trained models that a run used for a task, in the order of its members."""
-    models = [meta["models"][index] for index in meta["tasks"][task]["models"]]
-    return [model["sha256"] for model in models if "training" in model]
-
-
-def dependence_warnings(metas: Sequence[Mapping[str, Any]], scores: Sequence[Score]) -> list[str]:
-    """Return warnings if runs with different seeds are not independent draws, since their spread is then too small."""
-    if len(scores) < 2:
-        return []
-    warnings = []
-    if all(score.tasks == scores[0].tasks for score in scores):
-        warnings.append(
-            "All runs have the same scores: nothing here depends on the seed. To train anew, add --fine-tune."
-        )
-    for task in metas[0]["tasks"]:
-        first, second = _trained_models(metas[0], task), _trained_models(metas[1], task)
-        # A model that has the same place in both runs was named by the user, and is no draw.
-        if shared := {model for place, model in enumerate(second) if model in first[place + 1 :]}:
-            size = len(first)
-            warnings.append(
-                f"Neighbouring runs share {len(shared)} of their {size} trained models, since members' seeds count up "
-                f"too. So the ± is too small. For independent runs, give each its own --seed: 0, {size}, {2 * size}, …"
-            )
-            break
-    return warnings
