@@ -21,11 +21,16 @@ TOLERANCE = 0.15
 SHOWN = ("jsd", "kl", "accuracy", "wasserstein")
 
 
+def normalised(weights: Floats) -> Floats:
+    shares: Floats = weights / weights.sum(axis=1, keepdims=True)
+    return shares
+
+
 def on_a_scale(rng: np.random.Generator, items: int, steps: int) -> Floats:
     """Return bell curves with various centres and widths."""
     centre, width = rng.uniform(0, steps - 1, (items, 1)), rng.uniform(0.08, 0.24, (items, 1)) * steps
-    weights: Floats = np.exp(-0.5 * np.square((np.arange(steps) - centre) / width))
-    return weights / weights.sum(axis=1, keepdims=True)
+    weights = np.exp(-0.5 * np.square((np.arange(steps) - centre) / width))
+    return normalised(weights)
 
 
 def with_many_labels(rng: np.random.Generator, items: int, labels: int) -> Floats:
@@ -33,7 +38,7 @@ def with_many_labels(rng: np.random.Generator, items: int, labels: int) -> Float
     alpha = np.full((items, labels), 2 / labels)
     alpha[np.arange(items), rng.integers(labels, size=items)] += 5
     weights = rng.standard_gamma(alpha)
-    return weights / weights.sum(axis=1, keepdims=True)
+    return normalised(weights)
 
 
 SETS: dict[str, Callable[[np.random.Generator], Floats]] = {

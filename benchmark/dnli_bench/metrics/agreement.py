@@ -75,20 +75,17 @@ def alpha_of(gold: Split) -> tuple[float | None, Literal["nominal", "ordinal"]]:
     by_label = np.bincount(label, count, minlength=gold.human.shape[1])
     if np.count_nonzero(by_label) < 2:
         return None, level
-
-    def disagreement(group: Indices) -> Floats:
-        """Return, for each group of cells, the sum of the squared distances between all pairs of its votes."""
-        size = np.bincount(group, count)
-        if gold.scale is None:
-            cell, place = np.unique(group * len(by_label) + label, return_inverse=True)
-            return np.square(size) - np.bincount(cell // len(by_label), np.square(np.bincount(place, count)))
-        # The ordinal distance between two labels is that between their votes' mean ranks.
+    # The sums of the squared distances between all pairs of votes: within each item, and in the whole set.
+    if gold.scale is None:
+        within = np.square(votes) - np.bincount(item, np.square(count))
+        overall = by_label.sum() ** 2 - np.square(by_label).sum()
+    else:  # the ordinal distance between two labels is that between their votes' mean ranks
         on_scale = by_label[list(gold.scale)]
-        rank = (on_scale.cumsum() - on_scale / 2 - on_scale.sum() / 2)[np.argsort(gold.scale)][label]
-        return 2 * (size * np.bincount(group, count * rank**2) - np.square(np.bincount(group, count * rank)))
-
-    observed = (disagreement(item) / np.maximum(votes - 1, 1)).sum()
-    expected = disagreement(np.zeros_like(item)).sum() / (by_label.sum() - 1)
+        rank = (on_scale.cumsum() - on_scale / 2 - on_scale.sum() / 2)[np.argsort(gold.scale)]
+        weighted = count * rank[label]
+        within = 2 * (votes * np.bincount(item, weighted * rank[label]) - np.square(np.bincount(item, weighted)))
+        overall = 2 * by_label.sum() * (by_label @ np.square(rank))
+    observed, expected = within[votes >= 2] @ (1 / (votes[votes >= 2] - 1)), overall / (by_label.sum() - 1)
     return float(1 - observed / expected), level
 
 

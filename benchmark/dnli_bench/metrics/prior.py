@@ -80,8 +80,8 @@ def _free_mixture(counts: Floats, items: Floats, steps: Indices | None) -> tuple
         # Minka's step is `found / exposure`. One more item, which has the starting values, keeps them all above 0.
         found, exposure = alpha * gradient[:, :-1], -gradient[:, -1:]
         of_one_item = exposure.sum() / items.sum()
-        pooled = np.bincount(distance.ravel(), (found + of_one_item * start / width).ravel())
-        pooled /= np.bincount(distance.ravel(), ((exposure + of_one_item / width) * shape).ravel())
+        all_found = np.bincount(distance.ravel(), (found + of_one_item * start / width).ravel())
+        pooled = all_found / np.bincount(distance.ravel(), ((exposure + of_one_item / width) * shape).ravel())
         pull = 2 * width * of_one_item
         alpha = (found + pull * pooled[distance] * shape) / (exposure + pull)
         weights = (members.sum(axis=1) + 1) / (items.sum() + width)

@@ -205,7 +205,7 @@ def _in_fixed_order(aligned: Aligned, rows: Indices) -> tuple[Floats, Floats, li
     if gold.right is None and gold.scale is None:  # a built-in task has but one order
         return gold.human[rows], aligned.probs[rows], list(range(len(labels)))
     order = list(gold.scale or sorted(range(len(labels)), key=labels.__getitem__))
-    return gold.human[np.ix_(rows, order)], aligned.probs[np.ix_(rows, order)], order
+    return gold.human[rows][:, order], aligned.probs[rows][:, order], order
 
 
 def _label_order_warning(aligned: Aligned, split: str) -> str | None:
