@@ -136,11 +136,12 @@ def _with_true_shares(gold: Split) -> tuple[Split, Floats, Indices] | None:
     width = gold.human.shape[1]
     by_name = np.array(sorted(range(width), key=gold.inputs.labels.__getitem__))
     place, draws = np.argsort(by_name), min(_DRAWS, max(200, _MOST_VALUES // width))
-    rows, keys = _sample_by_votes(gold, gold.vote_totals, place, draws)
+    totals = gold.vote_totals.clip(max=1e9)  # more leave no noise to speak of, and would overflow
+    rows, keys = _sample_by_votes(gold, totals, place, draws)
     if not len(rows):
         return None
     _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
-    counts = np.round(gold.human[rows[first]] * gold.vote_totals[rows[first], None])[:, by_name]
+    counts = np.round(gold.human[rows[first]] * totals[rows[first], None])[:, by_name]
     steps = None if gold.scale is None else tuple(np.argsort(gold.scale)[by_name].tolist())
     repeats = draws // len(rows)
     truth = _true_shares(counts.tobytes(), pattern.tobytes(), repeats, width, steps)
