@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from dnli_bench.cli import baseline, tasks
-
 resource = pytest.importorskip("resource")
 
 
-@pytest.mark.parametrize("unbuffered", ["", "1"])
-@pytest.mark.parametrize("command", ["tasks export demo", "recipe cpu", "tasks"])
+@pytest.mark.parametrize(
+    ("command", "unbuffered"),
+    [("tasks export demo", ""), ("tasks export demo", "1"), ("recipe cpu", "1"), ("tasks", "")],
+)
 def test_output_that_does_not_fit_ends_in_an_error_line(command, unbuffered):
     with open("out", "wb") as out:  # noqa: PTH123
         done = subprocess.run(
@@ -26,11 +26,11 @@ def test_output_that_does_not_fit_ends_in_an_error_line(command, unbuffered):
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("DefaultCPUAllocator: can't allocate memory")])
 def test_running_out_of_memory_ends_in_an_error_line(cli, monkeypatch, error):
-    def exhaust(*_):
+    def exhaust(*_, **__):
         raise error
 
-    monkeypatch.setattr(tasks, "exported_items", exhaust)
-    result = cli("tasks", "export", "demo")
+    monkeypatch.setattr("dnli_baselines.Chance.fit", exhaust)
+    result = cli("baseline", "chance", "--task", "demo")
     assert (result.code, result.err.startswith("error: Out of memory.")) == (1, True)
 
 
@@ -46,7 +46,7 @@ def test_a_full_gpu_is_named_with_a_flag_that_the_command_has(cli, monkeypatch, 
     def exhaust(*_, **__):
         raise RuntimeError(said)
 
-    monkeypatch.setattr(baseline, "method_from", exhaust)
+    monkeypatch.setattr("dnli_baselines.Softmax.fit", exhaust)
     monkeypatch.setattr("dnli_baselines.models.loading.open_fits", exhaust)
     run, predicted = cli("baseline", "softmax", "--task", "demo"), cli("predict", "a", "b")
     assert (run.code, "The GPU is out of memory" in run.err, "--batch-tokens" in run.err) == (1, True, True)

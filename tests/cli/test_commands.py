@@ -73,6 +73,26 @@ def test_a_file_name_stays_text_in_every_format(cli, run):
     assert "seeds of one method" in table
 
 
+@pytest.mark.parametrize("format", ["table", "markdown", "csv", "json"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "tasks describe --gold gold.csv",
+        "score run.jsonl --gold gold.csv --by by.csv:{}kind",
+        "table run.jsonl --gold gold.csv --by by.csv:{}kind",
+        "validate gold.csv --gold gold.csv --columns probs=absent",
+    ],
+)
+def test_no_control_code_of_a_file_reaches_the_terminal(cli, command, format):
+    code = "\x1b]0;x\x07\x9b2J"
+    Path("gold.csv").write_text(f"uid,count_a{code},count_b\n" + "".join(f"u{n},{n},3\n" for n in range(9)), "utf-8")
+    Path("by.csv").write_text(f"uid,{code}kind\n" + "".join(f"u{n},{code}{n % 2}\n" for n in range(9)), "utf-8")
+    made = cli("baseline", "chance", "--gold", "gold.csv", "-o", "run.jsonl")
+    result = cli(*command.format(code).split(), "--format", format)
+    assert (made.code, result.code) == (0, int(command.startswith("validate"))), result.err
+    assert set(made.out + made.err + result.out + result.err) & set("\x1b\x07\x9b") == set()
+
+
 def test_what_the_product_writes_follows_the_published_schema(cli, run):
     schema = json.loads(cli("schema").out)
     cli("baseline", "chance", "--task", "demo")
