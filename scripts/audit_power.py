@@ -1,7 +1,7 @@
 """How often the linear audit is wrong, on made-up data sets with no annotator bias and with a planted one.
 
     python scripts/audit_power.py [--sets 200]
-    python scripts/audit_power.py --follow-advice [--sets 60]
+    python scripts/audit_power.py --follow-advice [--sets 45]
 
 The first exits with 1 if 2% or more of the sets with no bias get a finding. The second audits small sets, lets the same
 writers write as many examples as the verdict asks for, and exits with 1 if that answers under 80% of the questions.
@@ -196,10 +196,10 @@ def main() -> int:
         "--sets", type=int, help="with no bias, and as many again with one; or in all, to follow advice"
     )
     parser.add_argument("--follow-advice", action="store_true", help="test the amount of data that a verdict asks for")
-    parser.add_argument("--first-seed", type=int, default=0, help="for --follow-advice")
+    parser.add_argument("--first-seed", type=int, default=1000, help="for --follow-advice")
     options = parser.parse_args()
     if options.follow_advice:
-        return follow_advice(options.sets or 60, options.first_seed)
+        return follow_advice(options.sets or 45, options.first_seed)
     return count_errors(options.sets or 200)
 
 

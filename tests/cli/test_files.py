@@ -51,7 +51,7 @@ def alias(name, kind):
         ("score run.jsonl --gold gold.csv --per-item", "gold.csv"),
         ("score run.jsonl --gold gold.csv --by by.csv:kind --per-item", "by.csv"),
         ("baseline chance --gold gold.csv -o", "gold.csv"),
-        ("baseline deep_ensemble --from run.jsonl --gold gold.csv -o", "run.jsonl"),
+        ("baseline recalibration --oracle --from run.jsonl --gold gold.csv -o", "run.jsonl"),
     ],
 )
 def test_no_output_lands_on_an_input(cli, inputs, command, name, kind):
@@ -103,12 +103,6 @@ def oracle(cli, output):
     return cli("baseline", "recalibration", "--from", "noisy.jsonl", "--oracle", "-o", output)
 
 
-def track_of(cli, *runs):
-    result = cli("baseline", "deep_ensemble", *(word for run in runs for word in ("--from", run)), "-o", "next.jsonl")
-    assert result.code == 0, result.err
-    return read_meta("next.jsonl")["track"]
-
-
 @pytest.mark.parametrize("renames", range(5))
 def test_after_a_kill_predictions_and_their_meta_file_belong_together(cli, monkeypatch, renames):
     """What a kill would leave is copied out just before each rename, where nothing has been cleaned up."""
@@ -128,7 +122,7 @@ def test_after_a_kill_predictions_and_their_meta_file_belong_together(cli, monke
         shutil.copytree("out", "killed")
     method = "chance" if Path("killed/run.jsonl").read_bytes() == old else "recalibration"
     assert not Path("killed/run.meta.json").exists() or read_meta("killed/run.jsonl")["method"] == method
-    track_of(cli, "killed/run.jsonl")
+    assert cli("baseline", "recalibration", "--from", "killed/run.jsonl", "-o", "next.jsonl").code == 0
     assert f"baseline {method}" in json.dumps(read_meta("next.jsonl")["models"])
     assert cli(*CHANCE, "-o", "killed/run.jsonl").code == 0
     assert read_meta("killed/run.jsonl")["method"] == "chance"

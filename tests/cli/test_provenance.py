@@ -40,7 +40,9 @@ def moved(request, oracle, monkeypatch):
 
 
 def ensemble_of(cli, run):
-    assert cli("baseline", "deep_ensemble", "--from", run, "-o", "next.jsonl").code == 0
+    """Return the track of a run's average with a baseline that saw no votes, by its meta file and by its rows."""
+    assert cli("baseline", "chance", "--task", "chaosnli-m", "-o", "other.jsonl").code == 0
+    assert cli("baseline", "deep_ensemble", "--from", run, "--from", "other.jsonl", "-o", "next.jsonl").code == 0
     return read_meta("next.jsonl")["track"], {row["track"] for row in read_jsonl("next.jsonl")}
 
 
@@ -60,7 +62,7 @@ def test_what_is_made_from_it_is_in_the_open_track(cli, moved):
 
 
 def test_a_table_carries_the_track_too(cli, oracle):
-    assert cli("baseline", "deep_ensemble", "--from", oracle, "-o", "table.csv").code == 0
+    assert cli("baseline", "recalibration", "--from", oracle, "-o", "table.csv").code == 0
     assert ensemble_of(cli, shutil.copyfile("table.csv", "copy.csv")) == ("open", {"open"})
 
 

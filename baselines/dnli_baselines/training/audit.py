@@ -1,7 +1,4 @@
-"""Sentence vectors for the audit's frozen learner.
-
-The audit's learner on a transformer, with the recipe of Geva, Goldberg and Berant.
-"""
+"""What the audit of writers needs torch for: sentence vectors, and fine-tuning with the paper's recipe."""
 
 import shutil
 from collections.abc import Sequence
@@ -15,9 +12,9 @@ import transformers
 
 from dnli_baselines.cache import ArrayCache, key_of
 from dnli_baselines.engine import devices
-from dnli_baselines.engine.checkpoint import explain_load_errors, find_checkpoint
+from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.padded import Batch, Segments, encode, make_batches
-from dnli_baselines.engine.runner import Engine
+from dnli_baselines.engine.runner import Engine, load_network
 from dnli_baselines.settings import EngineSettings
 from dnli_baselines.training.fine_tuning import Examples, Job, fine_tune, time_step, typical_batch
 from dnli_baselines.training.recipe import Schedule
@@ -43,13 +40,10 @@ class SentenceEncoder:
 
     @cached_property
     def _network(self) -> Any:
-        name, revision = self._checkpoint.name, self._checkpoint.revision
-        with explain_load_errors(name):
-            network, report = transformers.AutoModel.from_pretrained(
-                name, revision=revision, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-            )
-        if untrained := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-            raise InputError(f"{name}: lacks the weights {some(untrained, 3)}. Choose a whole sentence encoder.")
+        network, new_weights = load_network(self._checkpoint, transformers.AutoModel, dtype=torch.float32)
+        if untrained := [key for key in new_weights if "pooler" not in key]:
+            fault = f"lacks the weights {some(untrained, 3)}"
+            raise InputError(f"{self._checkpoint.name}: {fault}. Choose a whole sentence encoder.")
         return (network.get_encoder() if network.config.is_encoder_decoder else network).to(self._device).eval()
 
     def _embed(self, batch: Batch) -> Matrix:

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from dnli_bench.data import Floats, Indices
-from dnli_bench.io.messages import listed
 from dnli_bench.metrics.statistics import holm
 
 LEVEL = 0.01
@@ -18,6 +17,11 @@ POWER = 0.8
 LARGE_EFFECT = 10.0
 """The change in accuracy points that an all-clear rules out. A test that could show it is of use at any accuracy."""
 
+_SOUGHT = {"recognition": 0.25} | dict.fromkeys(("id_feature", "generalisation", "augmentation"), LARGE_EFFECT)
+"""The effect that each experiment must be able to show for an all-clear.
+
+The paper's effects on OpenBookQA are an F1 over 0.5 above guessing, and 10 to 20 points.
+"""
 _FEW_GROUPS = 10
 _HELD_OUT_FOR_ALL_CLEAR = 650
 """With an accuracy near 50%, this many examples by the top five writers show a loss of 10 points four times in five."""
@@ -188,46 +192,6 @@ class Outcome(StrEnum):
     incomplete = "incomplete"
 
 
-class _Sought(NamedTuple):
-    """What an experiment looks for. An all-clear needs data that could have shown an effect of this `size`."""
-
-    size: float
-    effect: str
-    question: str
-
-
-# The paper's effects on OpenBookQA are an F1 over 0.5 above guessing, and 10 to 20 points.
-_SOUGHT = {
-    "recognition": _Sought(
-        0.25, "an F1 {:.2f} above that of shuffled writers", "whether the text gives its writer away"
-    ),
-    "id_feature": _Sought(
-        LARGE_EFFECT, "a gain of {:.1f} points from the writer's ID", "whether knowing the writer helps"
-    ),
-    "generalisation": _Sought(
-        LARGE_EFFECT, "a loss of {:.1f} points on unseen writers", "whether unseen writers are harder"
-    ),
-    "augmentation": _Sought(
-        LARGE_EFFECT,
-        "a gain of {:.1f} points from seeing some of their examples",
-        "whether a few of a writer's examples help",
-    ),
-}
-_ACCURACY_EXPERIMENTS = _SOUGHT.keys() - {"recognition"}
-_WITHOUT_FINDING = {
-    None: "No effect was tested.",
-    Outcome.too_little_data: "Too little data to tell: no bias stands out, but a large one could have been missed.",
-    Outcome.incomplete: "No bias stands out in what was run, but an all-clear takes every experiment.",
-    Outcome.not_found: "No sign of annotator bias stands out from the noise. A stronger model may find more.",
-}
-_OF_ACCURACY = {
-    None: " Whether that biases accuracy was not tested.",
-    Outcome.too_little_data: " Whether that biases accuracy could not be answered: there is too little data.",
-    Outcome.incomplete: " No bias in accuracy stands out in what was run, but an all-clear takes every experiment.",
-    Outcome.not_found: " No bias in accuracy stands out, though the data could have shown a large one.",
-}
-
-
 @dataclass(frozen=True)
 class Verdict:
     """The audit's answer, as a whole and to the question of whether accuracy is biased by the writer.
@@ -245,46 +209,15 @@ class Verdict:
     examples_needed: int | None
 
     @property
-    def summary(self) -> str:
-        """The outcome in words that need no term of the audit's."""
-        if self.outcome == self.accuracy_outcome == Outcome.found:
-            summary = "Accuracy depends on who wrote the examples."
-        elif self.outcome == Outcome.found:
-            summary = "At least one writer can be told from the others by their text."
-            summary += _OF_ACCURACY[self.accuracy_outcome]
-        else:
-            summary = _WITHOUT_FINDING[self.outcome]
-        if self.examples_needed:
-            summary += (
-                f" An answer would take roughly {self.examples_needed:,} examples in place of these "
-                f"{self.examples:,}, by the same writers and on new premises or questions."
-            )
-        if self.not_run:
-            summary += f" Not run: {listed([f'`{name}` ({_SOUGHT[name].question})' for name in self.not_run])}."
-        return summary
-
-    @property
-    def limits(self) -> str:
-        """Sentences on the smallest effects that the data could show, and on what it could not test."""
+    def limits(self) -> dict[str, float | None]:
+        """The smallest effects on those of the questions where no bias was found."""
         if self.accuracy_outcome == Outcome.found:
-            return ""
-        smallest = _of_accuracy(self.smallest_effects) if self.outcome == Outcome.found else self.smallest_effects
-        shown = [_SOUGHT[name].effect.format(size) for name, size in smallest.items() if size is not None]
-        untested = [_SOUGHT[name].question for name, size in smallest.items() if size is None]
-        sentences = []
-        if shown:
-            sentences.append(f"The smallest effects that this data could have shown: {'; '.join(shown)}.")
-        if untested:
-            sentences.append(f"The data has too few examples to tell {', or '.join(untested)}.")
-        return " ".join(sentences)
-
-    @property
-    def text(self) -> str:
-        return f"{self.summary} {self.limits}".strip()
+            return {}
+        return _of_accuracy(self.smallest_effects) if self.outcome == Outcome.found else self.smallest_effects
 
 
-def _of_accuracy(smallest: Mapping[str, float | None]) -> dict[str, float | None]:
-    return {name: size for name, size in smallest.items() if name in _ACCURACY_EXPERIMENTS}
+def _of_accuracy(by_experiment: Mapping[str, float | None]) -> dict[str, float | None]:
+    return {name: size for name, size in by_experiment.items() if name != "recognition"}
 
 
 def _outcome(smallest: Mapping[str, float | None], biased: set[str], wanted: Collection[str]) -> Outcome | None:
@@ -293,7 +226,7 @@ def _outcome(smallest: Mapping[str, float | None], biased: set[str], wanted: Col
         return None
     if biased & smallest.keys():
         return Outcome.found
-    if any(size is None or size > _SOUGHT[name].size for name, size in smallest.items()):
+    if any(size is None or size > _SOUGHT[name] for name, size in smallest.items()):
         return Outcome.too_little_data
     return Outcome.not_found if len(smallest) == len(wanted) else Outcome.incomplete
 
@@ -305,7 +238,7 @@ def _examples_needed(smallest: Mapping[str, float | None], examples: int, top_sh
     are counted for nothing.
     """
     sizes = [
-        examples * (size / _SOUGHT[name].size) ** 2 if size else examples + _HELD_OUT_FOR_ALL_CLEAR / top_share
+        examples * (size / _SOUGHT[name]) ** 2 if size else examples + _HELD_OUT_FOR_ALL_CLEAR / top_share
         for name, size in smallest.items()
     ]
     needed = _MARGIN * max(sizes)
@@ -325,7 +258,7 @@ def reach_verdict(
     not_run = [name for name in _SOUGHT if name not in experiments]
     biased = {finding.experiment for finding in findings if finding.bias}
     outcome = _outcome(smallest, biased, _SOUGHT)
-    accuracy_outcome = _outcome(_of_accuracy(smallest), biased, _ACCURACY_EXPERIMENTS)
+    accuracy_outcome = _outcome(_of_accuracy(smallest), biased, _of_accuracy(_SOUGHT))
     needed = None
     if Outcome.too_little_data in (outcome, accuracy_outcome):
         needed = _examples_needed(_of_accuracy(smallest) if biased else smallest, examples, top_share)
@@ -343,18 +276,3 @@ class Audit:
     findings: list[Finding]
     verdict: Verdict
     notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the audit's own part of `audit --format json`. `Splits.to_dict` gives the rest."""
-        about = {"format": 1, "data": self.data, "learner": self.learner, "seed": self.seed}
-        said = {
-            "findings": [*map(asdict, self.findings)],
-            "verdict": self.verdict.text,
-            "outcome": self.verdict.outcome,
-            "accuracy_outcome": self.verdict.accuracy_outcome,
-            "smallest_effects": self.verdict.smallest_effects,
-            "not_run": self.verdict.not_run,
-            "examples_needed": self.verdict.examples_needed,
-            "notes": self.notes,
-        }
-        return about | self.results | said

@@ -1,6 +1,8 @@
-"""An audit as a page and as text for the terminal. Cells and charts are made here, and the prose in templates."""
+"""An audit as a page, as text and as JSON. Cells and charts are made here, and the prose in templates."""
 
+import html
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from dnli_bench.audit.experiments import ranks_title
 from dnli_bench.audit.findings import Audit
 from dnli_bench.audit.splitting import Splits
-from dnli_bench.io.messages import shortener, table_text
+from dnli_bench.io.messages import one_line, shortener, table_text
 from dnli_bench.reports.charts import Chart, colour, panels
 from dnli_bench.reports.pages import render
 
@@ -128,4 +130,24 @@ def audit_page(audit: Audit, splits: Splits, read: str, files: Sequence[str]) ->
 
 def audit_text(audit: Audit, splits: Splits) -> str:
     """Return what the terminal shows."""
-    return render("audit.txt", audit=audit, splits=splits, tables=_tables(audit), table_text=table_text)
+    values = {"splits": splits, "tables": _tables(audit), "table_text": table_text, "named": one_line}
+    return html.unescape(render("audit.txt", audit=audit, only_verdict=False, **values))
+
+
+def audit_json(audit: Audit, splits: Splits, read: str) -> dict[str, Any]:
+    """Return what `audit --format json` prints."""
+    verdict = html.unescape(render("audit.txt", audit=audit, only_verdict=True)).strip()
+    return {
+        "format": 1,
+        "data": audit.data,
+        "learner": audit.learner,
+        "seed": audit.seed,
+        **audit.results,
+        "findings": [*map(asdict, audit.findings)],
+        "verdict": verdict,
+        **{key: value for key, value in asdict(audit.verdict).items() if key != "examples"},
+        "notes": audit.notes,
+        "read": read,
+        "overlaps": [*map(asdict, splits.overlaps)],
+        "remedy": list(splits.commands),
+    }

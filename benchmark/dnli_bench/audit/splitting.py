@@ -9,9 +9,9 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -361,48 +361,28 @@ def _splits_in(files: Sequence[InputFile], columns: Columns) -> list[Part]:
     return sorted(parts, key=place)
 
 
-def _sharing(parts: Sequence[Part], shared: Sequence[Overlap]) -> str:
-    """Return a sentence on how far the last split shares writers with the first, or else any two splits do.
-
-    For data with no splits, it says what a random split would be expected to give.
-    """
-    if not shared:
-        counts = Counter(example.writer for example in parts[0].examples).values()
-        share = sum(count * (1 - _RANDOM_TEST ** (count - 1)) for count in counts) / sum(counts)
-        return (
-            f"No training and test splits were found. If a random tenth of this data were the test set, about "
-            f"{share:.0%} of it would be by people who also wrote training examples."
-        )
-    found = shared[len(parts) - 2]  # of the first part and the last
-    if not found.shared_examples:
-        found = max([found, *shared], key=lambda overlap: overlap.share)
-    sentence = (
-        f"{found.shared_examples:,} of the {found.examples:,} examples in {found.later} ({found.share:.1%}) are by "
-        f"people who also wrote for {found.earlier}."
-    )
-    if (worst := max(shared, key=lambda overlap: overlap.repeated_examples or 0)).repeated_examples:
-        sentence += (
-            f" Texts of {worst.earlier} come again in {counted(worst.repeated_examples, 'example')} of {worst.later}."
-        )
-    return sentence
-
-
 @dataclass(frozen=True)
 class Splits:
-    """What an audit says of the data's splits: their `overlaps`, a sentence on that `sharing`, and the remedy.
+    """What an audit says of the data's splits, and the shell `commands` that split it anew and check the result.
 
-    The remedy is `advice`, with shell `commands` that split this very data and check the result. There is no command
-    where something stands in the way, or where the splits `are_apart` already.
+    `random_share` is the share of a random test set that would be by writers of the rest. There is no command where
+    there is an `obstacle`, or where the splits are apart already.
     """
 
     overlaps: list[Overlap]
-    sharing: str
-    advice: str
-    commands: list[str]
-    are_apart: bool = False
+    random_share: float
+    commands: Sequence[str] = ()
+    obstacle: str | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"overlaps": [*map(asdict, self.overlaps)], "remedy": self.commands}
+    @property
+    def shown(self) -> Overlap:
+        """The overlap of the last split with the first or, if they share no writer, the largest of any two."""
+        outer = [overlap for overlap in self.overlaps if overlap.earlier == self.overlaps[0].earlier][-1]
+        return outer if outer.share else max([outer, *self.overlaps], key=lambda overlap: overlap.share)
+
+    @property
+    def are_apart(self) -> bool:
+        return bool(self.overlaps) and not any(each.share or each.repeated_examples for each in self.overlaps)
 
 
 def splits_of(
@@ -413,24 +393,19 @@ def splits_of(
     `data` and `flags` are the audit's own arguments.
     """
     parts = _splits_in(files, columns)
-    shared = overlaps(parts)
-    sharing = _sharing(parts, shared)
-    if shared and not any(overlap.shared_examples or overlap.repeated_examples for overlap in shared):
-        advice = (
-            "These splits share no writer already, so a score on one of them cannot come from having trained on its "
-            "writers in another. Keep them. Findings are about the data as a whole, and no split changes them."
-        )
-        return Splits(shared, sharing, advice, [], are_apart=True)
+    counts = Counter(example.writer for part in parts for example in part.examples).values()
+    found = Splits(overlaps(parts), sum(count * (1 - _RANDOM_TEST ** (count - 1)) for count in counts) / sum(counts))
+    if found.are_apart:
+        return found
     if not all(file.is_stored for file in files):
-        advice = "The data came through a pipe. Save it to a file, and give that to `dnli-bench audit-split`."
-        return Splits(shared, sharing, advice, [])
+        return replace(found, obstacle="It came through a pipe. Save it to a file.")
     try:
         suffix = _suffix_of(files)
     except InputError as error:
-        return Splits(shared, sharing, f"`dnli-bench audit-split` cannot split this data as it is. {error}", [])
+        return replace(found, obstacle=str(error))
     names = itertools.chain(["splits"], (f"splits-{number}" for number in itertools.count(2)))
     folder = next(beside / name for name in names if not (beside / name).exists())
-    has_dev = len({name.casefold() for file in files for name in file.annotators}) > 2
+    has_dev = len(counts) > 2
     paths = [str(folder / f"{part}{suffix}") for part in PARTS if has_dev or part != "dev"]
 
     def command(name: str, arguments: Sequence[str], *options: str) -> str:
@@ -439,7 +414,4 @@ def splits_of(
 
     sizes = "80,10,10" if has_dev else "80,0,20"
     commands = [command("audit-split", data, "--sizes", sizes, "-o", str(folder)), command("audit-overlap", paths)]
-    advice = "Split the data so that nobody writes for two parts, then check the parts. Run these where the audit ran."
-    if not shared:
-        advice += " If this is one part of a split already, give all its parts to `dnli-bench audit-overlap` instead."
-    return Splits(shared, sharing, advice, commands)
+    return replace(found, commands=commands)

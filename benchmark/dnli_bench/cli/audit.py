@@ -94,7 +94,7 @@ def audit(
     """Audit the writers: test whether models learn who wrote the items rather than the task."""
     require_extra("analysis" if model == "linear" else "baselines", "audit")
     from dnli_bench.audit.experiments import EXPERIMENTS, Study, planned_runs, run_audit
-    from dnli_bench.audit.page import audit_page, audit_text
+    from dnli_bench.audit.page import audit_json, audit_page, audit_text
 
     chosen = [name.replace("-", "_").replace("generaliz", "generalis") for name in experiment or ()]
     if not set(chosen) <= EXPERIMENTS.keys():
@@ -132,7 +132,7 @@ def audit(
     result = run_audit(study, chosen)
     if not is_main_process():
         return
-    figures = result.to_dict() | {"read": dataset.read} | splits.to_dict()
+    figures = audit_json(result, splits, dataset.read)
     if format == "json":
         print_json(figures)
     else:

@@ -285,8 +285,8 @@ def _check_replaceable(output: Path, is_named: bool) -> None:
         digest = meta.get("sha256")
         sharing = [other for other in sorted(path.parent.iterdir()) if other.is_file() and _beside(other) == path]
         for other in sharing:
-            is_described = _digest(other) == digest if digest else other.suffix in _PREDICTION_SUFFIXES
-            if is_described and not (output.exists() and other.samefile(output)):
+            is_output = output.exists() and other.samefile(output)
+            if not is_output and (_digest(other) == digest if digest else other.suffix in _PREDICTION_SUFFIXES):
                 raise InputError(
                     f"{output}: its meta file, {path.name}, already describes {other.name}, and would be lost. "
                     "Choose a name that differs before the dot."
@@ -318,7 +318,7 @@ def _settle_meta(predictions: Path) -> None:
     new, old = _waiting(path)
     with own_record():
         if not path.exists():
-            is_replaced = new.is_file() and _parsed(new)["sha256"] == _digest(predictions)
+            is_replaced = new.is_file() and _parsed(new).get("sha256") == _digest(predictions)
             with suppress(FileNotFoundError):
                 (new if is_replaced else old).replace(path)
     new.unlink(missing_ok=True)
@@ -348,9 +348,11 @@ def write_predictions(path: Path, rows: Iterable[Mapping[str, Any]], meta: Calla
             is_compressed = path.name.casefold().endswith(".gz")
             with gzip.GzipFile("", "wb", fileobj=file, mtime=0) if is_compressed else nullcontext(file) as stream:
                 for line in _table_lines(rows, delimiter, path) if delimiter else json_for(path, rows):
-                    digest.update(data := line.encode("utf-8", "replace"))
-                    stream.write(data)
+                    stream.write(data := line.encode("utf-8", "replace"))
+                    digest.update(data.replace(b"\r\n", b"\n"))
+        if not is_device(path):
+            new.replace(meta_file)
     finally:
-        if new.is_file():
+        if new.is_file() or old.is_file():
             _settle_meta(path)
     release(meta_file)
