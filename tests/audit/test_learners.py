@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ def test_a_checkpoint_learns_and_resumes_run_by_run(cli):
         {"writer": row["label"], "question": row["hypothesis"], "choices": ["w1", "w2"], "answer": "A"}
         for row in tiny.pairs(150, 0)
     ]
+    rows[0]["question"] += " w3" * 200
     model = tiny.save_model("bert", "bert", head=None, spread=0.05)
     command = [
         "audit",
@@ -32,8 +34,9 @@ def test_a_checkpoint_learns_and_resumes_run_by_run(cli):
     ]
     first = cli(*command, "--experiment", "recognition", "--repeats", 1)
     assert min(first.json["recognition"]["f1"]) > 0.8
+    assert "tokens of 1 input" in first.err
     more = cli(*command, "--experiment", "recognition", "--experiment", "id_feature", "--repeats", 1)
-    assert "4 fine-tunings, 3 still to run. Estimated time" in more.err
+    assert re.findall(r"(\d+) fine-tunings, (\d+)", more.err) == [("4", "3")]
     assert (more.json["recognition"], more.json["id_feature"]["with_id"]) == (first.json["recognition"], 1)
 
 

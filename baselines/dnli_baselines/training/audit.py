@@ -26,6 +26,7 @@ from dnli_bench.io.messages import counted, duration, is_main_process, note, pro
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _MAX_LENGTH, _BATCH_TOKENS = 256, 2048
+_FINE_TUNING_LENGTH = 128
 
 
 class SentenceEncoder:
@@ -108,10 +109,27 @@ class TransformerLearner:
         self.name = f"{model} ({epochs:g} epochs, learning rate {learning_rate:g})"
         self._start, self._device = find_checkpoint(model), devices.pick_device(device)
         self._schedule = Schedule(
-            epochs, learning_rate, warmup=0.1, batch_size=10, max_length=128, trained_layers=0, checkpoints=3
+            epochs,
+            learning_rate,
+            warmup=0.1,
+            batch_size=10,
+            max_length=_FINE_TUNING_LENGTH,
+            trained_layers=0,
+            checkpoints=3,
         )
         self._settings = EngineSettings(device, max_length=self._schedule.max_length, cache=False)
         self._finished = ArrayCache(cache_root() / "audit")
+        self._measured: set[LearningTask] = set()
+
+    def _report_cut_texts(self, task: LearningTask, what: str) -> None:
+        """Say, once for each task, how many of its inputs are longer than the network reads."""
+        if task.writer_ids is not None or task in self._measured:
+            return
+        self._measured.add(task)
+        inputs = [segments for row in range(len(task.texts)) for segments in _inputs_of(task, row)]
+        limit = min(_FINE_TUNING_LENGTH, self._start.max_length)
+        if cut := encode(self._start.tokenizer, inputs, limit)[1]:
+            note(f"warning: {what}: the model reads only the first {limit} tokens of {counted(len(cut), 'input')}.")
 
     def _job(self, run: Run) -> tuple[Job, Examples, str]:
         """Return a run's fine-tuning, its test examples, and the key under which their logits are kept."""
@@ -139,6 +157,7 @@ class TransformerLearner:
         """Return each run's answers on its test rows, training those runs that are not finished."""
         answers = []
         for number, run in enumerate(runs, 1):
+            self._report_cut_texts(run.task, what)
             job, test, key = self._job(run)
             if (logits := self._finished.get(key, len(run.test))) is None:
                 folder = fine_tune(job, cache_root() / "models", f"{what}, run {number} of {len(runs)}")

@@ -77,7 +77,7 @@ def _application(names: Iterable[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name, cls=getattr(command, "parser", None), epilog=example(*module.EXAMPLES[name]))(command)
+            app.command(name, epilog=example(*module.EXAMPLES[name]))(command)
     return app
 
 
