@@ -57,7 +57,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install .
-      - run: dnli-bench leaderboard && python scripts/headline.py
+      - run: dnli-bench leaderboard --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" && python scripts/headline.py
       - name: Commit the board if it changed
         run: |
           git add leaderboard README.md

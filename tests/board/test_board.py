@@ -1,7 +1,9 @@
 import hashlib
 import json
+import re
 import shutil
 import statistics
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -9,9 +11,6 @@ from markdown_it import MarkdownIt
 from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
-from dnli_bench.board.submitting import submit
-from dnli_bench.predictions.rows import ReadOptions
-from dnli_bench.predictions.systems import TaskLoader
 from support import HOSTILE, LABELS, ROOT, noisy_rows, read_jsonl, snapshot, write_jsonl
 
 CHAOS = ("chaosnli-s", "chaosnli-m", "chaosnli-alpha")
@@ -77,6 +76,7 @@ def test_parameters_come_from_the_meta_file_by_task_unless_they_are_stated(cli, 
     counts = {"pk2019": 82_120_707, "unli": 821_207_070}
     assert sizes(counts) == [821.2, 82.12, 821.2]
     assert sizes(counts, "--parameters", "0") == [0, 0, 0]
+    assert sizes(counts) == [0, 0, 0]
     assert sizes({"pk2019": 5, "unli": "many"}) == [None] * 3
     for flags in (["--parameters", "nan"], ["--title", "Human (upper bound)"], ["--title", " "]):
         assert cli("submit", run, "--name", "mine", "--track", "open", "--force", *flags).code == 1
@@ -197,7 +197,7 @@ def test_a_file_that_the_board_did_not_write_is_never_replaced(cli, enter, name)
     enter("mine")
     Path(name).write_text("My own notes")
     result = cli("leaderboard", "--out", ".")
-    assert (result.code, "would be lost" in result.err, Path(name).read_text()) == (1, True, "My own notes")
+    assert (result.code, name in result.err, Path(name).read_text()) == (1, True, "My own notes")
 
 
 def test_a_board_with_no_entry_and_a_merge_conflict_is_written_anew(cli):
@@ -209,20 +209,73 @@ def test_a_board_with_no_entry_and_a_merge_conflict_is_written_anew(cli):
     assert "No entry yet" in Path("leaderboard/index.html").read_text()
 
 
-def test_an_entry_carries_its_predictors_adapters_and_is_not_offered_without_them(cli, made_up_gold):
-    run = write_jsonl("run.jsonl", noisy_rows("pk2019"))
-    for letter in "ab":
-        name, content = f"adapters/{letter * 16}", letter.encode()
-        Path(letter, name).mkdir(parents=True)
-        Path(letter, name, "adapter_model.safetensors").write_bytes(content)
-        adapter = {"folder": name, "files": {"adapter_model.safetensors": hashlib.sha256(content).hexdigest()}}
-        write_jsonl(f"{letter}/predictor.json", [{"obstacle": None, "tasks": {"pk2019": {"adapter": adapter}}}])
-        said = {"name": "mine", "track": "open"}
-        submit([[str(run)]], said, Path("submissions"), TaskLoader([]), ReadOptions(), True, [Path(letter)])
-    (carried,) = Path("submissions/mine").rglob("*.safetensors")
-    assert carried.read_bytes() == b"b"
+def give_predictor(name, adapter=None):
+    """Put into an entry as much of a saved predictor for PK2019 as the board reads."""
+    write_jsonl(f"submissions/{name}/predictor.json", [{"obstacle": None, "tasks": {"pk2019": {"adapter": adapter}}}])
+
+
+def test_an_entry_is_not_offered_without_its_adapters(cli, enter):
+    enter("mine")
+    folder = f"adapters/{'a' * 16}"
+    weights = write_jsonl(f"submissions/mine/{folder}/adapter_model.safetensors", ["weights"])
+    give_predictor(
+        "mine", {"folder": folder, "files": {weights.name: hashlib.sha256(weights.read_bytes()).hexdigest()}}
+    )
     assert board(cli)["mine"]["tasks"]["pk2019"]["predict"].endswith("--predictor submissions/mine --task pk2019")
-    carried.write_bytes(b"altered")
+    weights.write_bytes(b"altered")
     assert board(cli)["mine"]["tasks"]["pk2019"]["predict"] is None
     Path("base").mkdir()
-    assert "by its hash" in cli("leaderboard", "--against", "base").err
+    refused = cli("leaderboard", "--against", "base")
+    assert (refused.code, str(weights) in refused.err) == (1, True)
+
+
+def test_which_model_to_use_names_every_entry_that_no_smaller_one_beats_with_what_it_needs(cli, enter):
+    entries = {"huge": (0.3, 2000), "large": (0.6, 1000), "beaten": (2, 500), "base": (1, 200), "small": (1.5, 80)}
+    for name, (noise, size) in entries.items():
+        needs = ["--download-gb", 5.6, "--memory-gb", 7.5] if name == "huge" else []
+        enter(name, "--parameters", size, *needs, noise=noise)
+        give_predictor(name)
+    enter("no-predictor", "--parameters", 1, noise=0.4)
+    board(cli)
+    for page, start, end in (("README.md", "## Which", "## Results"), ("index.html", 'id="use"', 'id="submit"')):
+        advice = Path("leaderboard", page).read_text().partition(start)[2].partition(end)[0]
+        assert re.findall(r"--predictor submissions/(\S+)", advice) == ["huge", "large", "base", "small"]
+        assert re.findall(r"(\S+) GB", advice) == ["5.6", "7.5"]
+
+
+def test_no_mark_goes_to_a_worse_rank_than_one_that_is_clearly_behind(cli, made_up_gold):
+    seeds = iter(range(9))
+    for name, noises in {"best": (0.5, 0.5, 0.5), "erratic": (0.3, 1, 2.5), "steady": (1, 1, 1)}.items():
+        runs = [write_jsonl(f"{name}{at}", noisy_rows("pk2019", next(seeds), noise)) for at, noise in enumerate(noises)]
+        assert cli("submit", *runs, "--name", name, "--track", "no-soft-labels").code == 0
+        if name != "best":
+            erratic = board(cli)["erratic"]["tasks"]["pk2019"]
+            assert (erratic["rank"], erratic["level_with_best"]) == ((2, True) if name == "erratic" else (3, False))
+
+
+def test_the_repository_is_linked_once_it_is_given_and_is_never_guessed(cli, enter, monkeypatch):
+    def links():
+        return [address in Path("leaderboard", page).read_text() for page in ("README.md", "index.html")]
+
+    enter("mine")
+    address = "https://example.org/lab/board"
+    monkeypatch.setenv("GITHUB_SERVER_URL", "https://example.org")  # a fork's tests must build the same board
+    monkeypatch.setenv("GITHUB_REPOSITORY", "lab/board")
+    assert (cli("leaderboard").code, links()) == (0, [False, False])
+    assert (cli("leaderboard", "--repository", address).code, links()) == (0, [True, True])
+    assert (cli("leaderboard").code, links(), cli("leaderboard", "--check").code) == (0, [True, True], 0)
+    assert cli("leaderboard", "--repository", "javascript:alert(1)").code == 2
+
+
+def test_a_board_keeps_no_resamples_of_a_large_task(cli):
+    rows = [{"uid": f"i{n}", "counts": {"a": 1 + n % 5, "b": 3}} for n in range(6000)]
+    assert cli("tasks", "new", "big", "--gold", write_jsonl("gold.jsonl", rows)).code == 0
+    run = write_jsonl("run.jsonl", [{"uid": row["uid"], "probs": {"a": 0.6, "b": 0.4}} for row in rows])
+    assert cli("submit", run, "--name", "mine", "--track", "open", "--task", "big.toml").code == 0
+    tracemalloc.start()
+    try:
+        assert cli("leaderboard", "--task", "big.toml").code == 0
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1000 * len(rows) * 8  # the bytes of the task's resamples alone

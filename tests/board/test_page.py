@@ -100,7 +100,10 @@ def test_back_undoes_each_press_of_a_key_even_on_the_column_that_the_page_opens_
     assert view(page) == before
 
 
-def test_the_papers_best_is_its_best_on_the_sorted_metric(board, visit):
+def test_the_papers_best_is_its_best_on_the_sorted_metric(cli, enter, visit):
+    enter("mine", tasks=("chaosnli-m",))
+    assert cli("leaderboard").code == 0
+    page = visit(PAGE)
     for query, method in {
         "sort=jsd": "Distillation",
         "sort=kl": "Re-calibration",
@@ -108,7 +111,7 @@ def test_the_papers_best_is_its_best_on_the_sorted_metric(board, visit):
         "track=no-soft-labels": "MC dropout",
         "track=no-soft-labels&sort=accuracy": "Softmax, mean of 10 seeds",
     }.items():
-        page = visit(PAGE, f"?task=chaosnli-m&{query}")
+        page.goto(f"{Path(PAGE).resolve().as_uri()}?task=chaosnli-m&{query}")
         assert page.locator(f"{TABLE} tr.paper:visible small").all_inner_texts() == [method]
 
 

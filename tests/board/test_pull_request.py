@@ -93,7 +93,7 @@ def test_the_pages_steps_to_submit_make_an_entry_with_an_author(cli, made_up_gol
 
 
 def test_the_review_holds_only_new_and_changed_entries_to_the_rules(cli, enter):
-    for name in ("kept", "edited", "gone", "leaky"):
+    for name in ("kept", "edited", "gone", "leaky", "warned"):
         enter(name)
     copy_entry("kept", "old-twin")
     copy_entry("edited", "Human")
@@ -109,16 +109,19 @@ def test_the_review_holds_only_new_and_changed_entries_to_the_rules(cli, enter):
     shutil.copy("submissions/edited/runs/run1.jsonl", "submissions/edited/runs/run2.jsonl")
     with Path("submissions/leaky/entry.toml").open("a") as entry:
         entry.write('[meta.run1]\nrecipe = "/home/ann/recipe.toml"\n')
+    with Path("submissions/warned/entry.toml").open("a") as entry:
+        entry.write('[meta.run1]\nwarnings = ["an item was cut"]\n')
     copy_entry("kept", "linked").with_name("notes").symlink_to("entry.toml")
     refused = cli("leaderboard", "--against", "base")
     reasons = dict(re.findall(r"(?m)^- entry (\S+): (.*)", refused.out))
     expected = {
-        "thief": "a copy of a run",
-        "KEPT": "the same folder",
-        "humans": "would pass for",
-        "edited": "the same run",
-        "leaky": "local paths",
-        "linked": "symbolic link",
+        "thief": "thief/runs/run1.jsonl",
+        "KEPT": "kept",
+        "humans": '"humans"',
+        "edited": "run2.jsonl",
+        "leaky": "/home/ann/recipe.toml",
+        "warned": "warned/entry.toml",
+        "linked": "linked/notes",
     }
     assert (refused.code, reasons.keys(), Path("leaderboard").exists()) == (1, expected.keys(), False)
     assert all(expected[name] in reason for name, reason in reasons.items()), reasons

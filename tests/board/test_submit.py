@@ -1,17 +1,23 @@
 import json
 import re
+import shutil
+import sys
 import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from dnli_bench.board.entry import without_local_paths
+import dnli_bench
 from support import noisy_rows, read_jsonl, snapshot, write_jsonl
 
 
 def submit(cli, *arguments, name="mine"):
     return cli("submit", *arguments, "--name", name, "--track", "no-soft-labels")
+
+
+def entry_of(name="mine"):
+    return tomllib.loads(Path("submissions", name, "entry.toml").read_text(encoding="utf-8"))
 
 
 def test_an_entry_holds_keyed_probabilities_and_its_meta_file(cli, made_up_gold):
@@ -20,8 +26,8 @@ def test_an_entry_holds_keyed_probabilities_and_its_meta_file(cli, made_up_gold)
     )
     Path("run.meta.json").write_text('{"command": "python run.py", "seed": 3, "revision": null}')
     result = cli("submit", "run.jsonl", "--name", "mine", "--track", "no-soft-labels", "--label-order", "c,n,e")
-    assert "pull request" in result.out
-    entry = tomllib.loads(Path("submissions/mine/entry.toml").read_text())
+    assert result.code == 0, result.err
+    entry = entry_of()
     assert (entry["command"], entry["labels_seen"], entry["meta"]["run1"]["seed"]) == ("python run.py", "none", 3)
     first = read_jsonl("submissions/mine/runs/run1.jsonl")[0]
     assert list(first) == ["uid", "task", "probs"]
@@ -31,7 +37,7 @@ def test_an_entry_holds_keyed_probabilities_and_its_meta_file(cli, made_up_gold)
 @pytest.mark.parametrize("name", ["../up", "a/b", ".hidden", "con", "a b", "", "x" * 65, "a.", "a\n"])
 def test_unsafe_names_are_refused(cli, name):
     result = cli("submit", "run.jsonl", "--name", name, "--track", "open")
-    assert (result.code, "not safe" in result.err, Path("submissions").exists()) == (1, True, False)
+    assert (result.code, "run.jsonl" in result.err, Path("submissions").exists()) == (1, False, False)
 
 
 def test_what_submit_refuses(cli, enter):
@@ -43,16 +49,16 @@ def test_what_submit_refuses(cli, enter):
     write_jsonl("damaged/predictor.json", [{"format": 1, "obstacle": None, "tasks": {"pk2019": {}}}])
     for arguments, said in [
         ([run, "--name", "taken"], "--force"),
-        ([run, "--name", "TAKEN", "--force"], "exists already"),
-        ([part, "--name", "taken", "--force"], "no partial run"),
-        ([demo, "--name", "x"], "not on the leaderboard"),
-        (["oracle.jsonl", "--name", "x"], "Use the track open"),
-        ([run, "--name", "x", "--labels-seen", "test"], "Use the track open"),
+        ([run, "--name", "TAKEN", "--force"], "TAKEN"),
+        ([part, "--name", "taken", "--force"], "made-up-pk2019-0"),
+        ([demo, "--name", "x"], "demo"),
+        (["oracle.jsonl", "--name", "x"], "track open"),
+        ([run, "--name", "x", "--labels-seen", "test"], "track open"),
         ([run, "--name", "x", "--link", "javascript:alert(1)"], "links"),
-        ([run, run, "--name", "x"], "the same run"),
-        ([run, "--name", "x"], "a copy of a run of the entry taken"),
-        ([run, "--name", "taken", "--force", "--predictor", "damaged"], "is damaged"),
-        ([run, other, "--name", "x"], "other tasks"),
+        ([run, run, "--name", "x"], f"{run} and {run}"),
+        ([run, "--name", "x"], "entry taken"),
+        ([run, "--name", "taken", "--force", "--predictor", "damaged"], "damaged/predictor.json"),
+        ([run, other, "--name", "x"], "other:"),
     ]:
         result = cli("submit", *arguments, "--track", "dev-soft-labels")
         assert (result.code, said in result.err) == (1, True), result.err
@@ -91,15 +97,74 @@ def test_force_replaces_all_runs_and_keeps_the_users_notes(enter):
     }
 
 
+def test_force_keeps_what_the_entry_says_of_itself_unless_it_is_said_anew(enter):
+    flags = ["--title", "Mine", "--author", "Ann", "--author", "Bo", "--description", "Words.", "--family", "f"]
+    flags += ["--link", "https://example.org/a", "--parameters", 7, "--command", "make", "--labels-seen", "none"]
+    enter("mine", *flags, track="dev-soft-labels")
+    before = entry_of()
+    assert (before["authors"], before["labels_seen"]) == (["Ann", "Bo"], "none")
+    enter("mine", "--force", seeds=(1,), track="dev-soft-labels")
+    assert entry_of() == before
+    enter("mine", "--force", "--author", "Cy", "--description", "", "--link", "", track="open")
+    anew = {"authors": ["Cy"], "description": "", "links": [], "track": "open", "labels_seen": "test"}
+    assert entry_of() == before | anew
+
+
+def test_force_keeps_nothing_that_came_with_the_old_runs_meta_file(cli, made_up_gold):
+    meta = {"command": "old.py", "models": [{"checkpoint": "org/old"}], "tasks": {"pk2019": {"parameters": 5_000_000}}}
+    write_jsonl("old.meta.json", [meta])
+    assert submit(cli, write_jsonl("old.jsonl", noisy_rows("pk2019")), "--title", "Mine").code == 0
+    assert submit(cli, write_jsonl("new.jsonl", noisy_rows("pk2019", 1)), "--force").code == 0
+    assert [entry_of().get(key) for key in ("title", "command", "checkpoint", "parameters")] == ["Mine", "", [], None]
+
+
+def test_force_leaves_the_old_entry_whole_if_a_file_cannot_be_written(cli, enter, monkeypatch):
+    enter("mine", seeds=(0, 1))
+    runs = [write_jsonl(f"new{seed}.jsonl", noisy_rows("pk2019", seed)) for seed in (2, 3)]
+    before, write = snapshot("submissions"), Path.write_bytes
+
+    def fill_the_disk(path, data):
+        if len(list(path.parent.iterdir())) > 1 and path.parent.name == "runs":
+            raise OSError(28, "No space left on device")
+        return write(path, data)
+
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    assert (submit(cli, *runs, "--force").code, snapshot("submissions")) == (1, before)
+
+
+def test_force_replaces_neither_an_input_nor_runs_that_are_no_entrys(cli, enter):
+    (run,) = enter("mine")
+    write_jsonl("submissions/raw/runs/seed0.jsonl", noisy_rows("pk2019", 1))
+    before = snapshot("submissions")
+    assert submit(cli, "submissions/mine/runs/run1.jsonl", "--force").code == 1
+    refused = submit(cli, write_jsonl(run, noisy_rows("pk2019", 2)), "--force", name="raw")
+    assert (refused.code, "seed0.jsonl" in refused.err, snapshot("submissions")) == (1, True, before)
+
+
+def test_no_warning_of_a_meta_file_is_stored(cli, made_up_gold):
+    said = ["the text of a-private-id was cut"]
+    write_jsonl("run.meta.json", [{"warnings": said, "tasks": {"pk2019": {"fitted": {"warnings": said, "t": 2}}}}])
+    assert submit(cli, write_jsonl("run.jsonl", noisy_rows("pk2019"))).code == 0
+    assert entry_of()["meta"] == {"run1": {"tasks": {"pk2019": {"fitted": {"t": 2}}}}}
+
+
+def test_an_entry_that_would_quote_the_gold_is_refused(cli, made_up_gold):
+    run, text = write_jsonl("run.jsonl", noisy_rows("pk2019")), dnli_bench.load_task("pk2019").test.texts[3][0]
+    assert submit(cli, run, "--description", f"It fails on: {text}").code == 1
+    write_jsonl("run.meta.json", [{"models": [{"prompt": {"question": f"Example: {text}\nNow: {{premise}}"}}]}])
+    refused = submit(cli, run)
+    assert (refused.code, "pk2019" in refused.err, Path("submissions").exists()) == (1, True, False)
+
+
 def test_a_copy_is_known_though_rounded_reordered_or_one_task_of_several(cli, enter):
     (run,) = enter("first", "--author", "A", tasks=("pk2019", "chaosnli-m"))
     rows = read_jsonl(run)
     rounded = write_jsonl("rounded.jsonl", [row | {"probs": np.round(row["probs"], 3).tolist()} for row in rows[::-1]])
     mixed = write_jsonl("mixed.jsonl", [row for row in rows if "pk2019" in row["uid"]] + noisy_rows("chaosnli-m"))
-    assert "a copy of a run of the entry first" in submit(cli, rounded).err
-    assert "a copy of a run of the entry first" in submit(cli, rounded, "--author", "A").err
-    assert "the entry first on pk2019," in submit(cli, mixed, "--author", "B").err
-    assert "the same run" in submit(cli, run, rounded, "--force", name="first").err
+    assert "entry first" in submit(cli, rounded).err
+    assert "entry first" in submit(cli, rounded, "--author", "A").err
+    assert "first on pk2019," in submit(cli, mixed, "--author", "B").err
+    assert submit(cli, run, rounded, "--force", name="first").code == 1
     assert submit(cli, mixed, "--author", "A").code == 0
     assert submit(cli, rounded, "--force", name="first").code == 0
 
@@ -107,7 +172,7 @@ def test_a_copy_is_known_though_rounded_reordered_or_one_task_of_several(cli, en
 @pytest.mark.parametrize("name", ["Human", "HUMANS", "human-1", "Human_upper-bound", "hurnan", "The-papers-best"])
 def test_no_name_poses_as_a_reference_row(cli, name):
     result = submit(cli, "run.jsonl", name=name)
-    assert (result.code, "would pass for" in result.err) == (1, True)
+    assert (result.code, name in result.err) == (1, True)
 
 
 def test_a_name_may_speak_of_humans(enter):
@@ -120,7 +185,7 @@ def test_an_entry_names_the_checkpoint_under_its_adapters(cli, made_up_gold):
     models = [{"checkpoint": name, "revision": None, "base": base} for name in ("first", "second")]
     Path("run.meta.json").write_text(json.dumps({"models": models}))
     submit(cli, write_jsonl("run.jsonl", noisy_rows("pk2019")))
-    entry = tomllib.loads(Path("submissions/mine/entry.toml").read_text())
+    entry = entry_of()
     assert entry["checkpoint"] == [f"org/network@{'a' * 40}", "first", "second"]
 
 
@@ -147,9 +212,9 @@ def test_local_paths_in_a_meta_file_are_not_published(cli, made_up_gold):
         ),
     ],
 )
-def test_what_counts_as_a_local_path(command, public):
-    found, paths = without_local_paths({"command": command})
-    assert (found["command"], bool(paths)) == (public, command != public)
+def test_what_counts_as_a_local_path(enter, command, public):
+    enter("mine", "--command", command)
+    assert entry_of()["command"] == public
 
 
 @pytest.mark.parametrize(
@@ -164,7 +229,7 @@ def test_what_counts_as_a_local_path(command, public):
 def test_anyones_meta_file_is_taken(cli, made_up_gold, meta):
     Path("run.meta.json").write_text(json.dumps(meta))
     result = submit(cli, write_jsonl("run.jsonl", noisy_rows("pk2019")))
-    entry = tomllib.loads(Path("submissions/mine/entry.toml").read_text())
+    entry = entry_of()
     assert (entry["checkpoint"], entry["training_data"]) == ([], [])
     assert ("track is not known" in result.err) == (meta.get("track") == "unknown")
 
@@ -179,5 +244,24 @@ def test_rows_that_a_temperature_was_fitted_on_count_as_training_data(cli, made_
     task = {"fitted": {"files": [{"source": "other.jsonl", "sha256": "abc"}]}}
     Path("run.meta.json").write_text(json.dumps({"tasks": {"pk2019": task, "unli": task}}))
     submit(cli, write_jsonl("run.jsonl", noisy_rows("pk2019")))
-    entry = tomllib.loads(Path("submissions/mine/entry.toml").read_text())
+    entry = entry_of()
     assert entry["training_data"] == ["other.jsonl (SHA-256 abc)"]
+
+
+@pytest.mark.xfail(reason="needs the new reader")
+def test_an_oracles_run_keeps_its_track_when_it_is_copied_linked_or_piped(cli, enter, monkeypatch):
+    (run,) = enter("source")
+    assert cli("baseline", "recalibration", "--from", run, "--oracle", "-o", "oracle.jsonl").code == 0
+    shutil.copy("oracle.jsonl", "copy.jsonl")
+    Path("link.jsonl").symlink_to("oracle.jsonl")
+    with Path("oracle.jsonl").open(encoding="utf-8") as piped:
+        monkeypatch.setattr(sys, "stdin", piped)
+        for given in ("copy.jsonl", "link.jsonl", "-"):
+            refused = cli("submit", given, "--name", "mine", "--track", "no-soft-labels")
+            assert (refused.code, "track open" in refused.err) == (1, True), given
+
+    # Nor does an entry that is edited afterwards lose it.
+    assert cli("submit", "copy.jsonl", "--name", "mine", "--track", "open").code == 0
+    Path("submissions/mine/entry.toml").write_text('format=1\nname="mine"\ntrack="no-soft-labels"\nlabels_seen="none"')
+    refused = cli("leaderboard")
+    assert (refused.code, "track open" in refused.err) == (1, True)

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
 import dnli_bench
-from dnli_bench.reports.panels import latex_text
 from support import HOSTILE, noisy_rows, write_jsonl
 
 TASK = "chaosnli-m"
@@ -60,12 +59,33 @@ def test_three_systems_with_three_seeds_match_numpy(cli, system):
     assert caption.endswith(result.json["signature"])
 
 
-def test_a_system_whose_seeds_differ_widely_is_level_with_the_best(cli, system):
-    systems = system("best", 0.5, 0.5, 0.5), system("steady", 1, 1, 1), system("erratic", 0.3, 1, 2.5)
-    found = figures(cli("table", *systems, "--format", "json"))
-    assert found["best"]["value"] < found["steady"]["value"] < found["erratic"]["value"]
-    assert [name for name in found if found[name]["level_with_best"]] == ["best", "erratic"]
-    assert re.findall(r"(?m)^(\w+) .*†", cli("table", *systems, "--metric", "jsd").out)[:1] == ["erratic"]
+@pytest.mark.parametrize(("with_steady", "marked"), [(False, ["erratic"]), (True, [])])
+def test_no_dagger_goes_to_a_worse_mean_than_one_that_is_clearly_behind(cli, system, with_steady, marked):
+    systems = system("best", 0.5, 0.5, 0.5), system("erratic", 0.3, 1, 2.5), system("steady", 1, 1, 1)
+    found = figures(cli("table", *systems[: 2 + with_steady], "--format", "json"))
+    assert stats.ttest_ind(found["best"]["values"], found["erratic"]["values"], equal_var=False).pvalue > 0.05
+    assert [name for name in found if found[name]["level_with_best"]] == ["best", *marked]
+    assert [name for name in found if found[name]["clearly_behind"]] == ["steady"] * with_steady
+    assert re.findall(r"(?m)^(\w+) +3 .*†", cli("table", *systems[: 2 + with_steady], "-m", "jsd").out) == marked
+    if with_steady:
+        assert found["best"]["value"] < found["steady"]["value"] < found["erratic"]["value"]
+
+
+@settings(max_examples=15)
+@given(st.lists(st.lists(st.floats(0.1, 3), min_size=1, max_size=3), min_size=3, max_size=5))
+def test_in_every_column_the_marks_go_to_the_best_means(noises):
+    systems = {
+        str(index): [
+            [row["probs"] for row in noisy_rows("demo", 3 * index + run, noise)] for run, noise in enumerate(of)
+        ]
+        for index, of in enumerate(noises)
+    }
+    table = dnli_bench.table(systems, "demo").to_dict()["systems"]
+    for metric, sign in (("jsd", 1), ("kl", 1), ("accuracy", -1)):
+        column = [each["tasks"]["demo"]["metrics"][metric] for each in table]
+        column.sort(key=lambda figure: sign * figure["value"])
+        marks = [figure["level_with_best"] for figure in column]
+        assert column[0]["best"] and marks == sorted(marks, reverse=True)
 
 
 def test_the_ways_to_name_a_system(cli, system):
@@ -99,14 +119,14 @@ def test_the_ways_to_name_a_system(cli, system):
 @pytest.mark.parametrize(
     ("arguments", "code", "said"),
     [
-        (["x=none*"], 1, "matches no file"),
-        (["a/*.jsonl"], 2, "needs a name"),
-        (["a"], 1, "not an entry"),
-        (["x=a/*", "x=a/0.jsonl"], 2, "given twice"),
-        (["a/0.jsonl", "a/0.jsonl"], 2, "given twice"),
-        (["x=*/0.jsonl"], 1, "other tasks"),
-        (["x=a/*,s/*"], 1, "do not pair up"),
-        (["x=a/*", "--metric", "pearson"], 2, "suits none"),
+        (["x=none*"], 1, "x=none*"),
+        (["a/*.jsonl"], 2, "NAME=a/*.jsonl"),
+        (["a"], 1, "NAME=a/*.jsonl"),
+        (["x=a/*", "x=a/0.jsonl"], 2, "a/0.jsonl"),
+        (["a/0.jsonl", "a/0.jsonl"], 2, "a/0.jsonl"),
+        (["x=*/0.jsonl"], 1, "s/0.jsonl"),
+        (["x=a/*,s/*"], 1, "a/*"),
+        (["x=a/*", "--metric", "pearson"], 2, "jsd, kl, accuracy"),
     ],
 )
 def test_what_table_refuses(cli, system, arguments, code, said):
@@ -144,13 +164,14 @@ def test_names_stay_text(cli):
     assert "\n'+A1,1,demo," in cli("table", f"+A1={run}", "--format", "csv").out
     latex = cli("table", f"[a]_α 5% & é中={run}", "--format", "latex")
     assert "\n{}[a]\\_$\\alpha$ 5\\% \\& \\'{e}[U+4E2D] & 0." in latex.out
-    assert "pdflatex cannot set" in latex.err
+    assert "é中" in latex.err
 
 
 @given(st.text())
 def test_any_name_becomes_ascii_with_no_live_latex(name):
     harmless = r"\\text[a-z]+{}|\$\\[A-Za-z]+\$|\$-\$|\\[&%$#_{}]|\\(ss|o|O|l|L|ae|AE){}|\\[`'^~=u.\"rHvc]{.}|-{}"
-    text = latex_text(name)
+    table = dnli_bench.table({f"x{name}"[:24]: [[1 / 3] * 3] * 40}, "demo", metrics="jsd", digits=2)
+    text = re.search(r"(?s)midrule\n(.*) & 0.41 ", table.to_latex())[1]
     assert text.isascii() and not set(re.sub(harmless, "", text)) & set("\\&%$#_{}~^\n")
 
 
@@ -179,16 +200,11 @@ def test_a_system_that_may_have_been_fitted_on_dev_is_not_starred_there(cli, sys
     Path("fitted/0.meta.json").write_text('{"track": "dev-soft-labels"}')
     result = cli("table", *systems, "--split", "dev", "--format", "json")
     assert [name for name, figure in figures(result).items() if figure["best"]] == ["a"]
-    assert (result.json["references"][TASK], "fitted: its track is dev-soft-labels" in result.err) == ({}, True)
+    assert (result.json["references"][TASK], "dev-soft-labels" in result.err) == ({}, True)
     assert "fitted may have been fitted" in cli("table", *systems, "--split", "dev", "--format", "latex").out
-    assert "its track is" in cli("compare", *systems, "--split", "dev").err
+    assert "dev-soft-labels" in cli("compare", *systems, "--split", "dev").err
     on_test = cli("table", *systems, "--format", "json")
     assert (figures(on_test)["fitted"]["best"], on_test.err) == (True, "")
-
-
-def test_a_metric_that_suits_no_task_is_refused_with_those_that_do(cli, system):
-    result = cli("table", system("a", 1), "--metric", "pearson")
-    assert (result.code, "They have jsd, kl, accuracy" in result.err) == (2, True), result.err
 
 
 @pytest.mark.parametrize(("noises", "is_marked"), [((1, 2), True), ((1.9, 2), False)])

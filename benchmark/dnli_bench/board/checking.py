@@ -1,131 +1,216 @@
-"""Reviewing a pull request: its new and changed entries are held to the rules, and summarised in Markdown.
+"""The checks on a new or changed entry: the rules, and the rerun of its saved predictors.
 
-Checking that an entry's runs are what its saved predictors give, on test items that nobody can know in advance.
+The board itself loads whatever was once accepted.
 """
 
-from collections.abc import Callable, Container, Sequence
+import itertools
+import json
+import re
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from dnli_bench.board import submitting as rules
 from dnli_bench.board.entry import (
+    Entry,
+    RunProbs,
     adapter_files,
     check_no_links,
-    check_predictor_track,
-    entry_folders,
+    check_track,
     obstacle_to_checking,
+    open_whole_runs,
+    probs_on_test,
     read_entry,
-    read_stored_predictor,
     stored_predictors,
-    without_local_paths,
 )
-from dnli_bench.board.publishing import markdown_view
-from dnli_bench.board.ranking import Rescored, build_board, rescore
-from dnli_bench.board.submitting import open_whole_runs
-from dnli_bench.board.views import views
 from dnli_bench.data import Floats
-from dnli_bench.data.task import Inputs
+from dnli_bench.data.task import Inputs, Task
 from dnli_bench.io.errors import InputError, UsageError
-from dnli_bench.io.messages import markdown_text, some
+from dnli_bench.io.messages import quoted, some
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.reading import read_predictions
 from dnli_bench.predictions.rows import ReadOptions
-from dnli_bench.predictions.systems import TaskLoader, run_files
-from dnli_bench.predictions.writing import ALL
+from dnli_bench.predictions.systems import TaskLoader, open_submission, run_files
 
+SAME_WITHIN = 0.005
+"""Two runs are the same if an item's probabilities differ by less than this, on average.
 
-@dataclass(frozen=True)
-class Review:
-    """The `summary` in Markdown, and the reasons, if any, why the change is not accepted."""
+Rounding to two decimals moves an item by less. Seeds of even a short fine-tuning move it by 0.02.
+"""
 
-    summary: str
-    refusals: list[str]
-
-
-def _contents(folder: Path) -> dict[Path, bytes | Path]:
-    """Return the bytes of each file in a folder, and the target of each link.
-
-    Links are never followed, since they could lead to any file of the machine.
-    """
-    paths = [folder] if folder.is_symlink() else [folder, *folder.rglob("*")]
-    return {
-        path.relative_to(folder): path.readlink() if path.is_symlink() else path.read_bytes()
-        for path in paths
-        if path.is_symlink() or path.is_file()
-    }
-
-
-def _check_entry(
-    each: Rescored, folder: Path, former: Path | None, others: Sequence[Rescored], gold: TaskLoader
-) -> None:
-    """Raise an InputError if a new or changed entry breaks a rule. `former` is its folder before the change."""
-    entry, names = each.entry, [str(path) for path in run_files(folder)]
-    if former is None:
-        rules.check_new_name(entry.name, [other.name for other in entry_folders(folder.parent)])
-    rules.check_title(entry.title)
-    rules.check_runs_differ(each.runs, names)
-    rivals = rules.read_rivals([former] if former else [], [*map(gold.task, each.runs[0])])
-    rules.check_no_copy(entry, each.runs, names, rivals + [rules.Rival(other.entry, other.runs) for other in others])
-    public = {folder / "entry.toml": {key: getattr(entry, key) for key in rules.PUBLIC_KEYS}}
-    adapter_files(list(stored_predictors(folder).values()))
-    for path in stored_predictors(folder).values():
-        public[path] = read_stored_predictor(path)
-        check_predictor_track(public[path], entry, path)
-    for path, content in public.items():
-        if found := without_local_paths(content)[1]:
-            raise InputError(f"{path}: holds local paths: {some(found)}. Take them out, as `dnli-bench submit` does.")
-
-
-def _bullet_section(title: str, items: Sequence[str]) -> list[str]:
-    return [f"## {title}", "\n".join(f"- {markdown_text(item)}" for item in items)] if items else []
-
-
-def review(before: Path, after: Path, gold: TaskLoader) -> Review:
-    """Review the entries in the folder `after` that differ from those in `before`."""
-    if not before.is_dir():
-        raise InputError(f"{before}: no such folder. Name the entries as they were before the change.")
-    old, new = ({folder.name: folder for folder in entry_folders(side)} for side in (before, after))
-    touched = [name for name in new if name not in old or _contents(old[name]) != _contents(new[name])]
-    entries, refusals = {}, []
-    for name, folder in new.items():
-        try:
-            entries[name] = rescore(folder, gold)
-        except InputError as error:
-            refusals.append(f"entry {name}: {error}")
-    flags = []
-    for name in touched:
-        if name not in entries:
-            continue
-        for task, reason in entries[name].flags.items():
-            flags.append(f"{name}, on {task}: {reason}. It is listed, but not ranked.")
-        try:
-            others = [each for key, each in entries.items() if key != name]
-            _check_entry(entries[name], new[name], old.get(name), others, gold)
-        except InputError as error:
-            refusals.append(f"entry {name}: {error}")
-    parts = [
-        "# Not accepted" if refusals else "# The entries follow the rules",
-        *_bullet_section("To correct", refusals),
-        *_bullet_section("Removed", [name for name in old if name not in new]),
-        *_bullet_section("Changed", [name for name in touched if name in old]),
-        *_bullet_section("New", [name for name in touched if name not in old]),
-        *_bullet_section("Too good to be true", flags),
-    ]
-    if touched and not refusals:
-        for view in views(build_board(list(entries.values()), gold)):
-            if view.track != ALL and any(row.name in touched for row in view.entries):
-                parts += [f"## {markdown_text(view.title)}", markdown_view(view, bold=touched)]
-    return Review("\n\n".join(part.rstrip("\n") for part in parts) + "\n", refusals)
-
+PUBLIC_KEYS = ("checkpoint", "training_data", "command", "meta")
+"""The keys of entry.toml that come from meta files, and so may hold local paths."""
 
 TOLERANCE = 1e-3
 """How far a rerun probability may lie from the stored one.
 
 Batching and another CPU move a float32 model's probabilities far less, and a blend with 1% of gold moves them more.
 """
+
+_SHORTEST_QUOTE = 20  # characters; a shorter text of the gold, such as "Thank you.", can be anywhere by chance
+
+_FILLER = "the|s|best|upper|bound|estimate|performance|baseline|level|annotators?|raters?|votes?|reported|v"
+_REFERENCE_ROW = re.compile(rf"(?:{_FILLER})*(?:hu(?:m|rn)an|people|paper)(?:{_FILLER})*")
+
+_START = r"(?:file://|(?:~[\w.-]*|\$HOME)[/\\]|/(?=[^\s/]+/[^\s/])|[A-Za-z]:(?:\\|/(?!/))|\\\\(?=\w))"
+_PATH = re.compile(
+    rf"(?<=['\"]){_START}[^'\"\n]*(?=['\"])"  # in quotes, it may hold spaces
+    rf"|(?<![^\s=,:(\['\"]){_START}[^\s,:;'\")\]]*"
+)
+_HOME = re.compile(r"(?i)(?:file://)?(?:[a-z]:)?/(?:home|users)/[^/]+")
+
+
+def _last_name(path: str) -> str:
+    """Return the last part of a path, or "~" for a home folder, whose last part is a user's name."""
+    path = path.replace("\\", "/").rstrip("/")
+    return "~" if _HOME.fullmatch(path) else path.rpartition("/")[2]
+
+
+def _cut_paths(text: str, is_command: bool, found: list[str]) -> str:
+    """Return the text with each path cut to its last name, and add the paths to `found`.
+
+    A text that starts as a path is one whole path, spaces included, unless it is a command.
+    """
+
+    def record_and_shorten(match: re.Match[str]) -> str:
+        found.append(match[0])
+        return _last_name(match[0])
+
+    if not is_command and (whole := re.fullmatch(f"{_START}.*", text)):
+        return record_and_shorten(whole)
+    return _PATH.sub(record_and_shorten, text)
+
+
+def made_public(value: Any) -> tuple[Any, list[str]]:
+    """Return a meta file's or a predictor's data as an entry may hold it, and the local paths that it held.
+
+    Warnings are left out, since they may quote the gold. Each absolute path is cut to its last name, since it tells
+    the world a user's name and folders, and helps nobody to repeat a run.
+    """
+    found: list[str] = []
+
+    def walk(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {walk(name): walk(item, name) for name, item in value.items() if not _is_warnings(name, item)}
+        if isinstance(value, list):
+            return [walk(item, key) for item in value]
+        return _cut_paths(value, key == "command", found) if isinstance(value, str) else value
+
+    return walk(value), list(dict.fromkeys(found))
+
+
+def _is_warnings(key: str, value: Any) -> bool:
+    """Say whether a key holds any warning. A task may be named "warnings" too, but it holds a table."""
+    return key == "warnings" and bool(value) and not isinstance(value, dict)
+
+
+def check_quotes_no_gold(content: Any, tasks: Iterable[Task], where: object) -> None:
+    """Refuse data that holds a text of the tasks' items, as a prompt or its examples may."""
+    stored = json.dumps(content, ensure_ascii=False, default=str)
+    for task in tasks:
+        for texts in (*task.full.texts, *task.train.texts):
+            quotes = [json.dumps(text, ensure_ascii=False)[1:-1] for text in texts if len(text) >= _SHORTEST_QUOTE]
+            as_example = f'"texts": {json.dumps(texts, ensure_ascii=False)}'
+            if any(quote in stored for quote in (*quotes, as_example)):
+                raise InputError(
+                    f"{where}: quotes an item of {task.name}, and an entry is public. Take the text out of the "
+                    "description, the meta file or the prompt, or submit without --predictor."
+                )
+
+
+def check_predictor(stored: dict[str, Any], entry: Entry, tasks: Iterable[Task], where: Path) -> None:
+    """Refuse a predictor that quotes the gold, or whose track is wider than its entry's."""
+    check_track(entry, stored.get("track"), f"the predictor's is {stored.get('track')}", where)
+    check_quotes_no_gold(stored, tasks, where)
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """An entry that is on the board already, with the runs that a new entry must not copy."""
+
+    entry: Entry
+    runs: Sequence[RunProbs]
+
+
+def check_new_name(name: str, taken: Iterable[str]) -> None:
+    """Refuse a name that differs from a taken one only in case, or that would pass for a reference row."""
+    for other in taken:
+        if other != name and other.casefold() == name.casefold():
+            raise InputError(
+                f"{other} exists already, and on Windows and macOS {name} would be the same folder. "
+                "Choose another name."
+            )
+    check_title(name)
+
+
+def check_title(title: str | None) -> None:
+    """Refuse a title that a reader would take for the board's row for people or for the paper."""
+    if title and _REFERENCE_ROW.fullmatch(re.sub(r"[\W\d_]", "", title.casefold())):
+        raise InputError(
+            f"{quoted(title)} would pass for the board's row for people or for the paper. Name it for your system."
+        )
+
+
+def _tasks_with_same_probs(a: RunProbs, b: RunProbs) -> list[str]:
+    def is_same(first: Floats, second: Floats) -> bool:
+        width = min(first.shape[1], second.shape[1])  # UNLI takes one score, or three probabilities
+        return bool(np.abs(first[:, :width] - second[:, :width]).max(axis=1).mean() < SAME_WITHIN)
+
+    return [task for task in a if task in b and is_same(a[task], b[task])]
+
+
+def check_runs_differ(runs: Sequence[RunProbs], names: Sequence[str]) -> None:
+    """Refuse an entry in which two runs are the same on every task."""
+    for (a, first), (b, second) in itertools.combinations(zip(runs, names, strict=True), 2):
+        if len(_tasks_with_same_probs(a, b)) == len(a):
+            raise InputError(
+                f"{first} and {second} are the same run, rounding aside, which would shrink the spread over runs. "
+                "Give each run once."
+            )
+
+
+def check_no_copy(entry: Entry, runs: Sequence[RunProbs], names: Sequence[str], rivals: Sequence[Rival]) -> None:
+    """Refuse an entry that copies a run of one of its `rivals` on some task.
+
+    The rivals may include the entry's own earlier version, whose runs it may keep. Authors may also carry a run of
+    theirs into an entry that adds tasks or seeds to it.
+    """
+    former = [run for rival in rivals if rival.entry.name == entry.name for run in rival.runs]
+    for rival, (run, name) in itertools.product(rivals, zip(runs, names, strict=True)):
+        kept = {task for other in former for task in _tasks_with_same_probs(run, other)}
+        is_own = bool(entry.authors) and set(entry.authors) == set(rival.entry.authors)
+        for other in rival.runs:
+            same = [task for task in _tasks_with_same_probs(run, other) if task not in kept]
+            if same and not (is_own and (len(same) < len(run) or len(runs) > len(rival.runs))):
+                raise InputError(
+                    f"{name}: is a copy of a run of the entry {rival.entry.name} on {', '.join(same)}, rounding aside. "
+                    "Enter your own predictions; to change an entry of yours, submit under its name with --force."
+                )
+
+
+def _stored_run(path: Path, tasks: Sequence[Task]) -> RunProbs:
+    """Return a stored run's probabilities on those of the tasks that it covers whole."""
+    predictions = read_predictions(path)
+    run: dict[str, Floats] = {}
+    for task in tasks:
+        with suppress(InputError):
+            run |= probs_on_test(open_submission(predictions, TaskLoader.of(task), "test", ReadOptions()))
+    return run
+
+
+def read_rivals(folders: Iterable[Path], tasks: Sequence[Task]) -> list[Rival]:
+    """Read the entries in these folders, on the given tasks alone, since the user may have no other gold.
+
+    A broken entry is skipped, as it is not the user's fault.
+    """
+    rivals = []
+    for folder in folders:
+        with suppress(InputError):
+            rivals.append(Rival(read_entry(folder), [_stored_run(path, tasks) for path in run_files(folder)]))
+    return rivals
 
 
 class Rerunnable(Protocol):
@@ -139,7 +224,7 @@ class Rerunnable(Protocol):
 
 
 @dataclass(frozen=True)
-class Check:
+class Rerun:
     """The result of rerunning `items` of one run on one task.
 
     `differing` counts the items with a probability beyond the tolerance, and `largest` is the largest difference.
@@ -157,7 +242,7 @@ class Verification:
     """The result of verifying the entry `name`. `obstacle` says why not all of it could be checked, if that is so."""
 
     name: str
-    checks: list[Check]
+    checks: list[Rerun]
     obstacle: str | None
 
 
@@ -165,7 +250,7 @@ OpenPredictor = Callable[[Path], tuple[Rerunnable, Container[str]] | None]
 """A function that opens a predictor.json. It gives the predictor and its tasks, or None if a stranger cannot run it."""
 
 
-def _rerun(run: Path, aligned: Aligned, predictor: Rerunnable, items: int) -> Check:
+def _rerun(run: Path, aligned: Aligned, predictor: Rerunnable, items: int) -> Rerun:
     """Predict some test items of one task again, and count those that differ from the stored run.
 
     If an item's answer depends on its batch, as under dropout, the whole task is rerun.
@@ -179,11 +264,9 @@ def _rerun(run: Path, aligned: Aligned, predictor: Rerunnable, items: int) -> Ch
     else:
         rows = np.random.default_rng().permutation(rows)[:items]  # unseeded, or the other items would be safe to fake
         rerun = predictor.probs(task.name, task.full.take(rows).texts)
-    stored = aligned.probs[rows]
-    if task.is_graded:
-        stored, rerun = stored[:, :1], rerun[:, :1]
-    gaps = np.nan_to_num(np.abs(stored - rerun).max(axis=1), nan=1.0)
-    return Check(run.stem, task.name, len(rows), int((gaps > TOLERANCE).sum()), float(gaps.max()))
+    scored = slice(task.full.human.shape[1])
+    gaps = np.nan_to_num(np.abs(aligned.probs[rows, scored] - rerun[:, scored]).max(axis=1), nan=1.0)
+    return Rerun(run.stem, task.name, len(rows), int((gaps > TOLERANCE).sum()), float(gaps.max()))
 
 
 def verify_entry(folder: Path, gold: TaskLoader, items: int, open_predictor: OpenPredictor) -> Verification:

@@ -1,32 +1,37 @@
-"""Reading and checking entry.toml, in which an entry says what it is.
-
-An entry's saved predictors, as far as the board can judge them without loading a model.
-
-Removing absolute paths, which tell the world a user's name and folders and help nobody to repeat a run.
-"""
+"""Reading an entry's folder: its entry.toml, its runs, and its saved predictors, none of whose models is loaded."""
 
 import json
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import jsonschema
 
+from dnli_bench.data import Floats
+from dnli_bench.data.built_in import BENCHMARK
 from dnli_bench.io.errors import InputError, Problems
 from dnli_bench.io.files import sha256_of
-from dnli_bench.io.messages import quoted
+from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.io.sources import read_json, read_source
-from dnli_bench.predictions.systems import run_files
+from dnli_bench.predictions.rows import ReadOptions
+from dnli_bench.predictions.systems import Submission, TaskLoader, open_submission, run_files
 from dnli_bench.predictions.writing import LABELS_SEEN, TRACKS, widest
 
 SCHEMA_FILE = Path(__file__).with_name("entry-1.schema.json")
+ENTRY_FILE, PREDICTOR_FILE = "entry.toml", "predictor.json"
+MOST_ADAPTER_BYTES = 10_000_000
+"""The limit on the size of all the adapters of one entry together."""
+
+RunProbs = Mapping[str, Floats]
+"""A run's probabilities on each task's test items."""
 
 _NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,62}[A-Za-z0-9])?")
 _WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
+_ADAPTER_FILE = re.compile(r"adapters/[0-9a-f]{16}/(?:adapter_config\.json|adapter_model\.safetensors|config\.json)")
 _VALIDATOR = jsonschema.Draft202012Validator(json.loads(SCHEMA_FILE.read_text(encoding="utf-8")))
 
 
@@ -45,6 +50,8 @@ class Entry:
     training_data: list[str] = field(default_factory=list)
     command: str = ""
     core_minutes: int | None = None
+    download_gb: float | None = None
+    memory_gb: float | None = None
     title: str | None = None
     family: str | None = None
     parameters: float | None = None
@@ -61,6 +68,12 @@ def check_name(name: str) -> None:
         )
 
 
+def check_track(entry: Entry, needed: object, reason: str, where: object) -> None:
+    """Refuse an entry whose track is narrower than the one that is `needed` for some `reason`, if that is a track."""
+    if needed in TRACKS and widest([str(needed), entry.track]) != entry.track:
+        raise InputError(f"{where}: the track cannot be {entry.track}: {reason}. Use the track {needed}.")
+
+
 def checked_entry(table: dict[str, Any], where: str) -> Entry:
     """Return the entry that a TOML table describes, or raise an InputError that begins with `where`.
 
@@ -75,28 +88,29 @@ def checked_entry(table: dict[str, Any], where: str) -> Entry:
         raise InputError(f"{where}: {key}{error.message[-300:]}. Correct it; docs/submitting.md lists the keys.")
     entry = Entry(**table)
     check_name(entry.name)
-    if any(math.isnan(count) for count in [entry.parameters or 0, *(entry.task_parameters or {}).values()]):
-        raise InputError(f"{where}: parameters: nan is not a number of weights. Correct it, or leave it out.")
+    for key, value in table.items():
+        numbers = value.values() if isinstance(value, dict) else [value]
+        if any(isinstance(number, float) and math.isnan(number) for number in numbers):
+            raise InputError(f"{where}: {key}: nan is not a number. Correct it, or leave it out.")
     declared = next(track for track, seen in LABELS_SEEN.items() if seen == entry.labels_seen)
-    claims = {f'labels_seen is "{entry.labels_seen}"': declared}
-    claims |= {
-        f"the meta file of {run} records what it was fitted on": meta.get("track", "")
-        for run, meta in entry.meta.items()
-    }
-    for reason, needed in claims.items():
-        if needed in TRACKS and widest([needed, entry.track]) != entry.track:
-            raise InputError(f"{where}: the track cannot be {entry.track}: {reason}. Use the track {needed}.")
+    check_track(entry, declared, f'labels_seen is "{entry.labels_seen}"', where)
+    for run, meta in entry.meta.items():
+        check_track(entry, meta.get("track"), f"{run} records what it was fitted on", where)
     return entry
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Return the content of a TOML file, unchecked."""
+    try:
+        return tomllib.loads(read_source(path, Problems()).text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}. Correct it.") from error
 
 
 def read_entry(folder: Path) -> Entry:
     """Read and check the entry.toml in a folder."""
-    path = folder / "entry.toml"
-    try:
-        table = tomllib.loads(read_source(path, Problems()).text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}. Correct it, or run `dnli-bench submit --force`.") from error
-    entry = checked_entry(table, str(path))
+    path = folder / ENTRY_FILE
+    entry = checked_entry(read_toml(path), str(path))
     if entry.name != folder.name:
         raise InputError(
             f"{path}: name is {quoted(entry.name)}, but its folder is {quoted(folder.name)}. Make them agree."
@@ -118,11 +132,33 @@ def check_no_links(folder: Path) -> None:
             raise InputError(f"{path}: is a symbolic link. Commit the file itself.")
 
 
-PREDICTOR_FILE = "predictor.json"
-MOST_ADAPTER_BYTES = 10_000_000
-"""The limit on the size of all the adapters of one entry together."""
+def open_whole_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: ReadOptions) -> list[Submission]:
+    """Open an entry's runs, each given as its files. All must cover every test item of the same tasks."""
+    # Gaps are refused here: the reader's own refusal would recommend --allow-partial.
+    opened = [open_submission(parts, gold, "test", replace(reading, allow_partial=True)) for parts in runs]
+    for run in opened:
+        for name, aligned in run.tasks.items():
+            missing = [aligned.task.full.uids[row] for row in aligned.task.rows("test") if not aligned.present[row]]
+            if missing:
+                raise InputError(
+                    f"{run.name}: lacks {counted(len(missing), 'test item')} of {name}: {some(missing)}. "
+                    "Predict them too: the board takes no partial run."
+                )
+        if others := sorted(run.tasks.keys() - BENCHMARK.keys() - {task.name for task in gold.own}):
+            raise InputError(
+                f"{run.name}: {', '.join(others)} is not on the leaderboard. Submit only {', '.join(BENCHMARK)}, or "
+                "the task files of another board."
+            )
+        if run.tasks.keys() != opened[0].tasks.keys():
+            raise InputError(
+                f"{run.name}: covers other tasks than {opened[0].name}. Each file is one run of the same system; "
+                "join the parts of one run with commas."
+            )
+    return opened
 
-_ADAPTER_FILE = re.compile(r"adapters/[0-9a-f]{16}/(?:adapter_config\.json|adapter_model\.safetensors|config\.json)")
+
+def probs_on_test(submission: Submission) -> RunProbs:
+    return {name: aligned.probs[aligned.task.rows("test")] for name, aligned in submission.tasks.items()}
 
 
 def predictor_path(run: str, is_first: bool) -> Path:
@@ -184,12 +220,6 @@ def adapter_files(predictors: Sequence[Path]) -> dict[Path, list[str]]:
     return {path: list(files) for path, files in named.items()}
 
 
-def check_predictor_track(stored: dict[str, Any], entry: Entry, where: Path) -> None:
-    """Refuse a predictor whose track is wider than its entry's."""
-    if (track := stored.get("track")) in TRACKS and widest([track, entry.track]) != entry.track:
-        raise InputError(f"{where}: the track cannot be {entry.track}: the predictor's is {track}. Use that track.")
-
-
 def obstacle_to_checking(folder: Path, tasks: Sequence[str]) -> str | None:
     """Return the reason why a stranger cannot `verify` every run on every task, or None if they can."""
     paths = stored_predictors(folder)
@@ -200,7 +230,7 @@ def obstacle_to_checking(folder: Path, tasks: Sequence[str]) -> str | None:
     for path in paths.values():
         try:
             stored = read_stored_predictor(path)
-        except InputError:  # an entry has always been free to keep any file beside its runs
+        except InputError:  # an entry may keep any file beside its runs
             return f"Its {PREDICTOR_FILE} is not a saved predictor."
         if stored["obstacle"]:
             return f"Others cannot rerun its predictor: {str(stored['obstacle'])[:300].rstrip('.')}."
@@ -211,46 +241,3 @@ def obstacle_to_checking(folder: Path, tasks: Sequence[str]) -> str | None:
     except InputError:
         return "Its adapters are missing, altered or too large."
     return None
-
-
-_START = r"(?:file://|(?:~[\w.-]*|\$HOME)[/\\]|/(?=[^\s/]+/[^\s/])|[A-Za-z]:(?:\\|/(?!/))|\\\\(?=\w))"
-_PATH = re.compile(
-    rf"(?<=['\"]){_START}[^'\"\n]*(?=['\"])"  # in quotes, it may hold spaces
-    rf"|(?<![^\s=,:(\['\"]){_START}[^\s,:;'\")\]]*"
-)
-_HOME = re.compile(r"(?i)(?:file://)?(?:[a-z]:)?/(?:home|users)/[^/]+")
-
-
-def _last_name(path: str) -> str:
-    """Return the last part of a path, or "~" for a home folder, whose last part is a user's name."""
-    path = path.replace("\\", "/").rstrip("/")
-    return "~" if _HOME.fullmatch(path) else path.rpartition("/")[2]
-
-
-def _cut_paths(text: str, is_command: bool, found: list[str]) -> str:
-    """Return the text with each path cut to its last name, and add the paths to `found`.
-
-    A text that starts as a path is one whole path, spaces included, unless it is a command.
-    """
-
-    def record_and_shorten(match: re.Match[str]) -> str:
-        found.append(match[0])
-        return _last_name(match[0])
-
-    if not is_command and (whole := re.fullmatch(f"{_START}.*", text)):
-        return record_and_shorten(whole)
-    return _PATH.sub(record_and_shorten, text)
-
-
-def without_local_paths(value: Any) -> tuple[Any, list[str]]:
-    """Return JSON or TOML data with each path cut to its last name, and the paths that it held."""
-    found: list[str] = []
-
-    def walk(value: Any, key: str = "") -> Any:
-        if isinstance(value, dict):
-            return {walk(name): walk(item, name) for name, item in value.items()}
-        if isinstance(value, list):
-            return [walk(item, key) for item in value]
-        return _cut_paths(value, key in ("command", "warnings"), found) if isinstance(value, str) else value
-
-    return walk(value), list(dict.fromkeys(found))

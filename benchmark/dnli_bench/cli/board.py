@@ -1,33 +1,31 @@
-"""`dnli-bench submit`.
-
-`dnli-bench leaderboard`.
-
-`dnli-bench verify`.
-"""
+"""The leaderboard's commands: `submit`, `leaderboard` and `verify`."""
 
 import os
-import re
 from collections.abc import Container
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from dnli_bench.board import publishing, submitting
+from dnli_bench.board.checking import TOLERANCE, Rerunnable, verify_entry
+from dnli_bench.board.ranking import build_board
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.options import print_table, say, warn
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.files import write_files
 from dnli_bench.io.install import require_extra
-from dnli_bench.io.messages import counted, one_line
+from dnli_bench.io.messages import counted, print_table, say, warn
 from dnli_bench.predictions.systems import TaskLoader, parts_of
 
-if TYPE_CHECKING:
-    from dnli_bench.board.checking import Rerunnable
+EXAMPLES = {
+    "submit": ["submit seed0.jsonl seed1.jsonl --name my-model --track no-soft-labels --author 'Your Name'"],
+    "leaderboard": ["leaderboard", "leaderboard --task irony.toml", "leaderboard --against ../main/submissions"],
+    "verify": ["verify submissions/my-model", "verify my-model --items 500"],
+}
 
-
-EXAMPLES = {"submit": ["submit seed0.jsonl seed1.jsonl --name my-model --track no-soft-labels --author 'Your Name'"]}
+Submissions = Annotated[Path, typer.Option("--submissions", help="The entries.")]
 
 
 class Track(StrEnum):
@@ -59,19 +57,20 @@ def _checked_predictor(predictor: Path) -> Path:
 
 
 def submit(
+    context: typer.Context,
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="One run each. Join parts with commas.")],
     name: Annotated[str, typer.Option("--name", help="The entry's name and folder.")],
     track: Annotated[Track, typer.Option("--track", help="What the system was allowed to use.")],
-    submissions: Annotated[Path, typer.Option("--submissions", help="The entries.")] = Path("submissions"),
-    force: Annotated[bool, typer.Option("--force", help="Replace an entry of this name.")] = False,
+    submissions: Submissions = Path("submissions"),
+    force: Annotated[bool, typer.Option("--force", help="Replace this entry, keeping what it says of itself.")] = False,
     predictor: Annotated[
         list[Path] | None,
         typer.Option("--predictor", metavar="DIR", help="A saved predictor for each run, so that others can `verify`."),
     ] = None,
-    author: Annotated[list[str] | None, _entry_option("--author", "Repeat it for several.")] = None,
+    authors: Annotated[list[str] | None, _entry_option("--author", "Repeat it for several.")] = None,
     title: Annotated[str | None, _entry_option("--title", "What the system is, in plain words.")] = None,
     description: Annotated[str | None, _entry_option("--description", "A sentence or two.")] = None,
-    link: Annotated[list[str] | None, _entry_option("--link", "A paper or repository.")] = None,
+    links: Annotated[list[str] | None, _entry_option("--link", "A paper or repository.")] = None,
     checkpoint: Annotated[list[str] | None, _entry_option("--checkpoint", "Default: from the meta file.")] = None,
     training_data: Annotated[list[str] | None, _entry_option("--training-data", "Default: from the meta file.")] = None,
     command: Annotated[
@@ -80,6 +79,8 @@ def submit(
     core_minutes: Annotated[
         int | None, _entry_option("--core-minutes", "Uncached CPU time, rounded up.", min=1)
     ] = None,
+    download_gb: Annotated[float | None, _entry_option("--download-gb", "What its predictor downloads.")] = None,
+    memory_gb: Annotated[float | None, _entry_option("--memory-gb", "The memory that its predictor needs.")] = None,
     parameters: Annotated[
         float | None, _entry_option("--parameters", "Millions of weights an item. Default: from the meta file.", min=0)
     ] = None,
@@ -98,23 +99,9 @@ def submit(
     smooth: opt.Smooth = None,
 ) -> None:
     """Check predictions and write them as a leaderboard entry, ready for a pull request."""
-    from dnli_bench.board import submitting
-
-    stated: dict[str, Any] = {
-        "name": name,
-        "track": track.value,
-        "labels_seen": labels_seen.value if labels_seen else None,
-        "authors": author,
-        "title": title,
-        "description": description,
-        "links": link,
-        "checkpoint": checkpoint,
-        "training_data": training_data,
-        "command": command,
-        "core_minutes": core_minutes,
-        "parameters": parameters,
-        "family": family,
-    }
+    # Each option about the entry has the name of its key, and an empty list stands for an option that is not given.
+    stated = {key: value for key, value in context.params.items() if key in submitting.KEYS and value not in (None, ())}
+    stated |= {key: [each for each in value if each] for key, value in stated.items() if isinstance(value, tuple)}
     runs, gold = [*map(parts_of, files)], TaskLoader.of(task, data_dir)
     given = opt.PredictionOptions(label_order, columns, system, invalid=invalid, smooth=smooth)
     reading = given.parsed([path for run in runs for path in run])
@@ -124,25 +111,13 @@ def submit(
     warn(done.warnings)
     say(f"Wrote {done.folder}: {counted(len(files), 'run')} on {', '.join(done.tasks)}.")
     say(f"It declares that these labels of its tasks were seen: {done.entry.labels_seen}.")
-    rebuild = "`dnli-bench leaderboard` with the board's task files" if gold.own else "`dnli-bench leaderboard`"
-    say(f"Next: check {done.folder / 'entry.toml'}, run {rebuild}, commit both folders, and open a pull request.")
-
-
-EXAMPLES |= {"leaderboard": ["leaderboard", "leaderboard --check", "leaderboard --against ../main/submissions"]}
-
-
-def _review(before: Path, after: Path, gold: TaskLoader) -> None:
-    """Print the review of the entries that changed, and fail if any of them is refused."""
-    from dnli_bench.board.checking import review
-
-    result = review(before, after, gold)
-    say(result.summary)
-    if result.refusals:
-        raise InputError("\n\n".join(["Not accepted.", *result.refusals]))
+    if done.kept:
+        say(f"Kept from the entry that it replaces: {', '.join(done.kept)}.")
+    say("Next: check its entry.toml, run `dnli-bench leaderboard`, commit both folders, and open a pull request.")
 
 
 def leaderboard(
-    submissions: Annotated[Path, typer.Option("--submissions", help="The entries.")] = Path("submissions"),
+    submissions: Submissions = Path("submissions"),
     out: Annotated[Path, typer.Option("--out", help="The folder for the board.")] = Path("leaderboard"),
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing; fail with a diff if the files are stale.")
@@ -156,33 +131,34 @@ def leaderboard(
         ),
     ] = None,
     repository: Annotated[
-        str | None, typer.Option("--repository", metavar="URL", help="The project on GitHub, for the page's links.")
+        str | None, typer.Option("--repository", metavar="URL", help="The board's repository, for its links.")
     ] = None,
     task: Annotated[
         list[str] | None,
-        typer.Option("--task", "-t", help="A task file, for a board of your own. Repeat it for several."),
+        typer.Option("--task", "-t", help="A task file to add to a board of your own. Repeat it for several."),
     ] = None,
     title: Annotated[str | None, typer.Option("--title", help="The heading of a board of your own.")] = None,
     data_dir: opt.DataDir = None,
 ) -> None:
-    """Rescore every entry and write README.md, results.json and index.html."""
-    from dnli_bench.board.publishing import board_files, check_replaceable, stale_diff
-    from dnli_bench.board.ranking import build_board, rescore_all
+    """Rescore every entry and write README.md, results.json and index.html.
 
-    if repository and not re.fullmatch(r"https://[\w./:-]+", repository):
-        raise UsageError("--repository takes an address such as https://github.com/OWNER/dnli-bench.")
-    gold = replace(TaskLoader.of(task, data_dir), may_lack_own=True)
-    if (task or title) and not gold.own:
-        raise UsageError("--task and --title make a board of your own, which needs a task file: --task NAME.toml.")
+    The board's folder keeps its tasks, title and repository in board.toml, so give those once.
+    """
+    if against and check:
+        raise UsageError("--check looks at the board's files, and --against at the entries. Give one of them.")
+    settings = publishing.board_settings(out, task or (), title, repository)
+    gold = replace(TaskLoader.of(publishing.tasks_to_load(settings, out), data_dir), may_lack_own=True)
     if against:
-        if check:
-            raise UsageError("--check looks at the board's files, and --against at the entries. Give one of them.")
-        return _review(against, submissions, gold)
+        summary, refusals = publishing.review(against, submissions, gold)
+        say(summary)
+        if refusals:
+            raise InputError("\n\n".join(["Not accepted.", *refusals]))
+        return
     if not check:
-        check_replaceable(out)
-    entries = rescore_all(submissions, gold)
-    board = build_board(entries, gold, one_line(title or "")[:300], submissions.resolve().parent)
-    files = board_files(board, out, repository)
+        publishing.check_replaceable(out)
+    entries = publishing.entries_for_board(submissions, out, gold)
+    board = build_board(entries, gold, settings.title, submissions.resolve().parent)
+    files = publishing.board_files(board, out, settings, submissions)
     warn(
         f"{each.entry.name} is not ranked. It is too good to be true on {task}: {why}."
         for each in entries
@@ -190,16 +166,13 @@ def leaderboard(
     )
     if not check:
         write_files(files)
-    elif diff := stale_diff(files):
+    elif diff := publishing.stale_diff(files):
         say("\n".join(diff))
         raise InputError(f"{out}: the board is stale. Run `dnli-bench leaderboard` and commit the result.")
     say(f"{out} is up to date. Entries: {len(entries)}.")
 
 
-EXAMPLES |= {"verify": ["verify submissions/my-model", "verify my-model --items 500"]}
-
-
-def _open_predictor(path: Path, data_dir: Path | None) -> "tuple[Rerunnable, Container[str]] | None":
+def _open_predictor(path: Path, data_dir: Path | None) -> tuple[Rerunnable, Container[str]] | None:
     """Open a stranger's predictor for the board, which cannot import the baselines. See `OpenPredictor`."""
     require_extra("analysis", "verify")
     from dnli_baselines.models.loading import open_fits
@@ -223,8 +196,6 @@ def verify(
     data_dir: opt.DataDir = None,
 ) -> None:
     """Rerun an entry's saved predictor on freshly drawn test items, and fail if its predictions differ."""
-    from dnli_bench.board.checking import TOLERANCE, verify_entry
-
     folder = entry if os.path.lexists(entry) else "submissions" / entry
     if not folder.is_dir():
         raise InputError(f"{entry}: is not an entry. Name a folder that `dnli-bench submit` wrote.")

@@ -1,14 +1,10 @@
-"""`dnli-bench table`.
-
-`dnli-bench report`.
-
-`dnli-bench demo`: the real commands, on the embedded task.
-"""
+"""The commands that show results: `table`, `report`, and `demo`, which runs the real commands on the embedded task."""
 
 import contextlib
 import json
 import re
 import shlex
+import sys
 import tempfile
 import textwrap
 from dataclasses import replace
@@ -19,23 +15,40 @@ from typing import Annotated
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.options import ByOption, files_of_by, one_by, print_json, print_table, say, warn
+from dnli_bench.cli.options import ByOption, files_of_by, one_by
 from dnli_bench.io.errors import InputError
-from dnli_bench.io.files import check_writable, write_file, write_files
+from dnli_bench.io.files import check_writable, own_record, write_file, write_files
 from dnli_bench.io.install import has_extra, require_extra
-from dnli_bench.io.messages import note, one_line, quoted, shortener
+from dnli_bench.io.messages import note, print_json, print_table, quoted, say, shortener, warn
 from dnli_bench.metrics.catalogue import metric_keys
 from dnli_bench.predictions.systems import files_of, find_systems, open_joining_parts, open_system
 from dnli_bench.reports.figures import Tabulation, tabulate
-from dnli_bench.reports.panels import Cell, caption, lacks_glyphs, panels_of
-from dnli_bench.reports.table import Table
+from dnli_bench.reports.table import Cell, Table, caption, lacks_glyphs, panels_of
 
 EXAMPLES = {
     "table": [
         "table 'Softmax=runs/softmax.seed*.jsonl' 'Ours=runs/ours.seed*.jsonl' --format latex",
         "table submissions/stacked run.jsonl --metric jsd",
-    ]
+    ],
+    "report": [
+        "report softmax.jsonl recalibration.jsonl --by label -o report.html",
+        "report 'Softmax=runs/softmax.seed*.jsonl' Ours=run.jsonl --plots plots --plot-format pdf",
+    ],
+    "demo": ["demo", "demo -o demo-files"],
 }
+
+_NEGATIONS = {"not", "no", "never", "nobody"}
+_STEPS = (
+    ("Export the texts for a model.", "tasks export demo -o inputs.jsonl"),
+    ("Check what an overconfident word-overlap rule predicted from them.", "validate overlap.jsonl"),
+    ("Score it.", "score overlap.jsonl"),
+    ("Score the uniform distribution.", "baseline chance --task demo"),
+    ("Ask which is better.", "compare chance.jsonl overlap.jsonl"),
+)
+_ANALYSIS_STEPS = (
+    ("Fit a temperature on the dev votes.", "baseline recalibration --from overlap.jsonl"),
+    ("Plot what changed.", "report overlap.jsonl recalibration.jsonl -o report.html"),
+)
 
 Systems = Annotated[
     list[str],
@@ -60,7 +73,7 @@ def _cell(cell: Cell) -> str:
 def _print_panels(figures: Tabulation, wide: bool | None) -> None:
     for panel in panels_of(figures, wide):
         rows = [[row.name, str(row.runs or ""), *map(_cell, row.cells)] for row in panel.systems + panel.references]
-        print_table([*map(one_line, panel.header)], rows)
+        print_table(panel.header, rows)
         say()
     say(f"{textwrap.fill(caption(figures, '*'), 100)}\n{figures.signature}")
 
@@ -95,7 +108,7 @@ def table(
     if format == "json":
         print_json(result.to_dict())
     elif format == "csv":
-        print(result.to_csv(), end="")
+        say(result.to_csv(), end="")
     elif format == "markdown":
         say(result.to_markdown(wide=wide))
     elif format == "latex":
@@ -107,14 +120,6 @@ def table(
     else:
         _print_panels(figures, wide)
     warn(result.warnings)
-
-
-EXAMPLES |= {
-    "report": [
-        "report softmax.jsonl recalibration.jsonl --by label -o report.html",
-        "report 'Softmax=runs/softmax.seed*.jsonl' Ours=run.jsonl --plots plots --plot-format pdf",
-    ]
-}
 
 
 class PlotFormat(StrEnum):
@@ -139,8 +144,9 @@ def report(
     gold: opt.GoldOptions,
     reading: opt.PredictionOptions,
 ) -> None:
-    """Write one HTML page of findings, scores, plots and the worst items. It quotes gold sentences."""
+    """Write one HTML page of findings, scores, plots and the worst items. It quotes items of the gold."""
     require_extra("analysis", "report")
+    from dnli_bench.reports.charts import MARK
     from dnli_bench.reports.report import build_report
 
     named = find_systems(systems)
@@ -153,27 +159,13 @@ def report(
     warnings, pictures = list(result.warnings), {}
     if plots:
         pictures = {plots / f"{chart.name}.{plot_format}": chart.saved(plot_format.value) for chart in result.charts}
+        for path in pictures:
+            check_writable(path, mark=MARK)
         if key := dict.fromkeys(sentence for chart in result.charts for sentence in chart.key):
             warnings.append(f"Some names are too long for a plot, or lack an installed font. {' '.join(key)}")
     write_files({output: result.html, **pictures})
     warn(warnings)
     note(f"Wrote {output} and {len(pictures)} plots in {plots}" if plots else f"Wrote {output}")
-
-
-EXAMPLES |= {"demo": ["demo", "demo -o demo-files"]}
-
-_NEGATIONS = {"not", "no", "never", "nobody"}
-_STEPS = (
-    ("Export the texts for a model.", "tasks export demo -o inputs.jsonl"),
-    ("Check what an overconfident word-overlap rule predicted from them.", "validate overlap.jsonl"),
-    ("Score it.", "score overlap.jsonl"),
-    ("Score the uniform distribution.", "baseline chance --task demo"),
-    ("Ask which is better.", "compare chance.jsonl overlap.jsonl"),
-)
-_ANALYSIS_STEPS = (
-    ("Fit a temperature on the dev votes.", "baseline recalibration --from overlap.jsonl"),
-    ("Plot what changed.", "report overlap.jsonl recalibration.jsonl -o report.html"),
-)
 
 
 def _overlap_logits(premise: str, hypothesis: str) -> list[float]:
@@ -204,8 +196,12 @@ def demo(
     steps = [*_STEPS, *_ANALYSIS_STEPS] if has_extra("analysis") else _STEPS
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(output or scratch):
         for purpose, command in steps:
-            print(f"\n# {purpose}\n$ dnli-bench {command}", flush=True)
-            root.command.main(shlex.split(command), "dnli-bench", standalone_mode=False, obj=f"dnli-bench {command}")
+            say(f"\n# {purpose}\n$ dnli-bench {command}")
+            sys.stdout.flush()  # before the step's notes on stderr
+            with own_record():
+                root.command.main(
+                    shlex.split(command), "dnli-bench", standalone_mode=False, obj=f"dnli-bench {command}"
+                )
             if command.startswith("tasks export"):
                 _predict()
     if not has_extra("analysis"):

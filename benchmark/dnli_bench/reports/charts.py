@@ -1,7 +1,4 @@
-"""Making matplotlib figures, and saving them as files or as images inside a page.
-
-Users' text inside a plot: finding fonts that have its characters, and wrapping it to the room that it has.
-"""
+"""What every plot needs from matplotlib: colours, panels, fonts and room for users' text, and saving."""
 
 import base64
 import functools
@@ -24,7 +21,17 @@ COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00
 # Then some of Paul Tol's, for those who compare more systems.
 COLOURS += ("#332288", "#999933", "#882255", "#44AA99", "#661100", "#AA4499")
 
-_NO_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+MARK = "dnli-bench"
+"""What every saved figure holds, by which a later run knows that it may replace the file."""
+
+# No date, so that the same figure gives the same bytes.
+_METADATA: dict[str, dict[str, str | None]] = {
+    "png": {"Software": MARK},
+    "svg": {"Creator": MARK, "Date": None},
+    "pdf": {"Creator": MARK, "CreationDate": None},
+}
+_POINTS_AN_INCH = 72
+_LONGEST_LINE = 80
 
 
 def colour(index: int) -> str:
@@ -58,16 +65,12 @@ class Chart:
         out = io.BytesIO()
         # Publishers refuse the Type 3 fonts that a PDF would get by default.
         with matplotlib.rc_context({"svg.hashsalt": "dnli-bench", "pdf.fonttype": 42}):
-            self.figure.savefig(out, format=format, dpi=self.dpi, metadata=_NO_DATE.get(format))
+            self.figure.savefig(out, format=format, dpi=self.dpi, metadata=_METADATA.get(format))
         return out.getvalue()
 
     @property
     def data_uri(self) -> str:
         return "data:image/png;base64," + base64.b64encode(self.saved("png")).decode()
-
-
-_POINTS_AN_INCH = 72
-_LONGEST_LINE = 80
 
 
 @functools.cache

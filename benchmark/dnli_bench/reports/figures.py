@@ -1,89 +1,56 @@
-"""The figures that Zhou, Nie and Bansal (2022) report for RoBERTa-large. Their predictions are not public.
-
-Computing a table's figures: the mean and spread over runs, the best of each column, and those level with it.
-"""
+"""A table's figures: the mean and spread over runs, the best of each column, those level with it, and the paper's."""
 
 import math
+import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from dnli_bench.data import Indices
-from dnli_bench.data.built_in import BENCHMARK, CHAOS_TASKS, CUSTOM
+from dnli_bench.data.built_in import BENCHMARK, CUSTOM
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import UsageError
+from dnli_bench.metrics.agreement import has_few_votes
 from dnli_bench.metrics.catalogue import METRICS, Measure, check_measured, headline
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.systems import System, check_names_differ, on_shared_items, scored_rows
-from dnli_bench.predictions.writing import DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN, TRACKS
+from dnli_bench.predictions.writing import EXTRA_SOFT_LABELS, TRACKS
 from dnli_bench.scoring.cautions import seen_votes_warning, track_that_saw_the_votes, warnings_about_systems
 from dnli_bench.scoring.comparison import TEST, level_with_best
 from dnli_bench.scoring.scores import estimate, measure_runs, signature, treatment_of
 from dnli_bench.scoring.slices import By, Slicing, slicing_for
 
-TRANSFER_TASKS = ("pk2019", "unli")
-"""The tasks that have no dev split, on which the paper tests models that were fitted elsewhere."""
+HUMAN, PAPER = "Human", "Zhou et al. (2022)"
 
-_Figures = tuple[float, ...]
-
-_CHAOS: dict[str, tuple[_Figures, _Figures, _Figures]] = {
-    "Softmax, mean of 10 seeds": ((0.2160, 0.4661, 0.7863), (0.3020, 0.8017, 0.6324), (0.2033, 0.8142, 0.8345)),
-    "Softmax, best": ((0.2107, 0.4276, 0.7822), (0.2963, 0.7558, 0.6318), (0.2017, 0.7757, 0.8317)),
-    "MC dropout": ((0.1954, 0.3294, 0.7845), (0.2725, 0.5812, 0.6231), (0.1882, 0.5045, 0.8251)),
-    "Deep ensemble": ((0.2087, 0.4212, 0.7942), (0.2926, 0.7319, 0.6264), (0.1941, 0.6574, 0.8359)),
-    "MC dropout, tuned rate": ((0.1970, 0.2145, 0.7474), (0.2525, 0.3296, 0.4981), (0.2046, 0.3049, 0.7629)),
-    "Re-calibration": ((0.1889, 0.1733, 0.7863), (0.2015, 0.1873, 0.6324), (0.1663, 0.1615, 0.8345)),
-    "Re-calibration, oracle": ((0.1866, 0.1730, 0.7863), (0.2007, 0.1872, 0.6324), (0.1663, 0.1613, 0.8345)),
-    "Distillation": ((0.1812, 0.1802, 0.7840), (0.1969, 0.1881, 0.6374), (0.1591, 0.1647, 0.8365)),
-}
-_TRANSFER: dict[str, tuple[_Figures, _Figures]] = {
-    "Softmax, mean of 10 seeds": ((0.2858, 0.6725, 0.6445), (0.5486, 0.6421)),
-    "MC dropout": ((0.2699, 0.5089, 0.6273), (0.5585, 0.6281)),
-    "Re-calibration on S": ((0.2469, 0.2926, 0.6445), (0.6344, 0.6288)),
-    "Re-calibration on M": ((0.2581, 0.2926, 0.6445), (0.6577, 0.6641)),
-    "Trained on UNLI": ((), (0.6762, 0.6806)),
-}
-
-
-def _by_task(tasks: Sequence[str], table: Mapping[str, Sequence[_Figures]]) -> dict[str, dict[str, dict[str, float]]]:
-    """Return a table of the paper, whose columns are `tasks`, as figures by task, method and metric."""
-    found = {}
-    for column, task in enumerate(tasks):
-        metrics = ("pearson", "spearman") if task == "unli" else ("jsd", "kl", "accuracy")
-        reported = {method: row[column] for method, row in table.items() if row[column]}
-        found[task] = {method: dict(zip(metrics, figures, strict=True)) for method, figures in reported.items()}
-    return found
-
-
-PUBLISHED = _by_task(CHAOS_TASKS, _CHAOS) | _by_task(TRANSFER_TASKS, _TRANSFER)
+_REPORTED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
+PUBLISHED: dict[str, dict[str, dict[str, float]]] = _REPORTED["figures"]
 """The paper's figures by task, then method, then metric."""
-
-_TRACKS = {
-    "MC dropout, tuned rate": DEV_SOFT_LABELS,
-    "Re-calibration": DEV_SOFT_LABELS,
-    "Re-calibration on S": DEV_SOFT_LABELS,
-    "Re-calibration on M": DEV_SOFT_LABELS,
-    "Distillation": DEV_SOFT_LABELS,
-    "Trained on UNLI": EXTRA_SOFT_LABELS,
-    "Re-calibration, oracle": OPEN,
-}
 
 
 def papers_best(task: str, track: str = EXTRA_SOFT_LABELS, metric: str | None = None) -> str:
     """Return, of the methods that the track allows, the best on a metric: by default, the task's main one."""
     allowed = TRACKS[: TRACKS.index(track) + 1]
-    methods = {name: row for name, row in PUBLISHED[task].items() if _TRACKS.get(name, NO_SOFT_LABELS) in allowed}
+    methods = {name: row for name, row in PUBLISHED[task].items() if _REPORTED["tracks"][name] in allowed}
     key = metric or BENCHMARK[task].main_metric
     return min(methods, key=lambda name: METRICS[key].sort_key(methods[name][key]))
 
 
-HUMAN, PAPER = "Human", "Zhou et al. (2022)"
+def leading_group(places: Mapping[str, float], undecided: Collection[str]) -> set[str]:
+    """Return the systems to mark as level with the best. `places` sort them from the best, as ranks would.
+
+    A test cannot tell the `undecided` from the best, which is also the lot of a poor system whose runs or items vary
+    widely. So the group ends at the first system that is clearly behind, and no mark goes to a worse mean than that.
+    """
+    first_behind = min((place for name, place in places.items() if name not in undecided), default=math.inf)
+    return {name for name in undecided if places[name] < first_behind}
 
 
 @dataclass(frozen=True)
 class Figure:
-    """One system's figure on one metric, and whether it is the `best` or cannot be told from the best.
+    """One system's figure on one metric, and how it stands against the `best`.
 
     `value` is the mean of the runs' `values`, or None if one of them is undefined. `ci` covers the choice of items.
+    A figure is `clearly_behind` if a test tells it from the best, and `level_with_best` if it is in `leading_group`.
     """
 
     value: float | None
@@ -92,6 +59,7 @@ class Figure:
     values: tuple[float | None, ...] = ()
     best: bool = False
     level_with_best: bool = False
+    clearly_behind: bool = False
 
 
 Figures = dict[str, dict[str, Figure]]
@@ -126,6 +94,11 @@ class TaskFigures:
     slices: list[SliceFigures]
     available: list[str]
 
+    @property
+    def rewards_overconfidence(self) -> bool:
+        """Whether JSD is shown for a task that has few votes an item, and is ranked by KL."""
+        return "jsd" in self.metrics and self.task.main_metric == "kl" and has_few_votes(self.task.full)
+
 
 @dataclass(frozen=True, eq=False)
 class Tabulation:
@@ -150,6 +123,11 @@ class Tabulation:
         """Every name in the table that a user chose."""
         return [*self.runs, *(each.name for task in self.tasks for each in task.slices)]
 
+    @property
+    def has_marks(self) -> bool:
+        """Whether any figure is marked as the best, which takes two systems to compare."""
+        return any(figure.best for each in self.tasks for row in each.systems.values() for figure in row.values())
+
 
 _Measures = dict[str, dict[str, list[Measure]]]
 """Each run's measure on one set of items, by system and then by metric."""
@@ -170,13 +148,18 @@ def _mark_best(sets: Sequence[tuple[Figures, _Measures]], metric: str, rivals: C
         values = {name: value for name in rivals if (value := figures[name][metric].value) is not None}
         if len(values) > 1:
             best = min(values, key=lambda name: METRICS[metric].sort_key(values[name]))
-            contested.append((figures, values, best))
+            places = {name: METRICS[metric].sort_key(round(value, digits)) for name, value in values.items()}
+            contested.append((figures, places))
             contests.append(({name: measures[name][metric] for name in values}, best))
-    for (figures, values, best), level in zip(contested, level_with_best(contests), strict=True):
-        for name, value in values.items():
-            is_best = round(value, digits) == round(values[best], digits)
+    for (figures, places), undecided in zip(contested, level_with_best(contests), strict=True):
+        first = {name for name, place in places.items() if place == min(places.values())}
+        level = leading_group(places, undecided | first)
+        for name in places:
             figures[name][metric] = replace(
-                figures[name][metric], best=is_best, level_with_best=is_best or name in level
+                figures[name][metric],
+                best=name in first,
+                level_with_best=name in level,
+                clearly_behind=name not in undecided | first,
             )
 
 

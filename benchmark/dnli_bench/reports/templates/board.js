@@ -45,7 +45,7 @@ function show() {
 }
 
 function leaveEmptyTrack() {
-  if (!hasEntries(track.value)) track.value = [...track.options].map(option => option.value).find(hasEntries);
+  if (!hasEntries(track.value)) track.value = [...track.options].map(option => option.value).find(hasEntries) ?? "all";
 }
 
 function remember() {
