@@ -20,24 +20,16 @@ def test_a_checkpoint_learns_and_resumes_run_by_run(cli):
     ]
     rows[0]["question"] += " w3" * 200
     model = tiny.save_model("bert", "bert", head=None, spread=0.05)
-    command = [
-        "audit",
-        write_jsonl("data.jsonl", rows),
-        "--model",
-        model,
-        "--learning-rate",
-        3e-3,
-        "--epochs",
-        10,
-        "--format",
-        "json",
-    ]
-    first = cli(*command, "--experiment", "recognition", "--repeats", 1)
+    path = write_jsonl("data.jsonl", rows)
+    command = ["audit", path, "--model", model, "--learning-rate", 3e-3, "--repeats", 1, "--format", "json"]
+    recognition = [*command, "--epochs", 10, "--experiment", "recognition"]
+    first = cli(*recognition)
     assert min(first.json["recognition"]["f1"]) > 0.8
     assert "tokens of 1 input" in first.err
-    more = cli(*command, "--experiment", "recognition", "--experiment", "id_feature", "--repeats", 1)
-    assert re.findall(r"(\d+) fine-tunings, (\d+)", more.err) == [("4", "3")]
-    assert (more.json["recognition"], more.json["id_feature"]["with_id"]) == (first.json["recognition"], 1)
+    assert cli(*recognition).json == first.json
+    plan = cli(*recognition, "--experiment", "id_feature", "--dry-run")
+    assert re.findall(r"(\d+) fine-tunings, (\d+)", plan.out) == [("4", "3")]
+    assert cli(*command, "--epochs", 2, "--experiment", "id_feature").json["id_feature"]["with_id"] == 1
 
 
 def hashed(texts):
