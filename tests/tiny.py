@@ -1,19 +1,20 @@
 """Tiny networks, and a toy language in which one cue word gives the label."""
 
+import json
 import random
 import socket
-from dataclasses import replace
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import peft
 import tomli_w
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.training.fine_tuning import Examples, Job
-from dnli_baselines.training.recipe import Schedule
+import dnli_bench
+from dnli_baselines import EngineSettings, MCDropout, Softmax, Training
 from support import LABELS, write_jsonl
 
 CUES = ("surely", "perhaps", "never")
@@ -134,21 +135,66 @@ def two_processes():
     return ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", "-m", "dnli_bench"]
 
 
-def job(folder, rows=48, multiple_choice=False, **settings):
-    """A short fine-tuning of the checkpoint in `folder`. `settings` are keys of a recipe."""
+PAIRS = [(row["premise"], row["hypothesis"]) for row in pairs(12, seed=2)]
+STORIES = [tuple(row.values())[:-1] for row in stories(6, seed=3)]
 
-    def examples(count, seed):
-        if multiple_choice:
-            made = stories(count, seed)
-            items = [[(f"{row['obs1']} {row[key]}", row["obs2"]) for key in ("hyp1", "hyp2")] for row in made]
-            return Examples(items, np.eye(2)[[int(row["label"]) - 1 for row in made]], None)
-        made = pairs(count, seed)
-        targets = np.eye(3)[[LABELS.index(row["label"]) for row in made]]
-        return Examples([[(row["premise"], row["hypothesis"])] for row in made], targets, tuple(LABELS))
 
-    schedule = replace(Schedule(1, 4e-3, 0.1, 16, 62, trained_layers=0, checkpoints=2), **settings)
-    start, facts = find_checkpoint(str(folder)), {"track": "no-soft-labels"}
-    return Job(start, examples(rows, 5), examples(16, 6), schedule, 0, torch.device("cpu"), facts)
+def _task_for(texts):
+    if len(texts[0]) == 2:
+        return "demo"
+    return dnli_bench.load_gold(write_gold("stories-gold.jsonl", stories(24, seed=1)))
+
+
+def predict(model, texts=PAIRS, **engine):
+    """The probabilities that a checkpoint gives pairs or stories. `engine` are fields of EngineSettings."""
+    return Softmax(str(model), engine=EngineSettings(**engine)).fit(_task_for(texts)).predict(texts)
+
+
+def sample(model, texts=PAIRS, seed=0, dropout=None, **engine):
+    """The same, from one pass with dropout on."""
+    method = MCDropout(str(model), passes=1, seed=seed, dropout=dropout, engine=EngineSettings(**engine))
+    return method.fit(_task_for(texts)).predict(texts)
+
+
+def one_at_a_time(network, tokenizer, texts=PAIRS):
+    """The probabilities from transformers' or peft's own forward pass, on the CPU and with no padding."""
+    is_story = len(texts[0]) == 4
+    inputs = [(f"{row[0]} {guess}", row[1]) for row in texts for guess in row[2:]] if is_story else texts
+    encoded = [tokenizer(*each, return_tensors="pt", split_special_tokens=True) for each in inputs]
+    if is_story:
+        encoded = [{name: values[None] for name, values in each.items()} for each in encoded]
+    with torch.no_grad():
+        logits = torch.cat([network.eval()(**each).logits for each in encoded])
+    return logits.reshape(len(texts), -1).double().softmax(1).numpy()
+
+
+def stock(folder, texts=PAIRS):
+    """`one_at_a_time` for a whole checkpoint."""
+    head = "MultipleChoice" if len(texts[0]) == 4 else "SequenceClassification"
+    network = getattr(transformers, f"AutoModelFor{head}").from_pretrained(folder, dtype=torch.float32)
+    return one_at_a_time(network, transformers.AutoTokenizer.from_pretrained(folder), texts)
+
+
+def assert_close(found, expected, atol=1e-4):
+    """Probabilities are compared as logarithms, so that small ones count too."""
+    np.testing.assert_allclose(np.log(found), np.log(expected), atol=atol)
+
+
+def trained(start, rows=48, texts=PAIRS, seed=0, device="auto", **keys):
+    """The folder of a short fine-tuning of `start`, for items like `texts`. `keys` are those of a recipe."""
+    made = pairs if len(texts[0]) == 2 else stories
+    training = Training(
+        recipe=write_recipe(str(start), **{"learning_rate": 4e-3, "checkpoints": 2} | keys),
+        train=write_jsonl("train.jsonl", made(rows, 5)),
+        select=write_jsonl("select.jsonl", made(16, 6)),
+    )
+    folder = Path(tempfile.mkdtemp(dir="."), "model")
+    Softmax(seed=seed, training=training, engine=EngineSettings(device)).fit(_task_for(texts)).save_weights(folder)
+    return folder
+
+
+def history(folder):
+    return json.loads(Path(folder, "dnli-bench.json").read_text())
 
 
 def load_classifier(folder):
@@ -174,3 +220,20 @@ def write_recipe(start, **keys):
     keys = {"select_examples": 20, "learning_rate": 1e-2, "trained_layers": 0, "checkpoints": 1} | keys
     Path("tiny.toml").write_text(tomli_w.dumps({"model": start, "nli": keys, "alpha": keys}))
     return "tiny.toml"
+
+
+def someones_adapter(network, folder="theirs", **settings):
+    """Save a random LoRA adapter as peft does, with any head moved as if trained, and return peft's own model."""
+    torch.manual_seed(0)
+    config = {"r": 4, "lora_alpha": 12, "task_type": "SEQ_CLS", "target_modules": "all-linear"} | settings
+    adapted = peft.get_peft_model(network, peft.LoraConfig(init_lora_weights=False, **config))
+    with torch.no_grad():
+        for name, weights in adapted.named_parameters():
+            if "modules_to_save" in name:
+                weights.add_(0.1 * torch.randn_like(weights))
+    adapted.save_pretrained(folder)
+    return adapted.eval()
+
+
+def name_labels(folder="theirs", labels=LABELS):
+    Path(folder, "config.json").write_text(json.dumps({"id2label": dict(enumerate(labels))}))

@@ -9,17 +9,16 @@ import huggingface_hub
 import pytest
 import torch
 import transformers
-from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RevisionNotFoundError
 from safetensors.torch import load_file
 
 import tiny
-from dnli_baselines.engine import checkpoint
-from dnli_baselines.engine.checkpoint import find_checkpoint, history_of
-from dnli_baselines.engine.runner import require_columns
-from dnli_baselines.training.fine_tuning import fine_tune
-from dnli_baselines.training.networks import starting_network
-from dnli_bench.data.labels import NLI_LABELS
-from dnli_bench.io.errors import InputError, UnavailableError
+from dnli_baselines import Softmax
+from dnli_baselines.engine.checkpoint import find_checkpoint
+from dnli_bench import InputError, UnavailableError
+from support import LABELS
+
+COMMIT = "a" * 40
 
 
 @pytest.fixture
@@ -29,25 +28,96 @@ def upload(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
 
     def call(folder):
-        repository, commit = tmp_path / "hub/models--someone--model", "a" * 40
-        shutil.copytree(folder, repository / "snapshots" / commit)
+        repository = tmp_path / "hub/models--someone--model"
+        shutil.copytree(folder, repository / "snapshots" / COMMIT)
         (repository / "refs").mkdir()
-        (repository / "refs/main").write_text(commit)
+        (repository / "refs/main").write_text(COMMIT)
         return "someone/model"
 
     return call
 
 
+def hub_answers(monkeypatch, error, status=404):
+    """Make the client's every request for a file end in this error."""
+    failure = error("refused", response=Mock(headers={}, status_code=status))
+    monkeypatch.setattr(huggingface_hub.file_download, "get_hf_file_metadata", Mock(side_effect=failure))
+
+
+def track_of(model):
+    return Softmax(str(model)).fit("demo").run().track
+
+
 @pytest.mark.parametrize(("error", "remedy"), [(GatedRepoError, "hf auth login"), (RevisionNotFoundError, "After @")])
-def test_the_hubs_refusals_are_explained(monkeypatch, error, remedy):
-    monkeypatch.setattr(checkpoint, "hf_hub_download", Mock(side_effect=error("refused", response=Mock(headers={}))))
+def test_the_hubs_refusals_are_explained(monkeypatch, upload, error, remedy):
+    hub_answers(monkeypatch, error)
     with pytest.raises(UnavailableError, match=f"someone/model@v9: .*{remedy}"):
-        find_checkpoint("someone/model@v9")
+        tiny.predict("someone/model@v9")
 
 
 def test_a_revision_that_cannot_be_had_offline_is_explained(model, upload):
-    with pytest.raises(UnavailableError, match="this revision is not in the cache"):
-        find_checkpoint(f"{upload(model)}@v9")
+    with pytest.raises(UnavailableError, match=r"someone/model@v9: .*revision"):
+        tiny.predict(f"{upload(model)}@v9")
+
+
+@pytest.mark.parametrize("status", [None, 403, 503])
+def test_an_adapter_is_refused_while_the_hub_cannot_say_which_files_it_has(model, upload, monkeypatch, status):
+    """Its config.json, which the cache lacks, might name its labels."""
+    tiny.someones_adapter(tiny.load_classifier(model), task_type=None, target_modules=["query"])
+    if status:
+        hub_answers(monkeypatch, HfHubHTTPError, status)
+    with pytest.raises(UnavailableError, match="connection"):
+        tiny.predict(upload("theirs"))
+
+
+def test_files_that_a_mirror_or_the_cache_knows_to_be_absent_are_absent(model, upload, monkeypatch):
+    theirs = tiny.someones_adapter(tiny.load_classifier(model))
+    tiny.name_labels(labels=LABELS[::-1])
+    expected, name = tiny.one_at_a_time(theirs, transformers.AutoTokenizer.from_pretrained(model)), upload("theirs")
+    name += f"@{COMMIT}"
+    with monkeypatch.context() as mirror:
+        hub_answers(mirror, HfHubHTTPError)
+        tiny.assert_close(tiny.predict(name), expected[:, ::-1])
+    with monkeypatch.context() as hub:  # the hub's own 404 names the commit, and the client then remembers it
+        response = Mock(headers={"X-Repo-Commit": COMMIT}, status_code=404)
+        absent = Mock(side_effect=huggingface_hub.errors.RemoteEntryNotFoundError("absent", response=response))
+        hub.setattr(huggingface_hub.file_download, "get_hf_file_metadata", absent)
+        tiny.predict(name)
+    tiny.assert_close(tiny.predict(name, cache=False), expected[:, ::-1])
+
+
+def test_offline_a_whole_checkpoint_runs_but_its_track_is_unknown_and_its_tokenizer_must_be_whole(model, upload, cli):
+    name = upload(model)
+    tiny.assert_close(tiny.predict(name), tiny.stock(model))
+    assert Softmax(name).fit("demo").run().meta["unknown_tracks"] == [name]
+    next(Path("hub").rglob("tokenizer_config.json")).unlink()
+    assert cli("baseline", "softmax", "--task", "demo", "--model", name).code == 3
+
+
+@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])
+def test_no_kernel_is_loaded_from_the_hub(upload, monkeypatch, key):
+    config = Path(tiny.save_model("m"), "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {key: "someone/kernel"}))
+    monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+    for loader in ("kernelize", "lazy_import_flash_attention"):
+        monkeypatch.setattr(transformers.modeling_utils, loader, Mock(side_effect=AssertionError))
+    assert tiny.predict(tiny.trained("m")).shape == (12, 3)
+
+
+def test_a_family_that_fetches_kernels_itself_is_refused_beside_a_gpu(upload, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    folder = tiny.save_model("m", "yoso")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with pytest.raises(InputError, match="CUDA_VISIBLE_DEVICES"):
+        tiny.predict(folder, device="cpu")
+
+
+@pytest.mark.parametrize("target", ["base/config.json", "theirs/adapter_config.json"])
+def test_no_output_lands_on_a_checkpoint_or_its_base(cli, target):
+    tiny.someones_adapter(tiny.load_classifier(tiny.save_model("base")))
+    tiny.name_labels()
+    before = Path(target).read_bytes()
+    assert cli("baseline", "softmax", "--task", "demo", "--model", "theirs", "-o", target).code in (1, 2)
+    assert Path(target).read_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -60,12 +130,12 @@ def test_a_revision_that_cannot_be_had_offline_is_explained(model, upload):
 )
 def test_outputs_that_are_not_the_tasks_labels_are_explained(labels, cause):
     with pytest.raises(InputError, match=cause):
-        require_columns(find_checkpoint(tiny.save_model("m", labels=labels)), NLI_LABELS)
+        tiny.predict(tiny.save_model("m", labels=labels))
 
 
 def test_a_family_with_no_multiple_choice_class_is_explained():
     with pytest.raises(InputError, match="no multiple-choice class for the bart family"):
-        starting_network(find_checkpoint(tiny.save_model("m", "bart")), None)
+        tiny.trained(tiny.save_model("m", "bart"), texts=tiny.STORIES)
 
 
 @pytest.mark.parametrize("how", ["alone", "named in the config", "as a shard"])
@@ -86,30 +156,27 @@ def test_safetensors_can_be_insisted_on(how):
         find_checkpoint("m", safetensors_only=True)
 
 
-def test_a_track_survives_save_pretrained_and_the_hub(model, upload):
-    job = tiny.job(model)
-    job.facts["track"] = "dev-soft-labels"
-    trained = fine_tune(job, Path("models"), "")
+def test_a_history_survives_save_pretrained_and_the_hub(upload):
+    trained = tiny.trained(tiny.save_model("m", dnli_bench={"track": "dev-soft-labels"}))
     for auto in (transformers.AutoModelForSequenceClassification, transformers.AutoTokenizer):
         auto.from_pretrained(trained).save_pretrained("copy")
-    history = history_of(find_checkpoint(upload("copy")))
+    history = Softmax(upload("copy")).fit("demo").run().meta["models"][0]["training"]
     assert (history["track"], history["examples"]) == ("dev-soft-labels", 48)
-    assert history == json.loads((trained / "dnli-bench.json").read_text())
+    assert history == tiny.history(trained)
 
 
-def test_a_record_that_is_only_beside_the_model_is_found_here_and_on_the_hub(upload):
+def test_a_history_that_is_only_beside_the_model_is_found_here_and_on_the_hub(upload):
     folder = Path(tiny.save_model("m"))
-    assert history_of(find_checkpoint("m")) == {}
+    assert track_of(folder) == "no-soft-labels"
     (folder / "dnli-bench.json").write_text('{"track": "open"}')
-    assert [history_of(find_checkpoint(name)) for name in ("m", upload(folder))] == [{"track": "open"}] * 2
+    assert [track_of(name) for name in (folder, upload(folder))] == ["open"] * 2
 
 
-def test_of_two_records_the_wider_track_holds_and_a_damaged_one_is_refused():
+def test_of_two_histories_the_wider_track_holds_and_a_damaged_one_is_refused():
     folder = Path(tiny.save_model("m", dnli_bench={"track": "open"}))
     (folder / "dnli-bench.json").write_text('{"track": "no-soft-labels"}')
-    assert history_of(find_checkpoint("m"))["track"] == "open"
+    assert track_of(folder) == "open"
     (folder / "dnli-bench.json").write_text('{"track": "no-soft')
-    with pytest.raises(InputError, match=r"dnli-bench\.json is damaged"):
-        history_of(find_checkpoint("m"))
-    with pytest.raises(InputError, match=r"config\.json is damaged"):
-        history_of(find_checkpoint(tiny.save_model("other", dnli_bench={"track": "best"})))
+    for damaged in (folder, tiny.save_model("other", dnli_bench={"track": "best"})):
+        with pytest.raises(InputError, match="damaged"):
+            track_of(damaged)

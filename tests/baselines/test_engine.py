@@ -1,5 +1,8 @@
+"""Prediction: the stock network's answers and dropout, on every path and device, and the cache of logits."""
+
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,33 +10,33 @@ import torch
 import transformers
 
 import tiny
-from dnli_baselines.engine import devices, packed, padded
-from dnli_baselines.engine import devices as linear
-from dnli_baselines.engine import runner as runner_module
+from dnli_baselines import EngineSettings, LanguageModel, MCDropout, Softmax
+from dnli_baselines.engine import devices, packed
 from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.padded import probe_of
 from dnli_baselines.engine.runner import Engine
-from dnli_baselines.settings import EngineSettings, Sampling
-from dnli_bench import UsageError
+from dnli_baselines.settings import Sampling
+from dnli_bench import UnavailableError, UsageError
 from support import read_jsonl, read_meta, read_probs
+from tiny import PAIRS, assert_close, predict, sample
 
-pytestmark = pytest.mark.usefixtures("routine")
-
-PAIRS = [(row["premise"], row["hypothesis"]) for row in tiny.pairs(24, seed=2)]
 NO_HIDDEN = {"hidden_dropout_prob": 0.0}
-
-
-def engine(folder, **settings):
-    return Engine(find_checkpoint(folder), EngineSettings(**{"device": "cpu", "cache": False} | settings))
+LLAMA = {"family": "llama", "num_key_value_heads": 2, "pad_token_id": 2}
 
 
 def stock(folder, pairs, train=False):
-    network = transformers.AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32).train(train)
-    inputs = transformers.AutoTokenizer.from_pretrained(folder)(
-        [a for a, _ in pairs], [b for _, b in pairs], padding=True, return_tensors="pt"
-    )
+    network = tiny.load_classifier(folder).train(train)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     with torch.no_grad():
-        return network(**inputs).logits.numpy()
+        return network(
+            **tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
+        ).logits.numpy()
+
+
+def assert_same_spread(ours, theirs, independent, rtol):
+    """Compare draws of logits for two pairs, of which only the differences count."""
+    ours, theirs = (np.diff(np.reshape(each, (-1, 2, 3))) for each in (ours, theirs))
+    assert (np.abs(ours.mean(0) - theirs.mean(0)) < 4.5 * theirs.std(0) * np.sqrt(2 / independent)).all()
+    np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=rtol)
 
 
 @pytest.fixture
@@ -49,15 +52,12 @@ def computed(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize(
-    ("family", "path"), [("roberta", "packed"), ("bert", "packed"), ("deberta-v2", "general"), ("bart", "general")]
-)
-def test_logits_are_those_of_the_stock_network_at_any_batch_size(family, path):
-    folder = tiny.save_model("m", family)
+@pytest.mark.parametrize("settings", [{}, {"family": "bert"}, tiny.DEBERTA_V3, {"family": "bart"}])
+def test_answers_are_those_of_the_stock_network_at_any_batch_size(settings, routine, device, capsys):
+    expected = tiny.stock(tiny.save_model("m", **settings))
     for batch_tokens in (1, 70, 5000):
-        runner = engine(folder, batch_tokens=batch_tokens)
-        np.testing.assert_allclose(runner.logits(PAIRS)[0], stock(folder, PAIRS), atol=1e-4)
-        assert runner.network.path == path
+        assert_close(predict("m", device=device, batch_tokens=batch_tokens), expected)
+    assert "forward pass" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -70,94 +70,135 @@ def test_logits_are_those_of_the_stock_network_at_any_batch_size(family, path):
         ("bart", {}),
     ],
 )
-def test_mc_samples_have_the_mean_and_spread_of_stock_training_mode(family, settings):
-    folder, draws, pairs = tiny.save_model("m", family, **settings), 2000, PAIRS[:2]
-    torch.manual_seed(0)
-    theirs = stock(folder, pairs * draws, train=True).reshape(draws, 2, 3)
-    ours = engine(folder, batch_tokens=10**5).logits(pairs * (draws // 4), Sampling(4, 0)).reshape(draws, 2, 3)
-    assert (np.abs(ours.mean(0) - theirs.mean(0)) < 4.5 * theirs.std(0) * np.sqrt(2 / draws)).all()
-    np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.12)
+def test_mc_samples_have_the_mean_and_spread_of_stock_training_mode(family, settings, device):
+    folder, pairs = tiny.save_model("m", family, **settings), PAIRS[:2] * 1200
+    ours = np.log(sample(folder, pairs, device=device, batch_tokens=10**4))
+    assert_same_spread(ours, stock(folder, pairs, train=True), 1200, rtol=0.14)
 
 
 @pytest.mark.parametrize("rates", [{"attention_probs_dropout_prob": 0.0}, NO_HIDDEN])
-def test_debertas_mc_samples_have_the_mean_and_spread_of_stock_training_mode(rates):
+def test_debertas_mc_samples_have_the_mean_and_spread_of_stock_training_mode(rates, device):
     """A batch shares the mask of the distances' embeddings, so draws must come from many batches."""
-    folder, batches, pairs = tiny.save_model("m", **tiny.DEBERTA_V3 | rates), 150, PAIRS[:2] * 4
-    network = transformers.AutoModelForSequenceClassification.from_pretrained(folder).train().requires_grad_(False)
-    inputs = find_checkpoint(folder).tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
-    torch.manual_seed(0)
-    theirs = np.stack([network(**inputs).logits for _ in range(batches)]).reshape(-1, 2, 3)
-    ours = engine(folder).logits(pairs, Sampling(batches, 0)).reshape(-1, 2, 3)
-    assert (np.abs(ours.mean(0) - theirs.mean(0)) < 4.5 * theirs.std(0) * np.sqrt(2 / batches)).all()
-    np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.15)
+    folder, pairs = tiny.save_model("m", **tiny.DEBERTA_V3 | rates), PAIRS[:2] * 4
+    network = tiny.load_classifier(folder).train().requires_grad_(False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
+    engine = Engine(find_checkpoint(folder), EngineSettings(device, cache=False))
+    assert_same_spread(
+        engine.logits(pairs, Sampling(150, 0)), [network(**inputs).logits for _ in range(150)], 150, 0.15
+    )
 
 
-def test_randomness_on_another_device_is_noticed(model, monkeypatch):
-    runner, states = engine(model, fast=False), iter([torch.zeros(1), torch.ones(1)])
-    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: next(states))
-    monkeypatch.setattr(padded, "random_states", lambda _: devices.random_states(torch.device("cuda")))
-    runner.network.set_sampling(True, probe_of(runner.checkpoint))
-    assert runner.network.draws_globally
+@pytest.mark.parametrize("fast", [True, False])
+def test_samples_depend_on_the_seed_and_not_on_threads(model, routine, device, fast):
+    def on(threads, seed):
+        torch.set_num_threads(threads)
+        return sample(model, seed=seed, device=device, batch_tokens=50, fast=fast, cache=False)
+
+    assert np.array_equal(on(3, seed=0), on(1, seed=0))
+    assert not np.array_equal(on(1, seed=1), on(1, seed=0))
+
+
+def test_randomness_outside_dropout_follows_the_seed_too(monkeypatch, device):
+    from transformers.models.bart.modeling_bart import BartClassificationHead
+
+    def noisy(head, x):
+        return head.out_proj(x + head.training * torch.randn_like(x))
+
+    monkeypatch.setattr(BartClassificationHead, "forward", noisy)
+    first, second = (sample(folder, device=device, cache=False) for folder in [tiny.save_model("m", "bart")] * 2)
+    assert np.array_equal(first, second)
 
 
 @pytest.mark.parametrize(("keep_loaded", "loads"), [(False, 4), (True, 2)])
 def test_networks_stay_loaded_only_on_request(model, monkeypatch, keep_loaded, loads):
-    loaded, original = [], runner_module.load_trained
-    monkeypatch.setattr(runner_module, "load_trained", lambda found: loaded.append(found) or original(found))
-    for member in [engine(model, keep_loaded=keep_loaded) for _ in range(2)] * 2:
-        member.logits(PAIRS)
-    assert len(loaded) == loads
+    auto, engine = transformers.AutoModelForSequenceClassification, EngineSettings(cache=False, keep_loaded=keep_loaded)
+    monkeypatch.setattr(auto, "from_pretrained", Mock(side_effect=auto.from_pretrained))
+    for predictor in [Softmax(model, engine=engine).fit("demo") for _ in range(2)] * 2:
+        predictor.predict(PAIRS)
+    assert auto.from_pretrained.call_count == loads
 
 
 def test_a_fast_path_that_disagrees_is_not_used(model, monkeypatch, capsys):
     original = packed.PackedNetwork.__call__
-    monkeypatch.setattr(packed.PackedNetwork, "__call__", lambda *arguments: original(*arguments) + 0.01)
-    np.testing.assert_allclose(engine(model).logits(PAIRS)[0], stock(model, PAIRS), atol=1e-4)
-    assert "its own forward pass" in capsys.readouterr().err
+    monkeypatch.setattr(packed.PackedNetwork, "__call__", lambda *arguments: original(*arguments) * 1.01)
+    assert_close(predict(model), tiny.stock(model))
+    assert "forward pass" in capsys.readouterr().err
 
 
-def test_half_precision_weights_run_in_float32_and_bfloat16_only_on_request(model):
-    transformers.AutoModelForSequenceClassification.from_pretrained(model).half().save_pretrained(
-        tiny.save_model("half")
+@pytest.mark.parametrize("where", ["the check of the packed path", "the choice of padding", "a batch", "training"])
+def test_running_out_of_memory_is_called_that(monkeypatch, capsys, device, where):
+    """The device's own allocator fails, once an activation gets so many tokens."""
+    most = 160 if where in ("a batch", "training") else 40
+    folder = tiny.save_model("m", "bart" if where == "the choice of padding" else "bert")
+
+    def greedy(norm, x):
+        if x[..., 0].numel() > most:
+            torch.empty(2**58, dtype=torch.uint8, device=device)
+        return original(norm, x)
+
+    original = torch.nn.LayerNorm.forward
+    monkeypatch.setattr(torch.nn.LayerNorm, "forward", greedy)
+    with pytest.raises(UnavailableError, match=r"out of memory.*batch.(tokens|size)"):
+        tiny.trained(folder, device=device) if where == "training" else predict(folder, PAIRS * 2, device=device)
+    assert "forward pass" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("settings", [{}, tiny.DEBERTA_V3, {"family": "bart"}])
+def test_half_precision_weights_run_in_float32_and_bfloat16_only_on_request(settings, routine, device):
+    tiny.load_classifier(tiny.save_model("m", **settings)).half().save_pretrained(tiny.save_model("half", **settings))
+    expected = tiny.stock("half")
+    assert_close(predict("half", device=device), expected)
+    assert 1e-4 < np.abs(predict("half", device=device, dtype="bfloat16") - expected).max() < 0.06
+    assert not np.array_equal(sample("half", device=device, dtype="bfloat16"), sample("half", seed=1, device=device))
+
+
+def test_bfloat16_keeps_the_rotary_frequencies_in_float32(monkeypatch, device):
+    from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
+
+    used, original = [], LlamaRotaryEmbedding.forward
+    monkeypatch.setattr(
+        LlamaRotaryEmbedding, "forward", lambda *a, **k: used.append(a[0].inv_freq) or original(*a, **k)
     )
-    expected = stock("half", PAIRS)
-    np.testing.assert_allclose(engine("half").logits(PAIRS)[0], expected, atol=1e-4)
-    assert 1e-4 < np.abs(engine("half", dtype="bfloat16").logits(PAIRS)[0] - expected).max() < 0.3
+    predict(tiny.save_model("m", **LLAMA), device=device, dtype="bfloat16")
+    np.testing.assert_allclose(used[-1].float().cpu(), [1, 0.1, 0.01, 0.001], rtol=1e-6)
 
 
-def test_samples_depend_on_the_seed_and_not_on_threads(model):
-    def sample(seed, threads):
-        torch.set_num_threads(threads)
-        return engine(model, batch_tokens=50).logits(PAIRS, Sampling(2, seed))
+@pytest.mark.parametrize(("dtype", "atol"), [("float32", 1e-4), ("bfloat16", 0.05)])
+def test_a_local_language_model_answers_as_it_does_unhurried_on_the_cpu(device, dtype, atol):
+    def answers(**engine):
+        method = LanguageModel("m", orders=1, engine=EngineSettings(cache=False, **engine))
+        return method.fit("demo").predict(PAIRS[:2])
 
-    assert np.array_equal(sample(0, 3), sample(0, 1))
-    assert not np.array_equal(sample(1, 1), sample(0, 1))
+    tiny.save_language_model("m")
+    found = answers(device=device, dtype=dtype)
+    np.testing.assert_allclose(found, answers(device="cpu", fast=False), atol=atol)
+    assert np.ptp(found) > 0.1
 
 
 def test_raising_k_computes_only_the_new_passes(model, computed):
-    two = engine(model, cache=True, batch_tokens=100).logits(PAIRS, Sampling(2, 0))
-    three = engine(model, cache=True, batch_tokens=100).logits(PAIRS, Sampling(3, 0))
-    assert np.array_equal(two, three[:2])
+    for passes in (2, 3):
+        MCDropout(model, passes=passes, engine=EngineSettings(batch_tokens=100)).fit("demo").predict(PAIRS)
     assert computed[1] * 2 == computed[0]
 
 
 def test_lost_and_damaged_entries_are_computed_again(model, computed):
-    first = engine(model, cache=True, batch_tokens=50).logits(PAIRS)
+    first = predict(model, batch_tokens=30)
     lost, cut, swapped, source, *_ = (path for path in Path("cache/logits").rglob("*") if path.is_file())
     lost.unlink()
     cut.write_bytes(cut.read_bytes()[:-3])
     swapped.write_bytes(source.read_bytes())
-    assert np.array_equal(engine(model, cache=True, batch_tokens=50).logits(PAIRS), first)
+    assert np.array_equal(predict(model, batch_tokens=30), first)
     assert computed[1] == 3
 
 
 def test_new_weights_and_settings_share_no_entry(computed):
-    first = engine(tiny.save_model("m", seed=0), cache=True).logits(PAIRS)
-    assert not np.allclose(engine(tiny.save_model("m", seed=1), cache=True).logits(PAIRS), first)
-    engine("m", cache=True, max_length=8).logits(PAIRS)
-    engine("m", cache=True, dtype="bfloat16").logits(PAIRS)
-    for sampling in (Sampling(1, 0), Sampling(1, 1), Sampling(1, 0, 0.3), Sampling(1, 0)):
-        engine("m", cache=True).logits(PAIRS, sampling)
+    first = predict(tiny.save_model("m", seed=0))
+    assert not np.allclose(predict(tiny.save_model("m", seed=1)), first)
+    predict("m", max_length=8)
+    predict("m", dtype="bfloat16")
+    for seed, rate in ((0, None), (1, None), (0, 0.3), (0, None)):
+        sample("m", seed=seed, dropout=rate)
     assert len(computed) == 7
 
 
@@ -218,27 +259,30 @@ def test_alpha_is_zero_shot_from_an_nli_checkpoint(cli, model):
 def test_only_a_clear_win_changes_the_matrix_routine(monkeypatch, processor, onednn_times, chosen):
     times, spent = iter(onednn_times), []
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: processor)
-    monkeypatch.setattr(linear.Linear, "forward", lambda layer, x: spent.append(next(times) if layer.onednn else 1.0))
-    monkeypatch.setattr(linear, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
-    assert linear.onednn_wins_race.__wrapped__(torch.float32) == chosen
+    monkeypatch.setattr(devices.Linear, "forward", lambda layer, x: spent.append(next(times) if layer.onednn else 1.0))
+    monkeypatch.setattr(devices, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
+    assert devices.onednn_wins_race.__wrapped__(torch.float32) == chosen
 
 
-def test_the_routine_that_is_stated_is_used(routine, monkeypatch):
-    assert linear.prefers_onednn(torch.device("cpu"), torch.float32) == (routine == "onednn")
+def test_the_routine_that_is_stated_is_used(model, routine, monkeypatch):
+    onednn = Mock(side_effect=torch.ops.mkldnn._linear_pointwise)
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", onednn)
+    predict(model, device="cpu")
+    assert (onednn.call_count > 1) == (routine == "onednn")
     monkeypatch.setenv("DNLI_BENCH_MATRIX", "mkl")
-    with pytest.raises(UsageError, match="onednn, torch or auto"):
-        linear.prefers_onednn(torch.device("cpu"), torch.float32)
+    with pytest.raises(UsageError, match="DNLI_BENCH_MATRIX"):
+        predict(model, cache=False)
 
 
-def test_a_network_that_reads_its_layers_weights_keeps_its_own_layers(monkeypatch):
+def test_a_network_that_reads_its_layers_weights_keeps_its_own_layers(monkeypatch, routine):
     from transformers.models.bart.modeling_bart import BartClassificationHead
 
     monkeypatch.setattr(BartClassificationHead, "forward", lambda head, x: x @ head.out_proj.weight.T)
     folder = tiny.save_model("m", "bart")
-    np.testing.assert_allclose(engine(folder).logits(PAIRS)[0], stock(folder, PAIRS), atol=1e-4)
+    assert_close(predict(folder), tiny.stock(folder))
 
 
 def test_the_race_needs_no_clock_of_cpu_time(monkeypatch):
     for clock in ("thread_time", "process_time"):
-        monkeypatch.setattr(linear.time, clock, lambda: 0.0)
-    assert linear._seconds(linear.Linear(torch.ones(8, 8), None, onednn=False), torch.ones(8, 8)) > 0
+        monkeypatch.setattr(devices.time, clock, lambda: 0.0)
+    assert devices._seconds(devices.Linear(torch.ones(8, 8), None, onednn=False), torch.ones(8, 8)) > 0

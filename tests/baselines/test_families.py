@@ -1,25 +1,21 @@
 """Whatever the family and its pad settings, an input gets the logits that the stock network gives it alone."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 import tiny
-from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.padded import encode
-from dnli_baselines.engine.runner import Engine
-from dnli_baselines.settings import EngineSettings, Sampling
-from dnli_baselines.training.fine_tuning import fine_tune
-from dnli_baselines.training.networks import starting_network, trainee_for
-from support import LABELS
+from dnli_baselines import Softmax
+from dnli_baselines.engine import packed, padded
+from tiny import assert_close, predict, sample, stock
 
-PAIRS = [(row["premise"], row["hypothesis"]) for row in tiny.pairs(12, seed=2)] + [("w1 w2 w3 " * 15, "w4")]
+PAIRS = [*tiny.PAIRS, ("w1 w2 w3 " * 15, "w4")]
 V3, NO_PAD = tiny.DEBERTA_V3, {"pad_token": None, "pad_token_id": None}
 DECODER = {"bos_token_id": 0, "eos_token_id": 2, "num_key_value_heads": 2}
 CHOICE = {"head": "MultipleChoice"}
@@ -57,60 +53,59 @@ CASES = {
 }
 
 
-def one_at_a_time(folder, pairs, head="SequenceClassification"):
-    network = getattr(transformers, f"AutoModelFor{head}").from_pretrained(folder).requires_grad_(False)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    inputs = [tokenizer(*pair, return_tensors="pt", split_special_tokens=True) for pair in pairs]
-    if head == "MultipleChoice":
-        inputs = [{name: values[None] for name, values in each.items()} for each in inputs]
-    return np.concatenate([network(**each).logits for each in inputs])
-
-
-def engine(folder, **settings):
-    return Engine(find_checkpoint(str(folder)), EngineSettings("cpu", cache=False, **settings))
+@pytest.fixture
+def ways(monkeypatch):
+    """The way in which each batch was run."""
+    used, pack, pad = [], packed.PackedNetwork.__call__, padded.Padding.logits
+    monkeypatch.setattr(packed.PackedNetwork, "__call__", lambda *given: used.append("packed") or pack(*given))
+    monkeypatch.setattr(padded.Padding, "logits", lambda *given: used.append(given[0].kind) or pad(*given))
+    return used
 
 
 @pytest.mark.parametrize(("way", "settings"), CASES.values(), ids=CASES)
-def test_prediction_and_training_give_the_one_at_a_time_answer(way, settings):
-    folder, head = tiny.save_model("m", **settings), settings.get("head", "SequenceClassification")
-    expected, fast = one_at_a_time(folder, PAIRS, head), engine(folder)
-    assert expected.std(axis=0).max() > 3e-3
-    for runner in (fast, engine(folder, fast=False)):
-        np.testing.assert_allclose(runner.logits(PAIRS)[0], expected, atol=1e-4)
-    assert (fast.network.path if way == "packed" else fast.network.padding.kind) == way
+def test_each_family_gives_the_one_at_a_time_answer_in_the_cheapest_way(way, settings, ways, device):
+    folder, texts = tiny.save_model("m", **settings), tiny.STORIES if "head" in settings else PAIRS
+    expected = stock(folder, texts)
+    assert np.log(expected).std(axis=0).max() > 1e-3
+    if way == "packed":
+        assert_close(predict(folder, texts, device=device, fast=False), expected)
+    assert_close(predict(folder, texts, device=device), expected)
+    assert ways[-1] == way
     if settings["family"] not in ("llama", "mistral", "modernbert"):  # these have no dropout by default
-        assert np.array_equal(fast.logits(PAIRS, Sampling(1, 0)), fast.logits(PAIRS, Sampling(1, 0)))
-
-    job = tiny.job(folder)
-    network = starting_network(job.start, None if "head" in settings else LABELS)[0]
-    trainee = trainee_for(network, job.start, job.schedule, Path("models"))
-    with torch.no_grad():
-        np.testing.assert_allclose(trainee.logits(encode(job.start.tokenizer, PAIRS, 62)[0]), expected, atol=1e-4)
+        assert np.array_equal(*(sample(folder, texts, device=device, cache=False) for _ in range(2)))
 
 
-def test_deberta_on_texts_longer_than_its_kept_distances():
+@pytest.mark.parametrize("case", ["xlnet", "xlnet, multiple choice", "gpt2, no pad id", "llama, two pad ids"])
+def test_training_sees_the_one_at_a_time_answer_and_saves_the_pad_id_that_it_found(case, device):
+    """The loss of a first step on all rows is the stock network's."""
+    settings = CASES[case][1]
+    folder, rows = tiny.save_model("m", **settings), (tiny.stories if "head" in settings else tiny.pairs)(16, 5)
+    texts = [tuple(row.values())[:-1] for row in rows]
+    answers = [("12" if "head" in settings else tiny.LABELS).index(row["label"]) for row in rows]
+    model = tiny.trained(folder, 16, texts, device=device, dropout=False)
+    expected = -np.log(stock(folder, texts)[range(16), answers]).mean()
+    assert tiny.history(model)["loss"] == [pytest.approx(expected, abs=2e-4)]
+    pad_ids = [transformers.AutoConfig.from_pretrained(each).pad_token_id for each in (folder, model)]
+    assert pad_ids[0] == pad_ids[1]
+
+
+def test_deberta_on_texts_longer_than_its_kept_distances(device):
     folder, pairs = tiny.save_model("m", **V3, max_position_embeddings=512), [("w1 w2 w3 " * 50, "w4"), PAIRS[0]]
-    runner = engine(folder)
-    runner.max_length = 512
-    np.testing.assert_allclose(runner.logits(pairs)[0], one_at_a_time(folder, pairs), atol=1e-4)
-
-
-def test_a_model_with_no_pad_id_trains_and_is_saved_without_one():
-    model = fine_tune(tiny.job(tiny.save_model("m", "gpt2", **DECODER | NO_PAD)), Path("models"), "")
-    assert find_checkpoint(str(model)).config.pad_token_id is None
-    np.testing.assert_allclose(engine(model).logits(PAIRS)[0], one_at_a_time(model, PAIRS), atol=1e-4)
+    file = Path(folder, "tokenizer_config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"model_max_length": 512}))
+    assert_close(predict(folder, pairs, device=device), stock(folder, pairs))
 
 
 @pytest.mark.parametrize(("settings", "limit"), [({"family": "xlnet"}, 62), ({"pad_token_id": 8}, 55)])
 def test_long_inputs_are_cut_to_what_the_positions_hold(settings, limit):
-    runner = engine(tiny.save_model("m", **settings))
-    assert runner.logits([("w5 " * 99, "w6")]).shape == (1, 1, 3)
-    assert (runner.max_length, runner.truncated) == (limit, [0])
+    folder, fitting = tiny.save_model("m", **settings), [("w5 " * (limit - 4), "w6")]
+    assert_close(predict(folder, [("w5 " * 99, "w6")]), stock(folder, fitting))
+    assert Softmax(folder).fit("demo").run().meta["models"][0]["max_length"] == limit
 
 
 def test_bart_reads_an_end_token_in_a_text_as_text():
     folder, pairs = tiny.save_model("m", "bart"), [("w1 </s> w2", "w3 <pad>"), *PAIRS[:2]]
-    np.testing.assert_allclose(engine(folder).logits(pairs)[0], one_at_a_time(folder, pairs), atol=1e-4)
+    assert_close(predict(folder, pairs), stock(folder, pairs))
 
 
 def _sentencepiece():
@@ -130,6 +125,6 @@ _TEXT = st.lists(st.sampled_from(["[SEP]", "[CLS]", "［SEP］", "[S\x01EP]", "[
 
 @given(_TEXT, _TEXT, st.sampled_from([8, 999]))
 def test_no_text_yields_a_special_token(first, second, limit):
-    [sequence], _ = encode(_sentencepiece(), [(f"a{first}", f"a{second}")], limit)
+    [sequence], _ = padded.encode(_sentencepiece(), [(f"a{first}", f"a{second}")], limit)
     assert [token for token in sequence.ids if token <= 2] == [0, 1, 1]
     assert len(sequence.ids) <= limit

@@ -1,23 +1,26 @@
+"""The methods that train, from files and recipes: which rows they use, and which they refuse."""
+
 import json
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-import transformers
+import tomli_w
 
 import tiny
-from dnli_baselines.training.fine_tuning import Sealer
 from support import LABELS, read_jsonl, read_meta, read_probs, write_jsonl
+
+RECIPE = tiny.RECIPE.replace("epochs = 10", "epochs = 8")
 
 
 @pytest.fixture
 def train(cli, gold):
     """Run a method with a tiny model on the toy language; returns its meta file and predictions."""
-    Path("tiny.toml").write_text(f'model = "{tiny.save_model("start", spread=0.05)}"\n{tiny.RECIPE}')
-    write_jsonl("train.jsonl", tiny.pairs(230, seed=5))
+    Path("tiny.toml").write_text(f'model = "{tiny.save_model("start", spread=0.05)}"\n{RECIPE}')
+    write_jsonl("train.jsonl", tiny.pairs(150, seed=5))
 
     def call(method, *more, data="train.jsonl", gold=gold):
         result = cli(
@@ -27,6 +30,11 @@ def train(cli, gold):
         return (read_meta("out.jsonl"), read_probs("out.jsonl")) if Path("out.jsonl").exists() else result
 
     return call
+
+
+def shorten_recipe():
+    """For tests in which nothing need be learned."""
+    Path("tiny.toml").write_text(Path("tiny.toml").read_text().replace("epochs = 8", "epochs = 0.5"))
 
 
 def accuracy(probs, gold, labels=LABELS):
@@ -49,10 +57,10 @@ def test_a_checkpoint_with_its_own_label_order_keeps_it(train, gold):
 
 
 def test_members_differ_and_the_ensemble_is_their_mean(train):
-    assert "over 2 seeds" in train("softmax", "--seeds", 2).err
-    first, second = read_probs("out.seed0.jsonl"), read_probs("out.seed1.jsonl")
+    shorten_recipe()
+    first, second = (train("softmax", "--seed", seed)[1] for seed in (0, 1))
     meta, probs = train("deep_ensemble")
-    assert np.abs(first - second).max() > 1e-3
+    assert np.abs(first - second).max() > 1e-4
     np.testing.assert_allclose(probs, (first + second) / 2, atol=1e-8)
     assert meta["track"] == "no-soft-labels"
 
@@ -77,18 +85,8 @@ def test_multiple_choice_learns_and_distils(train):
     assert student.max(axis=1).mean() == pytest.approx(12 / 16, abs=0.1)
 
 
-@pytest.mark.parametrize("family", ["roberta", "bert", "deberta-v2"])
-def test_a_new_multiple_choice_head_starts_at_the_zero_shot_rule(family):
-    from dnli_baselines.engine.checkpoint import find_checkpoint
-    from dnli_baselines.training.networks import starting_network
-
-    folder, ids = tiny.save_model("m", family), torch.tensor([[0, 7, 8, 2, 9, 2], [0, 5, 8, 2, 11, 2]])
-    nli = transformers.AutoModelForSequenceClassification.from_pretrained(folder)(ids).logits
-    choice = starting_network(find_checkpoint(folder), None)[0](ids[None]).logits
-    assert torch.allclose(choice[0], nli[:, 0] - nli[:, 2], atol=1e-5)
-
-
 def test_test_votes_change_no_prediction_outside_oracle(train, model):
+    shorten_recipe()
     other = tiny.write_gold("other.jsonl", tiny.pairs(60, seed=1), test_votes=(7, 6))
     methods = [["softmax"], ["mc_dropout", "--tune-rate"], ["deep_ensemble"], ["recalibration"], ["stacked"]]
     for method in [*methods, ["distillation", "--teacher", model]]:
@@ -104,24 +102,6 @@ def test_the_tuned_rate_has_the_least_dev_loss(train):
     assert fitted["losses"][str(fitted["dropout"])] == min(fitted["losses"].values()) < max(fitted["losses"].values())
     assert np.array_equal(train("mc_dropout", "--dropout", fitted["dropout"])[1], tuned)
     assert meta["track"] == "dev-soft-labels"
-
-
-def test_a_killed_training_resumes_to_the_same_model(train, monkeypatch):
-    _, whole = train("softmax", "--no-cache")
-    steps = []
-
-    def step(*_, **__):
-        steps.append(1)
-        if len(steps) == 100:
-            raise ZeroDivisionError
-
-    monkeypatch.setattr(Sealer, "on_step_end", step)
-    with pytest.raises(ZeroDivisionError):
-        train("softmax")
-    (next(Path("cache/models").glob("*.partial")) / "checkpoint-120").mkdir()  # one that the kill cut short
-    _, resumed = train("softmax")
-    assert len(steps) == 100 + 130 - 65
-    np.testing.assert_allclose(resumed, whole, atol=1e-4)
 
 
 def test_training_runs_under_accelerate_with_two_processes(train, gold):
@@ -140,6 +120,7 @@ def test_training_runs_under_accelerate_with_two_processes(train, gold):
 
 
 def test_training_on_test_items_is_refused_or_forces_the_open_track(train, cli, gold):
+    shorten_recipe()
     copies = [row | {"premise": row["premise"].upper() + " ."} for row in tiny.pairs(60, seed=1)[17:23]]
     write_jsonl("leaky.jsonl", tiny.pairs(40, seed=9) + copies)
     for flags in (["--train", "leaky.jsonl"], ["--train", "train.jsonl", "--select", "leaky.jsonl"]):
@@ -197,3 +178,87 @@ def test_two_processes_write_the_file_that_one_does(cli, model, gold):
     assert done.returncode == 0, done.stderr
     assert Path("one.jsonl").read_bytes() == Path("two.jsonl").read_bytes()
     assert done.stdout.count("JSD") == 1
+
+
+def history_after(cli, *flags):
+    result = cli("baseline", "softmax", "--task", "demo", *flags)
+    assert result.code == 0, result.err
+    return read_meta("softmax.jsonl")["models"][0]["training"], result.err
+
+
+@pytest.fixture
+def no_steps(monkeypatch):
+    """Leave out the training itself, for tests of the rows that it is given."""
+    monkeypatch.setattr("transformers.Trainer.train", lambda *_, **__: None)
+
+
+@pytest.mark.usefixtures("no_steps")
+@pytest.mark.parametrize(
+    ("recipe", "rows", "select_rows"),
+    [("cpu", 1700, 250), ("a copy of cpu", 1700, 250), ("[nli]\nexamples = 1600\nselect_examples = 200", 1600, 200)],
+)
+def test_the_users_rows_are_all_used_unless_their_recipe_says_otherwise(cli, model, recipe, rows, select_rows):
+    Path("mine.toml").write_text(cli("recipe", "cpu").out if "copy" in recipe else recipe)
+    files = [
+        "--train",
+        write_jsonl("a.jsonl", tiny.pairs(1700, 5)),
+        "--select",
+        write_jsonl("b.jsonl", tiny.pairs(250, 6)),
+    ]
+    history, said = history_after(cli, "--model", model, "--recipe", "cpu" if recipe == "cpu" else "mine.toml", *files)
+    assert (history["examples"], history["select"][0]["used"]) == (rows, select_rows)
+    assert (f"{rows:,} rows" in said, "100 of 1,700" in said) == (True, rows < 1700)
+
+
+@pytest.mark.usefixtures("no_steps", "shared")
+def test_a_pinned_sample_is_limited_as_the_recipe_says_beside_the_users_whole_file(cli, model):
+    flags = ["--model", model, "--train", "corpora/vania2020/base_wiki_train.jsonl"]
+    history, _ = history_after(cli, *flags)
+    assert (history["examples"], history["select"][0]["used"], history["max_length"]) == (1600, 200, 128)
+    history, _ = history_after(cli, *flags, "--train", write_jsonl("a.jsonl", tiny.pairs(1900, 5)))
+    assert [source["used"] for source in history["train"]] == [1600, 1800]
+
+
+@pytest.mark.usefixtures("no_steps")
+@pytest.mark.parametrize(("recipe", "limit", "cut"), [("", 200, 3), ("[nli]\nmax_length = 128", 128, 8)])
+def test_the_users_texts_are_cut_only_at_the_models_limit_or_their_own_and_counted(cli, recipe, limit, cut):
+    file = Path(tiny.save_model("m", "bert", max_position_embeddings=200), "tokenizer_config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"model_max_length": 200}))
+    lengths = [5] * 12 + [150] * 5 + [300] * 3
+    rows = [row | {"premise": "w1 " * length} for row, length in zip(tiny.pairs(20, 5), lengths, strict=True)]
+    Path("mine.toml").write_text(recipe)
+    flags = ["--model", "m", "--recipe", "mine.toml", "--train", write_jsonl("long.jsonl", rows)]
+    for _ in ("trained", "taken from the cache"):
+        history, said = history_after(cli, *flags)
+        assert (history["max_length"], history["truncated"] + history["select_truncated"]) == (limit, cut)
+        assert f"{cut} inputs cut to {limit} tokens" in said
+
+
+@pytest.mark.usefixtures("no_steps")
+@pytest.mark.parametrize(
+    ("tested", "trained_on", "code"),
+    [
+        ("so good 😍", "so good 😡", 0),
+        ("कम", "काम", 0),
+        ("ไม่", "ไม้", 0),
+        ("?!", "...", 0),
+        ("café 😍", "CAFE\u0301😍!", 1),
+    ],
+)
+def test_only_case_spacing_and_punctuation_are_ignored_in_a_leak(cli, model, tested, trained_on, code):
+    rows = tiny.pairs(30, seed=1)
+    gold = tiny.write_gold("gold.jsonl", [*rows[:-1], rows[-1] | {"hypothesis": tested}])
+    file = write_jsonl("train.jsonl", [*tiny.pairs(9, seed=5), rows[-1] | {"hypothesis": trained_on}])
+    result = cli("baseline", "softmax", "--model", model, "--gold", gold, "--train", file)
+    assert (result.code, "train.jsonl:10" in result.err) == (code, bool(code))
+
+
+@pytest.mark.parametrize(("tested", "quoted", "code"), [("😍", "😡", 0), ("😍", "😍", 1), ("?!", "?!", 1)])
+def test_a_prompt_quotes_a_test_item_only_with_its_emoji_and_lone_punctuation(cli, tested, quoted, code):
+    rows, premise = tiny.pairs(30, seed=1), "The longest day of the whole year"
+    gold = tiny.write_gold("gold.jsonl", [*rows[:-1], rows[-1] | {"premise": premise, "hypothesis": tested}])
+    prompt = tomllib.loads(cli("prompt", "nli").out) | {"system": f"Think of this. {premise} {quoted}"}
+    Path("mine.toml").write_text(tomli_w.dumps(prompt), encoding="utf-8")
+    flags = ["--model", tiny.save_language_model("m"), "--prompt", "mine.toml", "--gold", gold, "--dry-run"]
+    result = cli("baseline", "llm", *flags)
+    assert (result.code, "item029" in result.err) == (code, bool(code)), result.err

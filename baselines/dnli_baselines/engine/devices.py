@@ -1,17 +1,13 @@
-"""Where the work runs: the device, the threads of this process, and the other processes of a launch.
-
-The dense layer, on whichever matrix routine this machine runs faster.
-
-Dropout with its own source of randomness, so that a batch's masks depend on its seed alone.
-"""
+"""What depends on the hardware: the device, threads and processes, the matrix routine, and dropout's random bits."""
 
 import functools
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,10 +20,29 @@ from dnli_bench.io.messages import progress, quoted
 T = TypeVar("T")
 R = TypeVar("R")
 
+INCOMPATIBILITY_ERRORS = (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError)
+"""What a network raises when it is built otherwise than a way of running it assumes."""
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|ALLOC_FAILED")
+_LEVELS = 1 << 16  # of the random number that decides whether a unit is dropped
+
+# The two routines round differently, so noise must not decide the race: a processor's usual winner (oneDNN with
+# AVX-512, else torch's default) loses only if its best round is clearly the slower.
+_MARGIN, _ROUNDS = 1.25, 32
+
+# oneDNN, and torch's wrapper of it, keep the code of 1,024 shapes of product: hundreds of megabytes, as packed batches
+# differ in size. Only the batches in flight need theirs. Both read these at their first product.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str(max(64, 16 * torch.get_num_threads())))
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+
 
 def process_count() -> int:
     """Return how many processes torchrun or `accelerate launch` has started, which is 1 outside such a launch."""
     return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def process_index() -> int:
+    """Return the number of this process within its launch."""
+    return int(os.environ.get("RANK", "0")) if process_count() > 1 else 0
 
 
 def _launch(cpu: bool) -> Any:
@@ -61,15 +76,27 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 
-def rank() -> int:
-    """Return the number of this process within its launch."""
-    return int(os.environ.get("RANK", "0")) if process_count() > 1 else 0
+@contextmanager
+def unless_incompatible() -> Iterator[None]:
+    """Leave the block if the network cannot be run in that way. Running out of memory is no such case."""
+    try:
+        yield
+    except INCOMPATIBILITY_ERRORS as error:
+        if _OUT_OF_MEMORY.search(str(error)):
+            raise
 
 
-def random_states(device: torch.device) -> list[torch.Tensor]:
-    """Return the states of the global random generators that a network on `device` can draw from."""
-    own = [] if device.type == "cpu" else [getattr(torch, device.type).get_rng_state(device)]
-    return [torch.get_rng_state(), *own]
+@contextmanager
+def explain_out_of_memory(name: str, remedy: str = "Lower --batch-tokens, or use --dtype bfloat16") -> Iterator[None]:
+    """Turn a device's running out of memory, which each reports in its own way, into an error that gives a remedy."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise UnavailableError(
+            f"{name}: the device ran out of memory. {remedy}, or choose a smaller model or another --device."
+        ) from error
 
 
 def own_share(jobs: list[T], device: torch.device) -> list[T]:
@@ -110,7 +137,7 @@ def map_batches(
     Small jobs run last, so that the cores finish together.
     """
     order, results = sorted(range(len(jobs)), key=lambda index: -sizes[index]), {}
-    with one_thread_a_batch(device) as workers, progress(what, sum(sizes)) as advance:
+    with one_thread_a_batch(device) as workers, progress(what, sum(sizes)) as advance, explain_out_of_memory(what):
         pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
         try:
             for index, result in zip(order, pool.map(run, [jobs[index] for index in order]), strict=True):
@@ -119,22 +146,6 @@ def map_batches(
         finally:
             pool.shutdown(cancel_futures=True)
     return [results[index] for index in range(len(jobs))]
-
-
-# The two routines round differently, so noise must not decide the race: a processor's usual winner (oneDNN with
-# AVX-512, else torch's default) loses only if its best round is clearly the slower.
-_MARGIN, _ROUNDS = 1.25, 32
-
-# oneDNN, and torch's wrapper of it, keep the code of 1,024 shapes of product: hundreds of megabytes, as packed batches
-# differ in size. Only the batches in flight need theirs. Both read these at their first product.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str(max(64, 16 * torch.get_num_threads())))
-os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
-
-
-class Dense(Protocol):
-    """A function that joins some of a network's dense layers into one, whose outputs lie side by side."""
-
-    def __call__(self, *layers: nn.Linear, gelu: bool = False) -> Callable[[Tensor], Tensor]: ...
 
 
 class Linear(nn.Module):
@@ -164,35 +175,6 @@ def use_onednn(network: nn.Module, kept: nn.Module | None = None) -> None:
         for name, child in parent.named_children():
             if type(child) is nn.Linear and child is not kept:
                 setattr(parent, name, Linear(child.weight, child.bias, onednn=True))
-
-
-def dense_for_prediction(*layers: nn.Linear, gelu: bool = False, onednn: bool) -> Linear:
-    """Return one layer that computes all these layers in a single product. This is the `Dense` for prediction."""
-    if len(layers) == 1:
-        return Linear(layers[0].weight, layers[0].bias, onednn=onednn, gelu=gelu)
-    weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
-    return Linear(weight, bias, onednn=onednn, gelu=gelu)
-
-
-def dense_for_training(*layers: nn.Linear, gelu: bool = False) -> Callable[[Tensor], Tensor]:
-    """Return a function that calls the layers themselves, so that gradients reach them and any adapter on them.
-
-    This is the `Dense` for training.
-    """
-
-    def together(x: Tensor) -> Tensor:
-        y: Tensor = layers[0](x) if len(layers) == 1 else torch.cat([layer(x) for layer in layers], -1)
-        return nn.functional.gelu(y) if gelu else y
-
-    return together
-
-
-def weight_of(layer: Any) -> Tensor:
-    """Return a dense layer's weight, with the adapter that peft has put on it, if any."""
-    weight: Tensor = layer.weight
-    for name in getattr(layer, "active_adapters", ()):
-        weight = weight + layer.get_delta_weight(name)
-    return weight
 
 
 def _seconds(layer: Linear, x: Tensor) -> float:
@@ -234,9 +216,6 @@ def prefers_onednn(device: torch.device, dtype: torch.dtype) -> bool:
     if chosen == "torch" or device.type != "cpu" or not _has_onednn(dtype):
         return False
     return chosen == "onednn" or onednn_wins_race(dtype)
-
-
-_LEVELS = 1 << 16
 
 
 class LiveDropout(TorchFunctionMode):

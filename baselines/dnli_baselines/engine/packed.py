@@ -1,24 +1,17 @@
-"""The output of a network's frozen layers, kept on disk for every network that has the same ones.
+"""The fast path for BERT, RoBERTa and DeBERTa: the stock network's function, on sequences laid end to end.
 
-BERT's encoder layer on packed tokens: sequences end to end, with no padding to compute.
-
-DeBERTa-v2/v3's attention on packed tokens.
-
-Token i attends to token j by (qᵢ·kⱼ + qᵢ·K pᵢ₋ⱼ + kⱼ·Q pᵢ₋ⱼ) / √(3 × head size), where p embeds a distance. The stock
-network projects every p for every batch. Here only the distances in use are projected, and without dropout only once.
-
-The fast path for BERT, RoBERTa and DeBERTa: the same function as the stock network, with no padding to compute.
+Such packed tokens leave no padding to compute, and let the output of frozen layers be kept for each sequence.
 """
 
 import hashlib
 import itertools
-import math
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -31,25 +24,26 @@ from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_p
 
 from dnli_baselines.cache import CHECKSUM_BYTES, ArrayCache, key_of
 from dnli_baselines.engine.checkpoint import HISTORY_KEY
-from dnli_baselines.engine.devices import Dense, LiveDropout, dense_for_prediction, weight_of
+from dnli_baselines.engine.devices import Linear, LiveDropout
 from dnli_baselines.engine.padded import Batch, Encoded
 from dnli_bench.io.errors import UsageError
+from dnli_bench.io.messages import quoted
 
 _FORMAT = 1  # raise it with any change that alters the states
-_LIMIT_VARIABLE, _DEFAULT_GIGABYTES = "DNLI_BENCH_FROZEN_GB", "8"
 _STARTED = time.time()
 _NOT_OF_THE_BODY = {
     *("_name_or_path", "architectures", "dtype", "transformers_version", "use_cache", HISTORY_KEY),
     *("id2label", "label2id", "problem_type"),
 }
 
-
-def _limit_in_bytes() -> float:
-    stated = os.environ.get(_LIMIT_VARIABLE) or _DEFAULT_GIGABYTES
-    with suppress(ValueError):
-        if 0 <= float(stated) < math.inf:
-            return float(stated) * 1e9
-    raise UsageError(f"{_LIMIT_VARIABLE} is {stated!r}. Make it a number of gigabytes, such as {_DEFAULT_GIGABYTES}.")
+Runs = list[tuple[int, int]]
+"""A run is a stretch of packed sequences of equal length. Each is given as (how many sequences, their length)."""
+Attend = Callable[[Tensor, Runs, LiveDropout | None], tuple[Tensor, Tensor]]
+"""An attention, which takes packed tokens and returns its output and the residual."""
+PackedLayer = Callable[[Tensor, Runs, LiveDropout | None], Tensor]
+"""An encoder layer, as a function of packed tokens: the batch's sequences laid end to end."""
+Dense = Callable[..., Callable[[Tensor], Tensor]]
+"""A function that joins some of a network's dense layers into one, whose outputs lie side by side."""
 
 
 def _key_of_layers(network: Any, depth: int) -> str:
@@ -73,12 +67,14 @@ class _DiskBudget:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._free = folder, _limit_in_bytes()
-        self._oldest_last: list[Path] | None = None
-        self._lock = threading.Lock()
+        stated = os.environ.get("DNLI_BENCH_FROZEN_GB") or "8"
+        if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", stated):
+            raise UsageError(f"DNLI_BENCH_FROZEN_GB is {quoted(stated)}. Make it a number of gigabytes, such as 8.")
+        self._folder, self._free, self._lock = folder, float(stated) * 1e9, threading.Lock()
 
-    def _survey(self) -> list[Path]:
-        """Charge the files that are there already to the budget, and return them with the most recently used first."""
+    @cached_property
+    def _oldest_last(self) -> list[Path]:
+        """The files that are there already, which are charged to the budget when the first space is asked for."""
         last_used = {}
         for path in self._folder.glob("*"):
             with suppress(OSError):
@@ -90,9 +86,7 @@ class _DiskBudget:
     def take(self, size: int) -> bool:
         """Reserve `size` bytes, deleting old files if need be, and say whether there was room."""
         with self._lock:
-            if self._oldest_last is None:
-                self._oldest_last = self._survey()
-            while self._free < size and self._oldest_last:
+            while self._oldest_last and self._free < size:
                 path = self._oldest_last.pop()
                 with suppress(OSError):
                     if (status := path.stat()).st_mtime < _STARTED:
@@ -139,16 +133,33 @@ class FrozenStates:
         return torch.from_numpy(np.concatenate([found[sequence] for sequence in sequences])).to(self._device)
 
 
-Runs = list[tuple[int, int]]
-"""A run is a stretch of packed sequences of equal length. Each is given as (how many sequences, their length)."""
+def dense_for_prediction(*layers: nn.Linear, gelu: bool = False, onednn: bool) -> Linear:
+    """Return one layer that computes all these layers in a single product. This is the `Dense` for prediction."""
+    if len(layers) == 1:
+        return Linear(layers[0].weight, layers[0].bias, onednn=onednn, gelu=gelu)
+    weight, bias = torch.cat([layer.weight for layer in layers]), torch.cat([layer.bias for layer in layers])
+    return Linear(weight, bias, onednn=onednn, gelu=gelu)
 
-Attend = Callable[[Tensor, Runs, LiveDropout | None], tuple[Tensor, Tensor]]
-"""An attention, which takes packed tokens and returns its output and the residual."""
+
+def dense_for_training(*layers: nn.Linear, gelu: bool = False) -> Callable[[Tensor], Tensor]:
+    """Return a function that calls the layers themselves, so that gradients reach them and any adapter on them.
+
+    This is the `Dense` for training.
+    """
+
+    def together(x: Tensor) -> Tensor:
+        y: Tensor = layers[0](x) if len(layers) == 1 else torch.cat([layer(x) for layer in layers], -1)
+        return nn.functional.gelu(y) if gelu else y
+
+    return together
 
 
-def runs_of(lengths: Iterable[int]) -> Runs:
-    """Return the runs of equal length among the lengths of the packed sequences."""
-    return [(len(list(group)), length) for length, group in itertools.groupby(lengths)]
+def _weight_of(layer: Any) -> Tensor:
+    """Return a dense layer's weight, with the adapter that peft has put on it, if any."""
+    weight: Tensor = layer.weight
+    for name in getattr(layer, "active_adapters", ()):
+        weight = weight + layer.get_delta_weight(name)
+    return weight
 
 
 def by_run(tokens: Tensor, runs: Runs, dim: int = 0) -> list[Tensor]:
@@ -193,8 +204,8 @@ class FirstTokenAttention:
         query, key, value = projections
         self.heads, self.rate = config.num_attention_heads, config.attention_probs_dropout_prob
         self.query = dense(query)
-        self.key = weight_of(key).unflatten(0, (self.heads, -1))
-        self.value = weight_of(value).unflatten(0, (self.heads, -1))
+        self.key = _weight_of(key).unflatten(0, (self.heads, -1))
+        self.value = _weight_of(value).unflatten(0, (self.heads, -1))
         self.value_bias = value.bias.unflatten(0, (self.heads, -1))
 
     def scores(self, q: Tensor, parts: list[Tensor], dropout: LiveDropout | None) -> list[Tensor]:
@@ -233,16 +244,6 @@ class Layer:
         return out
 
 
-def is_supported(config: Any) -> bool:
-    """Say whether a config has the settings of Microsoft's v2 and v3 checkpoints, which are those written here."""
-    return bool(
-        config.relative_attention
-        and getattr(config, "share_att_key", False)
-        and set(config.pos_att_type or ()) == {"c2p", "p2c"}
-        and getattr(config, "attention_head_size", None) in (None, config.hidden_size // config.num_attention_heads)
-    )
-
-
 class Distances:
     """The embeddings of distances, which all layers share."""
 
@@ -275,7 +276,11 @@ def _skewed(by_distance: Tensor) -> Tensor:
 
 
 class RelativeAttention(Attention):
-    """DeBERTa's self-attention, for every layer but the last."""
+    """DeBERTa's self-attention, for every layer but the last.
+
+    Token i attends to token j by (qᵢ·kⱼ + qᵢ·K pᵢ₋ⱼ + kⱼ·Q pᵢ₋ⱼ) / √(3 × head size), where p embeds a distance. Only
+    the distances in use are projected, and without dropout only once.
+    """
 
     _KEPT_REACH = 128  # 2 MB a layer in the large model; longer texts are rare, and project their own
 
@@ -337,14 +342,15 @@ class RelativeFirstTokenAttention(FirstTokenAttention):
         return scores
 
 
-PackedLayer = Callable[[Tensor, Runs, LiveDropout | None], Tensor]
-"""An encoder layer, as a function of packed tokens: the batch's sequences laid end to end."""
-
-
 def can_pack(config: Any) -> bool:
     """Say whether the packed path is written for a network with this config."""
     if config.model_type == "deberta-v2":
-        is_known = is_supported(config)
+        is_known = bool(  # the settings of Microsoft's v2 and v3 checkpoints
+            config.relative_attention
+            and getattr(config, "share_att_key", False)
+            and set(config.pos_att_type or ()) == {"c2p", "p2c"}
+            and getattr(config, "attention_head_size", None) in (None, config.hidden_size // config.num_attention_heads)
+        )
     else:
         is_known = config.model_type in {"bert", "roberta", "xlm-roberta", "camembert"} and not config.is_decoder
     return is_known and config.hidden_act == "gelu"
@@ -420,7 +426,8 @@ def run_layers(
     layers: Sequence[PackedLayer], x: Tensor, sequences: Sequence[Encoded], dropout: LiveDropout | None
 ) -> Tensor:
     """Pass `x`, the packed tokens of these sequences, through the layers in turn."""
-    runs = runs_of(len(sequence.ids) for sequence in sequences)
+    lengths = [len(sequence.ids) for sequence in sequences]
+    runs = [(len(list(group)), length) for length, group in itertools.groupby(lengths)]
     for layer in layers:
         x = layer(x, runs, dropout)
     return x
@@ -428,8 +435,6 @@ def run_layers(
 
 class PackedNetwork:
     """A network that predicts on packed tokens. With `frozen`, its lowest layers' output is read from the disk."""
-
-    path = "packed"
 
     def __init__(self, network: Any, *, onednn: bool, frozen: FrozenStates | None = None) -> None:
         """Take the encoder layers out of `network` one by one, so that the weights are never held twice."""
@@ -440,6 +445,7 @@ class PackedNetwork:
             network.base_model.encoder.layer[index] = torch.nn.Identity()
 
     def set_sampling(self, sampling: bool, probe: Batch) -> None:
+        """Turn the network's dropout on or off."""
         self._network.train(sampling)
 
     def __call__(self, batch: Batch, dropout: LiveDropout | None) -> Tensor:

@@ -1,8 +1,6 @@
-"""Turning texts into token ids, and token ids into batches of like length.
+"""The general path from texts to logits: token ids, batches of like length, and any network's own forward pass.
 
-The general path: any network's own forward pass, on batches that are padded in a way that it ignores.
-
-The reference that every way of running a network is held to: its own forward pass, one input at a time.
+Every way of running a network is held to a reference: that forward pass, on one input at a time.
 """
 
 import hashlib
@@ -11,7 +9,7 @@ import re
 import threading
 import unicodedata
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,11 +18,25 @@ import torch
 from torch import Tensor
 
 from dnli_baselines.engine.checkpoint import Checkpoint, first_line_of
-from dnli_baselines.engine.devices import LiveDropout, random_states, use_onednn
+from dnli_baselines.engine.devices import (
+    INCOMPATIBILITY_ERRORS,
+    LiveDropout,
+    explain_out_of_memory,
+    unless_incompatible,
+)
 from dnli_bench.io.errors import InputError
 
 Segments = tuple[str, ...]
 """One input of the network: a text, or a pair of texts."""
+
+_GLOBAL_GENERATOR = threading.Lock()
+# Two of one length, and an odd and an even amount of padding.
+_PAIRS = [
+    ("A dog runs.", "It moves."),
+    ("A cat sleeps.", "It rests."),
+    ("A man sings loudly.", "It rains."),
+    ("Two people wait for a late bus on a cold street, and one of them reads.", "They are not at home today."),
+]
 
 
 @dataclass(frozen=True)
@@ -113,12 +125,6 @@ def make_batches(sequences: Sequence[Encoded], batch_tokens: int) -> list[Batch]
     return [Batch(tuple(group), tuple(sequences[row] for row in group)) for group in groups]
 
 
-_GLOBAL_GENERATOR = threading.Lock()
-
-INCOMPATIBILITY_ERRORS = (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError)
-"""What a network raises when it is built otherwise than a way of running it assumes."""
-
-
 @dataclass(frozen=True)
 class Padding:
     """A way to run sequences of several lengths through a network.
@@ -177,7 +183,7 @@ def choose_padding(network: Any, tokenizer: Any, probe: Batch, expected: Tensor)
     if stated is None:
         config.pad_token_id = -1  # GPT-2 and its kin refuse any batch without one, and no token is this
     for padding in (Padding("right", pad_id), Padding("left", pad_id), Padding("equal")):
-        with suppress(*INCOMPATIBILITY_ERRORS):
+        with unless_incompatible():
             if logits_agree(padding.logits(network, probe.sequences), expected):
                 return padding
     config.pad_token_id = stated
@@ -187,8 +193,6 @@ def choose_padding(network: Any, tokenizer: Any, probe: Batch, expected: Tensor)
 class PaddedNetwork:
     """A network that predicts by its own forward pass, on batches that are padded as `padding` says."""
 
-    path = "general"
-
     def __init__(self, network: Any, padding: Padding) -> None:
         self._network, self.padding = network, padding
         self.draws_globally = False
@@ -197,16 +201,19 @@ class PaddedNetwork:
             if hasattr(module, "layerdrop"):
                 module.layerdrop = 0.0  # it skips whole layers for a whole batch, which is not dropout
 
-    def use_onednn(self) -> None:
-        use_onednn(self._network)
+    def _random_states(self) -> list[Tensor]:
+        """Return the states of the global random generators that the network can draw from."""
+        device = self._network.device
+        own = [] if device.type == "cpu" else [getattr(torch, device.type).get_rng_state(device)]
+        return [torch.get_rng_state(), *own]
 
     def set_sampling(self, sampling: bool, probe: Batch) -> None:
+        """Turn the network's dropout on or off. The probe shows where its randomness comes from."""
         self._network.train(sampling)
         if sampling:
-            device = self._network.device
-            before = random_states(device)
-            self._forward(probe, LiveDropout(0, None, device))
-            self.draws_globally = not all(map(torch.equal, before, random_states(device)))
+            before = self._random_states()
+            self._forward(probe, LiveDropout(0, None, self._network.device))
+            self.draws_globally = not all(map(torch.equal, before, self._random_states()))
 
     def __call__(self, batch: Batch, dropout: LiveDropout | None) -> Tensor:
         """Return the batch's logits, (sequences, outputs)."""
@@ -221,15 +228,6 @@ class PaddedNetwork:
             return self.padding.logits(self._network, batch.sequences)
 
 
-# Two of one length, and an odd and an even amount of padding.
-_PAIRS = [
-    ("A dog runs.", "It moves."),
-    ("A cat sleeps.", "It rests."),
-    ("A man sings loudly.", "It rains."),
-    ("Two people wait for a late bus on a cold street, and one of them reads.", "They are not at home today."),
-]
-
-
 def probe_of(checkpoint: Checkpoint) -> Batch:
     """Return the probe, a small batch of mixed lengths on which the ways of running a network are compared."""
     return make_batches(encode(checkpoint.tokenizer, _PAIRS, checkpoint.max_length)[0], 10**6)[0]
@@ -242,9 +240,8 @@ def reference_logits(network: Any, probe: Batch, name: str) -> Tensor:
     The network must be in float32: in half precision, rounding would hide a padding that it does not ignore.
     """
     try:
-        logits = Padding("single").logits(network, probe.sequences).cpu()
-    except torch.OutOfMemoryError:
-        raise
+        with explain_out_of_memory(name):
+            logits = Padding("single").logits(network, probe.sequences).cpu()
     except INCOMPATIBILITY_ERRORS as error:
         raise InputError(
             f"{name}: the network fails on a plain pair of sentences ({first_line_of(error)}). Check that its "

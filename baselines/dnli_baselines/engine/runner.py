@@ -1,104 +1,180 @@
-"""Reading a checkpoint's weights into a network, with its adapter merged in if it has one.
+"""Running a checkpoint: reading its weights, merging in its adapter, and taking the fastest path that is correct."""
 
-`Engine`, which gives a classifier's logits for texts, from the cache or by the fastest path that is correct.
-"""
-
+import copy
+import math
+import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 import transformers
+from huggingface_hub.errors import LocalEntryNotFoundError
 from numpy.typing import NDArray
 from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import nn
+from transformers.pytorch_utils import Conv1D
 
 from dnli_baselines.cache import ArrayCache, key_of, seed_of
-from dnli_baselines.engine import checkpoint as adapters
-from dnli_baselines.engine import devices
-from dnli_baselines.engine.checkpoint import Checkpoint, explain_load_errors, file_of, history_of, output_columns
-from dnli_baselines.engine.devices import LiveDropout, prefers_onednn
+from dnli_baselines.engine import checkpoint as checkpoints
+from dnli_baselines.engine import devices, padded
+from dnli_baselines.engine.checkpoint import GRADED_HEAD, LORA_MATRIX, Adapter, Checkpoint, explain_load_errors
+from dnli_baselines.engine.devices import LiveDropout
 from dnli_baselines.engine.packed import FrozenStates, PackedNetwork, can_pack
-from dnli_baselines.engine.padded import (
-    INCOMPATIBILITY_ERRORS,
-    Batch,
-    PaddedNetwork,
-    Segments,
-    choose_padding,
-    encode,
-    logits_agree,
-    make_batches,
-    probe_of,
-    reference_logits,
-)
+from dnli_baselines.engine.padded import Batch, PaddedNetwork, Segments
 from dnli_baselines.settings import EngineSettings, Sampling
-from dnli_bench.data.labels import NLI_LABELS, usual_label
 from dnli_bench.io.errors import InputError
 from dnli_bench.io.files import cache_root
-from dnli_bench.io.messages import counted, note, some
+from dnli_bench.io.messages import note, quoted, some
+
+_CACHE_FORMAT = 4  # raise it with any change that alters logits or masks
+
+# Kernels are code that transformers downloads from the hub and runs. These families fetch theirs whatever it is told.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
+_FETCH_KERNELS = {"mra", "rwkv", "yoso"}
 
 
-def _from_pretrained(checkpoint: Checkpoint, auto: Any, **options: Any) -> tuple[Any, Any]:
-    """Return the network that the class `auto` loads from a whole checkpoint, and transformers' report on it."""
-    options |= {"trust_remote_code": False, "output_loading_info": True}
-    with explain_load_errors(checkpoint.name), tempfile.TemporaryDirectory() as view:
-        if not file_of(checkpoint.name, checkpoint.revision, adapters.CONFIG_FILE):
-            return tuple(auto.from_pretrained(checkpoint.name, revision=checkpoint.revision, **options))
-        # Merged weights are often published beside their adapter, which transformers would then add a second time.
-        for path in checkpoint.weight_files[0].parent.iterdir():
-            if path.name != adapters.CONFIG_FILE:
+def is_in_head(network: Any, name: str) -> bool:
+    """Say whether the weight of this name belongs to the network's head, which includes any pooler."""
+    return "pooler" in name or not name.startswith(f"{network.base_model_prefix}.")
+
+
+def last_dense(network: Any) -> nn.Linear | None:
+    """Return the dense layer that gives the network's logits, if its head ends in one."""
+    body = set(network.base_model.modules())
+    dense = [module for module in network.modules() if isinstance(module, nn.Linear) and module not in body]
+    return dense[-1] if dense and dense[-1].out_features in (1, network.config.num_labels) else None
+
+
+def add_output(layer: nn.Linear, output: dict[str, torch.Tensor]) -> None:
+    """Give a dense layer one more output, from its "weight", (1, inputs), and its "bias" if the layer has one."""
+    for name, own in list(layer.named_parameters()):
+        setattr(layer, name, nn.Parameter(torch.cat([own, output[name]])))
+    layer.out_features += 1
+
+
+def _dense_weight(layer: nn.Module) -> torch.Tensor:
+    """Return a dense layer's weight as (outputs, inputs). GPT-2 stores its transpose."""
+    weight = layer.get_parameter("weight")
+    return weight.T if isinstance(layer, Conv1D) else weight
+
+
+def _check_fits(adapter: Adapter, network: Any) -> None:
+    """Refuse an adapter whose keys or shapes are not those of `network`, which need hold no weights yet."""
+    expected = {}
+    for key, weights in network.named_parameters(remove_duplicate=False):
+        if is_in_head(network, key) or checkpoints.VOCABULARY_MATRIX.fullmatch(key):
+            expected[key] = tuple(weights.shape)
+    for name, layer in network.named_modules():
+        a, b = f"{name}.lora_A.weight", f"{name}.lora_B.weight"
+        if isinstance(layer, nn.Linear | Conv1D) and adapter.shapes.keys() & {a, b}:
+            rank, (outputs, inputs) = adapter.settings["r"], _dense_weight(layer).shape
+            if adapter.settings.get("rank_pattern") and adapter.shapes.get(a):  # each layer may then have its own
+                rank = adapter.shapes[a][0]
+            expected |= {a: (rank, inputs), b: (outputs, rank)}
+    if f"{GRADED_HEAD}.weight" in adapter.shapes and (last := last_dense(network)):
+        expected |= {f"{GRADED_HEAD}.{name}": (1, *each.shape[1:]) for name, each in last.named_parameters()}
+    if unknown := sorted(adapter.shapes.keys() - expected.keys()):
+        raise adapter.refusal(f"{adapter.base_name} has no place for its weights {some(unknown, 2)}")
+    for key, shape in expected.items():
+        found = adapter.shapes.get(key)
+        if found is None and (LORA_MATRIX.fullmatch(key) or key.startswith(GRADED_HEAD)):
+            raise adapter.refusal(f"it lacks {quoted(key, 99)}")
+        if found not in (None, shape):
+            raise adapter.refusal(f"{quoted(key, 99)} has the shape {found}, where {adapter.base_name} needs {shape}")
+    if not any(map(LORA_MATRIX.fullmatch, expected)):
+        raise adapter.refusal("it holds no LoRA weights")
+
+
+@torch.no_grad()
+def _merge(adapter: Adapter, network: Any) -> set[str]:
+    """Load an adapter's whole weights, add scale · B A to each layer that it adapts, and return the names of the first.
+
+    A layer that PEFT adapts or saves whole gets a weight of its own, so that one which is tied to it does not change.
+    """
+    stored = load_file(adapter.files[checkpoints.ADAPTER_WEIGHTS])
+    tensors = {checkpoints.own_name(key): values.float() for key, values in stored.items()}
+    for name, layer in network.named_modules():
+        if name.endswith(tuple(adapter.settings.get("modules_to_save") or ())) and f"{name}.weight" in tensors:
+            layer.weight = nn.Parameter(layer.weight.clone())
+    network.load_state_dict(tensors, strict=False)
+    weights = dict(network.named_parameters(remove_duplicate=False))
+    loaded = {id(weights[key]) for key in tensors.keys() & weights.keys()}
+    whole = {key for key in weights if id(weights[key]) in loaded}
+    del weights
+    for name, layer in network.named_modules():
+        if (a := tensors.get(f"{name}.lora_A.weight")) is not None:
+            divisor = math.sqrt(len(a)) if adapter.settings.get("use_rslora") else len(a)
+            layer.weight = nn.Parameter(layer.weight.clone())
+            _dense_weight(layer).add_(adapter.settings["lora_alpha"] / divisor * tensors[f"{name}.lora_B.weight"] @ a)
+    return whole
+
+
+def _folder_or_name(checkpoint: Checkpoint, view: str) -> str:
+    """Return what to give `from_pretrained` for a whole checkpoint, which may be the empty folder `view`, once filled.
+
+    Merged weights are often published beside their adapter, which transformers would then add a second time.
+    """
+    with suppress(LocalEntryNotFoundError):  # transformers cannot fetch that adapter either
+        if settings := checkpoints.file_of(checkpoint.name, checkpoint.revision, checkpoints.ADAPTER_SETTINGS):
+            for path in set(settings.parent.iterdir()) - {settings}:
                 Path(view, path.name).symlink_to(path.resolve())
-        return tuple(auto.from_pretrained(view, **options))
+            return view
+    return checkpoint.name
 
 
 def load_network(checkpoint: Checkpoint, auto: Any, **options: Any) -> tuple[Any, list[str]]:
     """Return the network that the class `auto` makes of a checkpoint, and the names of the weights that are new.
 
-    A weight is new, and so random, if the checkpoint lacks it or holds it in another shape.
+    A weight is new, and so random, if the checkpoint lacks it or holds it in another shape. No code is downloaded.
     """
-    if not checkpoint.adapter or not checkpoint.base:
-        network, report = _from_pretrained(checkpoint, auto, **options)
-        return network, sorted(report["missing_keys"])
-    with explain_load_errors(checkpoint.name), torch.device("meta"):
-        adapters.check_fits(checkpoint.adapter, auto.from_config(checkpoint.config))
-    labels = {"id2label": checkpoint.config.id2label, "label2id": checkpoint.config.label2id}
-    network, report = _from_pretrained(checkpoint.base, auto, **options | labels | {"ignore_mismatched_sizes": True})
-    adapters.merge(checkpoint.adapter, network)
-    untrained = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    return network, sorted(untrained - checkpoint.adapter.shapes.keys())
+    whole, adapter, config = checkpoint.base or checkpoint, checkpoint.adapter, copy.deepcopy(checkpoint.config)
+    if config.model_type in _FETCH_KERNELS and torch.cuda.is_available():
+        raise InputError(
+            f"{checkpoint.name}: beside a GPU, the {config.model_type} family downloads code and runs it. Choose "
+            "another checkpoint, or hide the GPU with CUDA_VISIBLE_DEVICES=."
+        )
+    config._attn_implementation = config._experts_implementation = None  # a config.json may name kernels here
+    options |= {"config": config, "trust_remote_code": False, "use_kernels": False, "output_loading_info": True}
+    with explain_load_errors(checkpoint.name), tempfile.TemporaryDirectory() as view:
+        if adapter:
+            options["ignore_mismatched_sizes"] = True
+            with torch.device("meta"):
+                _check_fits(adapter, auto.from_config(copy.deepcopy(config), trust_remote_code=False))
+        network, report = auto.from_pretrained(_folder_or_name(whole, view), revision=whole.revision, **options)
+        new = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+        if adapter:
+            new -= _merge(adapter, network)
+            if generation := adapter.files.get("generation_config.json"):
+                network.generation_config = transformers.GenerationConfig.from_pretrained(generation.parent)
+    return network, sorted(new)
 
 
-def load_weights(checkpoint: Checkpoint, *, multiple_choice: bool, **overrides: Any) -> tuple[Any, list[str]]:
+def load_weights(checkpoint: Checkpoint, *, multiple_choice: bool, **options: Any) -> tuple[Any, list[str]]:
     """Return a classifier in float32, whatever was stored, and the names of its weights that are new and random."""
-    family = checkpoint.config.model_type
-    if multiple_choice and type(checkpoint.config) not in transformers.MODEL_FOR_MULTIPLE_CHOICE_MAPPING:
-        raise InputError(
-            f"{checkpoint.name}: transformers has no multiple-choice class for the {family} family, and training on "
-            "αNLI or other choices needs one. Start from a BERT, RoBERTa or DeBERTa checkpoint. An NLI checkpoint of "
-            "any family predicts αNLI zero-shot, without training."
-        )
-    if not multiple_choice and type(checkpoint.config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
-        raise InputError(
-            f"{checkpoint.name}: transformers has no sequence-classification class for the {family} family. Choose "
-            "another checkpoint."
-        )
-    if checkpoint.adapter and (multiple_choice != checkpoint.is_multiple_choice or "id2label" in overrides):
-        raise InputError(
-            f"{checkpoint.name}: an adapter cannot be given another head. Start from {checkpoint.adapter.base_name}."
-        )
-    auto = (
-        transformers.AutoModelForMultipleChoice if multiple_choice else transformers.AutoModelForSequenceClassification
-    )
-    return load_network(checkpoint, auto, dtype=torch.float32, **overrides)
+    family, auto = checkpoint.config.model_type, transformers.AutoModelForSequenceClassification
+    if multiple_choice:
+        auto = transformers.AutoModelForMultipleChoice
+        if type(checkpoint.config) not in transformers.MODEL_FOR_MULTIPLE_CHOICE_MAPPING:
+            raise InputError(
+                f"{checkpoint.name}: transformers has no multiple-choice class for the {family} family, and training "
+                "on αNLI or other choices needs one. Start from a BERT, RoBERTa or DeBERTa checkpoint. An NLI "
+                "checkpoint of any family predicts αNLI zero-shot, without training."
+            )
+    elif type(checkpoint.config) not in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        raise InputError(f"{checkpoint.name}: transformers has no classifier of the {family} family. Choose another.")
+    return load_network(checkpoint, auto, dtype=torch.float32, **options)
 
 
 def load_trained(checkpoint: Checkpoint) -> Any:
     """Return a classifier that is ready to predict. A graded head, if it has one, is its last output."""
-    # Eager attention sends every dropout through one function, which `dropout.LiveDropout` takes over.
+    # Eager attention sends every dropout through one function, which `LiveDropout` takes over.
     network, untrained = load_weights(
         checkpoint, multiple_choice=checkpoint.is_multiple_choice, attn_implementation="eager"
     )
@@ -107,53 +183,12 @@ def load_trained(checkpoint: Checkpoint) -> Any:
             f"{checkpoint.name}: the classification head is untrained ({some(untrained, 3)} not in the checkpoint), so "
             "its output would be random. Choose an NLI checkpoint, or fine-tune this one with --train."
         )
-    if checkpoint.graded_head and (last := adapters.last_dense(network)):
+    if checkpoint.graded_head and (last := last_dense(network)):
         file, name = checkpoint.graded_head
         with safe_open(file, "pt") as stored:
             parts = {part: stored.get_tensor(f"{name}.{part}").float() for part, _ in last.named_parameters()}
-        adapters.add_output(last, parts)
+        add_output(last, parts)
     return network.eval().requires_grad_(False)
-
-
-def require_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int]:
-    """Return `output_columns`, or raise an error that says why there are none."""
-    if (columns := output_columns(checkpoint, labels)) is not None:
-        return columns
-    load_trained(checkpoint)  # an untrained head is the likelier cause, and has another remedy
-    names, wanted = checkpoint.label_names, some(labels, 10)
-    if len(names) != len(labels):
-        is_binary_nli = len(names) == 2 and labels == NLI_LABELS and "entailment" in map(usual_label, names)
-        fault = (
-            f"a two-label NLI model ({some(names)}) cannot tell neutral from contradiction"
-            if is_binary_nli
-            else f"it has {counted(len(names), 'output')} ({some(names)}) where the task has {wanted}"
-        )
-        raise InputError(
-            f"{checkpoint.name}: {fault}. Choose a checkpoint with {len(labels)} labels, or fine-tune this one with "
-            "--train."
-        )
-    remedy = 'Save a copy with the right names under "id2label" in config.json'
-    if checkpoint.adapter:
-        remedy = 'Put a config.json beside its two files, such as {"id2label": {"0": "entailment", "1": …}}'
-    raise InputError(
-        f"{checkpoint.name}: its outputs are named {some(names)}, which does not say which is {wanted}. {remedy}, or "
-        "choose another checkpoint."
-    )
-
-
-_CACHE_FORMAT = 3  # raise it with any change that alters logits or masks
-
-
-class Network(Protocol):
-    """A loaded network, on the packed or the general path, as `path` says."""
-
-    path: str
-
-    def set_sampling(self, sampling: bool, probe: Batch) -> None:
-        """Turn the network's dropout on or off. `probe` is a batch that it may run to see how its dropout behaves."""
-
-    def __call__(self, batch: Batch, dropout: LiveDropout | None) -> torch.Tensor:
-        """Return the batch's logits, (sequences, outputs)."""
 
 
 @dataclass(frozen=True)
@@ -183,43 +218,50 @@ class Engine:
 
     @cached_property
     def _probe(self) -> Batch:
-        return probe_of(self.checkpoint)
+        return padded.probe_of(self.checkpoint)
 
     def _on_device(self, weights: Any) -> Any:
-        return weights.to(self.device, getattr(torch, self.settings.dtype))
+        """Return the network on the device and in the type of the settings.
+
+        Rotary frequencies stay in float32: they are multiplied by the position, and so would their rounding be.
+        """
+        rotary = {name: values for name, values in weights.named_buffers() if "inv_freq" in name}
+        weights.to(self.device, getattr(torch, self.settings.dtype))
+        for name, values in rotary.items():
+            owner, _, buffer = name.rpartition(".")
+            setattr(weights.get_submodule(owner), buffer, values.to(self.device))
+        return weights
 
     def _general_path(self, weights: Any, expected: torch.Tensor) -> PaddedNetwork:
         """Return the network on its own forward pass, with the cheapest padding that gives the `expected` logits."""
-        padding = choose_padding(weights, self.checkpoint.tokenizer, self._probe, expected)
+        padding = padded.choose_padding(weights, self.checkpoint.tokenizer, self._probe, expected)
         return PaddedNetwork(self._on_device(weights), padding)
 
     def _frozen_states(self, weights: Any) -> FrozenStates | None:
         """Return the kept output of the lowest layers, if the model was trained with those frozen and kept."""
-        depth = history_of(self.checkpoint).get("frozen_layers", 0)
+        depth = self.checkpoint.history.get("frozen_layers", 0)
         usable = self.settings.cache and self.settings.dtype == "float32"
         if usable and depth in range(1, weights.config.num_hidden_layers):
             return FrozenStates(cache_root() / "models", weights, int(depth))
         return None
 
     @cached_property
-    def network(self) -> Network:
+    def network(self) -> PackedNetwork | PaddedNetwork:
         """The loaded network, on the fastest path that gives the probe's reference logits."""
         weights = load_trained(self.checkpoint)
-        expected = reference_logits(weights, self._probe, self.checkpoint.name)
-        if not self.settings.fast:
+        expected = padded.reference_logits(weights, self._probe, self.checkpoint.name)
+        onednn = self.settings.fast and devices.prefers_onednn(self.device, getattr(torch, self.settings.dtype))
+        packs = self.settings.fast and can_pack(self.checkpoint.config)
+        if not packs and not onednn:
             return self._general_path(weights, expected)
-        onednn = prefers_onednn(self.device, getattr(torch, self.settings.dtype))
-        with suppress(*INCOMPATIBILITY_ERRORS):
-            fast: Network
-            if can_pack(self.checkpoint.config):
-                weights = self._on_device(weights)
-                fast = PackedNetwork(weights, onednn=onednn, frozen=self._frozen_states(weights))
+        with devices.unless_incompatible():
+            fast: PackedNetwork | PaddedNetwork
+            if packs:
+                fast = PackedNetwork(self._on_device(weights), onednn=onednn, frozen=self._frozen_states(weights))
             else:
                 fast = self._general_path(weights, expected)
-                if not onednn:
-                    return fast
-                fast.use_onednn()
-            if logits_agree(fast(self._probe, None), expected):
+                devices.use_onednn(weights)
+            if padded.logits_agree(fast(self._probe, None), expected):
                 return fast
         note(f"{self.checkpoint.name}: the fast path does not match this network; using its own forward pass.")
         return self._general_path(load_trained(self.checkpoint), expected)
@@ -231,10 +273,10 @@ class Engine:
 
         Without `sampling` there is one pass, with dropout off. `what` names the inputs in messages.
         """
-        sequences, self.truncated = encode(self.checkpoint.tokenizer, inputs, self.max_length)
+        sequences, self.truncated = padded.encode(self.checkpoint.tokenizer, inputs, self.max_length)
         if not all(sequence.ids for sequence in sequences):  # GPT-2's tokenizer adds no token of its own
             raise InputError(f"{self.checkpoint.name}: an input of {what or 'this run'} is empty. Give it a text.")
-        jobs = self._jobs(make_batches(sequences, self.batch_tokens), sampling)
+        jobs = self._jobs(padded.make_batches(sequences, self.batch_tokens), sampling)
         done: list[tuple[_BatchPass, NDArray[np.float32]]] = []
         to_do = []
         for job in devices.own_share(jobs, self.device):
@@ -243,7 +285,8 @@ class Engine:
             else:
                 done.append((job, kept))
         if to_do:
-            done += zip(to_do, self._compute(to_do, sampling, what or self.checkpoint.name), strict=True)
+            with devices.explain_out_of_memory(self.checkpoint.name):
+                done += zip(to_do, self._compute(to_do, sampling, what or self.checkpoint.name), strict=True)
         done = devices.gather(done, self.device)
         result = np.empty((sampling.passes if sampling else 1, len(inputs), done[0][1].shape[1]))
         for job, values in done:

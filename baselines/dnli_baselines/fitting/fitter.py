@@ -306,8 +306,7 @@ class Fitter:
         from dnli_baselines.engine.checkpoint import find_checkpoint
         from dnli_baselines.engine.devices import pick_device
         from dnli_baselines.models.classifier import Classifier
-        from dnli_baselines.training.fine_tuning import fine_tune
-        from dnli_baselines.training.jobs import job_for
+        from dnli_baselines.training.fine_tuning import fine_tune, job_for
 
         engine = self._request.engine
         job = job_for(start, task, self._data, pick_device(engine.device), seed, teacher)
@@ -318,6 +317,8 @@ class Fitter:
                 role = f"{role}-{len(self._trained)}"
             models = cache_root() / "models" if engine.cache else self._once("scratch", lambda: _scratch_folder(engine))
             self._trained[role] = fine_tune(job, models, f"Training {role}")
-            return Classifier(find_checkpoint(str(self._trained[role])), engine, f"{start.name} ({role})")
+            return Classifier(
+                find_checkpoint(str(self._trained[role])), engine, f"{start.name} ({role})", just_trained=True
+            )
 
         return self._once((job.key, engine), train)

@@ -223,13 +223,13 @@ def _time_one_step(work: _Work, tasks: Sequence[Task], schedule: Schedule) -> tu
     """Return the seconds of one training step, and of its forward pass, on a typical batch of the tasks' texts."""
     from dnli_baselines.engine.devices import pick_device
     from dnli_baselines.models.classifier import segments_of
-    from dnli_baselines.training.fine_tuning import Examples, Job, time_step, typical_batch
+    from dnli_baselines.training.fine_tuning import Job, TrainingItems, time_step
 
     labels = tasks[0].labels
     items = [item for task in tasks for item in segments_of(task.full.inputs)]
     targets = np.full((len(items), len(labels)), 1 / len(labels))
-    batch = typical_batch(Examples(items, targets, None if is_alpha(tasks[0]) else labels), schedule.batch_size)
-    return time_step(Job(work.start.base or work.start, batch, None, schedule, 0, pick_device(work.device)))
+    train = TrainingItems(items, targets, None if is_alpha(tasks[0]) else labels)
+    return time_step(Job(work.start.base or work.start, train, None, schedule, 0, pick_device(work.device)))
 
 
 def _describe_work(work: _Work, all_tasks: Sequence[Task]) -> tuple[list[str], float]:

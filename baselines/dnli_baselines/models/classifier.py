@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from dnli_baselines.engine.checkpoint import Checkpoint, history_of
+from dnli_baselines.engine.checkpoint import Checkpoint, output_columns
 from dnli_baselines.engine.padded import Segments
-from dnli_baselines.engine.runner import Engine, require_columns
+from dnli_baselines.engine.runner import Engine, load_trained
 from dnli_baselines.models.model import Items, Spec, log_softmax
 from dnli_baselines.settings import EngineSettings, Sampling
 from dnli_bench.data import Floats
 from dnli_bench.data.built_in import can_be_ranked
-from dnli_bench.data.labels import NLI_LABELS
+from dnli_bench.data.labels import NLI_LABELS, usual_label
 from dnli_bench.data.task import ABDUCTIVE, Inputs
 from dnli_bench.io.errors import InputError
-from dnli_bench.io.messages import counted
+from dnli_bench.io.messages import counted, some
 from dnli_bench.predictions.writing import NO_SOFT_LABELS
 
 
@@ -25,15 +25,45 @@ def segments_of(inputs: Inputs) -> list[list[Segments]]:
     return [[texts] for texts in inputs.texts]
 
 
+def _require_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int]:
+    """Return `output_columns`, or raise an error that says why there are none."""
+    if (columns := output_columns(checkpoint, labels)) is not None:
+        return columns
+    load_trained(checkpoint)  # an untrained head is the likelier cause, and has another remedy
+    names, wanted = checkpoint.label_names, some(labels, 10)
+    if len(names) != len(labels):
+        is_binary_nli = len(names) == 2 and labels == NLI_LABELS and "entailment" in map(usual_label, names)
+        fault = (
+            f"a two-label NLI model ({some(names)}) cannot tell neutral from contradiction"
+            if is_binary_nli
+            else f"it has {counted(len(names), 'output')} ({some(names)}) where the task has {wanted}"
+        )
+        raise InputError(
+            f"{checkpoint.name}: {fault}. Choose a checkpoint with {len(labels)} labels, or fine-tune this one with "
+            "--train."
+        )
+    remedy = 'Save a copy with the right names under "id2label" in config.json'
+    if checkpoint.adapter:
+        remedy = 'Put a config.json beside its files, such as {"id2label": {"0": "entailment", "1": …}}'
+    raise InputError(
+        f"{checkpoint.name}: its outputs are named {some(names)}, which does not say which is {wanted}. {remedy}, or "
+        "choose another checkpoint."
+    )
+
+
 class Classifier:
-    """The model of a checkpoint with a head for sequence classification or for multiple choice."""
+    """The model of a checkpoint with a head for sequence classification or for multiple choice.
+
+    One that is `just_trained` belongs to this run, which therefore also reports the texts that its training cut.
+    """
 
     members = ()
 
-    def __init__(self, checkpoint: Checkpoint, settings: EngineSettings, name: str | None = None) -> None:
-        self.checkpoint, self.name = checkpoint, name or checkpoint.name
-        self.engine = Engine(checkpoint, settings)
-        self._history = history_of(checkpoint)
+    def __init__(
+        self, checkpoint: Checkpoint, settings: EngineSettings, name: str | None = None, *, just_trained: bool = False
+    ) -> None:
+        self.checkpoint, self.name, self._just_trained = checkpoint, name or checkpoint.name, just_trained
+        self.engine, self._history = Engine(checkpoint, settings), checkpoint.history
         self.track: str = self._history.get("track", NO_SOFT_LABELS)
         self._truncated: dict[str, int] = {}
         self._first_cut: dict[str, str] = {}
@@ -53,7 +83,7 @@ class Classifier:
             return np.ones((1, 1))
         labels = NLI_LABELS if abductive else inputs.labels
         outputs = len(names) + 1 if self.has_graded_head else len(names)
-        matrix = np.eye(outputs)[:, require_columns(self.checkpoint, labels)]
+        matrix = np.eye(outputs)[:, _require_columns(self.checkpoint, labels)]
         if not abductive:
             return matrix
         self._zero_shot = True
@@ -102,11 +132,19 @@ class Classifier:
     def spec(self) -> Spec:
         return {"kind": "classifier", **self.checkpoint.spec(), **self._settings()}
 
-    def _cut_warning(self, what: str) -> str:
-        warning = f"{what}: {counted(self._truncated[what], 'input')} cut to {self.engine.max_length} tokens"
-        if what in self._first_cut:
-            return f"{warning} for {self.name}. The first is {self._first_cut[what]}."
-        return f"{warning} for {self.name}."
+    def _warnings(self) -> list[str]:
+        """Return a sentence for each set of texts of which some were cut."""
+        warnings = []
+        if self._just_trained and (cut := self._history["truncated"] + self._history["select_truncated"]):
+            limit = min(self._history["max_length"], self.checkpoint.max_length)
+            cause = "the recipe's max_length" if limit < self.checkpoint.max_length else "the model's limit"
+            warnings.append(f"training: {counted(cut, 'input')} cut to {limit} tokens, {cause}.")
+        for what, cut in self._truncated.items():
+            first = f" The first is {self._first_cut[what]}." if what in self._first_cut else ""
+            warnings.append(
+                f"{what}: {counted(cut, 'input')} cut to {self.engine.max_length} tokens for {self.name}.{first}"
+            )
+        return warnings
 
     def facts(self) -> dict[str, Any]:
         config, unknown = self.checkpoint.config.to_dict(), list(self._history.get("unknown_tracks", ()))
@@ -123,7 +161,7 @@ class Classifier:
             "zero_shot_on_alpha": self._zero_shot,
             **training,
             "unknown_tracks": unknown,
-            "warnings": list(map(self._cut_warning, self._truncated)),
+            "warnings": self._warnings(),
         }
 
     def parameters_per_item(self, items: Items) -> int | None:

@@ -123,7 +123,8 @@ class Loader:
         self._check_files(folder, files)
         if strays := sorted(path for path in folder.glob("[!.]*") if path.name not in files):
             raise damaged_error(self.folder, f"{strays[0]} was not saved with it")
-        return find_checkpoint(str(folder.resolve()), base=self._whole_checkpoint(spec))
+        base = self._whole_checkpoint(spec)
+        return find_checkpoint(str(folder.resolve()), base=base, own_config=spec.get("own_config", False))
 
     def _whole_checkpoint(self, spec: Spec) -> "Checkpoint":
         """Return a spec's checkpoint without its adapter, from the predictor's folder or from the hub."""

@@ -1,7 +1,4 @@
-"""Labelled training texts, and drawing a subset of them.
-
-Keeping test items out of training, of checkpoint selection and of prompts.
-"""
+"""Labelled texts: drawing a subset of them, and keeping test items out of training, selection and prompts."""
 
 import re
 from collections.abc import Sequence
@@ -18,6 +15,10 @@ from dnli_bench.io.errors import InputError, Problems, place
 from dnli_bench.io.messages import counted, note, quoted
 from dnli_bench.io.sources import read_source
 from dnli_bench.predictions.writing import EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN
+
+_CHANCE_OVERLAP = 0.001
+_FEW_LETTERS = 20  # an item with fewer may be part of any sentence by chance
+_SETS_APART = re.compile(r'[\n\t:|"“”]|[-=]>|→')
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,22 +102,18 @@ def draw(corpora: Sequence[Corpus], size: int) -> tuple[list[Corpus], list[Corpu
     return [drawn[index] for index in sorted(drawn)], [rest[index] for index in sorted(rest)]
 
 
-def _with_graded_column(corpus: Corpus) -> Floats:
-    """Return the targets with one more column for a graded label, and NaN for the kind of label that a row lacks."""
-    if corpus.scores is None:
-        return np.column_stack([corpus.targets, np.full(len(corpus), np.nan)])
-    return np.column_stack([np.full(corpus.targets.shape, np.nan), corpus.scores])
+def joined(corpora: Sequence[Corpus]) -> tuple[Inputs, Distributions]:
+    """Return all the texts and their targets, (n, labels).
 
-
-def joined(corpora: Sequence[Corpus], *, graded: bool = False) -> tuple[Inputs, Distributions]:
-    """Return all the texts and their targets. For a `graded` head these have one more column, as `losses` describes."""
+    If some labels are graded, those are one more column, and each row has NaN for the kind of target that it lacks.
+    """
     inputs = replace(corpora[0].inputs, texts=tuple(texts for corpus in corpora for texts in corpus.inputs.texts))
-    return inputs, np.concatenate([_with_graded_column(corpus) if graded else corpus.targets for corpus in corpora])
-
-
-_CHANCE_OVERLAP = 0.001
-_FEW_LETTERS = 20  # an item with fewer may be part of any sentence by chance
-_SETS_APART = re.compile(r'[\n\t:|"“”]|[-=]>|→')
+    targets = np.concatenate([corpus.targets for corpus in corpora])
+    scores = np.concatenate([np.full(len(each), np.nan) if each.scores is None else each.scores for each in corpora])
+    if not any(corpus.is_graded for corpus in corpora):
+        return inputs, targets
+    targets[~np.isnan(scores)] = np.nan
+    return inputs, np.column_stack([targets, scores])
 
 
 def guard_corpus(corpus: Corpus, tasks: Sequence[Task], allow: bool) -> Corpus:
@@ -168,7 +165,9 @@ def drop_shared_premises(corpus: Corpus, tasks: Sequence[Task], allow: bool) -> 
 def _quoted_in(prompt: Prompt, items: Split) -> dict[tuple[str, ...], str]:
     """Return the key and uid of each item whose texts the prompt holds. A very short item must stand by itself."""
     text = "\n".join([prompt.system, prompt.question, *prompt.instructions.values()])
-    whole, pieces = text_key(text + "".join(prompt.options.values())), set(map(text_key, _SETS_APART.split(text)))
+    pieces = set(map(text_key, _SETS_APART.split(text)))
+    text += "".join(prompt.options.values())
+    whole = f"{text_key(text)} {''.join(text.split())}"  # the key of a text such as "?!" keeps its punctuation
     found = {}
     for uid, key in zip(items.uids, map(item_key, items.texts), strict=True):
         searched = whole if sum(map(len, key)) >= _FEW_LETTERS else pieces

@@ -11,7 +11,7 @@ import numpy as np
 
 from dnli_baselines.settings import Training, as_tuple, paths_of
 from dnli_baselines.training.corpus import Corpus, draw, drop_shared_premises, guard_corpus, joined, track_of
-from dnli_baselines.training.recipe import TaskRecipe, load_recipe
+from dnli_baselines.training.recipe import Schedule, TaskRecipe, load_recipe
 from dnli_baselines.training.sources import FileOptions, file_options, hub_corpus, is_sample, read_corpus, read_sample
 from dnli_bench.data import Distributions
 from dnli_bench.data.built_in import BENCHMARK, CHAOS_TASKS, can_be_ranked
@@ -28,8 +28,7 @@ _HELD_OUT = 2000
 class TrainingSet:
     """The rows to train on for one kind of task, and those on which the best checkpoint is selected.
 
-    `facts` go into the trained model's history. With `is_graded`, the targets have one more column, as `losses`
-    describes.
+    The targets are as `joined` gives them, and `facts` go into the trained model's history.
     """
 
     inputs: Inputs
@@ -38,7 +37,6 @@ class TrainingSet:
     select_targets: Distributions
     facts: dict[str, Any]
     track: str
-    is_graded: bool
 
 
 def is_alpha(task: Task) -> bool:
@@ -94,6 +92,15 @@ class TrainingData:
     def recipe_for(self, task: Task) -> TaskRecipe:
         """Return the part of the recipe that applies to a task."""
         return self.recipe.alpha if is_alpha(task) else self.recipe.nli
+
+    def schedule_for(self, task: Task, model_limit: int) -> Schedule:
+        """Return a task's schedule. The user's own texts are cut only at `model_limit`, unless the recipe says so."""
+        recipe = self.recipe_for(task)
+        if "max_length" in recipe.for_all_data or all(
+            map(is_sample, self._files_for(task, self._train + self._select))
+        ):
+            return recipe.schedule
+        return replace(recipe.schedule, max_length=model_limit)
 
     @cached_property
     def _corpora(self) -> dict[str, Corpus]:
@@ -157,15 +164,20 @@ class TrainingData:
     def _corpora_for(self, task: Task, files: Sequence[str]) -> list[Corpus]:
         return [self._corpora[file] for file in self._files_for(task, files)]
 
+    def _labelled_for(self, task: Task, files: Sequence[str], flag: str) -> list[Corpus]:
+        """Return the rows of those files that suit the task, and refuse graded labels, which only training learns."""
+        corpora = self._corpora_for(task, files)
+        if graded := [corpus.name for corpus in corpora if corpus.is_graded]:
+            raise UsageError(f"{graded[0]}: its labels are graded. Give {flag} a file with labels or votes.")
+        return corpora
+
     def has_files_for(self, task: Task) -> bool:
         """Say whether any file of --train is of the task's kind."""
         return bool(self._files_for(task, self._train))
 
     def to_fit_on(self, task: Task, size: int) -> list[Corpus]:
         """Return `size` rows from the files of --fit-on that suit the task, or with 0 all their rows."""
-        corpora = self._corpora_for(task, self.fit_on)
-        if graded := [corpus.name for corpus in corpora if corpus.is_graded]:
-            raise UsageError(f"{graded[0]}: its labels are graded. Give --fit-on a file with labels or votes.")
+        corpora = self._labelled_for(task, self.fit_on, "--fit-on")
         if not corpora:
             raise UsageError(f"There is nothing to fit on for {task.name}. Give a file of its kind to --fit-on.")
         if (rows := sum(map(len, corpora))) < max(size, 1):
@@ -179,10 +191,7 @@ class TrainingData:
         suited = self._files_for(task, self.shots_from)
         if len(suited) != 1:
             raise UsageError(f"--shots-from: {len(suited)} of its files suit {task.name}. Give one of that kind.")
-        file, corpus = suited[0], self._corpora[suited[0]]
-        if corpus.is_graded:
-            raise UsageError(f"{file}: its labels are graded. Give --shots-from a file with labels or votes.")
-        return file, corpus
+        return suited[0], self._labelled_for(task, suited, "--shots-from")[0]
 
     def _named_by_recipe(self, names: Sequence[str]) -> list[Corpus]:
         """Return the rows of built-in samples and of data sets on the hub, once they have passed the leak guard."""
@@ -197,6 +206,16 @@ class TrainingData:
         if kind not in self._sets:
             self._sets[kind] = self._gather(task)
         return self._sets[kind]
+
+    def _drawn(self, corpora: list[Corpus], recipe: TaskRecipe, key: str) -> list[Corpus]:
+        """Return as many rows as the recipe's `key` says. Unless that is for all data, the user's files stay whole."""
+        names = {corpus.name for file, corpus in self._corpora.items() if not is_sample(file)}
+        size, own = getattr(recipe, key), [corpus for corpus in corpora if corpus.name in names]
+        if key not in recipe.for_all_data:
+            return draw([corpus for corpus in corpora if corpus not in own], size)[0] + draw(own, 0)[0]
+        if own and 0 < size < (rows := sum(map(len, corpora))):
+            note(f"warning: the recipe's {key} = {size} leaves out {rows - size:,} of {rows:,} rows. 0 uses them all.")
+        return draw(corpora, size)[0]
 
     def _gather(self, task: Task) -> TrainingSet:
         """Read and draw a task's training set. With nothing to select on, some of its rows are held out for that."""
@@ -214,9 +233,14 @@ class TrainingData:
             if size == 0:
                 raise InputError(f"{train[0].name}: too few rows to train on and to hold some out. Give at least five.")
             select, train = draw(train, size)
-        train, select = draw(train, recipe.examples)[0], draw(select, recipe.select_examples)[0]
-        if not sum(map(len, train)) or not sum(map(len, select)):
+        train, select = self._drawn(train, recipe, "examples"), self._drawn(select, recipe, "select_examples")
+        size, select_size = sum(map(len, train)), sum(map(len, select))
+        if not size or not select_size:
             raise InputError(f"{train[0].name}: no row is left to train or select on. Give other data.")
+        if not any(corpus.is_graded for corpus in train) and (files := [c.name for c in select if c.is_graded]):
+            raise UsageError(f"{files[0]}: its labels are graded, and no training file's are. Select on another file.")
+        others = counted(select_size, "held-out row" if held_out else "other row")
+        note(f"{task.name}: training on {counted(size, 'row')}, and choosing the checkpoint on {others}.")
         facts = {
             "train": [corpus.record for corpus in train],
             "select": [corpus.record | {"held_out": held_out} for corpus in select],
@@ -224,8 +248,5 @@ class TrainingData:
                 each.name for each in self.guarded_tasks(task.full.inputs.fields) if can_be_ranked(each.name)
             ),
         }
-        graded = any(corpus.is_graded for corpus in train)
-        if not graded and (files := [corpus.name for corpus in select if corpus.is_graded]):
-            raise UsageError(f"{files[0]}: its labels are graded, and no training file's are. Select on another file.")
-        sets = (*joined(train, graded=graded), *joined(select, graded=graded))
-        return TrainingSet(*sets, facts, track_of([*train, *select]), graded)
+        targets, track = joined(train + select)[1], track_of(train + select)
+        return TrainingSet(joined(train)[0], targets[:size], joined(select)[0], targets[size:], facts, track)

@@ -1,11 +1,4 @@
-"""Training examples, and their token ids in an Arrow file that all seeds and processes map.
-
-What a killed training needs, beyond the Trainer's own checkpoints, to end at the weights of an unbroken one.
-
-One fine-tuning on the transformers Trainer. It resumes after a kill, and is not repeated once finished.
-
-Timing one training step, from which a dry run estimates the time of a whole fine-tuning.
-"""
+"""One fine-tuning on the transformers Trainer. It resumes after a kill, and is not repeated once finished."""
 
 import gc
 import hashlib
@@ -18,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,46 +25,39 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from dnli_baselines.cache import is_sealed, key_of, seal
 from dnli_baselines.engine import devices
-from dnli_baselines.engine.checkpoint import HISTORY_FILE, HISTORY_KEY, Checkpoint
+from dnli_baselines.engine.checkpoint import HISTORY_FILE, Checkpoint, output_columns
 from dnli_baselines.engine.padded import Batch, Encoded, Segments, encode
-from dnli_baselines.training.networks import (
-    Trainee,
-    add_adapter,
-    add_graded_output,
-    divide_logits,
-    freeze_below,
-    save_adapter,
-    selection_figures,
-    set_graded_output_apart,
-    starting_network,
-    trainee_for,
-)
+from dnli_baselines.models.classifier import segments_of
+from dnli_baselines.models.model import Items, Model, listed_in_facts
+from dnli_baselines.training.data import TrainingData, is_alpha
+from dnli_baselines.training.networks import Prepared, prepare, selection_figures
 from dnli_baselines.training.recipe import Schedule
 from dnli_bench.data import Distributions
+from dnli_bench.data.task import Task
 from dnli_bench.io.errors import UnavailableError, UsageError
 from dnli_bench.io.files import write_file
 from dnli_bench.io.messages import is_main_process, note, progress
+from dnli_bench.predictions.writing import NO_SOFT_LABELS, widest
 
-_FORMAT = 1  # raise it with any change that alters the token ids
+_FORMAT = 3  # raise it with any change that alters the token ids, the trained weights or their history
 _CHUNK = 4096  # items that are Python objects at one time
 _SCHEMA = pa.schema({"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "length": pa.int32()})
+_ORDER_FILE = "order.npy"
+_LEAST_FOR_A_HEAD = 0.005  # steps × learning rate: about how far Adam can move a weight, which starts near 0.02
+_TO_SAVE_MEMORY = "Lower batch_size, max_length or trained_layers in the recipe"
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class TrainingItems:
     """Items to train on, as the network takes them, and their targets.
 
     An item is one input, with a distribution over `labels`. Where `labels` is None, it is one input for each choice,
-    with a distribution over those. `targets` has one more column where some labels are graded, as `losses` describes.
+    with a distribution over those. `targets` may have one more column, as `corpus.joined` describes.
     """
 
     items: Sequence[Sequence[Segments]]
     targets: Distributions
     labels: tuple[str, ...] | None
-
-    @property
-    def is_graded(self) -> bool:
-        return self.labels is not None and self.targets.shape[1] > len(self.labels)
 
     def chunks(self) -> Iterator[list[Segments]]:
         """Yield the inputs of all items, a few thousand items at a time."""
@@ -91,7 +77,7 @@ class Examples:
         return key_of(self.texts_digest, targets, self.labels)
 
 
-def _write_tokens(examples: Examples, tokenizer: Any, max_length: int, folder: Path) -> None:
+def _write_tokens(examples: TrainingItems, tokenizer: Any, max_length: int, folder: Path) -> None:
     """Write the examples' token ids to an Arrow file in `folder`, and beside it how many inputs were cut."""
     truncated = 0
     with pa.OSFile(str(folder / "tokens.arrow"), "wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
@@ -103,22 +89,21 @@ def _write_tokens(examples: Examples, tokenizer: Any, max_length: int, folder: P
     (folder / "truncated.json").write_text(json.dumps(truncated))
 
 
-class Dataset:
+class TokenizedItems:
     """The examples as the Trainer reads them: for each item's number, its sequences and its target.
 
     `truncated` counts the inputs that were cut. `columns` is the network's output for each label, where their orders
     may differ. The token ids are kept under `models`.
     """
 
-    def __init__(
-        self, examples: Examples, checkpoint: Checkpoint, max_length: int, columns: list[int] | None, models: Path
-    ) -> None:
-        key = key_of(_FORMAT, examples.texts_digest, checkpoint.tokenizer_digest, max_length)
+    def __init__(self, examples: TrainingItems, job: "Job", columns: list[int] | None, models: Path) -> None:
+        max_length = min(job.schedule.max_length, job.start.max_length)
+        key = key_of(_FORMAT, examples.texts_digest, job.start.tokenizer_digest, max_length)
         folder = models / "tokens" / key[:24]
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not is_sealed(folder):
-                _write_tokens(examples, checkpoint.tokenizer, max_length, folder)
+                _write_tokens(examples, job.start.tokenizer, max_length, folder)
                 seal(folder)
         self.truncated: int = json.loads((folder / "truncated.json").read_bytes())
         self._table = pa.ipc.open_file(pa.memory_map(str(folder / "tokens.arrow"))).read_all()
@@ -138,16 +123,13 @@ class Dataset:
 
 
 def collate(items: Sequence[tuple[list[Encoded], torch.Tensor]]) -> dict[str, Any]:
-    """Join items into the arguments of `Trainee.forward`. Padding is left to the network, which may need none."""
+    """Join items into the arguments of `TrainingModule.forward`, which pads them if it needs to."""
     sequences = tuple(sequence for choices, _ in items for sequence in choices)
     labels = torch.stack([target for _, target in items])
     return {"labels": labels, "batch": Batch(tuple(range(len(sequences))), sequences)}
 
 
-_ORDER_FILE = "order.npy"
-
-
-class Shuffler:
+class EpochSampler:
     """The sampler that gives each epoch's order of items, in batches of like length.
 
     The order is drawn from torch's global generator, which dropout moves too. So the first process draws for all, and
@@ -170,17 +152,20 @@ class Shuffler:
         return iter(self.order)
 
 
-class Sealer(transformers.TrainerCallback):  # type: ignore[misc]
-    """The callback that adds the epoch's order of items to each checkpoint that the Trainer saves, and seals it."""
+class StepCallback(transformers.TrainerCallback):  # type: ignore[misc]
+    """The callback that shows progress, and that adds the epoch's order of items to each checkpoint and seals it."""
 
-    def __init__(self, shuffler: Shuffler) -> None:
-        self._shuffler = shuffler
+    def __init__(self, sampler: EpochSampler, advance: Callable[[float], None]) -> None:
+        self._sampler, self._advance = sampler, advance
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self._advance(1)
 
     def on_save(self, arguments: Any, state: Any, *_: Any, **__: Any) -> None:
         devices.gather([True], arguments.device)  # each process adds a file
         if is_main_process():
             folder = Path(arguments.output_dir, f"checkpoint-{state.global_step}")
-            np.save(folder / _ORDER_FILE, self._shuffler.order)
+            np.save(folder / _ORDER_FILE, self._sampler.order)
             seal(folder)
 
 
@@ -199,9 +184,6 @@ def last_whole_checkpoint(folder: Path) -> tuple[Path | None, int]:
     return None, 0
 
 
-_TRAINING_FORMAT = 2  # raise it with any change that alters the trained weights
-
-
 @dataclass(frozen=True, eq=False)
 class Job:
     """All that one fine-tuning depends on.
@@ -211,8 +193,8 @@ class Job:
     """
 
     start: Checkpoint
-    train: Examples
-    select: Examples | None
+    train: TrainingItems
+    select: TrainingItems | None
     schedule: Schedule
     seed: int
     device: torch.device
@@ -229,7 +211,40 @@ class Job:
         start = (self.start.fingerprint, self.start.tokenizer_digest)
         processes = devices.process_count()
         machine = (torch.__version__, transformers.__version__, self.device.type, processes, _precision(self))
-        return key_of(_TRAINING_FORMAT, start, data, asdict(self.schedule), self.seed, machine)[:24]
+        return key_of(_FORMAT, start, data, asdict(self.schedule), self.seed, machine)[:24]
+
+
+def job_for(
+    start: Checkpoint, task: Task, data: TrainingData, device: torch.device, seed: int, teacher: Model | None
+) -> Job:
+    """Describe the training of `start` on the training set's own labels, or on those that a teacher gives it."""
+    rows, schedule, earlier = data.of(task), data.schedule_for(task, start.max_length), start.history
+    targets, tracks = rows.targets, [rows.track, earlier.get("track", NO_SOFT_LABELS)]
+    unknown = earlier.get("unknown_tracks", [])
+    if teacher:
+        if targets.shape[1] > len(task.labels):
+            raise UsageError("A student learns its teacher's labels alone. Leave out the files with graded labels.")
+        targets = np.exp(teacher.log_probs(Items.of(rows.inputs, "the training set")))
+        tracks.append(teacher.track)
+        unknown = [*unknown, *listed_in_facts([teacher], "unknown_tracks")]
+    facts = {
+        "track": widest(tracks),
+        "start": start.name,
+        "revision": start.revision,
+        "soft_labels": not np.isin(targets, (0, 1)).all(),
+        **rows.facts,
+        "guarded": [name for name in rows.facts["guarded"] if name in earlier.get("guarded", [name])],
+    }
+    if unknown:
+        facts["unknown_tracks"] = unknown
+    labels = None if is_alpha(task) else task.labels
+    steps = schedule.steps_for(len(targets))
+    if labels and output_columns(start, labels) is None and steps * schedule.learning_rate < _LEAST_FOR_A_HEAD:
+        remedy = "Give more rows" if data.recipe.name == "encoder" else "Try --recipe encoder"
+        note(f"warning: {start.name}: {steps} steps at this rate barely train a new head. {remedy}.")
+    train = TrainingItems(segments_of(rows.inputs), targets, labels)
+    select = TrainingItems(segments_of(rows.select_inputs), rows.select_targets, labels)
+    return Job(start, train, select, schedule, seed, device, facts)
 
 
 def _precision(job: Job) -> str:
@@ -245,25 +260,15 @@ def _precision(job: Job) -> str:
 class _Trainer(transformers.Trainer):  # type: ignore[misc]
     """The Trainer, with batches of items of like length. Left to itself, it would read each item for its length."""
 
-    def __init__(self, *arguments: Any, shuffler: Shuffler, **options: Any) -> None:
+    def __init__(self, *arguments: Any, sampler: EpochSampler, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._shuffler = shuffler
+        self._sampler = sampler
 
     def _get_train_sampler(self, *_: Any) -> Any:
-        return self._shuffler
+        return self._sampler
 
-    def _get_eval_sampler(self, dataset: Dataset) -> Any:
+    def _get_eval_sampler(self, dataset: TokenizedItems) -> Any:
         return sorted(range(len(dataset)), key=dataset.lengths.__getitem__)
-
-
-class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
-    """The callback that advances the progress bar after each step."""
-
-    def __init__(self, advance: Callable[[float], None]) -> None:
-        self._advance = advance
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self._advance(1)
 
 
 def training_arguments(job: Job, folder: Path, steps: int) -> Any:
@@ -291,7 +296,7 @@ def training_arguments(job: Job, folder: Path, steps: int) -> Any:
         save_steps=every,
         save_total_limit=2,
         load_best_model_at_end=job.select is not None,
-        metric_for_best_model="merit" if job.select else None,
+        metric_for_best_model="score" if job.select else None,
         logging_steps=math.ceil(steps / 8),
         label_names=["labels"],
         remove_unused_columns=False,
@@ -307,53 +312,12 @@ def training_arguments(job: Job, folder: Path, steps: int) -> Any:
     return arguments
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """A job's network, ready to train, and the function that tokenises examples for it.
-
-    `trained_layers` is how many layers are really trained. `graded_layer` is the one that was given a graded output.
-    """
-
-    trainee: Trainee
-    dataset_of: Callable[[Examples], Dataset]
-    trained_layers: int
-    graded_layer: torch.nn.Linear | None
-
-
-def prepare(job: Job, models: Path) -> Prepared:
-    """Load the job's starting network, give it the head and adapter that it needs, and freeze what is not trained."""
+def _prepare(job: Job, models: Path) -> Prepared:
     transformers.set_seed(job.seed)  # a new head's weights depend on it
-    network, columns, untrained = starting_network(job.start, job.train.labels)
-    divide_logits(network, job.schedule.logit_divisor)
-    graded_layer = add_graded_output(network, columns) if job.train.is_graded else None
-    trained_layers = freeze_below(network, job.schedule.trained_layers)
-    if job.schedule.adapter_rank:
-        add_adapter(network, job.start, job.schedule.adapter_rank, untrained)
-    trainee = trainee_for(network.to(job.device), job.start, job.schedule, models)
-    limit = min(job.schedule.max_length, job.start.max_length)
-    dataset_of = partial(Dataset, checkpoint=job.start, max_length=limit, columns=columns, models=models)
-    return Prepared(trainee, dataset_of, trained_layers, graded_layer)
+    return prepare(job.start, job.train.labels, job.train.targets, job.schedule, job.device, models)
 
 
-def _save(prepared: Prepared, job: Job, history: dict[str, Any], model: Path) -> None:
-    """Write the trained network or its adapter, with its history, to the folder `model`, and seal that."""
-    network, start = prepared.trainee.network, job.start
-    if prepared.graded_layer:
-        set_graded_output_apart(network, prepared.graded_layer)
-    shutil.rmtree(model, ignore_errors=True)
-    if job.schedule.adapter_rank:
-        save_adapter(network, start, history, model)
-    else:
-        # Batching may have lent the network a pad id.
-        network.config.get_text_config().pad_token_id = getattr(start.config.get_text_config(), "pad_token_id", None)
-        setattr(network.config, HISTORY_KEY, history)
-        network.save_pretrained(model)
-        start.tokenizer.save_pretrained(model)
-    write_file(model / HISTORY_FILE, json.dumps(history, indent=2) + "\n")
-    seal(model)
-
-
-def _history(job: Job, prepared: Prepared, train: Dataset, trainer: _Trainer) -> dict[str, Any]:
+def _history(job: Job, prepared: Prepared, trainer: _Trainer) -> dict[str, Any]:
     """Return what a trained model records of its training."""
 
     def logged(name: str) -> list[float]:
@@ -363,11 +327,12 @@ def _history(job: Job, prepared: Prepared, train: Dataset, trainer: _Trainer) ->
     history |= {
         "loss_function": job.schedule.loss,
         "trained_layers": prepared.trained_layers,
-        "frozen_layers": prepared.trainee.frozen_layers,
+        "frozen_layers": prepared.module.frozen_layers,
         "mixed_precision": trainer.accelerator.mixed_precision,
         "seed": job.seed,
-        "examples": len(train),
-        "truncated": train.truncated,
+        "examples": len(job.train.items),
+        "truncated": trainer.train_dataset.truncated,
+        "select_truncated": trainer.eval_dataset.truncated if job.select else 0,
         "loss": logged("loss"),
         "selection_accuracy": logged("eval_accuracy"),
     }
@@ -379,30 +344,33 @@ def _history(job: Job, prepared: Prepared, train: Dataset, trainer: _Trainer) ->
 def _train(job: Job, model: Path, what: str) -> None:
     """Run a job, from its last whole checkpoint if it has one, and save the result to the folder `model`."""
     work = model.with_suffix(".partial")
-    prepared = prepare(job, model.parent)
-    trainee, dataset_of = prepared.trainee, prepared.dataset_of
-    train = dataset_of(job.train)
+    prepared = _prepare(job, model.parent)
+    train = TokenizedItems(job.train, job, prepared.columns, model.parent)
     steps = job.schedule.steps_for(len(train))
     [(resume, done)] = devices.gather([last_whole_checkpoint(work)] if is_main_process() else [], job.device)
     arguments = training_arguments(job, work, steps)
     epoch, into_it = divmod(done, math.ceil(len(train) / job.schedule.batch_size))
-    shuffler = Shuffler(train.lengths, arguments.train_batch_size, job.device, resume if epoch and into_it else None)
+    sampler = EpochSampler(train.lengths, arguments.train_batch_size, job.device, resume if epoch and into_it else None)
     with progress(what, steps - done) as advance:
         trainer = _Trainer(
-            trainee,
+            prepared.module,
             arguments,
-            shuffler=shuffler,
+            sampler=sampler,
             data_collator=collate,
             train_dataset=train,
-            eval_dataset=dataset_of(job.select) if job.select else None,
-            compute_metrics=lambda out: selection_figures(out.predictions, out.label_ids, graded=job.train.is_graded),
-            callbacks=[_Progress(advance), Sealer(shuffler)],
+            eval_dataset=TokenizedItems(job.select, job, prepared.columns, model.parent) if job.select else None,
+            compute_metrics=lambda out: selection_figures(out.predictions, out.label_ids),
+            callbacks=[StepCallback(sampler, advance)],
         )
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train(resume_from_checkpoint=str(resume) if resume else None)
     devices.gather([True], job.device)  # the others may still be reading the best checkpoint
     if is_main_process():
-        _save(prepared, job, _history(job, prepared, train, trainer), model)
+        history = _history(job, prepared, trainer)
+        shutil.rmtree(model, ignore_errors=True)
+        prepared.save(history, model)
+        write_file(model / HISTORY_FILE, json.dumps(history, indent=2) + "\n")
+        seal(model)
         shutil.rmtree(work, ignore_errors=True)
 
 
@@ -418,7 +386,8 @@ def fine_tune(job: Job, models: Path, what: str) -> Path:
             if not all(devices.gather([is_sealed(model)] if is_main_process() else [], job.device)):
                 if model.exists():
                     note(f"{model}: the kept model is incomplete or damaged, so it is trained again.")
-                _train(job, model, what)
+                with devices.explain_out_of_memory(what, _TO_SAVE_MEMORY):
+                    _train(job, model, what)
                 devices.gather([True], job.device)  # the others wait here until the model is saved
     except (OSError, SafetensorError) as error:
         raise UnavailableError(
@@ -430,20 +399,21 @@ def fine_tune(job: Job, models: Path, what: str) -> Path:
 
 
 def time_step(job: Job) -> tuple[float, float]:
-    """Return the seconds for one optimiser step on the job's first batch, and those for its forward pass alone.
+    """Return the seconds for one optimiser step on a typical batch of the job, and those for its forward pass alone.
 
     Frozen layers are included, as in a first epoch.
     """
-    size = job.schedule.batch_size
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        prepared = prepare(job, Path(folder))
-        trained = [weights for weights in prepared.trainee.train().parameters() if weights.requires_grad]
+    batch = typical_batch(job.train, job.schedule.batch_size)
+    explained = devices.explain_out_of_memory(job.start.name, _TO_SAVE_MEMORY)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, explained:
+        prepared = _prepare(job, Path(folder))
+        trained = [weights for weights in prepared.module.train().parameters() if weights.requires_grad]
         optimiser = torch.optim.AdamW(trained, fused=job.device.type != "mps")
-        dataset = prepared.dataset_of(Examples(job.train.items[:size], job.train.targets[:size], job.train.labels))
+        dataset = TokenizedItems(batch, job, prepared.columns, Path(folder))
         for count in (1, len(dataset)):  # the first only warms up
             inputs = collate([dataset[row] for row in range(count)])
             start = time.perf_counter()
-            loss = prepared.trainee(inputs["batch"], inputs["labels"].to(job.device))["loss"]
+            loss = prepared.module(inputs["batch"], inputs["labels"].to(job.device))["loss"]
             loss.item()  # wait for the device
             forward = time.perf_counter() - start
             loss.backward()
@@ -453,9 +423,12 @@ def time_step(job: Job) -> tuple[float, float]:
         return time.perf_counter() - start, forward
 
 
-def typical_batch(examples: Examples, size: int) -> Examples:
+def typical_batch(examples: TrainingItems, size: int) -> TrainingItems:
     """Return `size` items of about the mean length, as a batch of like lengths would be on average."""
     lengths = [sum(len(text) for segments in item for text in segments) for item in examples.items]
     mean = sum(lengths) / len(lengths)
     rows = sorted(range(len(lengths)), key=lambda row: abs(lengths[row] - mean))[:size]
-    return Examples([examples.items[row] for row in rows], examples.targets[rows], examples.labels)
+    return TrainingItems([examples.items[row] for row in rows], examples.targets[rows], examples.labels)
+
+
+Examples = TrainingItems  # until its users have switched

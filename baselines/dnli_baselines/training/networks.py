@@ -1,22 +1,16 @@
-"""The network that a fine-tuning starts from: its head, and which weights may move.
+"""The network that a fine-tuning trains: its head, the weights or the adapter that may move, its loss, and its files.
 
-Training a LoRA adapter with peft, in place of the layers' own weights, and writing it in PEFT's two files.
-
-What a fine-tuning minimises, and how its checkpoints are judged.
-
-Targets are (n, outputs). With a graded head the last column is the graded label, and a row has NaN where it has no
-target: in that column if it has a label or votes, and in all the others if it is graded.
-
-A network as the Trainer sees it: a batch in, a loss out, and only the weights that move in its checkpoints.
+Graded labels are learned here alone. Their targets have one more column, as `corpus.joined` describes.
 """
 
+import copy
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,50 +19,32 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
-from dnli_baselines.engine import devices
-from dnli_baselines.engine.checkpoint import (
-    GRADED_HEAD,
-    HISTORY_KEY,
-    KEY_PREFIX,
-    NOTES_KEY,
-    WEIGHTS_FILE,
-    Checkpoint,
-    add_output,
-    is_in_head,
-    last_dense,
-    output_columns,
-)
-from dnli_baselines.engine.devices import LiveDropout, dense_for_prediction, dense_for_training, prefers_onednn
-from dnli_baselines.engine.packed import FrozenStates, PackedLayer, PackedModules, can_pack, run_layers
-from dnli_baselines.engine.padded import (
-    INCOMPATIBILITY_ERRORS,
-    Batch,
-    Encoded,
-    Padding,
-    choose_padding,
-    logits_agree,
-    probe_of,
-    reference_logits,
-)
-from dnli_baselines.engine.runner import load_weights
+from dnli_baselines.engine import checkpoint, devices, packed, padded
+from dnli_baselines.engine.checkpoint import GRADED_HEAD, HISTORY_KEY, Checkpoint, output_columns
+from dnli_baselines.engine.padded import Batch, Encoded, Padding
+from dnli_baselines.engine.runner import add_output, is_in_head, last_dense, load_weights
 from dnli_baselines.training.recipe import Schedule
 from dnli_bench.data import Floats
 from dnli_bench.data.labels import NLI_LABELS
-from dnli_bench.io.errors import UsageError
+from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.install import require_extra
 from dnli_bench.io.messages import note
 
 _LAYER = re.compile(r"\.(?:layer|layers|h|block|attentions|ffns|layer_norm1|layer_norm2)\.(\d+)\.")
 _GROUP = re.compile(r"\.albert_layer_groups\.(\d+)\.")
+# The hidden layers of heads, in BERT's and BART's kin. RoBERTa's lies inside "classifier", which peft loads only whole.
+_HIDDEN_LAYER = re.compile(r"pooler|classification_head\.dense")
+_SCALE = 2  # of an adapter's B A, whatever the rank
+_SOFTENING = 1e-6  # the square root has no slope to follow at 0
 
 
-def _start_from_zero_shot(network: Any, checkpoint: Checkpoint, columns: list[int]) -> None:
+def _start_from_zero_shot(network: Any, start: Checkpoint, columns: list[int]) -> None:
     """Set a new multiple-choice head to the NLI head's entailment minus contradiction, where the two are alike."""
-    nli, untrained = load_weights(checkpoint, multiple_choice=False)
+    nli, untrained = load_weights(start, multiple_choice=False)
     if untrained or not hasattr(nli, "classifier"):
         return
     last = getattr(nli.classifier, "out_proj", nli.classifier)
-    if not isinstance(last, torch.nn.Linear) or getattr(network.classifier, "in_features", 0) != last.in_features:
+    if not isinstance(last, nn.Linear) or getattr(network.classifier, "in_features", 0) != last.in_features:
         return
     if last is not nli.classifier and getattr(network.base_model, "pooler", None) is not None:
         network.base_model.pooler.dense.load_state_dict(nli.classifier.dense.state_dict())
@@ -78,33 +54,29 @@ def _start_from_zero_shot(network: Any, checkpoint: Checkpoint, columns: list[in
     network.classifier.load_state_dict(difference)
 
 
-class StartingNetwork(NamedTuple):
-    """A network that is about to be fine-tuned.
+def _starting_network(start: Checkpoint, labels: tuple[str, ...] | None) -> tuple[Any, list[str], list[int] | None]:
+    """Load a checkpoint with a head for `labels`, which is None for multiple choice.
 
-    Where a trained head is kept, `columns` is its output for each label. `untrained` names the weights that are new.
+    Return the network, the names of its new weights and, where a trained head is kept, its output for each label.
     """
-
-    network: Any
-    columns: list[int] | None
-    untrained: list[str]
-
-
-def starting_network(checkpoint: Checkpoint, labels: tuple[str, ...] | None) -> StartingNetwork:
-    """Load a checkpoint with a head for `labels`, which is None for multiple choice."""
-    if labels is None:
-        network, untrained = load_weights(checkpoint, multiple_choice=True, ignore_mismatched_sizes=True)
-        if not checkpoint.is_multiple_choice and (nli_columns := output_columns(checkpoint, NLI_LABELS)):
-            _start_from_zero_shot(network, checkpoint, nli_columns)
-        return StartingNetwork(network, None, untrained)
-    if not checkpoint.is_multiple_choice and (columns := output_columns(checkpoint, labels)):
-        network, untrained = load_weights(checkpoint, multiple_choice=False)
-        return StartingNetwork(network, columns, untrained)
-    names = {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
-    network, untrained = load_weights(checkpoint, multiple_choice=False, ignore_mismatched_sizes=True, **names)
-    return StartingNetwork(network, None, untrained)
+    columns = output_columns(start, labels) if labels and not start.is_multiple_choice else None
+    if columns or (labels is None and start.is_multiple_choice):
+        return *load_weights(start, multiple_choice=labels is None), columns
+    if start.adapter:
+        raise InputError(
+            f"{start.name}: an adapter cannot be given another head. If its head is for these labels, name them under "
+            f'"id2label" in a config.json beside it. If not, start from {start.adapter.base_name}.'
+        )
+    config = copy.deepcopy(start.config)
+    if labels:
+        config.id2label, config.label2id = dict(enumerate(labels)), {label: at for at, label in enumerate(labels)}
+    network, new = load_weights(replace(start, config=config), multiple_choice=not labels, ignore_mismatched_sizes=True)
+    if labels is None and (nli_columns := output_columns(start, NLI_LABELS)):
+        _start_from_zero_shot(network, start, nli_columns)
+    return network, new, None
 
 
-def _last_dense_layer(network: Any, needed_for: str) -> torch.nn.Linear:
+def _last_dense_layer(network: Any, needed_for: str) -> nn.Linear:
     """Return the dense layer that gives the logits, or refuse a network that has none for what it is `needed_for`."""
     if (last := last_dense(network)) is None:
         raise UsageError(f"{type(network).__name__} does not end in a dense layer, so it cannot take {needed_for}.")
@@ -112,15 +84,7 @@ def _last_dense_layer(network: Any, needed_for: str) -> torch.nn.Linear:
 
 
 @torch.no_grad()
-def divide_logits(network: Any, divisor: float) -> None:
-    """Divide the network's logits by `divisor`, by scaling the head's last dense layer."""
-    if divisor != 1:
-        for weights in _last_dense_layer(network, "a logit_divisor. Set it to 1").parameters():
-            weights.div_(divisor)
-
-
-@torch.no_grad()
-def add_graded_output(network: Any, columns: list[int] | None) -> torch.nn.Linear:
+def _add_graded_output(network: Any, columns: list[int] | None) -> nn.Linear:
     """Give an NLI head one more output, which starts at entailment minus contradiction, and return that layer."""
     last = _last_dense_layer(network, "graded labels. Choose another checkpoint")
     entailment, _, contradiction = columns or range(3)
@@ -129,12 +93,12 @@ def add_graded_output(network: Any, columns: list[int] | None) -> torch.nn.Linea
 
 
 @torch.no_grad()
-def set_graded_output_apart(network: Any, last: torch.nn.Linear) -> None:
+def _set_graded_output_apart(network: Any, last: nn.Linear) -> None:
     """Move the last output to a layer of its own, so that what is saved has a plain head."""
-    graded = torch.nn.Linear(last.in_features, 1, bias=last.bias is not None)
+    graded = nn.Linear(last.in_features, 1, bias=last.bias is not None)
     for name, whole in list(last.named_parameters()):
-        setattr(graded, name, torch.nn.Parameter(whole[-1:].clone()))
-        setattr(last, name, torch.nn.Parameter(whole[:-1].clone()))
+        setattr(graded, name, nn.Parameter(whole[-1:].clone()))
+        setattr(last, name, nn.Parameter(whole[:-1].clone()))
     last.out_features -= 1
     network.add_module(GRADED_HEAD, graded)
 
@@ -151,7 +115,7 @@ def _depths(network: Any) -> dict[str, int]:
     return {name: int(found[1]) for name in names if (found := _LAYER.search(name))}
 
 
-def freeze_below(network: Any, trained_layers: int) -> int:
+def _freeze_below(network: Any, trained_layers: int) -> int:
     """Freeze all but the head and the top `trained_layers`, and return how many layers are then really trained.
 
     Both as an argument and as the result, 0 means that every weight is trained.
@@ -172,12 +136,7 @@ def freeze_below(network: Any, trained_layers: int) -> int:
     return max(really_trained, trained_layers)
 
 
-_SCALE = 2  # of B A, whatever the rank
-# The hidden layers of heads, in BERT's and BART's kin. RoBERTa's lies inside "classifier", which peft loads only whole.
-_HIDDEN_LAYER = re.compile(r"pooler|classification_head\.dense")
-
-
-def add_adapter(network: Any, start: Checkpoint, rank: int, untrained: Collection[str]) -> None:
+def _add_adapter(network: Any, start: Checkpoint, rank: int, untrained: Collection[str]) -> None:
     """Put an adapter on each dense layer that would have been trained.
 
     The head is trained whole, but for its hidden layer. So are the weights in `untrained`, since `start` lacks them.
@@ -193,7 +152,7 @@ def add_adapter(network: Any, start: Checkpoint, rank: int, untrained: Collectio
     adapted = [
         name
         for name, module in network.named_modules()
-        if isinstance(module, torch.nn.Linear | Conv1D) and f"{name}.weight" in trainable.keys() - whole
+        if isinstance(module, nn.Linear | Conv1D) and f"{name}.weight" in trainable.keys() - whole
     ]
     settings = peft.LoraConfig(
         r=rank,
@@ -206,28 +165,26 @@ def add_adapter(network: Any, start: Checkpoint, rank: int, untrained: Collectio
         trainable[name].requires_grad_()
 
 
-def save_adapter(network: Any, start: Checkpoint, history: dict[str, Any], folder: Path) -> None:
+def _save_adapter(network: Any, start: Checkpoint, history: dict[str, Any], folder: Path) -> None:
     """Write the trained weights in float16, which halves the file. Predictions are always made from that file."""
     trained = {name.replace(".default.", "."): each for name, each in network.named_parameters() if each.requires_grad}
     settings = network.peft_config["default"]
     settings.base_model_name_or_path = start.name if start.revision else str(Path(start.name).resolve())
     settings.revision = start.revision
-    settings.task_type = None if type(network).__name__.endswith("ForMultipleChoice") else "SEQ_CLS"
+    architecture = type(network).__name__
+    settings.task_type = None if architecture.endswith("ForMultipleChoice") else "SEQ_CLS"
     settings.target_modules = sorted(settings.target_modules)
     whole = {name.rpartition(".")[0] for name in trained if ".lora_" not in name} - {GRADED_HEAD}
     settings.modules_to_save = sorted({"classifier" if name.startswith("classifier.") else name for name in whole})
     settings.save_pretrained(folder)
-    notes = {
+    stated = {
         "base_sha256": start.fingerprint,
-        "architectures": [type(network).__name__],
+        "architectures": [architecture],
         "id2label": network.config.id2label,
         HISTORY_KEY: history,
     }
-    tensors = {KEY_PREFIX + name: weights.detach().cpu().half() for name, weights in trained.items()}
-    save_file(tensors, folder / WEIGHTS_FILE, {NOTES_KEY: json.dumps(notes)})
-
-
-_SOFTENING = 1e-6  # the square root has no slope to follow at 0
+    tensors = {checkpoint.KEY_PREFIX + name: weights.detach().cpu().half() for name, weights in trained.items()}
+    save_file(tensors, folder / checkpoint.ADAPTER_WEIGHTS, {HISTORY_KEY: json.dumps(stated)})
 
 
 def _loss_of_rows(logits: Tensor, targets: Tensor, schedule: Schedule) -> Tensor:
@@ -242,10 +199,10 @@ def _loss_of_rows(logits: Tensor, targets: Tensor, schedule: Schedule) -> Tensor
     return distance
 
 
-def batch_loss(logits: Tensor, targets: Tensor, schedule: Schedule, *, graded: bool) -> Tensor:
+def batch_loss(logits: Tensor, targets: Tensor, schedule: Schedule) -> Tensor:
     """Return the mean loss of a batch. A hard label is the one-hot case, and a graded label a choice between two."""
     logits = logits.float()
-    if not graded:
+    if not targets.isnan().any():
         return _loss_of_rows(logits, targets, schedule).mean()
     is_graded = ~targets[:, -1].isnan()
     score, label = logits[is_graded, -1], targets[is_graded, -1]
@@ -254,10 +211,10 @@ def batch_loss(logits: Tensor, targets: Tensor, schedule: Schedule, *, graded: b
     return torch.cat([labelled, scored]).mean()
 
 
-def selection_figures(logits: Floats, targets: Floats, *, graded: bool) -> dict[str, float]:
+def selection_figures(logits: Floats, targets: Floats) -> dict[str, float]:
     """Return the accuracy on labelled rows, Pearson's r on graded rows, and their mean, which picks the checkpoint."""
     figures = {}
-    if graded:
+    if np.isnan(targets).any():
         is_graded = ~np.isnan(targets[:, -1])
         if is_graded.sum() > 1:
             with np.errstate(invalid="ignore"):  # labels that are all equal have no correlation
@@ -265,12 +222,13 @@ def selection_figures(logits: Floats, targets: Floats, *, graded: bool) -> dict[
             figures["pearson"] = float(np.nan_to_num(r))
         logits, targets = logits[~is_graded, :-1], targets[~is_graded, :-1]
     if len(targets):
-        figures["accuracy"] = float((logits.argmax(-1) == targets.argmax(-1)).mean())
-    return figures | {"merit": sum(figures.values()) / max(len(figures), 1)}
+        chosen = targets[np.arange(len(targets)), logits.argmax(-1)]
+        figures["accuracy"] = float((chosen == targets.max(-1)).mean())  # any of the most-voted labels is right
+    return figures | {"score": sum(figures.values()) / max(len(figures), 1)}
 
 
-class Trainee(nn.Module):
-    """The module that the Trainer trains, which wraps a transformers network.
+class TrainingModule(nn.Module):
+    """The module that the Trainer trains: a transformers network on its own forward pass, with its loss.
 
     Given that network itself, the Trainer would save weights under their names in the starting checkpoint (`gamma` and
     `beta` in BERT's), and skip those without a word when it reloads them.
@@ -279,19 +237,23 @@ class Trainee(nn.Module):
     frozen_layers = 0
     """How many layers' output is computed once and kept."""
 
-    def __init__(self, network: Any, schedule: Schedule) -> None:
+    def __init__(self, network: Any, schedule: Schedule, padding: Padding) -> None:
         super().__init__()
-        self.network, self._schedule = network, schedule
+        self.network, self._schedule, self._padding = network, schedule, padding
+
+    def train(self, mode: bool = True) -> "TrainingModule":
+        super().train(mode)
+        self.network.train(mode and self._schedule.dropout)
+        return self
 
     def logits(self, sequences: Sequence[Encoded]) -> Tensor:
         """Return the network's logits, (sequences, outputs)."""
-        raise NotImplementedError
+        return self._padding.logits(self.network, sequences)
 
     def forward(self, batch: Batch, labels: Tensor) -> dict[str, Tensor]:
-        """Return a batch's mean loss and its logits. `labels` are the targets, as `losses` describes them."""
+        """Return a batch's mean loss and its logits. `labels` are the targets, (items, outputs)."""
         logits = self.logits(batch.sequences).reshape(labels.shape)
-        graded = bool(labels.isnan().any())  # every row then lacks one kind of target
-        return {"loss": batch_loss(logits, labels, self._schedule, graded=graded), "logits": logits}
+        return {"loss": batch_loss(logits, labels, self._schedule), "logits": logits}
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
         """Return the buffers and the weights that are trained. Frozen weights stay out of checkpoints."""
@@ -307,27 +269,11 @@ class Trainee(nn.Module):
         return super().load_state_dict(state_dict, strict=False)._replace(missing_keys=[])
 
 
-class WholeNetwork(Trainee):
-    """The trainee that runs the network's own forward pass."""
+class TopLayers(TrainingModule):
+    """The module that runs only the trained layers, on packed tokens, from the kept output of the frozen ones."""
 
-    def __init__(self, network: Any, schedule: Schedule, padding: Padding) -> None:
-        super().__init__(network, schedule)
-        self._padding = padding
-
-    def train(self, mode: bool = True) -> "WholeNetwork":
-        super().train(mode)
-        self.network.train(mode and self._schedule.dropout)
-        return self
-
-    def logits(self, sequences: Sequence[Encoded]) -> Tensor:
-        return self._padding.logits(self.network, sequences)
-
-
-class TopLayers(Trainee):
-    """The trainee that runs only the trained layers, on packed tokens, from the kept output of the frozen ones."""
-
-    def __init__(self, network: Any, schedule: Schedule, frozen: FrozenStates) -> None:
-        super().__init__(network, schedule)
+    def __init__(self, network: Any, schedule: Schedule, frozen: packed.FrozenStates) -> None:
+        super().__init__(network, schedule, Padding("single"))
         self._frozen, self.frozen_layers = frozen, frozen.depth
 
     def train(self, mode: bool = True) -> "TopLayers":
@@ -336,43 +282,96 @@ class TopLayers(Trainee):
         return self
 
     @cached_property
-    def _lower_layers(self) -> list[PackedLayer]:
-        modules, onednn = PackedModules(self.network), prefers_onednn(self.network.device, torch.float32)
-        return [
-            modules.layer(index, partial(dense_for_prediction, onednn=onednn)) for index in range(self.frozen_layers)
-        ]
+    def _lower_layers(self) -> list[packed.PackedLayer]:
+        dense = partial(packed.dense_for_prediction, onednn=devices.prefers_onednn(self.network.device, torch.float32))
+        modules = packed.PackedModules(self.network)
+        return [modules.layer(index, dense) for index in range(self.frozen_layers)]
 
     def _compute_frozen(self, sequences: Sequence[Encoded]) -> Tensor:
         with torch.no_grad(), torch.autocast(self.network.device.type, enabled=False):
-            return run_layers(self._lower_layers, PackedModules(self.network).embed(sequences, None), sequences, None)
+            embedded = packed.PackedModules(self.network).embed(sequences, None)
+            return packed.run_layers(self._lower_layers, embedded, sequences, None)
 
     def logits(self, sequences: Sequence[Encoded]) -> Tensor:
         order = sorted(range(len(sequences)), key=lambda row: len(sequences[row].ids))
-        ordered, modules = [sequences[row] for row in order], PackedModules(self.network)
+        ordered, modules = [sequences[row] for row in order], packed.PackedModules(self.network)
         dropout = None
         if self.training:
             # The seed comes from torch's generator, whose state a checkpoint keeps. Each process has masks of its own.
-            seed = int(torch.randint(1 << 62, ())) + devices.rank()
-            dropout = LiveDropout(seed, None if self._schedule.dropout else 0.0, self.network.device)
-        layers = [modules.layer(index, dense_for_training) for index in range(self.frozen_layers, modules.depth)]
-        x = run_layers(layers, self._frozen.of(ordered, self._compute_frozen), ordered, dropout)
+            seed = int(torch.randint(1 << 62, ())) + devices.process_index()
+            dropout = devices.LiveDropout(seed, None if self._schedule.dropout else 0.0, self.network.device)
+        layers = [modules.layer(index, packed.dense_for_training) for index in range(self.frozen_layers, modules.depth)]
+        x = packed.run_layers(layers, self._frozen.of(ordered, self._compute_frozen), ordered, dropout)
         return modules.head(x, dropout)[torch.tensor(order).argsort()]
 
 
-def trainee_for(network: Any, start: Checkpoint, schedule: Schedule, models: Path) -> Trainee:
-    """Return the cheapest trainee that the schedule allows, and that gives the probe's reference logits."""
-    probe = probe_of(start)
-    expected = reference_logits(network.eval(), probe, start.name)
+def _module_for(
+    network: Any, start: Checkpoint, schedule: Schedule, device: torch.device, models: Path
+) -> TrainingModule:
+    """Return the cheapest module that the schedule allows, and that gives the probe's reference logits."""
+    probe = padded.probe_of(start)
+    expected = padded.reference_logits(network.eval(), probe, start.name)
     if schedule.cache_frozen:
         cause = "this network has no packed path"
-        if can_pack(network.config):
+        if packed.can_pack(network.config):
             depth = network.config.num_hidden_layers - schedule.trained_layers
             if schedule.trained_layers and depth > 0:
-                with suppress(*INCOMPATIBILITY_ERRORS), torch.no_grad():
-                    top = TopLayers(network, schedule, FrozenStates(models, network, depth)).eval()
-                    if logits_agree(top.logits(probe.sequences), expected):
+                with devices.unless_incompatible(), torch.no_grad():
+                    top = TopLayers(network, schedule, packed.FrozenStates(models, network.to(device), depth)).eval()
+                    if padded.logits_agree(top.logits(probe.sequences), expected):
                         return top
             else:
                 cause = "trained_layers leaves no layer frozen"
         note(f"{start.name}: cache_frozen has no effect, as {cause}.")
-    return WholeNetwork(network, schedule, choose_padding(network, start.tokenizer, probe, expected))
+    # Paddings are tried on the CPU, since one that fails on a GPU can leave that unusable.
+    padding = padded.choose_padding(network.cpu(), start.tokenizer, probe, expected)
+    return TrainingModule(network.to(device), schedule, padding)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A network that is ready to train, from the checkpoint `start`.
+
+    Where a trained head is kept, `columns` is its output for each label. `trained_layers` is how many layers are really
+    trained. `graded_layer` is the one that was given a graded output.
+    """
+
+    module: TrainingModule
+    start: Checkpoint
+    columns: list[int] | None
+    trained_layers: int
+    graded_layer: nn.Linear | None
+
+    def save(self, history: dict[str, Any], folder: Path) -> None:
+        """Write the trained network or its adapter, with its history."""
+        network, start = self.module.network, self.start
+        if self.graded_layer:
+            _set_graded_output_apart(network, self.graded_layer)
+        if history["adapter_rank"]:
+            _save_adapter(network, start, history, folder)
+            return
+        # Batching may have lent the network a pad id.
+        network.config.get_text_config().pad_token_id = getattr(start.config.get_text_config(), "pad_token_id", None)
+        setattr(network.config, HISTORY_KEY, history)
+        network.save_pretrained(folder)
+        start.tokenizer.save_pretrained(folder)
+
+
+def prepare(
+    start: Checkpoint,
+    labels: tuple[str, ...] | None,
+    targets: Floats,
+    schedule: Schedule,
+    device: torch.device,
+    models: Path,
+) -> Prepared:
+    """Load a network, give it the head and the adapter that it needs for these targets, and freeze the rest."""
+    network, untrained, columns = _starting_network(start, labels)
+    if schedule.logit_divisor != 1:
+        for weights in _last_dense_layer(network, "a logit_divisor. Set it to 1").parameters():
+            weights.detach().div_(schedule.logit_divisor)
+    graded_layer = _add_graded_output(network, columns) if np.isnan(targets).any() else None
+    trained_layers = _freeze_below(network, schedule.trained_layers)
+    if schedule.adapter_rank:
+        _add_adapter(network, start, schedule.adapter_rank, untrained)
+    return Prepared(_module_for(network, start, schedule, device, models), start, columns, trained_layers, graded_layer)

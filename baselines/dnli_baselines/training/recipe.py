@@ -42,14 +42,18 @@ class Schedule:
 
 @dataclass(frozen=True)
 class TaskRecipe:
-    """The part of a recipe for one kind of task: the data, how much of it to use, and the schedule."""
+    """The part of a recipe for one kind of task: the data, how much of it to use, and the schedule.
+
+    `examples`, `select_examples` and `max_length` limit only public data, unless they are among `for_all_data`.
+    """
 
     train: tuple[str, ...]
     select: tuple[str, ...]
     examples: int
     select_examples: int
     schedule: Schedule
-    disputed_only: bool = False
+    disputed_only: bool
+    for_all_data: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -73,11 +77,13 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: not valid TOML: {error}. Start from `dnli-bench recipe cpu`.") from error
 
 
-def _task_recipe(table: dict[str, Any]) -> TaskRecipe:
-    """Split a recipe's table for one kind of task into its keys about the data, and the schedule."""
-    data = {key: tuple(table.pop(key)) for key in ("train", "select")}
-    drawing = {key: table.pop(key) for key in ("examples", "select_examples", "disputed_only")}
-    return TaskRecipe(data["train"], data["select"], schedule=Schedule(**table), **drawing)
+def _task_recipe(defaults: dict[str, Any], given: dict[str, Any]) -> TaskRecipe:
+    """Return the part of a recipe for one kind of task, from its table in `cpu` and the table that is given."""
+    limits = defaults.pop("public") | given.pop("public", {})
+    table = defaults | limits | given
+    data: dict[str, Any] = {key: tuple(table.pop(key)) for key in ("train", "select")}
+    data |= {key: table.pop(key) for key in ("examples", "select_examples", "disputed_only")}
+    return TaskRecipe(schedule=Schedule(**table), for_all_data=frozenset(limits.keys() & given.keys()), **data)
 
 
 def load_recipe(name: str) -> Recipe:
@@ -88,6 +94,6 @@ def load_recipe(name: str) -> Recipe:
     if name not in BUILT_IN and (fault := fault_in(given, _SCHEMA)):
         raise InputError(f"{name}: {fault}")
     table = defaults | given
-    table |= {kind: _task_recipe(defaults[kind] | given.get(kind, {})) for kind in ("nli", "alpha")}
+    table |= {kind: _task_recipe(defaults[kind], given.get(kind, {})) for kind in ("nli", "alpha")}
     table["dropout_rates"] = tuple(table["dropout_rates"])
     return Recipe(name, **table)
