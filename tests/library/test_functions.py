@@ -225,6 +225,12 @@ def test_a_predictor_serves_a_task_whose_labels_are_in_another_order():
     np.testing.assert_allclose(read_probs("run.jsonl"), expected, atol=1e-9)
 
 
+def test_a_task_borrows_the_votes_of_one_whose_labels_are_in_another_order():
+    task, model = replace(in_order(own_task("kl"), [2, 0, 1]), dev_size=0), model_of(logits_for(0))
+    borrowed = fitted_on(task, Recalibration(model, fitting=Fitting(calibrate_on="demo")))
+    assert borrowed["temperature"] == pytest.approx(fitted_on(DEMO, Recalibration(model))["temperature"])
+
+
 def test_a_meta_file_keeps_nothing_that_was_said_about_the_gold():
     task = replace(own_task("kl"), warnings=('"a private text" was left out.',))
     run = Softmax(Chance().fit(task).run()).fit(task).run()
@@ -287,6 +293,8 @@ def test_a_file_that_the_user_did_not_name_is_not_replaced(cli):
     assert (result.code, "x.b.jsonl" in result.err, snapshot(".")) == (1, True, before)
     Path("x.b.jsonl").unlink()
     assert [cli(*command).code, cli(*command).code] == [0, 0]
+    Path("chance.jsonl").write_text("someone else's")
+    assert [cli("baseline", "chance", "--task", "demo", *more).code for more in ([], ["-o", "chance.jsonl"])] == [1, 0]
 
 
 def test_each_fits_and_writes_every_input_by_itself(cli):

@@ -11,7 +11,7 @@ import numpy as np
 
 from dnli_baselines.llm.prompt import BUILT_IN, Example, Examples, Prompt
 from dnli_baselines.models.loading import EXAMPLE_CONTENT
-from dnli_baselines.models.model import Ensemble, Items, Model, has_graded_head
+from dnli_baselines.models.model import Ensemble, Items, Model, specs_within
 from dnli_baselines.predictor import HOW_TO_GIVE_DEV, items_of, predicted_rows
 from dnli_baselines.settings import Fitting
 from dnli_baselines.training.corpus import Corpus, guard_prompt, joined, shuffled_rows, track_of
@@ -118,8 +118,7 @@ class Dev:
     def _answers_on(self, part: VotedItems, members: Sequence[Model]) -> LogitsAndVotes:
         """Return the members' answers on one task's items, less any item that saved predictions lack."""
         items, wanted = part.predicted, len(part.items)
-        place = {key: row for row, key in enumerate(items.keys)}
-        rows = [place[key] for key in part.items.keys]
+        rows = np.searchsorted(items.keys, part.items.keys)
         logs = np.stack([member.log_probs(items)[rows] for member in members])
         kept = np.ones(wanted, dtype=bool)
         for member, values in zip(members, logs, strict=True):
@@ -154,11 +153,13 @@ class Dev:
 
 
 def mean_of_graded_heads(members: Sequence[Model], dev: Dev) -> Model | None:
-    """For a graded task, return the mean of the members that have a graded head, if any has.
+    """For a graded task, return the mean of the members whose networks all have a graded head, if any.
 
     Such a head was trained on the task's own scale, and a fit on another head's answers would only move it off that.
     """
-    if not dev.shape.graded or not (graded := [member for member in members if has_graded_head(member)]):
+    specs = {member: specs_within(member.spec()) for member in members} if dev.shape.graded else {}
+    graded = [member for member in specs if all(spec.get("graded_head") or "members" in spec for spec in specs[member])]
+    if not graded:
         return None
     note(
         f"{dev.task}: predicted by the graded head of {some([member.name for member in graded])}, with nothing fitted."
@@ -168,8 +169,8 @@ def mean_of_graded_heads(members: Sequence[Model], dev: Dev) -> Model | None:
 
 def _related_tasks(task: Task, tasks: Sequence[Task]) -> list[Task]:
     """Return the tasks that have this one's labels and kind of texts, and a dev split."""
-    kind = (task.labels, task.full.inputs.fields)
-    return [other for other in tasks if (other.labels, other.full.inputs.fields) == kind and other.dev_size]
+    kind = (set(task.labels), task.full.inputs.fields)
+    return [other for other in tasks if (set(other.labels), other.full.inputs.fields) == kind and other.dev_size]
 
 
 def _tasks_to_fit_on(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader) -> list[Task]:
@@ -189,7 +190,7 @@ def _tasks_to_fit_on(task: Task, tasks: Sequence[Task], fitting: Fitting, gold: 
             'Python, fitting=Fitting(calibrate_on="chaosnli-m")).'
         )
     lenders = [gold.task(name) for name in gold.add(fitting.calibrate_on)]
-    if any(lender.labels != task.labels or not lender.dev_size for lender in lenders):
+    if any(set(lender.labels) != set(task.labels) or not lender.dev_size for lender in lenders):
         raise UsageError(f"--calibrate-on needs a task with a dev split and the labels of {task.name}.")
     return lenders
 
@@ -211,8 +212,8 @@ def _own_objective(tasks: Sequence[Task], fitting: Fitting) -> str | None:
     return "jsd" if all(task.main_metric == "jsd" for task in tasks) and not fitting.hard_labels else "kl"
 
 
-def _votes_of(source: Task, tasks: Sequence[Task], fitting: Fitting, split: str) -> VotedItems:
-    """Return the items of `source` that are fitted on, with their votes."""
+def _votes_of(source: Task, labels: tuple[str, ...], tasks: Sequence[Task], fitting: Fitting, split: str) -> VotedItems:
+    """Return the items of `source` that are fitted on, with their votes in the order of `labels`."""
     rows, size = source.rows("test" if fitting.oracle else "dev"), fitting.dev_size
     if size is not None and size > len(rows):
         raise UsageError(f"--dev-size {size}: {source.name} has only {len(rows)} dev items.")
@@ -220,7 +221,8 @@ def _votes_of(source: Task, tasks: Sequence[Task], fitting: Fitting, split: str)
     human = _majority_labels(gold) if fitting.hard_labels else gold.human
     items = items_of(source, rows[:size], f"{source.name}, fitting")
     predicted = items_of(source, predicted_rows(source, split)) if source in tasks else items
-    return VotedItems(items, human, predicted)
+    columns = [source.labels.index(label) for label in labels]
+    return VotedItems(replace(items, labels=labels), human[:, columns], replace(predicted, labels=labels))
 
 
 def dev_votes(tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader, split: str, allow_partial: bool) -> list[Dev]:
@@ -232,9 +234,9 @@ def dev_votes(tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader, split: 
     found = []
     for task in tasks:
         sources = _tasks_to_fit_on(task, tasks, fitting, gold)
-        own = [_votes_of(source, tasks, fitting, split) for source in sources]
+        own = [_votes_of(source, task.labels, tasks, fitting, split) for source in sources]
         others = [other for other in _related_tasks(task, tasks) if other not in sources]
-        related = [_votes_of(other, tasks, fitting, split) for other in others]
+        related = [_votes_of(other, task.labels, tasks, fitting, split) for other in others]
         dev = Dev.of(task, own=own, related=related, split="test" if fitting.oracle else "dev")
         found.append(replace(dev, allow_partial=allow_partial, own_objective=_own_objective([task, *sources], fitting)))
     return found

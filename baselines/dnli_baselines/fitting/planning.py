@@ -12,7 +12,7 @@ from dnli_baselines.fitting.fitter import FitRequest, Fitter, Source
 from dnli_baselines.llm.answers import Backend, Prompted, Prompting, Reply, usage_of
 from dnli_baselines.llm.prompt import Chat, Examples, Prompt
 from dnli_baselines.models.function import Function
-from dnli_baselines.models.model import Items, Model, Spec, log_softmax, models_within
+from dnli_baselines.models.model import Items, Model, Uniform, log_softmax, models_within
 from dnli_baselines.predictor import Predictor, predict_task
 from dnli_baselines.settings import Sampling, Serving
 from dnli_baselines.training.data import TrainingData, is_alpha
@@ -22,7 +22,6 @@ from dnli_bench.data import Floats
 from dnli_bench.data.task import ABDUCTIVE, Task
 from dnli_bench.io.messages import duration
 from dnli_bench.predictions.systems import TaskLoader
-from dnli_bench.predictions.writing import NO_SOFT_LABELS
 
 if TYPE_CHECKING:
     from dnli_baselines.engine.checkpoint import Checkpoint
@@ -55,13 +54,11 @@ class _NoisyPrompted(Prompted):
 
 
 @dataclass(eq=False)
-class _NoiseModel:
+class _NoiseModel(Uniform):
     """A stand-in whose answers are noise, so that the method's own checks and fits still run."""
 
-    name: str
+    name: str = ""
     count: Callable[[Items, Sampling | None], None] = lambda items, sampling: None
-
-    track, members = NO_SOFT_LABELS, ()
 
     def passes(self, items: Items, sampling: Sampling | None) -> Floats:
         self.count(items, sampling)
@@ -69,15 +66,6 @@ class _NoiseModel:
 
     def log_probs(self, items: Items) -> Floats:
         return log_softmax(self.passes(items, None)[0])
-
-    def spec(self) -> Spec:
-        return {"name": self.name}
-
-    def facts(self) -> dict[str, Any]:
-        return {}
-
-    def parameters_per_item(self, items: Items) -> int | None:
-        return None
 
 
 def _training_items(task: Task, data: TrainingData, teacher: Model | None) -> tuple[Items, str]:

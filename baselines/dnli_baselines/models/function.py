@@ -211,7 +211,8 @@ class SavedPredictions:
             raise InputError(
                 f"{self.name}: has one score an item for {items.task}. This method needs all three probabilities."
             )
-        return np.where(aligned.present[rows, None], logarithm(aligned.probs[rows]), np.nan)
+        probs = aligned.probs[rows][:, [aligned.task.labels.index(label) for label in items.labels]]
+        return np.where(aligned.present[rows, None], logarithm(probs), np.nan)
 
     def spec(self) -> Spec:
         return {"kind": "predictions", "name": self.name}

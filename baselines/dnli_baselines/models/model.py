@@ -101,11 +101,6 @@ def specs_within(spec: Spec) -> Iterator[Spec]:
         yield from specs_within(member)
 
 
-def has_graded_head(model: Model) -> bool:
-    """Say whether every network behind the model's predictions has a head for graded labels."""
-    return all(spec.get("graded_head") or "members" in spec for spec in specs_within(model.spec()))
-
-
 def log_softmax(logits: Floats) -> Floats:
     """Return the logarithm of the softmax over the last axis."""
     shifted = logits - logits.max(axis=-1, keepdims=True)

@@ -176,7 +176,7 @@ def _run_baseline(
     **values: Any,
 ) -> None:
     """Run one method. Its subcommand has those of these flags that apply to it, and `values` are its options."""
-    output = output or Path(f"{kind.name}.jsonl")
+    is_named, output = output is not None, output or Path(f"{kind.name}.jsonl")
     if str(output) == "-":
         raise UsageError("-o needs a file name: a meta file is written beside it.")
     if saved and save:
@@ -190,7 +190,7 @@ def _run_baseline(
     # These flags serve the gold or saved runs too. --columns is about the files of --from, if there are any.
     shared = {"drop_vote": gold.drop_vote, "invalid": reading.invalid, "smooth": reading.smooth}
     shared["columns"] = None if saved else reading.columns
-    flags = {}
+    flags: dict[str, Any] = {}
     for key, value in (shared | values).items():
         if value is not None and value is not False and value != []:
             flags[key] = tuple(value) if isinstance(value, list) else getattr(value, "value", value)
@@ -208,7 +208,7 @@ def _run_baseline(
     for key in flags.keys() & {"model", "teacher", "recipe", "prompt", "train", "select", "fit_on", "shots_from"}:
         record_inputs(*(name.removeprefix(PREFIX) for name in as_tuple(flags[key])))
     for tag in methods:
-        check_output(_tagged(output, tag), _files_of(saved or ()), is_named=not tag)
+        check_output(_tagged(output, tag), _files_of(saved or ()), is_named=is_named and not tag)
         if save:
             check_predictor_folder(save / tag)
         if save_model:
