@@ -1,8 +1,11 @@
 import time
+import warnings
 
 import pytest
 
+import dnli_bench
 from chat_server import KEY, ChatServer
+from dnli_baselines import EngineSettings, LanguageModel
 from support import LABELS, write_jsonl
 
 
@@ -32,3 +35,17 @@ def waits(monkeypatch):
     seconds = []
     monkeypatch.setattr(time, "sleep", seconds.append)
     return seconds
+
+
+@pytest.fixture
+def shares_from(server):
+    """Return the shares that one reply of the server comes to, in the labels' own order."""
+    demo = dnli_bench.load_task("demo")
+
+    def shares(body, texts=("New.", "Text."), **options):
+        server.answer = lambda request: body
+        method = LanguageModel("m", endpoint=server.url, orders=1, engine=EngineSettings(cache=False), **options)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return method.fit(demo).predict([texts])[0]
+
+    return shares

@@ -1,18 +1,34 @@
+import re
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnli_baselines.llm.answers import Reply, chosen_answer, chosen_start, stated_shares
-from dnli_baselines.llm.prompt import load_prompt
+from chat_server import completion
 from dnli_bench import InputError
-from dnli_bench.data.task import PAIR, Inputs
-from support import LABELS
+from support import LABELS, write_jsonl
 
 WORDS = ["yes", "it is not possible to tell", "no"]
+
+
+@pytest.fixture
+def choice_in(shares_from):
+    """Return the index of the answer that a sampled reply counts for, or None if it counts for none."""
+
+    def choice(reply, answers="ABC", finish="stop", **options):
+        if answers != "ABC":
+            prompt = {"question": "{premise}", "answers": "words", "options": dict(zip(LABELS, answers, strict=True))}
+            Path("words.toml").write_text(tomli_w.dumps(prompt))
+            options["prompt"] = "words.toml"
+        body = completion("Hm.", reply, finish=finish)  # were the first to end in its thought, the run would stop
+        shares = shares_from(body, readout="sample", samples=2, invalid="uniform", **options)
+        return int(shares.argmax()) if shares.max() > 0.5 else None
+
+    return choice
 
 
 @pytest.mark.parametrize(
@@ -34,11 +50,11 @@ WORDS = ["yes", "it is not possible to tell", "no"]
         *((reply, WORDS, None) for reply in ("Nobody knows", "No idea", "yes or no")),
         ("-1", ["-1", "0", "1"], 0),
         ("10", ["1", "2", "10"], 2),
-        ("1.5", ["1", "2"], None),
+        ("1.5", ["1", "2", "3"], None),
     ],
 )
-def test_a_reply_chooses_an_answer_only_if_it_plainly_does(reply, answers, chosen):
-    assert chosen_answer(reply, list(answers)) == chosen
+def test_a_reply_chooses_an_answer_only_if_it_plainly_does(choice_in, reply, answers, chosen):
+    assert choice_in(reply, answers) == chosen
 
 
 @pytest.mark.parametrize(
@@ -55,57 +71,59 @@ def test_a_reply_chooses_an_answer_only_if_it_plainly_does(reply, answers, chose
         "60% A 30% B 10% C",
     ],
 )
-def test_stated_shares_are_read_by_name(reply):
-    np.testing.assert_allclose(stated_shares(reply, list("ABC")), [0.6, 0.3, 0.1])
+def test_stated_shares_are_read_by_name(shares_from, reply):
+    np.testing.assert_allclose(shares_from(completion(reply), readout="stated"), [0.6, 0.3, 0.1])
 
 
 @pytest.mark.parametrize(
     "reply",
     ["A: 60%, B: 40%", "A: 60%, B: 60%, C: 10%", "60, 30, 10", "A: 60, B: 30, C: 10. Or A: 50", "A: N%, B: N%, C: N%"],
 )
-def test_shares_that_are_incomplete_or_do_not_add_up_are_no_answer(reply):
-    assert stated_shares(reply, list("ABC")) is None
+def test_shares_that_are_incomplete_or_do_not_add_up_are_no_answer(shares_from, reply):
+    with pytest.raises(InputError, match="--invalid uniform"):
+        shares_from(completion(reply), readout="stated")
 
 
 @pytest.mark.parametrize(
-    ("reply", "answers", "rest"),
+    ("reply", "answers", "chosen"),
     [
-        ("A fails. Answer: A? No.\nAnswer: B", "ABC", "B"),
-        ("So…\n**Final answer:** **C**. This answer is safe.", "ABC", "C**. This answer is safe."),
-        ("<think>Answer: A</think> So the answer is (B).", "ABC", "B)."),
-        (r"Answer: $\boxed{A}$", "ABC", "A}$"),
-        (" B.", "ABC", "B."),
-        ("It has no dog. Answer: No", WORDS, "No"),
+        ("A fails. Answer: A? No.\nAnswer: B", "ABC", 1),
+        ("So…\n**Final answer:** **C**. This answer is safe.", "ABC", 2),
+        ("<think>Answer: A</think> So the answer is (B).", "ABC", 1),
+        (r"Answer: $\boxed{A}$", "ABC", 0),
+        (" B.", "ABC", 1),
+        ("It has no dog. Answer: No", WORDS, 2),
         ("A. is wrong, since it has no dog", "ABC", None),
         ("Answer: A\nOn second thought, answer: unclear", "ABC", None),
         ("Answer: A or B", "ABC", None),
         ("<think>Answer: A", "ABC", None),
     ],
 )
-def test_only_the_last_answer_of_a_reasoned_reply_counts(reply, answers, rest):
-    start = chosen_start(Reply(reply), list(answers))
-    assert (None if start is None else reply[start:]) == rest
-    assert chosen_start(Reply(reply, is_cut=True), list(answers)) is None
+def test_only_the_last_answer_of_a_reasoned_reply_counts(choice_in, reply, answers, chosen):
+    assert choice_in(reply, answers, reason=True) == chosen
+    assert choice_in(reply, answers, finish="length", reason=True) is None
 
 
-@given(st.text(), st.sampled_from("ABC"))
-def test_no_reasoning_changes_the_answer_that_follows_it(reasoning, letter):
-    reply = f"Well: {reasoning}\nAnswer: {letter}"
-    assert chosen_start(Reply(reply), list("ABC")) == len(reply) - 1
+@given(st.text(), st.sampled_from(range(3)))
+def test_no_reasoning_changes_the_answer_that_follows_it(choice_in, reasoning, chosen):
+    assert choice_in(f"Well: {reasoning}\nAnswer: {'ABC'[chosen]}", reason=True) == chosen
 
 
-@given(st.integers(2, 6))
-def test_by_default_every_label_takes_every_position_equally_often(labels):
-    orders = load_prompt("pair").orders(labels, None)
+@pytest.mark.parametrize("labels", range(2, 7))
+def test_by_default_every_label_takes_every_position_equally_often(ask, server, labels):
+    write_jsonl("gold.jsonl", [{"uid": "1", "text": "So.", "counts": dict.fromkeys("uvwxyz"[:labels], 1)}])
+    server.answer = lambda request: completion("A")
+    assert ask("--readout", "sample", "--samples", 1, "--gold-labels", ",".join("uvwxyz"[:labels])).code == 0
+    orders = ["".join(re.findall(r"(?m)^[A-F]\. (.)$", each["messages"][0]["content"])) for each in server.requests]
     places = Counter(pair for order in orders for pair in enumerate(order))
-    assert (len(places), len(set(places.values())), orders[0]) == (labels**2, 1, tuple(range(labels)))
+    assert (len(places), len(set(places.values())), orders[0]) == (labels**2, 1, "uvwxyz"[:labels])
     assert len(set(orders)) == len(orders) <= 6
 
 
-@given(st.text(min_size=1), st.text(min_size=1))
-def test_an_items_text_adds_no_line_and_fills_no_placeholder(premise, hypothesis):
-    texts = ((f"{premise} {{hypothesis}}", hypothesis),)
-    lines = load_prompt("nli").chats(Inputs(LABELS, PAIR, texts), [(0, 1, 2)], stated=False)[0].user.splitlines()
+@given(st.text(), st.text())
+def test_an_items_text_adds_no_line_and_fills_no_placeholder(shares_from, server, premise, hypothesis):
+    shares_from(completion("A"), (f"{premise} {{hypothesis}}", f"So {hypothesis}"), readout="sample", samples=1)
+    lines = server.requests[-1]["messages"][0]["content"].splitlines()
     assert (len(lines), lines[0].endswith("{hypothesis}")) == (7, True)
 
 
@@ -122,12 +140,13 @@ def test_an_items_text_adds_no_line_and_fills_no_placeholder(premise, hypothesis
         ("question = 3", "in quotes"),
     ],
 )
-def test_a_faulty_prompt_is_explained(text, said):
+def test_a_faulty_prompt_is_explained(ask, text, said):
     Path("mine.toml").write_text(text)
-    with pytest.raises(InputError, match=said):
-        load_prompt("mine.toml")
+    result = ask("--prompt", "mine.toml")
+    assert (result.code, "mine.toml" in result.err, said in result.err) == (1, True, True)
 
 
-def test_a_printed_prompt_is_the_built_in_one_also_as_windows_saves_it(cli):
+def test_a_printed_prompt_is_the_built_in_one_also_as_windows_saves_it(ask, cli, server):
     Path("mine.toml").write_bytes(cli("prompt", "nli").out.replace("\n", "\r\n").encode("utf-16"))
-    assert load_prompt("mine.toml").spec() == load_prompt("nli").spec() | {"name": "mine.toml"}
+    assert (ask("--orders", 1).code, ask("--orders", 1, "--prompt", "mine.toml").code) == (0, 0)
+    assert len(server.requests) == 4  # the second run's prompts are the same, and so are in the cache

@@ -1,6 +1,8 @@
+import itertools
 from pathlib import Path
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -8,15 +10,12 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import dnli_baselines
 import tiny
-from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.llm.answers import Chat
-from dnli_baselines.llm.local import LanguageNetwork, LocalBackend
-from dnli_baselines.llm.prompt import load_prompt
-from dnli_baselines.settings import EngineSettings
-from dnli_bench.data.task import PAIR, Inputs
-from support import LABELS, read_meta, read_probs, write_jsonl
+from dnli_baselines import EngineSettings, LanguageModel
+from dnli_baselines.llm.local import LanguageNetwork
+from dnli_bench import InputError
+from support import read_meta, read_probs, write_jsonl
 
-pytestmark = pytest.mark.usefixtures("routine")
+pytestmark = pytest.mark.filterwarnings("ignore:.*first token")
 
 WORDS = ["<pad>", "</s>", "<unk>", "<|user|>", "<|bot|>", *"ABC", "true", "false", "might", *tiny.CUES, *tiny.FILLERS]
 WORDS += ["Answer", ":"]
@@ -41,10 +40,16 @@ SIZES = {
         "decoder_start_token_id": 0,
     },
 }
-PAIRS = tuple((row["premise"], row["hypothesis"]) for row in tiny.pairs(8, seed=2))
+PAIRS = tuple((row["premise"], row["hypothesis"]) for row in tiny.pairs(5, seed=2))
+OPTIONS = ("true", "might", "false")
+PROMPT = """
+question = "{premise} {hypothesis} {options}"
+options = {entailment = "true", neutral = "might", contradiction = "false"}
+instructions = {choose = "", reason = ""}
+"""
 
 
-def save_language_model(folder, family="llama"):
+def save_language_model(folder, family="llama", **settings):
     core = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, "<unk>"))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
     special = {"pad_token": "<pad>", "eos_token": "</s>", "extra_special_tokens": ["<|user|>", "<|bot|>"]}
@@ -53,59 +58,140 @@ def save_language_model(folder, family="llama"):
         tokenizer.chat_template = "{% for m in messages %}<|user|>{{ m.content }}{% endfor %}<|bot|>"
     tokenizer.save_pretrained(folder)
     ids = {"vocab_size": len(WORDS), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 1}
-    config = transformers.AutoConfig.for_model(family, initializer_range=0.2, **ids, **SIZES[family])
+    config = transformers.AutoConfig.for_model(family, initializer_range=0.2, **ids, **SIZES[family], **settings)
     torch.manual_seed(0)
     auto = transformers.AutoModelForSeq2SeqLM if family == "t5" else transformers.AutoModelForCausalLM
     auto.from_config(config).save_pretrained(folder)
     return folder, auto
 
 
+def predict(folder, pairs, orders=1, **options):
+    Path("short.toml").write_text(PROMPT)
+    return LanguageModel(folder, prompt="short.toml", orders=orders, **options).fit("demo").predict(list(pairs))
+
+
+def question(pair, order=(0, 1, 2)):
+    options = (f"{letter}. {OPTIONS[label]}" for letter, label in zip("ABC", order, strict=True))
+    return " ".join([*pair, *options])
+
+
+def shares(logits):
+    return logits[5:8].double().softmax(-1).detach().numpy()
+
+
+def shares_after(network, text, folder="lm"):
+    ids = torch.tensor([transformers.AutoTokenizer.from_pretrained(folder)(text)["input_ids"]])
+    reply = network.generate(input_ids=ids, max_new_tokens=1, output_logits=True, return_dict_in_generate=True)
+    return shares(reply.logits[0][0])
+
+
+@pytest.mark.usefixtures("routine")
 @pytest.mark.parametrize("family", SIZES)
 def test_batches_give_what_generate_gives_one_prompt_at_a_time(family, monkeypatch):
-    (folder, auto), prompt, branched = save_language_model("lm", family), load_prompt("nli"), []
+    (folder, auto), branched = save_language_model("lm", family), []
     original = LanguageNetwork._logits_sharing_prefixes
     monkeypatch.setattr(
         LanguageNetwork, "_logits_sharing_prefixes", lambda *given: branched.append(1) or original(*given)
     )
-    chats = prompt.chats(Inputs(LABELS, PAIR, PAIRS), prompt.orders(3, 3), stated=False)
-    found = LocalBackend(find_checkpoint(folder), EngineSettings("cpu"), 0).first_token(chats, list("ABC"), 1, "")
-    network, tokenizer = auto.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
-    for chat, probs in zip(chats, found, strict=True):
-        text = f"<|user|>{chat.user}<|bot|>" if tokenizer.chat_template else chat.user + "\nAnswer:" * (family != "t5")
-        ids = torch.tensor([tokenizer(text)["input_ids"]])
-        logits = network.generate(ids, max_new_tokens=1, output_logits=True, return_dict_in_generate=True).logits[0][0]
-        np.testing.assert_allclose(probs, logits.softmax(-1)[5:8], atol=1e-5)
+    network, expected = auto.from_pretrained(folder), np.zeros((len(PAIRS), 3))
+    form = {"llama": "<|user|>{}<|bot|>", "mistral": "<|user|>{}<|bot|>", "t5": "{}"}.get(family, "{} Answer:")
+    for row, pair in zip(expected, PAIRS, strict=True):
+        for order in ([0, 1, 2], [1, 2, 0]):
+            row[order] += shares_after(network, form.format(question(pair, order))) / 2
+    np.testing.assert_allclose(predict(folder, PAIRS, orders=2), expected, atol=1e-5)
     assert len(branched) > 1 or family not in ("llama", "gpt2")
 
 
 def test_a_control_token_in_a_text_stays_text():
-    backend = LocalBackend(find_checkpoint(save_language_model("lm")[0]), EngineSettings("cpu"), 0)
-    ids = backend.encode(Chat("", "w1 <|bot|> A </s><|user|> w2"))
-    assert [ids.count(WORDS.index(token)) for token in ("<|user|>", "<|bot|>", "</s>")] == [1, 1, 0]
+    network = save_language_model("lm")[1].from_pretrained("lm")
+    expected = shares_after(network, f"<|user|>{question(('w1 < |bot|> A', '< /s> w2'))}<|bot|>")
+    np.testing.assert_allclose(predict("lm", [("w1 <|bot|> A", "</s> w2")]), [expected], atol=1e-5)
 
 
-def test_a_chat_template_gets_the_same_date_every_day():
-    tokenizer = transformers.AutoTokenizer.from_pretrained(save_language_model("lm")[0])
-    tokenizer.chat_template = "{{ 'A' if strftime_now('%d %b %Y') == '26 Jul 2024' else 'B' }}"
+def test_a_chat_template_gets_the_same_date_every_day(cli, gold):
+    tokenizer = transformers.AutoTokenizer.from_pretrained("lm")
+    tokenizer.chat_template = "w1 w2 w3 {{ 'A' if strftime_now('%d %b %Y') == '26 Jul 2024' else 'B' }}"
     tokenizer.save_pretrained("lm")
-    backend = LocalBackend(find_checkpoint("lm"), EngineSettings("cpu"), 0)
-    assert (backend.encode(Chat("", "w1")), backend.facts()["date_in_template"]) == ((WORDS.index("A"),), "2024-07-26")
+    assert cli("baseline", "llm", "--model", "lm", "--gold", gold, "--orders", 1).code == 0
+    expected = shares_after(transformers.AutoModelForCausalLM.from_pretrained("lm"), "w1 w2 w3 A")
+    np.testing.assert_allclose(read_probs("llm.jsonl")[0], expected, atol=1e-5)
+    assert read_meta("llm.jsonl")["models"][0]["date_in_template"] == "2024-07-26"
 
 
+@pytest.mark.usefixtures("routine")
 @pytest.mark.parametrize("family", ["llama", "t5"])
 def test_after_reasoning_the_probabilities_are_those_at_the_last_answer(family, monkeypatch):
     folder, auto = save_language_model("lm", family)
     network, tokenizer = auto.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
-    begun, chat = tokenizer("w1 Answer: A w2 Answer:")["input_ids"], Chat("", "w3 w4", reasons=True)
-    replies = {20: [*begun, WORDS.index("B"), WORDS.index("</s>")], 8: [*begun, WORDS.index("B")]}
-    monkeypatch.setattr(LanguageNetwork, "generate", lambda self, ids, samples, room, seed: [replies.get(room, [])])
-    backend = LocalBackend(find_checkpoint(folder), EngineSettings("cpu"), 0)
-    ids = list(backend.encode(chat))
+    begun = tokenizer("w1 Answer: A w2 Answer:")["input_ids"]
+
+    def generate(self, input_ids, max_new_tokens, **_):
+        reply = [*begun, WORDS.index("B"), WORDS.index("</s>")][:max_new_tokens]
+        return torch.tensor([([0] if family == "t5" else input_ids[0].tolist()) + reply])
+
+    monkeypatch.setattr(transformers.GenerationMixin, "generate", generate)
+    ids = tokenizer(question(PAIRS[0]) if family == "t5" else f"<|user|>{question(PAIRS[0])}<|bot|>")["input_ids"]
     given = {"input_ids": [ids], "decoder_input_ids": [[0, *begun]]} if family == "t5" else {"input_ids": [ids + begun]}
-    expected = network(**{name: torch.tensor(value) for name, value in given.items()}).logits[0, -1].softmax(-1)[5:8]
-    np.testing.assert_allclose(backend.first_token([chat], list("ABC"), 20, "")[0], expected.detach(), atol=1e-5)
-    assert backend.first_token([chat], list("ABC"), 8, "").tolist() == [[0, 0, 0]]
-    assert "--max-tokens" in backend.warnings()[0]
+    expected = shares(network(**{name: torch.tensor(value) for name, value in given.items()}).logits[0, -1])
+    np.testing.assert_allclose(predict(folder, PAIRS[:1], reason=True, max_tokens=20), [expected], atol=1e-5)
+    with pytest.raises(InputError, match="--max-tokens"):
+        predict(folder, PAIRS[:1], reason=True, max_tokens=len(begun) + 1)
+
+
+def test_options_with_a_thousandth_of_the_probability_are_no_answer():
+    network = save_language_model("lm", "gpt2")[1].from_pretrained("lm")
+    with torch.no_grad():  # whatever it reads, each letter's logit is -4, and every other token's is 0
+        network.transformer.ln_f.weight.zero_()
+        network.transformer.ln_f.bias.fill_(1 / 32)
+        network.lm_head.weight.zero_()[5:8] = -4
+    network.save_pretrained("lm")
+    with pytest.raises(InputError, match="--invalid uniform"):
+        predict("lm", PAIRS)
+
+
+@pytest.mark.usefixtures("routine")
+@pytest.mark.filterwarnings("ignore:.*tie")
+def test_an_adapter_gives_what_peft_gives_with_its_own_template_and_a_tied_head():
+    base = save_language_model("lm", tie_word_embeddings=True)[1].from_pretrained("lm")
+    lora = peft.LoraConfig(r=2, lora_alpha=2, target_modules=["q_proj", "lm_head"], init_lora_weights=False)
+    network = peft.get_peft_model(base, lora)
+    network.save_pretrained("adapter", save_embedding_layers=False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained("lm")
+    tokenizer.chat_template = "<|bot|> w7 {{ messages[0].content }} Answer :"
+    tokenizer.save_pretrained("adapter")
+    expected = [shares_after(network, f"<|bot|> w7 {question(pair)} Answer :") for pair in PAIRS]
+    np.testing.assert_allclose(predict("adapter", PAIRS), expected, atol=1e-5)
+
+
+def test_in_bfloat16_the_rotary_frequencies_stay_exact_and_no_kernel_is_fetched(monkeypatch):
+    save_language_model("lm")
+    frequencies, kernels = [], []
+    rotary = transformers.models.llama.modeling_llama.LlamaRotaryEmbedding
+    forward = rotary.forward
+    monkeypatch.setattr(
+        rotary, "forward", lambda self, *a, **k: frequencies.append(self.inv_freq) or forward(self, *a, **k)
+    )
+    monkeypatch.setattr(
+        transformers.PreTrainedModel, "set_use_kernels", lambda self, use, *_, **__: kernels.append(use)
+    )
+    predict("lm", PAIRS, engine=EngineSettings("cpu", "bfloat16"))
+    np.testing.assert_allclose(frequencies[-1].float(), [1, 0.1, 0.01, 0.001], rtol=1e-6)
+    assert not any(kernels)
+
+
+@pytest.mark.usefixtures("routine")
+@pytest.mark.parametrize("failing_pass", [1, 2])
+def test_out_of_memory_is_not_taken_for_a_shortcut_that_does_not_suit(cli, gold, monkeypatch, failing_pass):
+    passes, forward = itertools.count(1), transformers.LlamaModel.forward
+
+    def run_out(*given, **named):
+        if next(passes) == failing_pass:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return forward(*given, **named)
+
+    monkeypatch.setattr(transformers.LlamaModel, "forward", run_out)
+    result = cli("baseline", "llm", "--model", "lm", "--gold", gold)
+    assert (result.code, "memory" in result.err) == (3, True)
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chat_server import BELIEVED, beliefs, completion, first_token, refusal, step, with_message
-from dnli_baselines import EngineSettings, LanguageModel
 from dnli_bench import DnliError
 from support import read_meta, read_probs, write_jsonl
 
@@ -300,19 +299,6 @@ JSON = st.recursive(
 )
 
 
-@pytest.fixture
-def shares_from(server):
-    """Return the shares that one reply of the server comes to."""
-    method = LanguageModel("m", endpoint=server.url, orders=1, max_tokens=50, engine=EngineSettings(cache=False))
-
-    def shares(body):
-        server.answer = lambda request: body
-        return method.fit("demo").predict([("New.", "Text.")])[0]
-
-    return shares
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @given(st.data())
 def test_whichever_value_of_a_reply_is_spoilt_it_gives_shares_or_a_clear_error(shares_from, data):
     holder = body = json.loads(json.dumps(completion("A", steps=[step("A", {"A": 0.5}) | {"bytes": [65]}])))
@@ -323,10 +309,9 @@ def test_whichever_value_of_a_reply_is_spoilt_it_gives_shares_or_a_clear_error(s
         holder = holder[key]
     holder[key] = data.draw(JSON)
     with suppress(DnliError):
-        assert shares_from(body) == pytest.approx([1, 0, 0])
+        assert shares_from(body, max_tokens=50) == pytest.approx([1, 0, 0])
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @given(st.text("AB é猫\n.", max_size=12), st.text("AB é猫\n.", max_size=12), st.integers(1, 4))
 def test_the_answers_token_is_found_however_the_text_around_it_is_split(shares_from, thought, rest, size):
     def steps(text):
@@ -334,7 +319,7 @@ def test_the_answers_token_is_found_however_the_text_around_it_is_split(shares_f
         return [step(piece.decode(errors="replace"), {"C": 1}) | {"bytes": list(piece)} for piece in pieces]
 
     body = completion(f"B{rest}", steps=[*steps(thought), step("B", {"B": 0.5}), *steps(rest)])
-    assert shares_from(with_message(body, reasoning=thought)) == pytest.approx([0, 1, 0])
+    assert shares_from(with_message(body, reasoning=thought), max_tokens=50) == pytest.approx([0, 1, 0])
 
 
 @pytest.fixture
