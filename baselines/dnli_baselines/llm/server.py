@@ -101,7 +101,7 @@ class _ModelCheck:
         """Ask the fixed question. Without log-probabilities, the first word of the likeliest reply is the signature."""
         request = {"model": self._model, "messages": Chat("", _PROBE).messages, "temperature": 0}
         try:
-            completion = self._ask(request | {"max_tokens": 8, "logprobs": True, "top_logprobs": 5})
+            completion = self._ask(request | {"max_tokens": 16, "logprobs": True, "top_logprobs": 5})
             if signature := _signature_of(completion):
                 return completion, signature
         except OutageError:
@@ -159,7 +159,7 @@ class _ModelCheck:
         if (signature := kept.body.get(_SIGNATURE)) is not None:
             self.signature = signature if self.signature is None else self.signature
             return self._matches(signature)
-        with self._lock:  # replies of format 1 need hold no signature, so one of them is asked again
+        with self._lock:  # replies of format 1 may lack a signature, so one of them is asked again
             if self._unsigned_fit is None and self.outage is None and _signature_of(kept):
                 self._unsigned_fit = _gap(_signature_of(kept), _signature_of(self._ask(request))) <= _LEAST_GAP
         return self._unsigned_fit is not False
@@ -214,6 +214,15 @@ class _ContextCheck:
                     "Modelfile), or lower --shots or --max-tokens. Other replies are kept."
                 )
             self._room = max(self._room, count)
+
+
+def _looks_cut(request: Request, completion: Completion) -> bool:
+    """Say whether a prompt's count of tokens is a usual size of a context, or too low for its length.
+
+    This is for the replies of format 1, which may have been kept with no check of the context.
+    """
+    tokens, characters = completion.prompt_tokens, sum(len(message["content"]) for message in request["messages"])
+    return tokens >= _SMALLEST_CONTEXT and (tokens % 256 == 0 or characters > 1.5 * _BYTES_A_TOKEN * tokens)
 
 
 def _lacks_tokens(request: Request, completion: Completion) -> bool:
@@ -330,9 +339,7 @@ class ServerBackend:
             return None
         if _is_failure(request, kept) or (not self._used and kept.choices[0].ends_in_thought):
             return None
-        # Replies of format 1 may have had no check of the context, whose size is usually a multiple of 256.
-        may_be_cut = _SIGNATURE not in kept.body and kept.prompt_tokens > 0 and kept.prompt_tokens % 256 == 0
-        return None if may_be_cut else kept
+        return None if _SIGNATURE not in kept.body and _looks_cut(request, kept) else kept
 
     def _check_set_up(self, request: Request, completion: Completion) -> None:
         """Stop the run at a fault in its first reply, which is taken to be one that every reply would have."""
