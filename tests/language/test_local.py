@@ -201,6 +201,7 @@ def gold():
 
 
 def test_many_samples_approach_the_first_tokens_probabilities(cli, gold):
+    tiny.write_gold(gold, tiny.pairs(4, seed=1), dev=2)
     command = ["baseline", "llm", "--model", "lm", "--gold", gold, "--orders", 1, "--split", "dev"]
     assert cli(*command, "-o", "exact.jsonl").code == 0
     assert cli(*command, "--readout", "sample", "--samples", 1500, "--max-tokens", 1).code == 0

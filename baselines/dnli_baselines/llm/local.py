@@ -1,7 +1,4 @@
-"""A local language model's forward pass: one decoding step, on sequences of equal length.
-
-The back end for a transformers checkpoint: causal, with its chat template, or encoder-decoder.
-"""
+"""The back end for a transformers checkpoint that runs here: causal, with its chat template, or encoder-decoder."""
 
 import bisect
 import datetime
@@ -22,8 +19,6 @@ from torch import Tensor, nn
 from dnli_baselines.cache import ArrayCache, ReplyCache, key_of, seed_of
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.checkpoint import Checkpoint
-from dnli_baselines.engine.devices import prefers_onednn, use_onednn
-from dnli_baselines.engine.padded import INCOMPATIBILITY_ERRORS
 from dnli_baselines.engine.runner import load_network
 from dnli_baselines.llm.answers import Reply, answer_begun_by, chosen_start, usage_of
 from dnli_baselines.llm.prompt import Chat
@@ -34,11 +29,13 @@ from dnli_bench.io.messages import counted, progress, quoted, some
 
 Ids = tuple[int, ...]
 
-
+_CACHE_FORMAT = 1  # raise it with any change that alters the probabilities
+_TODAY = datetime.date(2024, 7, 26)  # for chat templates that print the date; Llama 3's fall back on this one
+_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _REMEDY = "Choose one that generates text, or run this one with `baseline softmax`."
 
 
-def check_generates(checkpoint: Checkpoint) -> None:
+def _check_generates(checkpoint: Checkpoint) -> None:
     """Refuse a checkpoint that is no language model.
 
     transformers would load an encoder as a causal model, and its answers would mean nothing.
@@ -88,7 +85,7 @@ class LanguageNetwork:
         self._device, self._shares_prefixes = device, False
         if not fast:
             return
-        if prefers_onednn(device, self.stock.dtype) and not self._survives_onednn(probe):
+        if devices.prefers_onednn(device, self.stock.dtype) and not self._survives_onednn(probe):
             del self.stock  # so that two copies are never held
             self.stock = _load(checkpoint, getattr(torch, dtype)).to(device)
         _fuse_gelu(self.stock)
@@ -101,20 +98,18 @@ class LanguageNetwork:
     def _survives_onednn(self, probe: Ids) -> bool:
         """Swap in oneDNN's dense layers, and say whether the network still generates, with the same logits."""
         expected = self._plain_logits([probe])
-        use_onednn(self.stock, kept=self.stock.get_output_embeddings())
-        try:
+        devices.use_onednn(self.stock, kept=self.stock.get_output_embeddings())
+        with devices.unless_incompatible():
             self.generate(probe, None, 2, 0)  # steps after the first may take another way through the layers
             return self._agree(self._plain_logits([probe]), expected)
-        except INCOMPATIBILITY_ERRORS:
-            return False
+        return False
 
     def _can_share_prefixes(self, probe: Ids) -> bool:
         """Say whether this family's cache of keys and values can be branched, and then gives the same logits."""
         batch = [probe, (*probe[:-3], *probe[:3]), (*probe[::-1][:-3], *probe[:3])]
-        try:
+        with devices.unless_incompatible():
             return self._agree(self._logits_sharing_prefixes(batch, len(probe) - 3), self._plain_logits(batch))
-        except INCOMPATIBILITY_ERRORS:
-            return False
+        return False
 
     def _tensor(self, rows: Sequence[Sequence[int]]) -> Tensor:
         return torch.tensor(rows, device=self._device)
@@ -191,12 +186,7 @@ class LanguageNetwork:
         return list(replies[:, start:].tolist())
 
 
-_CACHE_FORMAT = 1  # raise it with any change that alters the probabilities
-_TODAY = datetime.date(2024, 7, 26)  # for chat templates that print the date; Llama 3's fall back on this one
-_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
-
-
-def _log_probs_of(logits: torch.Tensor, tokens: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+def _log_probs_of(logits: Tensor, tokens: Sequence[Sequence[int]]) -> NDArray[np.float32]:
     """Return the log-probability of each group of tokens, (sequences, groups)."""
     logs = logits.log_softmax(-1)
     return torch.stack([logs[:, ids].logsumexp(-1) for ids in tokens], 1).cpu().numpy()
@@ -215,7 +205,7 @@ class LocalBackend:
     """The `Backend` that runs a checkpoint in this process. It loads the network only if the cache lacks something."""
 
     def __init__(self, checkpoint: Checkpoint, settings: EngineSettings, seed: int) -> None:
-        check_generates(checkpoint)
+        _check_generates(checkpoint)
         self.checkpoint, self.settings, self._seed = checkpoint, settings, seed
         self._device, self._tokenizer = devices.pick_device(settings.device), checkpoint.tokenizer
         self._batch_tokens = settings.batch_tokens or (2048 if self._device.type == "cpu" else 16384)
@@ -225,7 +215,9 @@ class LocalBackend:
         self._cut: set[Ids] = set()
         self._tokens_of: dict[tuple[str, ...], list[list[int]]] = {}
         software = (_CACHE_FORMAT, torch.__version__, transformers.__version__)
-        self._setup = (software, checkpoint.fingerprint, self._device.type, settings.dtype, settings.fast)
+        self._setup = [software, checkpoint.fingerprint, self._device.type, settings.dtype, settings.fast]
+        if checkpoint.adapter:
+            self._setup.append(checkpoint.adapter.own_config)
 
     @cached_property
     def _network(self) -> LanguageNetwork:
@@ -313,9 +305,17 @@ class LocalBackend:
 
     def first_token(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
         if any(chat.reasons for chat in chats):
-            probs = self._probs_after_reasoning(chats, answers, max_tokens, what)
+            kept = self._generate_or_read(
+                chats,
+                max_tokens,
+                what,
+                key=lambda ids: key_of(self._setup, ids, list(answers), max_tokens),
+                generate=lambda ids: self._reason(ids, answers, max_tokens),
+            )
+            probs = np.array([reply["probs"] for reply in kept])
         else:
-            probs = self._probs_at_first_token(chats, answers, what)
+            with devices.explain_out_of_memory(self.checkpoint.name):
+                probs = self._probs_at_first_token(chats, answers, what)
         if not np.isfinite(probs).all():
             raise InputError(f"{self.checkpoint.name}: the network returned NaN. Check its weights, or --dtype.")
         return probs
@@ -334,18 +334,6 @@ class LocalBackend:
                 logits = self._network.token_after(ids, tuple(tokens[:before]))
                 probs = np.exp(_log_probs_of(logits, self.answer_tokens(answers))[0])
         return {"texts": [reply.text], "cut": [reply.is_cut], "tokens": len(tokens), "probs": probs.tolist()}
-
-    def _probs_after_reasoning(
-        self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str
-    ) -> Floats:
-        kept = self._generate_or_read(
-            chats,
-            max_tokens,
-            what,
-            key=lambda ids: key_of(self._setup, ids, list(answers), max_tokens),
-            generate=lambda ids: self._reason(ids, answers, max_tokens),
-        )
-        return np.array([reply["probs"] for reply in kept])
 
     def _probs_at_first_token(self, chats: Sequence[Chat], answers: Sequence[str], what: str) -> Floats:
         """Return the answers' probabilities from one forward pass for each batch that is not in the cache."""
@@ -389,7 +377,8 @@ class LocalBackend:
     ) -> list[dict[str, Any]]:
         """Return what `generate` gives for each chat, from the cache where it is kept."""
         replies = []
-        with progress(what, len(chats)) as advance:
+        remedy = "Lower --samples or --max-tokens, or use --dtype bfloat16"
+        with progress(what, len(chats)) as advance, devices.explain_out_of_memory(self.checkpoint.name, remedy):
             for chat, ids in zip(chats, self._encode_whole(chats, max_tokens), strict=True):
                 if (reply := self._replies.get(key(ids))) is None:
                     reply = generate(ids)
