@@ -46,6 +46,7 @@ DATA = {
     "few with habits": (lambda: with_habits(90), []),
     "many with habits": (lambda: with_habits(1500), []),
     "habits, text only": (lambda: with_habits(90), ["recognition"]),
+    "habits, one more": (lambda: with_habits(1000), ["recognition", "id_feature"]),
     "few": (lambda: coin_flips(60), []),
     "many": (lambda: coin_flips(1500, writers=4), []),
     "many, one experiment": (lambda: coin_flips(1000), ["id_feature"]),
@@ -55,7 +56,7 @@ DATA = {
     "mixed": (lambda: with_splits(coin_flips(60), lambda n, _: n < 6), ["coverage"]),
     "repeat": (with_a_repeat, ["coverage"]),
 }
-HABITS = {"few with habits", "many with habits", "habits, text only"}
+HABITS = {"few with habits", "many with habits", "habits, text only", "habits, one more"}
 COUNTED = {"apart", "mixed", "repeat"}
 BIASED = {"shortcut", "own labels", "uneven"}
 
@@ -71,6 +72,7 @@ TRUE_OF = {
     "biases accuracy could not be answered": {"few with habits"},
     "biases accuracy was not tested": {"habits, text only"},
     "the data could have shown a large one": {"many with habits"},
+    "No bias in accuracy stands out in what was run": {"habits, one more"},
     "An answer would take roughly": {"few", "few with habits", "lopsided"},
     "too few examples to tell": {"few"},
     "Not run:": {name for name, (_, experiments) in DATA.items() if experiments},
@@ -89,6 +91,18 @@ TRUE_OF = {
     "Augmentation leaves out rank 1": {"lopsided"},
     "the multi-annotator splits hold out": {"shortcut"},
     "Not held out, since one side": {"few"},
+    "too few annotators wrote five examples": {
+        "few with habits",
+        "many with habits",
+        "few",
+        "many",
+        "uneven",
+        "lopsided",
+    },
+    "missing from training": set(),
+    "Recognition used a sample": set(),
+    "not clearly more than shuffled IDs": set(),
+    "cannot split this data": set(),
     "What to do": BIASED | HABITS,
     "Nothing to split": {"apart"},
     "These splits share no writer": {"apart"},
@@ -133,6 +147,12 @@ def check_findings_say_what_their_figures_do(findings):
 def test_a_caption_tells_of_a_spread_only_where_there_is_one(cli, repeats):
     text = page_text(cli, planted(writers=2, each=25), "--experiment", "augmentation", "--repeats", repeats)
     assert ("mean ± sd" in text) == (repeats > 1)
+
+
+def test_a_class_is_said_to_be_missing_only_without_the_writer_who_alone_used_it(cli):
+    rows = [row | {"label": "own"} if row["writer"] == 1 else row for row in coin_flips(90, writers=3)]
+    text = page_text(cli, rows, "--experiment", "generalisation")
+    assert re.findall(r'Without rank (\d), the class "(\w+)" is missing', text) == [("2", "own")]
 
 
 def test_a_loss_is_not_explained_without_the_experiment_that_would_explain_it(cli):

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +15,7 @@ from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.engine.padded import Batch, Segments, encode, make_batches
 from dnli_baselines.engine.runner import Engine, load_network
 from dnli_baselines.settings import EngineSettings
-from dnli_baselines.training.fine_tuning import Examples, Job, fine_tune, time_step, typical_batch
+from dnli_baselines.training.fine_tuning import Job, TrainingItems, fine_tune, time_step
 from dnli_baselines.training.recipe import Schedule
 from dnli_bench.audit.dataset import LearningTask, Matrix, Run
 from dnli_bench.data import Indices
@@ -85,7 +84,7 @@ def _inputs_of(task: LearningTask, row: int) -> list[Segments]:
     return [(first, *rest)]
 
 
-def _examples(task: LearningTask, rows: Indices) -> Examples:
+def _examples(task: LearningTask, rows: Indices) -> TrainingItems:
     """Return some rows of a task, with their answers as one-hot targets."""
     size = int(task.answers.max()) + 1
     if task.choices:
@@ -96,7 +95,7 @@ def _examples(task: LearningTask, rows: Indices) -> Examples:
             )
         size = sizes.pop()
     labels = None if task.choices else tuple(f"class {index}" for index in range(size))
-    return Examples([_inputs_of(task, row) for row in rows], np.eye(size)[task.answers[rows]], labels)
+    return TrainingItems([_inputs_of(task, row) for row in rows], np.eye(size)[task.answers[rows]], labels)
 
 
 class TransformerLearner:
@@ -131,7 +130,7 @@ class TransformerLearner:
         if cut := encode(self._start.tokenizer, inputs, limit)[1]:
             note(f"warning: {what}: the model reads only the first {limit} tokens of {counted(len(cut), 'input')}.")
 
-    def _job(self, run: Run) -> tuple[Job, Examples, str]:
+    def _job(self, run: Run) -> tuple[Job, TrainingItems, str]:
         """Return a run's fine-tuning, its test examples, and the key under which their logits are kept."""
         train, test = _examples(run.task, run.train), _examples(run.task, run.test)
         job = Job(self._start, train, None, self._schedule, run.seed, self._device, {"track": "open"})
@@ -144,8 +143,7 @@ class TransformerLearner:
             job, _, key = self._job(run)
             if self._finished.get(key, len(run.test)) is None:
                 if run.task not in step_times:
-                    batch = typical_batch(job.train, self._schedule.batch_size)
-                    step_times[run.task], _ = time_step(replace(job, train=batch))
+                    step_times[run.task], _ = time_step(job)
                 seconds += self._schedule.steps_for(len(run.train)) * step_times[run.task]
                 left += 1
         return (

@@ -67,7 +67,7 @@ def own_record() -> Iterator[None]:
 def _input_files(paths: Paths) -> set[Path]:
     """Return the files among some names. A folder stands for the files directly in it, and `-` for standard input."""
     found = set()
-    for name in map(os.fspath, paths):
+    for name in paths:
         with suppress(OSError, ValueError):  # such as the name of a model on the hub, or a text
             path = Path("/dev/stdin" if name == "-" else name).absolute()
             found |= set(filter(Path.is_file, path.iterdir() if name and path.is_dir() else [path]))
