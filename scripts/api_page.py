@@ -13,7 +13,7 @@ from typing import Any
 
 import dnli_baselines
 import dnli_bench
-from dnli_baselines.methods.method import Method
+from dnli_baselines.methods import Method
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "api.md"
 

@@ -82,7 +82,7 @@ def test_three_votes_of_five_are_medium_and_four_are_high(own):
     rows = [{"uid": str(n), "counts": {"x": n, "y": 5 - n, "z": 0}} for n in (3, 4, 5)]
     rows.append({"uid": "low", "counts": {"x": 2, "y": 2, "z": 1}})
     assert list(sizes(own(rows, by="agreement")).items()) == [("low", 1), ("medium", 1), ("high", 2)]
-    assert "tied on 1 item" in own(rows, by="label").err
+    assert sizes(own(rows, by="label")) == {"x": 3, "(tie)": 1}
 
 
 def test_a_field_of_the_gold_slices_it_in_python_too(own):
@@ -104,8 +104,8 @@ def test_a_field_is_found_for_a_row_a_vote_and_must_agree_within_an_item(own):
 def test_a_field_follows_items_that_share_an_id_or_come_from_the_dev_file(own):
     write_jsonl("dev.jsonl", [row | {"text": f"d{n}"} for n, row in enumerate(items("d", "d", "d"))])
     rows = [row | {"uid": f"i{n // 2}", "text": f"t{n}"} for n, row in enumerate(items("a", "b", "b", "b", "c"))]
-    rows.insert(1, rows[0])  # a copy is an item of its own, and takes a number
-    assert sizes(own(rows, "--gold-dev", "dev.jsonl")) == {"a": 2, "b": 3, "c": 1, "d": 3}
+    rows.insert(1, rows[0])  # a copy counts once
+    assert sizes(own(rows, "--gold-dev", "dev.jsonl")) == {"a": 1, "b": 3, "c": 1, "d": 3}
     task = dnli_bench.load_gold("gold.jsonl", dev="dev.jsonl")
     slices = {row["uid"]: row["slice"] for row in dnli_bench.score("run.jsonl", task, by="genre").per_item()}
     assert [slices[f"i0#{number}"] for number in (1, 2, 3)] == ["a", "a", "b"]
@@ -145,7 +145,7 @@ def test_a_table_gives_groups_to_a_built_in_task_and_one_that_it_lacks_is_counte
         ("id,guid,kind\ni0,i1,a\n", "groups.csv:kind", 1, 'Name it "uid"'),
         ("uid,kind\ni0,a\ni0,b\n", "groups.csv:kind", 1, "groups.csv:3"),
         ("", "groups.csv:kind", 1, "holds no rows"),
-        ("", "counts", 1, "Give an item one group"),
+        ("", "counts", 1, "gold.jsonl:1"),
         ("uid,kind\ni0,News\ni1,news\n", "groups.csv:kind", 0, "differ only in case"),
     ],
 )

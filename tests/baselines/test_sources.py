@@ -8,7 +8,6 @@ from dnli_baselines.training.corpus import draw, joined
 from dnli_baselines.training.sources import FileOptions, file_options, hub_corpus, read_corpus
 from dnli_bench import InputError, UsageError
 from support import LABELS, write_jsonl
-from tasks.offers import offered
 
 
 def read(path, columns=(), codes=()):
@@ -128,12 +127,18 @@ def test_training_takes_the_layouts_of_gold(content, columns, codes):
     assert joined([corpus])[1].tolist() == [[0, 0, 1], [2 / 3, 1 / 3, 0]]
 
 
-def test_a_file_whose_texts_have_other_names_is_offered_a_flag_that_works():
+def test_a_file_whose_texts_have_other_names_is_refused_until_they_are_stated():
     Path("rows").write_text("id,document,query,label\n1,A dog runs fast.,It moves.,e\n2,A cat naps.,It runs off.,c\n")
-    with pytest.raises(InputError) as refusal:
+    with pytest.raises(InputError, match="--columns"):
         read("rows")
-    corpus = read("rows", offered(str(refusal.value), "--columns")[:1])
+    corpus = read("rows", ["premise=document,hypothesis=query"])
     assert (corpus.inputs.texts[0], corpus.answers) == (("A dog runs fast.", "It moves."), [0, 2])
+
+
+@pytest.mark.parametrize("answer", ["label\n{}e\n{}c\n{}n", "e,n,c\n{}3,0,0\n{}0,0,3\n{}0,3,0"])
+def test_only_the_rows_of_the_wanted_split_are_taken(answer):
+    Path("rows").write_text("text,split," + answer.format("a,training,", "b,test,", "c,dev,"))
+    assert (read("rows").answers, read_corpus("rows", FileOptions(), part="dev").answers) == ([0], [1])
 
 
 def test_a_dash_is_a_label_where_the_code_gives_it_a_meaning():

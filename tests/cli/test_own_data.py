@@ -1,4 +1,4 @@
-"""The cases of inputs/own-data/cases.toml and inputs/exports/cases.toml, whose values were computed with SciPy."""
+"""The cases in the files inputs/*/cases.toml, whose values were computed with SciPy, `krippendorff` or by hand."""
 
 import shlex
 import tomllib
@@ -6,42 +6,30 @@ import tomllib
 import pytest
 
 from support import INPUTS
-from tasks.offers import offered
+
+CASES = [
+    pytest.param(folder, case, id=f"{folder}: {case['run']}")
+    for folder in ("own-data", "exports", "layouts", "defaults")
+    for group in tomllib.loads((INPUTS / folder / "cases.toml").read_text(encoding="utf-8")).values()
+    for case in group
+]
 
 
-def cases_in(folder):
-    groups = tomllib.loads((INPUTS / folder / "cases.toml").read_text()).values()
-    return [pytest.param(case, id=case["run"]) for group in groups for case in group]
-
-
-@pytest.mark.parametrize("case", cases_in("own-data"))
-def test_a_researchers_own_file_is_read_as_meant_or_refused(cli, monkeypatch, case):
-    monkeypatch.chdir(INPUTS / "own-data")
-    result = cli(*case["run"].split(), "--format", "json")
-    if "warns" in case:
-        assert case["warns"] in " ".join(result.json["warnings"])
-    elif "jsd" in case and (result.code == 0 or "refused" not in case):
-        assert result.value() == pytest.approx(case["jsd"], abs=1e-6)
-    else:
+@pytest.mark.parametrize(("folder", "case"), CASES)
+def test_a_users_file_is_read_as_meant_or_refused(cli, monkeypatch, request, folder, case):
+    command = case["run"].replace("describe", "tasks describe --gold", 1)
+    if "../../corpora" in command:
+        command = command.replace("../..", shlex.quote(str(request.getfixturevalue("shared"))))
+    monkeypatch.chdir(INPUTS / folder)
+    result = cli(*shlex.split(command), "--format", "json")
+    expected = {key: value for key, value in case.items() if key not in ("run", "refused", "reads")}
+    if not expected or (result.code and "refused" in case):
         assert (result.code, result.out) == (1, "")
         assert case["refused"] in result.err.partition("error: ")[2]
-
-
-@pytest.mark.parametrize("case", cases_in("exports"))
-def test_an_export_is_read_as_stated_and_as_released(cli, monkeypatch, case):
-    monkeypatch.chdir(INPUTS / "exports")
-    command = [*shlex.split(case["run"].replace("describe", "tasks describe --gold", 1)), "--format", "json"]
-    result = cli(*command)
-    for columns in offered(result.err) if result.code else ():
-        assert cli(*command, "--gold-columns", columns).code == 0
-    if "offers" in case:
-        assert (result.code, case["offers"] in offered(result.err)[0]) == (1, True)
-    elif result.code and "refused" in case:
-        assert (result.code, case["refused"] in result.err) == (1, True)
-    else:
-        task = result.json["tasks"]["custom"]
-        found = task | {"labels": len(task["labels"]), "jsd": result.value() if "jsd" in case else None}
-        expected = {key: case[key] for key in ("items", "votes", "labels", "jsd") if key in case}
-        assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-6)
-        assert case.get("warns", "") in " ".join(result.json["warnings"])
-        assert case.get("reads", "") in task["read"]
+        return
+    (task,) = result.json["tasks"].values()
+    found = (
+        task | {"labels": len(task["labels"])} | {key: each["value"] for key, each in task.get("metrics", {}).items()}
+    )
+    assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-6)
+    assert case.get("reads", "") in (task["read"] or "")

@@ -1,40 +1,34 @@
-"""Bytes to text: how a file looks never decides its encoding."""
+"""Bytes to text: Unicode is read as it was written, and anything else is refused with its line."""
+
+from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from dnli_bench.io.errors import InputError, Problems
-from dnli_bench.io.sources import source_from
+import dnli_bench
 
-PIECES = ["#", "`", "%", "_", ",", " ", "\n", "\x1b[31m", "dog", "0.25", "BMI", "café", "£5", "“x”", "α", "猫", "😀"]
-TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=30).map("".join).filter(lambda text: "```" not in text)
-
-
-def read(data):
-    return source_from("file", data, Problems())
+PIECES = ["#", "`", "%", "_", ",", "a b", "\x1b[31m", "dog", "0.25", "café", "£5", "“x”", "α", "猫", "😀"]
+TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=30).map("".join)
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 
 
-@settings(max_examples=300)
-@given(TEXTS, st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]))
-@example("# `large` for ChaosNLI-α alone\nmodel = 1", "utf-8")
-@example("größe,résumé\ndog,猫,dog,dog\n猫,dog,0.5,0.5\n", "utf-8")
+def text_in(content):
+    Path("gold").write_bytes(content)
+    return dnli_bench.load_gold("gold").test.texts[0][0]
+
+
+@given(TEXTS, st.sampled_from(ENCODINGS))
 def test_unicode_is_read_as_written(text, encoding):
-    assert read(text.encode(encoding)).text == text
+    assert text_in(f'uid,text,yes,no\na,"{text}",2,1\n'.encode(encoding)) == text
 
 
-@given(TEXTS, st.sampled_from(["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]))
-def test_without_a_mark_the_first_letters_show_the_byte_order(text, encoding):
-    assert read(f"uid,{text}".encode(encoding)).text == f"uid,{text}"
+def test_windows_1252_is_refused_with_its_line():
+    with pytest.raises(dnli_bench.InputError, match=r"gold:3: .*UTF-8"):
+        text_in("uid,text,yes,no\na,tea,2,1\nb,café,2,1\n".encode("cp1252"))
 
 
-@pytest.mark.parametrize("text", ["“uid”,“e”\n£5\n", "“uid”,“e”\n£55\n", "é", "#,%e\ncafé,1\n"])
-def test_what_is_not_unicode_is_windows_1252(text):
-    source = read(text.encode("cp1252"))
-    assert (source.text, source.encoding) == (text, "cp1252")
-
-
-@pytest.mark.parametrize("data", ["前提,假设\n".encode("utf-16-le"), b"uid,e\na,1\n\0\0\0\0", b"uid,\x81\x8d"])
-def test_anything_else_is_refused(data):
-    with pytest.raises(InputError, match="Save it as JSON Lines or CSV, in UTF-8"):
-        read(data)
+@pytest.mark.parametrize("content", [b"uid,e\na,1\n\0\0\0\0", b"uid,\x81\x8d"])
+def test_what_is_no_text_is_refused(content):
+    with pytest.raises(dnli_bench.InputError, match="UTF-8"):
+        text_in(content)

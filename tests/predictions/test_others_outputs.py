@@ -130,8 +130,11 @@ def test_a_models_own_words_for_the_labels_can_be_stated():
 
 
 @pytest.mark.parametrize("base", [2, 10])
-def test_logarithms_in_another_base_get_a_warning(base):
-    assert f"base {base}" in scored(rows(lambda p: {"log_probs": [math.log(v, base) for v in p]})).warnings[0]
+def test_logarithms_in_another_base_are_refused_unless_they_are_called_logits(base):
+    content = rows(lambda p: {"log_probs": [math.log(v, base) for v in p]})
+    with pytest.raises(dnli_bench.InputError, match="logits="):
+        scored(content)
+    assert len(dnli_bench.read_predictions("run", columns="logits=log_probs")) == len(CLEAN)
 
 
 def test_minus_infinity_is_probability_zero_but_infinity_is_refused():
@@ -190,12 +193,11 @@ LINES = [json.dumps(row) for row in rows(lambda p: {"probs": p})]
         "# mine\n" + "\n".join(LINES),
         "\n\n".join(LINES),
         "\ufeff" + "\n".join(LINES),
-        "```\n" + "\n".join(LINES) + "\n```",
         "\n".join(LINES).replace('"probs"', '"note": NaN, "probs"'),
         "\n".join(LINES).encode("utf-16"),
         FRAME.to_parquet(),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_strict_takes_json_lines_and_nothing_like_it(cli, content):
     assert jsd(content) == expected(CLEAN)

@@ -1,16 +1,20 @@
-"""Custom gold: what is said about it, what is asked, and what is refused."""
+"""A user's own gold: what is said about it, what is refused, and how it is divided."""
 
 import json
+import os
+import random
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import dnli_bench
 from support import INPUTS, read_jsonl, write_jsonl
-from tasks.offers import offered
 
 OWN = INPUTS / "own-data"
+LONG = pd.DataFrame({"item": list("aaabbbcccddd"), "label": list("122133222113")})
 
 
 def gold_of(content, **options):
@@ -26,85 +30,355 @@ def rows(field, values, **more):
     return [{"uid": f"u{number}", field: value, **more} for number, value in enumerate(values)]
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["score good.jsonl", "validate good.jsonl", "compare good.jsonl good.jsonl", "tasks export", "tasks describe"],
-)
-def test_every_command_says_in_one_line_what_it_took(cli, monkeypatch, command):
+@pytest.mark.parametrize("command", ["score good.jsonl", "validate good.jsonl", "tasks export", "tasks describe"])
+def test_every_command_says_what_it_took_and_shows_the_first_item(cli, monkeypatch, command):
     monkeypatch.chdir(OWN)
-    result = cli(*command.split(), "--gold", "spoilt-votes.jsonl", "--drop-vote", "x")
-    assert (result.code, result.err.splitlines()[0]) == (
-        0,
-        'Read spoilt-votes.jsonl: 6 items, 60 votes; item=uid, votes=votes; 3 labels: "entailment", "neutral", '
-        '"contradiction"; left out: 3 votes for "x".',
-    )
+    summary, first = cli(*command.split(), "--gold", "long.csv").err.splitlines()[:2]
+    assert all(figure in summary for figure in ("6 items", "60 votes", "10 annotators", "3 labels"))
+    assert all(value in first for value in ('"p0"', '"w0"', '"neutral"'))
 
 
-def test_the_json_says_it_too(cli):
-    task = cli("score", OWN / "good.jsonl", "--gold", OWN / "long.csv", "--format", "json").json["tasks"]["custom"]
-    assert "6 items, 60 votes by 10 annotators; item=item, annotator=annotator, vote=label" in task["read"]
-    assert (task["labels"], task["human"]) == (["entailment", "neutral", "contradiction"], None)
-
-
-ASKED = {
-    "MTurk": ((OWN / "mturk.csv").read_text(), [9, 1, 0]),
-    "raters by name": ("id,kim,lee\na,no,yes\nb,no,no\n", [1, 1]),
-    "a list under another name": (rows("crowd", [["no", "yes", "yes"], ["no", "no"]]), [1, 2]),
-    "the gold label beside each vote": (
+# The file, the flag that its refusal names, the arguments that settle it, and the first item's counts then.
+IN_DOUBT = {
+    "raters by name": ("id,kim,lee\na,no,yes\nb,no,no\n", "votes=", {"columns": "votes=kim+lee"}, [1, 1]),
+    "a gold label beside each vote": (
         "item,worker,label,picked\na,w1,no,no\na,w2,no,yes\nb,w1,yes,yes\nb,w2,yes,yes\n",
+        "vote=",
+        {"columns": "vote=picked"},
         [1, 1],
     ),
-    "two fields that could be the vote": (
+    "two fields for the vote": (
         "item,worker,answer,rating\na,w1,no,3\na,w2,yes,4\nb,w1,yes,5\nb,w2,yes,3\n",
+        "vote=",
+        {"columns": "vote=answer"},
         [1, 1],
     ),
-    "a number that is no label": ("id,cat,dog,year\na,3,1,2020\nb,0,5,2021\n", [3, 1]),
-    "a column that spoils an even total": ("id,cat,dog,x\na,3,1,7\nb,0,4,2\nc,2,2,9\n", [3, 1]),
-    "a total under another name": ("id,cat,dog,z\na,3,1,4\nb,0,5,5\nc,2,1,3\n", [3, 1]),
-    "a label that completes the total": ("id,e,n,c,hmm\na,3,1,0,1\nb,0,5,0,0\nc,1,1,1,2\n", [3, 1, 0, 1]),
-    "rows of votes whose numbers could be counts": ("id,text,who,mark\n1,t,7,0\n1,t,8,1\n2,u,9,1\n2,u,7,1\n", [1, 1]),
-    "names beside what may be counts": (rows("votes", [[2, 1], [0, 4]], labels=["no", "yes"]), [2, 1]),
-    "negative ratings": ("id,kim,lee\na,-1,1\nb,1,1\n", [1, 1]),
-    "quoted numbers by name": (rows("annotations", [{"kim": "1", "lee": "2"}, {"kim": "2", "lee": "2"}]), [1, 1]),
-    "no id": ([{"text": "a", "votes": [0, 1, 1]}, {"text": "b", "votes": [0, 0]}], [1, 2]),
-    "two votes by one person": ("item,worker,label\na,w1,no\na,w1,yes\nb,w1,no\nb,w2,no\n", [1, 1]),
+    "two fields for the item": (
+        [{"pairID": "a", "id": 1, "votes": [0, 1, 1]}],
+        "item=",
+        {"columns": "item=id"},
+        [1, 2],
+    ),
+    "two fields for the text": (
+        rows("votes", [[0, 1, 1]], text="one", sentence="two"),
+        "text=",
+        {"columns": "text=text"},
+        [1, 2],
+    ),
+    "counts and shares": (
+        rows("counts", [{"x": 2, "y": 1}], probs={"x": 0.9, "y": 0.1}),
+        "counts=",
+        {"columns": "counts=counts"},
+        [2, 1],
+    ),
+    "a constant beside counts": (
+        "id,cat,dog,year\na,3,1,2020\nb,0,4,2020\n",
+        "counts=",
+        {"labels": "cat,dog"},
+        [3, 1],
+    ),
+    "lists with one sum": (rows("votes", [[2, 1], [0, 3]]), "counts=", {"columns": "votes=votes"}, [0, 1, 1, 0]),
+    "numbers by name": (
+        rows("annotations", [{"kim": 1, "lee": 2}, {"kim": 2, "lee": 2}]),
+        "votes=",
+        {"columns": "votes=annotations"},
+        [1, 1],
+    ),
+    "ticks": (rows("labels", [[0, 1, 1], [0, 0, 1]]), "votes=", {"columns": "votes=labels"}, [1, 2]),
+    "labels that apply": (
+        rows("labels", [["joy", "fear"], ["joy"], ["anger"]]),
+        "multi-label",
+        {"columns": "votes=labels"},
+        [0, 1, 1],
+    ),
+    "no id": ([{"votes": [0, 1, 1]}, {"votes": [0, 0]}], "item=@row", {"columns": "item=@row"}, [1, 2]),
+    "an index beside another column": (",key,yes,no\n0,b,0,1\n1,a,3,1\n", "item=", {"columns": "item=key"}, [3, 1]),
+    "two votes by one person": (
+        "item,worker,label\na,w1,no\na,w1,yes\nb,w1,no\nb,w2,no\n",
+        "annotator=@none",
+        {"columns": "annotator=@none,vote=label"},
+        [1, 1],
+    ),
+    "too few annotators": (
+        rows("votes", [["no", "yes", "yes"]], annotators=["kim", "lee"]),
+        "annotator=@none",
+        {"columns": "annotator=@none"},
+        [1, 2],
+    ),
+    "two texts": (
+        "item,worker,text,label\na,w1,one,no\na,w2,two,yes\na,w3,two,yes\n",
+        "text=@none",
+        {"columns": "text=@none"},
+        [1, 2],
+    ),
+    "a status": (
+        "item,worker,label,status\na,w1,no,ok\na,w2,no,Rejected\na,w3,yes,ok\na,w4,yes,ok\n",
+        "status=status",
+        {"columns": "status=status"},
+        [1, 2],
+    ),
+    "an unknown split": (rows("votes", [[0, 1, 1]], split="left"), "split=@none", {"columns": "split=@none"}, [1, 2]),
+    "a split within an item": (
+        "item,worker,split,label\na,w1,dev,no\na,w2,test,yes\na,w3,test,yes\n",
+        "split=@none",
+        {"columns": "split=@none"},
+        [1, 2],
+    ),
+    "a majority that is no label": (
+        rows("votes", [[0, 1, 1]], majority_label="x"),
+        "label=@none",
+        {"columns": "label=@none"},
+        [1, 2],
+    ),
+    "a word among numbers": (rows("votes", [[1, 1, 2, "x"]]), "--drop-vote x", {"drop_votes": "x"}, [2, 1]),
+    "a fourth label of NLI": (rows("votes", [[*"eencx"]]), "--drop-vote x", {"drop_votes": "X"}, [2, 1, 1]),
+    "a mark that is a label": (rows("votes", [["-", "-", "+"]]), "--gold-labels", {"labels": "+,-"}, [1, 2]),
+    "a mark that is none": (rows("votes", [["a", "a", "b", "NA"]]), "--gold-labels", {"labels": "a,b"}, [2, 1]),
+    "no header": ("yes,no,yes\nno,no,yes\n", "@row", {"columns": "item=@row,votes=1+2+3"}, [1, 2]),
 }
 
 
-@pytest.mark.parametrize("case", ASKED)
-def test_a_refusal_gives_the_very_flag_to_paste(case):
-    content, first = ASKED[case]
+@pytest.mark.parametrize("case", IN_DOUBT)
+def test_what_is_in_doubt_is_refused_with_the_flag_that_settles_it(case):
+    content, flag, options, first = IN_DOUBT[case]
     with pytest.raises(dnli_bench.InputError) as refusal:
         gold_of(content)
-    assert counts_of(gold_of(content, columns=offered(str(refusal.value))[0]))[0] == first
+    assert flag in str(refusal.value)
+    assert counts_of(gold_of(content, **options))[0] == first
 
 
-DOUBTFUL = {
-    "votes=a1+a2+a3": ("id,a1,a2,a3\nx,2,1,1\ny,1,2,1\nz,0,0,4\n", [2, 1, 1]),
-    "votes=score1+score2": ("id,score1,score2\nx,2,1\ny,3,3\n", [2, 1]),
-    "votes=kim+lee": ("id,kim,lee\nx,2,1\ny,3,3\n", [2, 1]),
-    "votes=annotations": (rows("annotations", [{"kim": 2, "lee": 1}, {"kim": 1, "lee": 1}]), [2, 1]),
-    "counts=e+n+c+foo": ("id,e,n,c,foo\nx,2,1,0,3\ny,1,1,3,1\n", [2, 1, 0]),
-    "counts=cat+dog": ("id,cat,dog,weight\na,3,1,2\nb,0,5,0\nc,1,1,1\n", [3, 1, 2]),
-    "counts=yes+no": ("id,yes,no,time\na,3,1,7\nb,0,5,4\nc,1,1,9\n", [3, 1, 7]),
-    "votes=kim+lee+sam": ("id,kim,lee,sam\na,0,0,1\nb,0,1,1\nc,1,1,1\nd,1,1,0\n", [0, 0, 1]),
-    "counts=votes": (rows("votes", [[2, 1, 0], [0, 0, 3], [1, 1, 1]]), [1, 1, 1, 0]),
-    "votes=crowd": (rows("labels", [["a", "a", "b"]], crowd=["b", "a", "b"]), [2, 1]),
-}
+def test_a_refusal_profiles_the_columns():
+    with pytest.raises(dnli_bench.InputError) as refusal:
+        dnli_bench.load_gold(INPUTS / "exports/demographics.csv")
+    assert ['"gender"', "text", "2", '"Man"'] in [line.split() for line in str(refusal.value).splitlines()]
 
 
-@pytest.mark.parametrize("other_reading", DOUBTFUL)
-def test_a_released_reading_stands_with_a_warning_that_names_the_other(other_reading):
-    content, first = DOUBTFUL[other_reading]
+@pytest.mark.parametrize(
+    ("content", "labels", "expected"),
+    [
+        (rows("votes", [[True, False, True], [False]]), ("false", "true"), [[1, 2], [1, 0]]),
+        ("id,rater1,rater2\na,True,false\nb,true,TRUE\n", ("false", "TRUE"), [[1, 1], [0, 2]]),
+        ("id,rater1,rater2\na,1,2.0\nb,２,2e+00\n", ("1", "2"), [[1, 1], [0, 2]]),
+        (
+            "id,label1,label2,label3\na,e,n,c\nb,e,e,-\n",
+            ("entailment", "neutral", "contradiction"),
+            [[1] * 3, [2, 0, 0]],
+        ),
+        ("id,yes,no,Note,note\na,3,1,fine,ok\n", ("yes", "no"), [[3, 1]]),
+    ],
+)
+def test_votes_as_tools_spell_them(content, labels, expected):
     task = gold_of(content)
-    assert counts_of(task)[0] == first
-    assert f"--gold-columns {other_reading}" in task.warnings[0]
+    assert (task.labels, counts_of(task), task.warnings) == (labels, expected, ())
 
 
-@pytest.mark.parametrize("other", ["n_annotators", "mean_age"])
-def test_bookkeeping_beside_the_counts_of_nli_is_left_out_without_a_warning(other):
-    task = gold_of(f"id,e,n,c,{other}\nx,2,1,0,31\ny,1,1,3,25\n")
-    assert (counts_of(task), list(task.warnings)) == ([[2, 1, 0], [1, 1, 3]], [])
+@pytest.mark.parametrize(
+    "content",
+    [
+        pd.crosstab(LONG["item"], LONG["label"], margins=True).to_csv(),
+        pd.crosstab(LONG["item"], LONG["label"]).to_csv() + ",4,5,3\n",
+        "Count of label,Column Labels,,,\n"
+        + pd.crosstab(LONG["item"], LONG["label"], margins=True).to_csv().replace("item", "Row Labels"),
+    ],
+)
+def test_a_row_of_totals_is_no_item(content):
+    assert counts_of(gold_of(content)) == [[1, 2, 0], [1, 0, 2], [0, 3, 0], [2, 0, 1]]
+
+
+def test_a_last_row_of_ratings_is_a_total_only_if_it_is_off_the_scale():
+    sheet = "id,rater1,rater2\na,0,1\nb,1,0\nc,0,0\n"
+    assert [len(gold_of(sheet + last).test) for last in ("d,1,1\n", "d,1,1\nSum,2,2\n")] == [4, 4]
+
+
+@pytest.mark.parametrize(
+    ("content", "place"),
+    [
+        ("id,yes,no\na,1,2\nb,l,2\nc,3,0\n", "gold:3"),
+        ("id,rater1,rater2,rater1\na,yes,no,no\n", "rater1"),
+        ('id,text,yes,no\na,"two\nlines",1,2\nb,one,-1,2\n', "gold:4"),
+        ("id,yes,no\na,1,2\n,3,0\n", "gold:3"),
+    ],
+)
+def test_a_fault_is_refused_with_its_place(content, place):
+    with pytest.raises(dnli_bench.InputError, match=place):
+        gold_of(content)
+
+
+def test_rows_may_differ_in_their_kind_of_answer_if_both_are_stated():
+    content = [{"uid": "a", "counts": {"no": 3}}, {"uid": "b", "votes": ["no", "yes"]}]
+    assert counts_of(gold_of(content, columns="counts=counts,votes=votes")) == [[3, 0], [1, 1]]
+
+
+def test_one_id_with_two_texts_is_two_items_and_a_copy_is_none():
+    task = gold_of([{"uid": uid, "text": text, "votes": [*"xyy"]} for uid, text in ("ax", "by", "az", "by")])
+    assert task.test.uids == ("a#1", "a#2", "b")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "order"),
+    [
+        (rows("votes", [["yes", "no", "no"]]), {}, None),
+        (rows("votes", [["yes", "no", "no"]]), {"labels": "yes,no"}, ("yes", "no")),
+        ("id,count_yes,count_no\nu0,1,2\n", {}, ("yes", "no")),
+        (rows("votes", [[10, 9, 9]]), {}, ("9", "10")),
+        ("id,count_2,count_1\nu0,1,2\n", {}, None),
+    ],
+)
+def test_a_plain_list_needs_one_order(content, options, order):
+    task = gold_of(content, **options)
+    if order is None:
+        with pytest.raises(dnli_bench.InputError, match="--label-order"):
+            dnli_bench.score({"u0": [1, 0]}, task)
+    else:
+        assert (task.labels, dnli_bench.score({"u0": [1, 0]}, task).tasks["custom"].n) == (order, 1)
+
+
+def test_train_rows_are_a_part_of_their_own():
+    marks = ["Training", "validation", "test", "test"]
+    task = gold_of([{"uid": number, "votes": [0] + [1] * number, "split": mark} for number, mark in enumerate(marks)])
+    assert (task.train.uids, task.dev.uids, task.test.uids) == (("0",), ("1",), ("2", "3"))
+    assert np.bincount(task.everything.votes.item).tolist() == [1, 2, 3, 4]
+
+
+def test_gold_of_only_train_rows_is_described_but_not_scored(cli):
+    gold = write_jsonl("gold", rows("counts", [{"x": 1, "y": 2}], split="train"))
+    assert cli("tasks", "describe", "--gold", gold, "--format", "json").json["tasks"]["custom"]["votes"] == 3
+    assert cli("baseline", "chance", "--gold", gold).code == 1
+    with pytest.raises(dnli_bench.InputError, match="--gold-train"):
+        dnli_bench.score({"u0": [1, 0]}, dnli_bench.load_gold(gold))
+
+
+def test_gold_of_only_dev_rows_is_scored_under_any_split_and_never_fitted_on(cli):
+    run, gold = INPUTS / "exports/dev-only-run.jsonl", INPUTS / "exports/dev-only.jsonl"
+    assert cli("score", run, "--gold", gold, "--format", "json").value() == pytest.approx(0.183908, abs=1e-6)
+    assert "human_votes" not in cli("tasks", "export", "--gold", gold).out
+    assert cli("baseline", "recalibration", "--from", run, "--gold", gold).code != 0
+
+
+def test_made_splits_ignore_the_order_of_rows_and_keep_a_text_in_one_part():
+    texts = [f"Text {number % 180}" + "!" * (number // 180) for number in range(200)]
+    content = [{"uid": number, "text": text, "votes": ["a", "b", "b"]} for number, text in enumerate(texts)]
+    task = gold_of(content, make_splits="70,15,15")
+    parts = [{text.strip("!") for (text,) in part.texts} for part in (task.train, task.dev, task.test)]
+    assert (sum(map(len, parts)), len(task.everything)) == (180, 200)
+    assert [len(task.train), len(task.dev), len(task.test)] == pytest.approx([140, 30, 30], abs=1)
+    random.Random(0).shuffle(content)
+    assert gold_of(content, make_splits=(70, 15, 15)).full.uids == task.full.uids
+    assert gold_of(content, make_splits="70,15,15", split_seed=1).full.uids != task.full.uids
+
+
+@pytest.mark.parametrize("sizes", ["70,30", "70,20,20", "100,0,0", "a,b,c"])
+def test_made_splits_need_three_percentages(sizes):
+    with pytest.raises(dnli_bench.UsageError, match="--make-splits"):
+        gold_of(rows("votes", [[0, 1, 1]]), make_splits=sizes)
+
+
+@pytest.mark.parametrize("has_texts", [True, False])
+def test_an_export_never_has_the_votes_of_a_test_item_that_dev_repeats(cli, has_texts):
+    items = [{"uid": n, "counts": {"x": n, "y": 9}} | ({"text": f"Item {n}."} if has_texts else {}) for n in range(4)]
+    files = ["--gold", write_jsonl("test", items[:3]), "--gold-dev", write_jsonl("dev", items[1:])]
+    exported = [json.loads(line) for line in cli("tasks", "export", *files).out.splitlines()]
+    assert [row["human_votes"] for row in exported if "human_votes" in row] == [{"x": 3, "y": 9}]
+
+
+def test_ids_that_are_texts_become_digests_and_predictions_may_use_either(cli):
+    Path("gold.csv").write_text("text,yes,no\nmy secret,3,1\nanother,0,4\n")
+    Path("run.csv").write_text("uid,yes,no\nmy secret,0.75,0.25\nanother,0,1\n")
+    flags = ["--gold", "gold.csv", "--gold-columns", "item=text"]
+    assert cli("score", "run.csv", *flags, "--format", "json").value("tvd") == pytest.approx(0)
+    assert cli("baseline", "chance", *flags, "--format", "json").value("tvd") == pytest.approx(0.375)
+    assert "secret" not in Path("chance.jsonl").read_text() + Path("chance.meta.json").read_text()
+    assert "secret" not in str([json.loads(line)["uid"] for line in cli("tasks", "export", *flags).out.splitlines()])
+
+
+def test_a_dropped_annotator_changes_the_gold_and_its_fingerprint():
+    content = "item,worker,age,label\na,kim,30,no\na,lee,40,yes\na,sam,,yes\nb,lee,40,no\n"
+    whole, task = gold_of(content), gold_of(content, drop_annotators=["lee"])
+    assert (counts_of(task), task.votes.annotators, task.data != whole.data) == ([[1, 1]], ("kim", "sam"), True)
+    assert whole.annotator_field("age") == {"kim": "30", "lee": "40"}
+    with pytest.raises(dnli_bench.UsageError, match="Lea"):
+        gold_of(content, drop_annotators="Lea")
+    with pytest.raises(dnli_bench.UsageError, match="who voted"):
+        gold_of(rows("votes", [[0, 1, 1]]), drop_annotators="kim")
+
+
+def test_keep_takes_any_of_a_fields_values_and_refuses_one_that_no_row_has():
+    content = [{"uid": n, "lang": lang, "votes": [*"xyy"]} for n, lang in enumerate(["en", "de", "fr"])]
+    assert gold_of(content, keep=["lang=en", "lang=fr"]).test.uids == ("0", "2")
+    with pytest.raises(dnli_bench.InputError, match="--keep"):
+        gold_of(content, keep={"lang": "eng"})
+
+
+def test_a_data_frame_is_read_as_its_file_is():
+    frame = pd.DataFrame({"idx": [7, 5], "rater1": [1, 2], "rater2": [2, np.nan], "rater3": [2, 2]}, index=[1, 0])
+    frame.to_csv("gold.csv")
+    for task in map(dnli_bench.load_gold, (frame, frame.set_index("idx"), "gold.csv")):
+        assert (task.test.uids, counts_of(task)) == (("5", "7"), [[0, 2], [1, 2]])
+
+
+def test_predictions_with_no_ids_can_be_numbered_like_their_gold():
+    task = gold_of("yes,no\n3,1\n1,1\n", columns="item=@row")
+    Path("run").write_text("yes,no\n0.75,0.25\n0.5,0.5\n")
+    run = dnli_bench.read_predictions("run", columns="uid=@row,probs=yes+no")
+    assert dnli_bench.score(run, task).tasks["custom"].metrics["tvd"].value == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("uid,label\nu0,2\nu1,1\n", None),
+        ('{"u0": 2, "u1": "1"}', None),
+        ("uid,label,answer\nu0,1,2\nu1,1,1\n", "label=answer"),
+    ],
+)
+def test_a_hard_label_is_a_one_hot_row(content, columns):
+    task = gold_of(rows("votes", [[1, 2, 2, 2], [1, 2]]))
+    Path("run").write_text(content)
+    result = dnli_bench.score(dnli_bench.read_predictions("run", columns=columns), task)
+    assert result.tasks["custom"].metrics["tvd"].value == pytest.approx((0.25 + 0.5) / 2)
+
+
+@pytest.mark.parametrize(
+    ("content", "said"), [("uid,label\nu0,2\nu1,3\n", "run:3"), ("uid,label,answer\nu0,1,2\nu1,1,1\n", "label=")]
+)
+def test_a_hard_label_that_is_unknown_or_may_be_the_gold_is_refused(content, said):
+    task = gold_of(rows("votes", [[1, 2, 2, 2], [1, 2]]))
+    Path("run").write_text(content)
+    with pytest.raises(dnli_bench.InputError, match=said):
+        dnli_bench.score("run", task)
+
+
+@pytest.mark.parametrize("flag", ["--gold", "--gold-dev", "--gold-train"])
+def test_a_second_gold_file_is_a_usage_error(cli, flag):
+    assert cli("tasks", "describe", flag, "a.csv", flag, "b.csv").code == 2
+
+
+def test_a_file_over_the_limit_is_refused_from_its_size():
+    Path("gold").touch()
+    os.truncate("gold", (1 << 30) + 1)
+    tracemalloc.start()
+    with pytest.raises(dnli_bench.InputError, match="1,024 MiB"):
+        dnli_bench.load_gold("gold")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 24
+
+
+def test_a_field_that_appears_late_in_a_long_file_is_read():
+    content = [*rows("votes", [["no", "yes", "no"]] * 1500), {"uid": "z", "votes": ["no"], "topic": "late"}]
+    assert gold_of(content).item_field("topic") == {"z": "late"}
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "people"), [("HS-Brexit", (784, 168, 168), 6), ("CSC", (5496, 694, 704), 840)]
+)
+def test_lewidi_keeps_its_annotators_and_its_train_part(shared, name, sizes, people):
+    test, dev, train = (next((shared / "corpora/lewidi").glob(f"{name}_{part}.*")) for part in ("test", "dev", "train"))
+    task = dnli_bench.load_gold(test, dev=dev, train=train, ordinal=True)
+    assert (len(task.train), len(task.dev), len(task.test)) == sizes
+    assert (len(task.votes.annotators), len(task.labels)) == (people, 2 if people == 6 else 6)
+    votes, published = task.test.votes, json.loads(test.read_text())[task.test.uids[0]]
+    assert [votes.annotators[who] for who in votes.annotator[votes.item == 0]] == published["annotators"].split(",")
 
 
 MULTI_LABEL = {
@@ -119,126 +393,6 @@ MULTI_LABEL = {
 def test_multi_label_gold_is_refused_as_such(case):
     with pytest.raises(dnli_bench.InputError, match="multi-label"):
         gold_of(MULTI_LABEL[case])
-
-
-TICKS = {
-    "lists of labels that apply": rows("labels", [["joy"], ["joy", "fear"], ["anger"]]),
-    "ticked columns": "id,joy,fear,anger\na,1,1,0\nb,0,1,0\nc,0,0,1\nd,1,0,0\n",
-    "ticks by label": rows("counts", [{"joy": 1, "fear": number % 2, "anger": 0} for number in range(10)]),
-}
-
-
-@pytest.mark.parametrize("case", TICKS)
-def test_ticks_are_read_as_votes_with_a_warning_that_they_may_be_multi_label(case):
-    task = gold_of(TICKS[case])
-    assert set(task.labels) == {"joy", "fear", "anger"}
-    assert any("multi-label" in warning and offered(warning) for warning in task.warnings)
-
-
-@pytest.mark.parametrize("header", ["time,place,person", "count_time,count_place,count_person"])
-def test_a_label_named_like_a_measurement_is_read_with_a_warning(header):
-    task = gold_of(f"id,{header}\na,3,1,0\nb,1,0,5\nc,2,2,3\n")
-    assert (task.labels, counts_of(task)[0]) == (("time", "place", "person"), [3, 1, 0])
-    assert "does not look like a label" in task.warnings[0]
-
-
-@pytest.mark.parametrize("other", ["time", "confidence", "count"])
-def test_columns_named_count_are_the_labels_whatever_stands_beside_them(other):
-    task = gold_of(f"id,count_time,count_place,count_person,{other}\na,1,1,0,383\nb,2,2,0,385\n")
-    assert (task.labels, counts_of(task)) == (("time", "place", "person"), [[1, 1, 0], [2, 2, 0]])
-
-
-@pytest.mark.parametrize(("opposed", "is_read"), [(0, True), (21, True), (35, False)])
-def test_lists_follow_the_order_of_the_votes_unless_a_swap_fits_clearly_better(opposed, is_read):
-    task = gold_of(rows("votes", [["yes", "no", "no"], ["yes", "yes", "no"]] * 20))
-    right = [[0.4, 0.6], [0.6, 0.4]] * 20
-    run = {f"u{number}": probs[::-1] if number < opposed else probs for number, probs in enumerate(right)}
-    if is_read:
-        result = dnli_bench.score(run, task)
-        expected = (opposed * (0.6 - 1 / 3) + (40 - opposed) * (0.4 - 1 / 3)) / 40
-        assert result.tasks["custom"].metrics["tvd"].value == pytest.approx(expected)
-        assert any("--label-order yes,no" in warning for warning in result.warnings)
-    else:
-        with pytest.raises(dnli_bench.InputError, match="--label-order"):
-            dnli_bench.score(run, task)
-
-
-@pytest.mark.parametrize("answer", [{"votes": ["no", "yes", "yes"]}, {"counts": {"no": 1, "yes": 2}}])
-def test_an_item_that_was_sampled_twice_keeps_both_its_uids(answer):
-    task = gold_of([{"uid": uid, "text": f"Text {uid}", **answer} for uid in "aba"])
-    assert task.test.uids == ("a#1", "a#2", "b")
-    assert "remove the copies" in task.warnings[0]
-
-
-@pytest.mark.parametrize(
-    ("content", "labels", "expected"),
-    [
-        (rows("votes", [[True, False, True], [False]]), ("false", "true"), [[1, 2], [1, 0]]),
-        ("id,rater1,rater2\na,TRUE,false\nb,True,\n", ("false", "TRUE"), [[1, 1], [0, 1]]),
-        ("id,rater1,rater2\na,1,2.0\nb,2,NaN\n", ("1", "2"), [[1, 1], [0, 1]]),
-        (
-            "id,r_1,label1,label2,label3\na,x,e,n,c\nb,y,e,e,\n",
-            ("entailment", "neutral", "contradiction"),
-            [[1] * 3, [2, 0, 0]],
-        ),
-        ("id,label1,worker1,label2,worker2\na,0,w7,1,w8\nb,1,w8,1,w9\n", ("0", "1"), [[1, 1], [0, 2]]),
-        ([{"uid": "a", "counts": {"no": 3}}, {"uid": "b", "votes": ["no", "yes"]}], ("no", "yes"), [[3, 0], [1, 1]]),
-        (
-            "id,e,n,c,year,total\na,1,2,0,2020,3\nb,0,0,4,2021,4\n",
-            ("entailment", "neutral", "contradiction"),
-            [[1, 2, 0], [0, 0, 4]],
-        ),
-    ],
-)
-def test_votes_as_tools_spell_them(content, labels, expected):
-    task = gold_of(content)
-    assert (task.labels, counts_of(task), task.warnings) == (labels, expected, ())
-
-
-def test_a_label_may_have_the_name_of_a_role():
-    assert gold_of("id,question,answer,judge\na,3,1,1\nb,0,5,0\nc,1,1,3\nd,0,5,0\n").labels == (
-        "question",
-        "answer",
-        "judge",
-    )
-
-
-def test_a_sheet_as_people_type_it():
-    task = gold_of("id,rater1,rater2\na,２,2e+00\nb,\u22121,-1.0\nTotal,1,1\n")
-    assert (task.labels, counts_of(task)) == (("-1", "2"), [[0, 2], [2, 0]])
-    assert "gold:4: left out the last row" in task.warnings[0]
-    assert counts_of(
-        gold_of("id,text,Worker Id,label\na,b c,w1,no\na,b\xa0c ,w2,yes\n", columns="annotator=WorkerId")
-    ) == [[1, 1]]
-
-
-def test_a_typing_error_does_not_turn_a_label_into_remarks():
-    with pytest.raises(dnli_bench.InputError, match=r'gold:3: uid "b".*"l"'):
-        gold_of("id,cat,dog,fox\na,1,2,0\nb,l,2,0\nc,3,0,0\n")
-
-
-def test_one_id_gathers_the_votes_on_two_texts_only_if_it_is_stated():
-    content = "id,text,label\na,one,no\na,two,yes\n"
-    with pytest.raises(dnli_bench.InputError, match=r"gold:3: .*another text on line 2"):
-        gold_of(content, columns="vote=label")
-    task = gold_of(content, columns="item=id,vote=label")
-    assert (counts_of(task), offered(task.warnings[0])) == ([[1, 1]], ["item=id+text,vote=label"])
-
-
-def test_spoilt_votes_are_named_and_an_item_with_no_other_is_left_out():
-    content = rows("votes", [["e", "n", "x"], ["c", "X"], ["x"]])
-    assert "--drop-vote" in gold_of(content).warnings[0]
-    task = gold_of(content, drop_votes="x")
-    assert counts_of(task) == [[1, 1, 0], [0, 0, 1]]
-    assert task.read.endswith('left out: 2 votes for "x", 1 vote for "X", 1 item with no vote.')
-    assert task.data != gold_of(content).data
-
-
-def test_training_rows_are_not_scored_beside_test_rows():
-    marks = ["train", "validation", "test", "test"]
-    task = gold_of([{"uid": number, "votes": [0, 1], "split": mark} for number, mark in enumerate(marks)])
-    assert (task.dev.uids, task.test.uids) == (("1",), ("2", "3"))
-    assert '1 item of the split "train"' in task.warnings[0]
 
 
 @pytest.fixture
@@ -275,7 +429,7 @@ def test_a_scale_runs_in_numeric_or_stated_order():
     assert wasserstein({"e": 1}, [0, 0, 1], labels="n,e,c") == pytest.approx(1)
     with pytest.raises(dnli_bench.UsageError, match="--gold-labels"):
         wasserstein(counts, probs)
-    assert "unevenly" in gold_of(rows("votes", [[1, 2, 5]]), ordinal=True).warnings[0]
+    assert wasserstein({"0": 1, "0.5": 0, "2": 0}, {"0": 0, "0.5": 0, "2": 1}) == pytest.approx(4)
 
 
 @pytest.mark.parametrize(

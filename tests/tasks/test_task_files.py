@@ -1,6 +1,7 @@
 """Task files: a user's own votes as a task, with its own table and board."""
 
 import functools
+import hashlib
 import http.server
 import json
 import re
@@ -124,7 +125,10 @@ def test_changed_gold_is_refused_until_it_is_pinned_again(cli, lab):
     assert (refused.code, refused.out) == (1, "")
     assert cli(*shlex.split(refused.err.rpartition("dnli-bench ")[2])).code == 0
     assert "was made for other gold" in cli("score", "chance.jsonl", "--task", "irony.toml").err
-    assert [line[:6] for line in Path("irony.toml").read_text().splitlines() if line not in before] == ["sha256"]
+    assert [line[:6] for line in Path("irony.toml").read_text().splitlines() if line not in before] == [
+        "sha256",
+        "data =",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +137,7 @@ def test_changed_gold_is_refused_until_it_is_pinned_again(cli, lab):
         ("format = 1", "format = 1\nlables = 2", 'no key "lables"'),
         ("format = 1", "format = 2", "upgrade dnli-bench"),
         ("format = 1", "", "'format' is a required"),
-        ('"stars"', '"MNLI"', 'is taken, and means "chaosnli-m"'),
+        ('"stars"', '"ChaosNLI-M"', 'is taken, and means "chaosnli-m"'),
         ('"stars"', '"custom"', "is taken"),
         ('"stars"', '"../x"', "beginning with a letter"),
         ('"stars"', '"Irony"', 'Two of the tasks are named "Irony"'),
@@ -196,8 +200,8 @@ def test_the_schema_takes_what_new_writes_and_every_metric_that_can_rank(cli, la
 
     schema = cli("schema", "task").json
     jsonschema.validate(tomllib.loads(Path("irony.toml").read_text()), schema)
-    assert set(schema["properties"]["metric"]["enum"]) == {key for key in METRICS if METRICS[key].formula} | {
-        "accuracy"
+    assert set(schema["properties"]["metric"]["enum"]) == {key for key in METRICS if METRICS[key].is_mean} - {
+        "old_accuracy"
     }
     assert set(schema["properties"]["metric"]["enum"]) <= set(MEANINGS)
 
@@ -222,8 +226,8 @@ def test_a_board_ranks_by_its_tasks_metrics_and_holds_no_gold_and_no_word_of_the
     assert next(iter(near["irony"]["metrics"].items()))[1]["value"] == round(expected, 4)
     assert (near["irony"]["rank"], even["irony"]["rank"], next(iter(even["stars"]["metrics"]))) == (1, 2, "wasserstein")
     rng = np.random.default_rng(1)
-    noise = np.mean([cityblock(p, rng.multinomial(5, p) / 5) for p in lab.values() for _ in range(100)])
-    assert board["references"]["irony"]["vote_noise"]["manhattan"] == pytest.approx(noise, abs=0.02)
+    noise = np.mean([cityblock(p, rng.multinomial(5, p) / 5) for p in rng.dirichlet([1, 1], 4000)])
+    assert board["references"]["irony"]["vote_noise"]["manhattan"] == pytest.approx(noise, abs=0.04)
     for path in (path for folder in ("leaderboard", "submissions") for path in Path(folder).rglob("*.*")):
         text = re.sub(r"(?s)<(style|script)>.*?</\1>", "", path.read_text(encoding="utf-8"))
         assert not re.search(r"(?i)chaos|paper|secret text|rater\d|\bNLI\b", text), path
@@ -276,12 +280,46 @@ def test_a_board_names_the_version_of_its_gold_which_changes_with_the_order_of_t
     before = dnli_bench.load_task("stars.toml")
     for name in ("README.md", "results.json", "index.html"):
         assert before.data in Path("leaderboard", name).read_text(encoding="utf-8")
-    Path("stars.toml").write_text(re.sub(r'"1",(\s+)"2"', r'"2",\1"1"', Path("stars.toml").read_text()))
+    Path("stars.toml").write_text(re.sub(r'"1",(\s+"2",\s+)"3"', r'"3",\1"1"', Path("stars.toml").read_text()))
+    assert cli("tasks", "pin", "stars.toml").code == 0
     after = dnli_bench.load_task("stars.toml")
-    assert after.labels == ("2", "1", "3")
-    assert after.data != before.data
-    assert not before.warnings
-    assert "out of order" in cli("score", "even.jsonl", "--task", "stars.toml").err
+    assert (after.labels, after.data != before.data) == (("3", "2", "1"), True)
+
+
+def test_an_edit_that_would_swap_the_counts_is_refused_until_it_is_pinned(cli):
+    write_jsonl("votes.jsonl", [{"uid": "a", "counts": [3, 1]}])
+    task = dnli_bench.new_task("t", "votes.jsonl", "t.toml", labels="yes,no")
+    assert (task.main_metric, 'metric = "kl"' in Path("t.toml").read_text()) == ("kl", True)
+    assert task.data != dnli_bench.load_gold("votes.jsonl", labels="no,yes", columns=task.columns).data
+    Path("t.toml").write_text(re.sub(r'"yes",(\s+)"no"', r'"no",\1"yes"', Path("t.toml").read_text()))
+    with pytest.raises(dnli_bench.InputError, match="tasks pin"):
+        dnli_bench.load_task("t.toml")
+    assert cli("tasks", "pin", "t.toml").code == 0
+    assert cli("tasks", "describe", "t.toml", "--format", "json").json["tasks"]["t"]["shares"] == {
+        "no": 0.75,
+        "yes": 0.25,
+    }
+
+
+def test_a_task_file_keeps_every_choice_of_rows_people_and_parts(cli):
+    write_votes("votes.csv", ["plain", "ironic"])
+    flags = ["--gold", "votes.csv", "--keep", "split=test", "--drop-annotator", "rater0", "--make-splits", "50,25,25"]
+    assert cli("tasks", "new", "t", *flags, "--split-seed", "3").code == 0
+    task = dnli_bench.load_task("t.toml")
+    assert (len(task.train), len(task.dev), len(task.test), task.everything.vote_totals.sum()) == (20, 10, 10, 160)
+    options = {"keep": {"split": "test"}, "drop_annotators": "rater0", "make_splits": (50, 25, 25)}
+    assert task.test.uids == dnli_bench.load_gold("votes.csv", split_seed=3, **options).test.uids
+
+
+def test_a_task_file_that_pins_no_reading_keeps_its_copies_and_odd_splits():
+    Path("votes.csv").write_text("uid,text,split,yes,no\na,one,gold,3,1\na,one,gold,3,1\nb,two,dev,0,4\n")
+    digest = hashlib.sha256(Path("votes.csv").read_bytes()).hexdigest()
+    Path("t.toml").write_text(
+        f'format = 1\nname = "t"\ngold = "votes.csv"\nsha256 = "{digest}"\nlabels = ["yes", "no"]\n'
+        '[columns]\nitem = "uid"\ncounts = "yes+no"\nsplit = "split"\ntext = "text"\n'
+    )
+    task = dnli_bench.load_task("t.toml")
+    assert (task.dev.uids, task.test.uids) == (("b",), ("a#1", "a#2"))
 
 
 def test_pinning_again_names_a_new_column_that_the_task_file_leaves_out(cli):

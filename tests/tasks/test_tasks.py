@@ -57,7 +57,7 @@ def jsonl(make):
             lambda v: {"annotator_labels": [label for label, n in zip(LABELS, v, strict=True) for _ in range(n)][::-1]}
         ),
         jsonl(lambda v: {"label_counter": {label: n for label, n in zip("cne", v[::-1], strict=True) if n}}),
-        jsonl(lambda v: {"probs": [n / 10 for n in v]}),
+        jsonl(lambda v: {"probs": {label: n / 10 for label, n in zip(LABELS, v, strict=True)}}),
         "id;Contradiction;Entailment;Neutral\n" + "".join(f"{uid};{c};{e};{n}\n" for uid, (e, n, c) in VOTES.items()),
     ],
 )
@@ -69,8 +69,10 @@ def test_gold_as_votes_counts_or_distributions(content):
 
 def test_gold_lists_in_another_order_are_named_by_the_user():
     Path("gold").write_text(jsonl(lambda votes: {"counts": votes[::-1]}))
-    assert "--gold-labels" in dnli_bench.load_gold("gold").warnings[0]
-    np.testing.assert_allclose(dnli_bench.load_gold("gold", labels="c,n,e").test.human * 10, list(VOTES.values()))
+    with pytest.raises(dnli_bench.InputError, match="--gold-labels"):
+        dnli_bench.load_gold("gold")
+    result = dnli_bench.score(INPUTS / "clean.jsonl", dnli_bench.load_gold("gold", labels="c,n,e"))
+    assert result.tasks["custom"].metrics["jsd"].value == pytest.approx(0.174847, abs=1e-6)
 
 
 def test_any_label_set_works_but_lists_need_an_order_that_the_gold_gives(cli):
@@ -90,13 +92,13 @@ def test_a_table_may_have_a_column_for_each_of_its_own_labels(cli, labels):
     counts = np.arange(1, len(labels) + 1)
     Path("gold.csv").write_text(f"uid,{','.join(labels)}\nx,{','.join(map(str, counts))}\n")
     Path("run.csv").write_text(f"uid,{','.join(labels[::-1])}\nx,{','.join(map(str, counts[::-1] / counts.sum()))}\n")
-    assert dnli_bench.load_gold("gold.csv").labels == labels
-    assert cli("score", "run.csv", "--gold", "gold.csv", "--format", "json").value("tvd") == pytest.approx(0)
+    flags = ["--gold", "gold.csv", f"--gold-labels={','.join(labels)}", "--format", "json"]
+    assert cli("score", "run.csv", *flags).value("tvd") == pytest.approx(0)
 
 
 def test_a_repeated_uid_without_texts_is_an_error():
     with pytest.raises(dnli_bench.InputError, match=r'gold:2: uid "a": also on line 1'):
-        dnli_bench.load_gold(write_jsonl("gold", [{"uid": "a", "counts": [1, 2]}] * 2))
+        dnli_bench.load_gold(write_jsonl("gold", [{"uid": "a", "counts": {"x": 1, "y": n}} for n in (2, 3)]))
 
 
 @pytest.mark.parametrize(

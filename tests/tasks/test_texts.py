@@ -14,15 +14,14 @@ from dnli_bench import InputError
 from dnli_bench.data.texts import stream_texts
 from dnli_bench.io.files import streamed_file
 from support import write_jsonl
-from tasks.offers import offered
 
-LONG = "on and " * 150 + "on"  # so that each file is longer than the 256 KiB from which its encoding is told
+LONG = "on and " * 150 + "on"
 PAIRS = pd.DataFrame({"Sentence1": [f'Café "{n}",\nopen' for n in range(300)], "Sentence2": LONG})
 FORMS = {
     "JSON Lines": PAIRS.to_json(orient="records", lines=True, force_ascii=False).encode(),
     "JSON": PAIRS.to_json(orient="records", indent=1).encode(),
     "CSV": PAIRS.to_csv(index=False).encode("utf-8-sig"),
-    "gzip": gzip.compress(PAIRS.to_csv(index=False, sep=";").encode("cp1252")),
+    "gzip": gzip.compress(PAIRS.to_csv(index=False, sep=";").encode()),
     "UTF-16": PAIRS.to_csv(index=False, sep="\t", lineterminator="\r\n").encode("utf-16"),
     "UTF-16BE": ("\ufeff" + PAIRS.to_csv(index=False)).encode("utf-16-be"),
     "UTF-32 with no mark": PAIRS.to_csv(index=False).encode("utf-32-le"),
@@ -75,16 +74,23 @@ def test_a_letter_at_the_edge_of_the_sample_does_not_change_the_encoding(capsys,
     assert ([row.texts[0] for row in stream_texts("rows")], capsys.readouterr().err) == (texts, "")
 
 
-def test_windows_1252_is_read_though_its_first_accent_comes_late():
+def test_windows_1252_is_refused_with_the_line_of_its_first_accent():
     Path("rows").write_text("text,n\n" + f"{LONG},1\n" * 1000 + "café,2\n", "cp1252")
-    assert [row.texts for row in stream_texts("rows")][-1] == ("café",)
+    with pytest.raises(InputError, match=r"rows:1002: .*UTF-8"):
+        list(stream_texts("rows"))
+
+
+@pytest.mark.parametrize("content", ['text\n"One, two."\nThree; four\n', "Text\nOne, two.\nThree; four\n"])
+def test_a_table_may_have_one_column(content):
+    Path("rows").write_text(content)
+    assert [row.texts for row in stream_texts("rows")] == [("One, two.",), ("Three; four",)]
 
 
 def test_a_repeated_uid_is_refused_with_a_flag_that_numbers_the_rows():
     Path("rows").write_text("id,text\na,one\nb,two\na,three\n")
-    with pytest.raises(InputError, match=r'rows:4: the uid "a" is on line 2 too') as refusal:
+    with pytest.raises(InputError, match=r'rows:4: the uid "a" is on line 2 too'):
         list(stream_texts("rows"))
-    assert [row.uid for row in stream_texts("rows", offered(str(refusal.value), "--columns"))] == ["1", "2", "3"]
+    assert [row.uid for row in stream_texts("rows", ["uid=@row"])] == ["1", "2", "3"]
 
 
 def test_an_unfinished_output_has_no_file_that_a_killed_run_could_leave():

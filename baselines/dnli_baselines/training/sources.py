@@ -1,94 +1,34 @@
-"""Training files whose label is graded: a number from 0 to 1, such as UNLI's probability of entailment.
+"""Reading training data: from a user's files, from the hub, and from public samples that are pinned by hash."""
 
-Reading training data, from local files and from the hub.
-
-Public training samples, pinned by hash and downloaded like the gold. Recipes and --train name them by path.
-"""
-
-import functools
 import itertools
+import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dnli_baselines.training.corpus import Corpus
-from dnli_bench.data.distributions import Answer
-from dnli_bench.data.labelled import guesses, recognising
-from dnli_bench.data.labelled.asking import Reader
-from dnli_bench.data.labelled.doubts import Search
-from dnli_bench.data.labelled.label_set import drop_flags
-from dnli_bench.data.labelled.layout import ROLES, Layout, Stated
-from dnli_bench.data.labelled.votes import Votes, read_votes
 from dnli_bench.data.labels import ABDUCTIVE_LABELS, NLI_LABELS, label_index, label_number
-from dnli_bench.data.task import ABDUCTIVE, PAIR, TEXT_NAMES, Inputs
-from dnli_bench.io.errors import InputError, Problems, UnavailableError, UsageError, place
-from dnli_bench.io.fields import (
-    Expected,
-    Field,
-    Fields,
-    Row,
-    check_targets,
-    is_null,
-    number_in,
-    pairs_for,
-    parse_pairs,
-    plain,
-)
-from dnli_bench.io.messages import counted, note, quoted, some
-from dnli_bench.io.sources import GITHUB, DataFile, PathLike, obtain_path, read_source
-from dnli_bench.io.tables import Table, read_records, read_table
-
-_FLAG = "--columns"
-
-
-def read_graded(file: str, columns: Mapping[str, str]) -> Corpus:
-    """Read pairs of texts with the label in the column that `columns` names for the role `score`."""
-    if others := sorted(columns.keys() - {*PAIR, "score"}):
-        raise UsageError(f"{file}: with score, {_FLAG} takes only premise and hypothesis. Leave out {others[0]}.")
-    names = {*map(plain, columns.values()), *(name for role in PAIR for name in TEXT_NAMES[role])}
-    by_position = all(name.isdecimal() for name in columns.values())
-    problems = Problems()
-    expected = Expected(names.__contains__, "premise,hypothesis,score", headerless=by_position)
-    records = read_records(file, expected, problems)
-    rows = list(records.rows)
-    problems.raise_if_any()
-    if not rows:
-        raise InputError(f"{records.name}: holds no labelled row. Check the path.")
-    fields = Fields(records.name, [row.fields for row in rows])
-    found = []
-    for role in (*PAIR, "score"):
-        candidates = [fields.one(columns[role], _FLAG)] if role in columns else fields.all_usual(TEXT_NAMES[role])
-        if len(candidates) != 1:
-            raise InputError(f"{records.name}: which of {fields} is the {role}? Add {role}=NAME to {_FLAG}.")
-        found.append([candidates[0].of(row.fields) for row in rows])
-    *texts, labels = found
-    pairs, scores = tuple(zip(*texts, strict=True)), [number_in(label) for label in labels]
-    for row, pair, label, score in zip(rows, pairs, labels, scores, strict=True):
-        where = place(records.name, row.line)
-        if score is None or not 0 <= score <= 1:
-            message = f"the graded label {quoted(label)} is not a number from 0 to 1. Rescale it, or remove the row."
-            problems.add("Graded label", where, message)
-        if not all(isinstance(text, str) and text.strip() for text in pair):
-            problems.add("No text", where, "its premise or hypothesis holds no text. Complete or remove it.")
-    problems.raise_if_any()
-    note(f"{records.name}: {counted(len(rows), 'row')} with a graded label.")
-    for warning in problems.warnings:
-        note(f"warning: {warning}")
-    facts = {"source": Path(file).name, "sha256": records.sha256, "rows": len(rows), "score": columns["score"]}
-    lines = [row.line for row in rows]
-    return Corpus(records.name, Inputs(NLI_LABELS, PAIR, pairs), [0] * len(rows), lines, facts, scores=np.array(scores))
-
+from dnli_bench.data.layouts import ROLES, Layout, Stated, find_layout, find_texts, matching_layouts, open_table
+from dnli_bench.data.task import ABDUCTIVE, PAIR, Inputs
+from dnli_bench.data.votes import VoteFile, drop_flags, is_no_vote, parts_of, read_votes
+from dnli_bench.io.errors import InputError, Problems, RowError, UnavailableError, UsageError
+from dnli_bench.io.fields import ROW, Field, check_targets, joined_names, number_in, pairs_for, parse_pairs
+from dnli_bench.io.formats import Row
+from dnli_bench.io.messages import counted, note, quoted, some, warn
+from dnli_bench.io.sources import GITHUB, DataFile, PathLike, obtain_path, read_text
+from dnli_bench.io.tables import Column, Table
 
 HUB_ROWS = {"stanfordnlp/snli:train": 550_152, "nyu-mll/multi_nli:train": 392_702, "allenai/art:train": 169_654}
 """From the data sets' cards, so that a dry run needs no download."""
 
-_FLAG_SOURCES = "--columns"
+_FLAG = "--columns"
 _HUB_CODE = {"0": "entailment", "1": "neutral", "2": "contradiction"}
-_UNLABELLED = {"-", "-1"}
-_HEAD = 1000  # rows that show whether a file has votes too
+_LABEL_NAMES = ("gold_label", "label", "hard_label")
 _BESIDE = Field("<labels file>")
+_VOTES = ":votes"
 
 
 @dataclass(frozen=True)
@@ -104,13 +44,13 @@ def file_options(
     files: Sequence[str], columns: Sequence[str], codes: Sequence[str], dropped: Sequence[str] = ()
 ) -> dict[str, FileOptions]:
     """Return each file's options, from the values of --columns, --label-code and --drop-vote."""
-    for flag, values in ((_FLAG_SOURCES, columns), ("--label-code", codes)):
+    for flag, values in ((_FLAG, columns), ("--label-code", codes)):
         check_targets(flag, values, files)
         if values and not files:
             raise UsageError(f"{flag} {values[0]}: names no file given to --train, --select or --fit-on.")
     return {
         file: FileOptions(
-            pairs_for(file, _FLAG_SOURCES, columns, (*ROLES, "score")),
+            pairs_for(file, _FLAG, columns, (*ROLES, "score")),
             pairs_for(file, "--label-code", codes),
             tuple(dropped),
         )
@@ -124,156 +64,150 @@ def _with_labels_beside(table: Table) -> Table:
     listed = path.with_name(f"{path.name.removesuffix('.gz').removesuffix('.jsonl')}-labels.lst")
     if not listed.is_file():
         return table
-    if len(labels := read_source(listed, Problems()).text.split()) != len(table):
+    if len(labels := read_text(listed).split()) != len(table):
         counts = f"has {len(table):,} rows but {len(labels):,} labels beside it"
         raise InputError(f"{table.source}: {counts}. Use the matching pair.")
-    return table.with_column(_BESIDE, labels)
+    return table.with_columns({_BESIDE.key: Column.of(labels)})
 
 
-def _mention_votes(table: Table, stated: Stated, chosen: Layout) -> None:
-    """Say so if a file that is read by its labels also has several votes an item, which it could be trained on."""
-    search = Search(table.head(_HEAD), stated)
-    try:
-        layout = replace(recognising.layout_of_votes(search), item=(), label=None)
-        votes = read_votes(search, layout)
-    except InputError:
-        return
-    is_about_labels = any(isinstance(n, int) or label_index(n, stated.labels) is not None for n in votes.names)
-    if layout.kind != "vote" and (is_about_labels or layout.kind == "votes") and not np.max(votes.totals) <= 1:
-        flag = stated.with_roles({layout.kind: layout.answers[0].title})
-        note(f"{table.source}: training on {quoted(chosen.answers[0].title)}. To train on its votes, pass {flag}")
+def _label_of_rows(table: Table, stated: Stated) -> Field | None:
+    """Return the field that gives each row its one label, or None if the file is to be read as people's votes."""
+    roles = stated.roles(table)
+    if stated.says_where_votes_are or "label" in roles:
+        return roles["label"][0] if roles.get("label") and not stated.says_where_votes_are else None
+    if len(usual := table.all_usual(_LABEL_NAMES)) > 1:
+        names = some([each.name for each in usual])
+        raise InputError(f"{table.source}: {names} could each be the label. Say which: {_FLAG} label=FIELD")
+    if not usual:
+        return _BESIDE if _BESIDE.key in table.keys else None
+    texts = [each for fields in find_texts(table, stated).values() for each in fields]
+    for layout, own in matching_layouts(table, stated, roles):
+        if layout.role != "vote":
+            flag = f"{_FLAG} {layout.role}={joined_names(own[layout.role])}"
+            note(f"{table.source}: training on {quoted(usual[0].name)}. To train on its votes, pass {flag}")
+            break
+        if 3 * len(table.distinct(texts)[1].first) <= 2 * len(table):  # and not a row for each item, with its writer
+            return None
+    return usual[0]
 
 
-def _find_layout(search: Search) -> Layout:
-    """Return the layout of a training file: one label per item if it has that, or else its votes.
+def _read(table: Table, stated: Stated, part: str, label: Field | None) -> tuple[VoteFile, list[bool]]:
+    """Return a file's votes, or with `label` its one label a row, and which items are in the wanted part."""
+    if not (texts := find_texts(table, stated)):
+        remedy = f"Name them: {_FLAG} text=FIELD, or premise=FIELD,hypothesis=FIELD"
+        raise InputError(f"{table.source}: has no texts among {table}. {remedy}")
+    if label:
+        split = stated.roles(table).get("split", tuple(table.all_usual(["split"])))
+        layout = Layout({"item": (Field(ROW),), "vote": (label,), **texts} | ({"split": split} if split else {}))
+    else:
+        layout = find_layout(table, stated, needs_item=False)
+    votes, problems = read_votes(table, layout, stated), Problems()
+    for item in (item for item, found in enumerate(votes.texts) if found is None):
+        where = votes.table.place(votes.items.first[item])
+        problems.add("No text", where, f"its {' or '.join(texts)} holds no text. Complete or remove the row.")
+    problems.raise_if_any()
+    is_wanted = [each == part for each in parts_of(votes, stated, part)]
+    if not all(is_wanted):
+        note(f"{table.source}: left out {counted(is_wanted.count(False), 'item')} whose split is not {part}.")
+    return votes, is_wanted
 
-    This refuses a file without texts, and may join αNLI's file of labels to `search.table`.
-    """
-    layout = recognising.layout_of_labels(search)
-    if not search.known.texts:
-        raise search.refusal(
-            "no column has the role text, or the roles premise and hypothesis", guesses.texts_of(search)
-        )
-    if not (layout or search.stated.answer_roles):
-        search.table = _with_labels_beside(search.table)
-        if _BESIDE.key in search.table.keys:
-            layout = Layout((Answer("label", (_BESIDE,)),), texts=search.known.texts)
-    layout = layout or recognising.layout_of_votes(search)
-    return replace(layout, item=layout.item if layout.kind == "vote" else (), label=None)
 
-
-def _label_index(name: str | int, labels: tuple[str, ...], code: Mapping[str, str]) -> int | None:
-    """Return the index in `labels` of a vote's name, -1 for "no label", or None if the name is unknown.
-
-    A position in a list follows the task's order, unless the code covers it.
-    """
+def _label_index(name: str | int, labels: tuple[str, ...], options: FileOptions) -> int:
+    """Return the index in `labels` of a vote's name, or -1 for "no label". Raise RowError if the name is unknown."""
+    code, example = options.code, ",".join(f"{number}={label}" for number, label in enumerate(labels[:10]))
     if isinstance(name, int) and str(name) not in code:
-        return name if name < len(labels) else None
+        raise RowError("Unstated label code", f"its list names no labels. Say them, as in --label-code {example}")
     meaning = code.get(str(name), str(name))
-    index = label_index(meaning, labels)
-    return -1 if index is None and meaning in _UNLABELLED else index
-
-
-def _label_indices(votes: Votes, labels: tuple[str, ...], code: Mapping[str, str], problems: Problems) -> list[int]:
-    """Return the label's index for each name in the votes, or -1 to leave it out. An unknown name adds a problem."""
-    columns = [_label_index(name, labels, code) for name in votes.names]
-    for name in [name for name, column in zip(votes.names, columns, strict=True) if column is None][:1000]:
-        meaning = code.get(str(name), str(name))
-        or_drop = "." if votes.layout.kind == "label" else f", or pass {drop_flags([str(name)])}"
-        kind = "Unknown label"
-        message = f"{quoted(meaning)} is none of {some(labels, 10)}. Map it with --label-code{or_drop}"
-        if isinstance(name, int):
-            message = f"its list is longer than the labels {some(labels, 10)}. Key the values by label."
-        elif label_number(name) is not None and name not in code:
-            example = ",".join(f"{number}={label}" for number, label in enumerate(labels))
-            kind = "Unstated label code"
-            message = (
-                f"the label {name} has no stated meaning, and corpora differ. Say it with --label-code, as in {example}"
-            )
-        for item in votes.items_with(name):
-            problems.add(kind, votes.place(item), message)
-    if 0 in votes.names:
-        for item in votes.items_with_wrong_length(len(labels)):
-            message = f"its list does not match the labels {some(labels, 10)}. Key the values by label."
-            problems.add("Wrong labels", votes.place(item), message)
-        if "0" not in code:
-            problems.warn(
-                f"{votes.source}: its lists name no labels; read as {some(labels, 10)}. Change that with --label-code "
-                "0=LABEL,1=LABEL,…"
-            )
-    return [-1 if column is None else column for column in columns]
-
-
-def _check_words_are_labels(code: Mapping[str, str], search: Search, votes: Votes) -> None:
-    """Raise InputError if there is no vote, or one is a word that is no label. Numbers may yet get a meaning."""
-    words = [name for name in votes.names if isinstance(name, str) and label_number(name) is None]
-    if not votes.names or any(_label_index(name, search.stated.labels, code) is None for name in words):
-        raise InputError(f"{votes.source}: its votes are no labels.")
+    if Stated(dropped=options.dropped).drops(str(name)):
+        return -1
+    if (index := label_index(meaning, labels)) is not None:
+        return index
+    if meaning == "-1" or is_no_vote(meaning):
+        return -1
+    if label_number(meaning) is not None and name not in code:
+        message = f"the label {name} has no stated meaning, and corpora differ. Say it, as in --label-code {example}"
+        raise RowError("Unstated label code", message)
+    remedy = f"Map it with --label-code, or pass {drop_flags([str(name)[:60]])}"
+    raise RowError("Unknown label", f"{quoted(meaning)} is none of {some(labels, 10)}. {remedy}")
 
 
 def _is_code_for(labels: tuple[str, ...], code: Mapping[str, str]) -> bool:
     """Return whether every meaning in a --label-code is one of these labels, or "no label"."""
-    return all(meaning in _UNLABELLED or label_index(meaning, labels) is not None for meaning in code.values())
+    return all(meaning in ("-", "-1") or label_index(meaning, labels) is not None for meaning in code.values())
 
 
-def _corpus_of(table: Table, sha256: str, options: FileOptions, labels: tuple[str, ...], problems: Problems) -> Corpus:
-    """Return the corpus in a table, and say what was read. `sha256` is "" for a data set from the hub."""
-    name, code = table.source, options.code
-    if not (len(table) and table.keys):
-        raise InputError(f"{name}: holds no labelled row. Check the path.")
-    declared = (*labels, *(mark for mark in code if (mark == "-" or is_null(mark)) and mark not in labels))
-    stated = Stated(options.columns, declared, options.dropped, _FLAG_SOURCES)
-    votes = Reader(_find_layout, functools.partial(_check_words_are_labels, code)).read(table, stated, problems)
-    fields, has_votes = tuple(votes.layout.texts), votes.layout.kind != "label"
-    if not (has_votes or "label" in options.columns or votes.layout.answers[0].fields == (_BESIDE,)):
-        _mention_votes(table, stated, votes.layout)
-    if fields == ABDUCTIVE:
-        if _is_code_for(labels, code) and not _is_code_for(ABDUCTIVE_LABELS, code):
-            code = {}  # it was given for the run's other files
+def _corpus_of(table: Table, options: FileOptions, labels: tuple[str, ...], part: str) -> Corpus:
+    """Return the corpus in a table, and say what was read. A data set from the hub has no hash."""
+    name, stated, problems = table.source, Stated(options.columns, labels, options.dropped, _FLAG), Problems()
+    label = _label_of_rows(table, stated)
+    votes, is_wanted = _read(table, stated, part, label)
+    if (fields := tuple(votes.layout.texts)) == ABDUCTIVE:
+        if _is_code_for(labels, options.code) and not _is_code_for(ABDUCTIVE_LABELS, options.code):
+            options = replace(options, code={})  # it was given for the run's other files
         labels = ABDUCTIVE_LABELS
-    weights = votes.weights(_label_indices(votes, labels, code, problems), len(labels))
-    for item in (item for item, texts in enumerate(votes.items.texts) if texts is None):
-        problems.add("No text", votes.place(item), f"its {' or '.join(fields)} holds no text. Complete or remove it.")
+    columns = votes.columns(lambda vote: _label_index(vote, labels, options), len(labels), problems)
     problems.raise_if_any()
-    is_kept = weights.sum(axis=1) > 0
+    weights = votes.weights(columns, len(labels))
+    is_kept = (weights.sum(axis=1) > 0) & np.array(is_wanted)
     if not is_kept.any():
         raise InputError(f"{name}: holds no labelled row. Check the file, and its label column.")
-    weights, unlabelled = weights[is_kept], int((~is_kept).sum())
-    source = Path(name).name if sha256 else name
-    facts = {"source": source, "sha256": sha256 or None, "rows": len(weights), "unlabelled": unlabelled}
-    if has_votes:
-        facts["votes"] = str(votes.layout)
-        left_out = "".join(f", {counted(number, 'vote')} {why}" for why, number in votes.left_out.items())
-        note(
-            f"{name}: {counted(len(weights), 'row')} with people's votes; {votes.layout}; "
-            f"left out: {counted(unlabelled, 'row')} with no vote{left_out}."
-        )
-    else:
+    weights, unlabelled = weights[is_kept], sum(is_wanted) - int(is_kept.sum())
+    source = Path(name).name if table.sha256 else name
+    facts = {"source": source, "sha256": table.sha256 or None, "rows": len(weights), "unlabelled": unlabelled}
+    if label:
         note(f"{name}: {counted(len(weights), 'labelled row')}; {unlabelled:,} without a label dropped.")
-    for warning in problems.warnings:
-        note(f"warning: {warning}")
+    else:
+        facts["votes"] = str(votes.layout)
+        spoilt = {
+            ("row", "with no vote"): unlabelled,
+            ("vote", "for no label"): votes.entries.weight[columns < 0].sum(),
+        }
+        left_out = ", ".join(f"{counted(round(n), noun)} {why}" for (noun, why), n in (spoilt | votes.left_out).items())
+        note(f"{name}: {counted(len(weights), 'row')} with people's votes; {votes.layout}; left out: {left_out}.")
     return Corpus(
         name,
-        Inputs(labels, fields, tuple(filter(None, itertools.compress(votes.items.texts, is_kept)))),
+        Inputs(labels, fields, tuple(filter(None, itertools.compress(votes.texts, is_kept)))),
         weights.argmax(axis=1).tolist(),
-        list(itertools.compress(votes.items.lines, is_kept)),
+        votes.table.lines[votes.items.first[is_kept]].tolist(),
         facts,
-        weights / weights.sum(axis=1, keepdims=True) if has_votes else None,
+        None if label else weights / weights.sum(axis=1, keepdims=True),
     )
 
 
-def read_corpus(file: str, options: FileOptions, labels: tuple[str, ...] = NLI_LABELS) -> Corpus:
+def _graded_corpus(table: Table, stated: Stated, part: str) -> Corpus:
+    """Return pairs of texts whose label, in the field of the role `score`, is a number from 0 to 1."""
+    score, problems = table.one(stated.columns["score"], _FLAG), Problems()
+    votes, is_wanted = _read(table, stated, part, Field(ROW))
+    if tuple(votes.layout.texts) != PAIR or stated.columns.keys() - {*PAIR, "score", "split"}:
+        raise UsageError(f"{table.source}: beside score, {_FLAG} takes a premise, a hypothesis and a split.")
+    rows = np.flatnonzero(is_wanted)
+    labels = table.column(score).at(rows)
+    scores = [number_in(label) for label in labels]
+    for row, label, number in zip(rows.tolist(), labels, scores, strict=True):
+        if number is None or not 0 <= number <= 1:
+            message = f"the graded label {quoted(label)} is not a number from 0 to 1. Rescale it, or remove the row."
+            problems.add("Graded label", table.place(row), message)
+        if not all(map(str.strip, votes.texts[row] or ())):
+            problems.add("No text", table.place(row), "its premise or hypothesis holds no text. Complete or remove it.")
+    problems.raise_if_any()
+    note(f"{table.source}: {counted(len(rows), 'row')} with a graded label.")
+    facts = {"source": Path(table.source).name, "sha256": table.sha256, "rows": len(rows), "score": score.name}
+    inputs = Inputs(NLI_LABELS, PAIR, tuple(votes.texts[row] or () for row in rows))
+    return Corpus(table.source, inputs, [0] * len(rows), table.lines[rows].tolist(), facts, scores=np.array(scores))
+
+
+def read_corpus(file: str, options: FileOptions, labels: tuple[str, ...] = NLI_LABELS, part: str = "train") -> Corpus:
     """Return the training data in a local file, whose labels must be among `labels`.
 
-    Graded files have no labels, and those of αNLI always have its own two.
+    Of a file whose rows have different splits, only those of `part` are taken. Graded files have no labels, and those
+    of αNLI always have its own two.
     """
+    stated, problems = Stated(options.columns, labels, flag=_FLAG), Problems()
+    table = open_table(file, stated, problems, _LABEL_NAMES)
+    warn(problems.warnings)
     if "score" in options.columns:
-        return read_graded(file, options.columns)
-    problems = Problems()
-    table, sha256 = read_table(
-        file, recognising.expected_of(Stated(options.columns, labels, flag=_FLAG_SOURCES)), problems
-    )
-    return _corpus_of(table, sha256, options, labels, problems)
+        return _graded_corpus(table, stated, part)
+    return _corpus_of(_with_labels_beside(table), options, labels, part)
 
 
 def hub_corpus(name: str) -> Corpus:
@@ -296,22 +230,7 @@ def hub_corpus(name: str) -> Corpus:
     is_alpha = "observation_1" in rows.features
     rows = rows.remove_columns([column for column in rows.features if column.endswith("_parse")])  # most of MNLI's size
     table = Table.of(name, (Row(number, row, "") for number, row in enumerate(rows, 1)))
-    return _corpus_of(table, "", FileOptions(code={} if is_alpha else code), NLI_LABELS, Problems())
-
-
-_VOTES = ":votes"
-
-_SNLI = "SNLI (Bowman et al. 2015), CC BY-SA 4.0."
-_MNLI = "MNLI (Williams et al. 2018), under the OANC's and Creative Commons licences."
-_ALPHA = "αNLI (Bhagavatula et al. 2020); no licence is stated."
-_LING = "LingNLI (Parrish et al. 2021); no licence is stated."
-_UNLI = "UNLI (Chen et al. 2020); no licence is stated, and the text is SNLI's, CC BY-SA 4.0."
-_WIKI = "Vania et al. (2020); the text is Wikipedia's, CC BY-SA 3.0."
-
-_SNLI_FOLDER = "uclnlp/inferbeddings/979314241def/data/snli"
-_ALPHA_TRAIN = "isi-nlp/ai2/09956e83feeb/task_data/alphanli-train-dev/increment_training/7"
-_ALPHA_TEST = "Heidelberg-NLP/HYPEVENTS/a6ac31bbdcb6/data/anli"
-_LING_FOLDER = "Alicia-Parrish/ling_in_loop/9def304e1916/NLI_data"
+    return _corpus_of(table, FileOptions(code={} if is_alpha else code), NLI_LABELS, "train")
 
 
 @dataclass(frozen=True)
@@ -328,150 +247,20 @@ class Sample:
     votes: str = ""
 
 
-def _file(path: str, sha256: str, size: int, folder: str, licence: str, remote_name: str = "") -> DataFile:
-    """Describe a sample's file, which is downloaded from a repository's `folder` and kept under corpora/`path`."""
-    return DataFile(f"corpora/{path}", sha256, size, (f"{GITHUB}/{folder}/",), licence, remote_name)
+def _pinned(entry: Mapping[str, Any], licence: str) -> DataFile:
+    """Describe a file of samples.toml, which is downloaded from a repository's folder and kept under corpora/."""
+    folders = (f"{GITHUB}/{entry['folder']}/",)
+    return DataFile(f"corpora/{entry['path']}", entry["sha256"], entry["size"], folders, licence, entry.get("name", ""))
 
 
-_ALL = (
-    Sample(
-        _file(
-            "snli/snli_1.0_train_0.01.jsonl.gz",
-            "434c14d5aca2241a7767d3e0b8c0098846656b9b91094bed71aab7304bb1e175",
-            866802,
-            f"{_SNLI_FOLDER}/fractions",
-            _SNLI,
-        )
-    ),
-    Sample(
-        _file(
-            "snli/snli_1.0_test.jsonl.gz",
-            "ef5f0721f18e6aafd80f0d67aa2ef9784277aa08ba6a582c03fc381367282ac5",
-            1005357,
-            _SNLI_FOLDER,
-            _SNLI,
-        ),
-        votes="annotator_labels",
-    ),
-    Sample(
-        _file(
-            "mnli/train_10k.jsonl",
-            "0b13bc0391204d7cfc38e516dc65c674ba6639df3139461c4197b05485941540",
-            2324695,
-            "successar/instance_attributions_NLP/ba463a9dbaa6/Datasets/MNLI",
-            _MNLI,
-            "train.jsonl",
-        ),
-        columns="premise=document,hypothesis=query",
-        code="0=n,1=c,2=e",
-    ),
-    Sample(
-        _file(
-            "mnli/dev_mismatched_1k_tokenized.tsv",
-            "f418302efa473eb78a7794c0838a042358c545dc97a3c15d54339ccaae61fdae",
-            199827,
-            "jind11/TextFooler/d47e72407a99/data",
-            _MNLI,
-            "mnli_mismatched",
-        ),
-        columns="label=1,premise=2,hypothesis=3",
-    ),
-    Sample(
-        _file(
-            "alphanli/train_7pct.jsonl",
-            "369b0ed2730fa7a2811f58904fb4b7d1be2dbe3057bd50ff88ff20d73c26341a",
-            3308639,
-            _ALPHA_TRAIN,
-            _ALPHA,
-            "train.jsonl",
-        ),
-        _file(
-            "alphanli/train_7pct-labels.lst",
-            "5c7d0953aec99950ad8f7f656a6422bed770ba171e44975c688fb29ab4ade247",
-            23750,
-            _ALPHA_TRAIN,
-            _ALPHA,
-            "train-labels.lst",
-        ),
-    ),
-    Sample(
-        _file(
-            "alphanli/test.jsonl",
-            "93bd86eb8961583b2181ac0834cd9bd26da3fd822f043a4d5bc7bda61a08834f",
-            864812,
-            _ALPHA_TEST,
-            _ALPHA,
-        ),
-        _file(
-            "alphanli/test-labels.lst",
-            "f4ffa9df8f82f0e617d9c225dfe0f861889d1a4a9099ea3742633b1ca83899d6",
-            6118,
-            _ALPHA_TEST,
-            _ALPHA,
-        ),
-    ),
-    Sample(
-        _file(
-            "lingnli/val_round5_base_combined.jsonl",
-            "e8bc0d73466d008ea4e3b8717c7e7fc651c5e3ecac6dc9d3ddc4ce7a7c20c6f3",
-            1069985,
-            f"{_LING_FOLDER}/1_Baseline_protocol",
-            _LING,
-        ),
-        votes="annotator_labels",
-    ),
-    Sample(
-        _file(
-            "lingnli/val_round5_LotS_combined.jsonl",
-            "2ecd9b261abedb436c9919315185e7f2771622b71263a5d6a7fd28cbf13a1e05",
-            1347357,
-            f"{_LING_FOLDER}/2_Ling_on_side_protocol",
-            _LING,
-        ),
-        votes="annotator_labels",
-    ),
-    Sample(
-        _file(
-            "lingnli/val_round5_LitL_combined.jsonl",
-            "a342e4a66686ee9e48e782469fc6a55842d0ac4853ffe15182975ccbd260a9c3",
-            1335265,
-            f"{_LING_FOLDER}/3_Ling_in_loop_protocol",
-            _LING,
-        ),
-        votes="annotator_labels",
-    ),
-    Sample(
-        _file(
-            "vania2020/base_wiki_train.jsonl",
-            "83de83170fc1b05af72db18bee800abf0b3d1e9fe21788a1064ad78d69c24e07",
-            827340,
-            "nyu-mll/semi-automatic-nli/853c48013314/data/base_wiki",
-            _WIKI,
-            "train.jsonl",
-        )
-    ),
-    Sample(
-        _file(
-            "mnli/dev_mismatched_sampled-1.jsonl",
-            "3fb3ff7fb6834d17b63c0acf24b98f7b5f1cd7016db1063f3ce07c843559528b",
-            3363950,
-            "Yubelo3/NLI-HallucinationDetection/88290f4fbe3c048c7f4de97465b63d4d1eff7e96/data",
-            _MNLI,
-        ),
-        votes="annotator_labels",
-    ),
-    Sample(
-        _file(
-            "unli/test.csv",
-            "9b6e0b011afa6ad41bf04be70de57754e1d45afcaefbdaf2759c5ef977e04e79",
-            420339,
-            "mariomeissner/AmbiNLI/23b96cba33f6ffbb6f01fda94c5228da94f923a3/data/unli",
-            _UNLI,
-        ),
-        columns="premise=pre,hypothesis=hyp,score=unli",
-    ),
-)
-SAMPLES = {sample.file.path: sample for sample in _ALL}
+def _sample(entry: Mapping[str, Any]) -> Sample:
+    labels = _pinned(entry["labels"], entry["licence"]) if "labels" in entry else None
+    options = [entry.get(key, "") for key in ("columns", "code", "votes")]
+    return Sample(_pinned(entry, entry["licence"]), labels, *options)
+
+
+_LISTED = tomllib.loads(Path(__file__).with_name("samples.toml").read_text(encoding="utf-8"))["sample"]
+SAMPLES = {sample.file.path: sample for sample in map(_sample, _LISTED)}
 
 
 def is_sample(name: str) -> bool:

@@ -1,13 +1,4 @@
-"""What the experiments ask of a learner.
-
-Reading the cells of an annotator column, so that each row has one person and each person one spelling.
-
-Reading the rows of a crowdsourced data set, each with the ID of whoever wrote it.
-
-Grouping the examples that belong together, and shuffling writers without splitting those groups.
-
-Turning the rows of input files into something to learn: texts, answers and writers.
-"""
+"""The data that the audit of writers learns from: each example's texts, its answer, and who wrote it."""
 
 import io
 import re
@@ -23,31 +14,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dnli_bench.data import Indices
-from dnli_bench.data.distributions import Answer
-from dnli_bench.data.labelled.doubts import Search
-from dnli_bench.data.labelled.layout import Layout, Stated, Texts, find_texts
-from dnli_bench.data.labelled.votes import read_votes
 from dnli_bench.data.labels import NLI_LABELS
+from dnli_bench.data.layouts import Layout, Roles, Stated, find_texts
 from dnli_bench.data.task import PAIR, SINGLE, TEXT_NAMES
+from dnli_bench.data.votes import read_votes
 from dnli_bench.io.errors import InputError, Problems, RowError, UsageError, place
 from dnli_bench.io.fields import (
     ANNOTATOR_NAMES,
+    INDEX,
     KEY,
+    ROW,
     UID_NAMES,
     VALUE,
     WRAPPERS,
-    Expected,
     Field,
     Fields,
-    Row,
     as_collection,
     as_name,
+    is_null,
     joined_names,
     plain,
 )
+from dnli_bench.io.formats import CsvRows, Expected, JsonRows, Row, rows_in
 from dnli_bench.io.messages import counted, quoted, some
-from dnli_bench.io.sources import DataFile, PathLike, name_of, obtain, read_bytes
-from dnli_bench.io.tables import Table, records_from
+from dnli_bench.io.sources import DataFile, PathLike, Source, name_of, obtain, read_bytes
+from dnli_bench.io.tables import Column, Table
 
 Matrix: TypeAlias = NDArray[np.float32]
 
@@ -201,12 +192,7 @@ OPENBOOKQA = DataFile(
     "OpenBookQA is by Mihaylov et al. (2018); its archive states no licence.",
 )
 _OPENBOOKQA_PART = "OpenBookQA-V1-Sep2018/Data/Additional/{}_complete.jsonl"
-_WRITERS_AFTER = ANNOTATOR_NAMES.index("worker") + 1  # raters and judges are less likely to have written the text
-_WRITER_NAMES = (
-    *ANNOTATOR_NAMES[:_WRITERS_AFTER],
-    *("writer", "writer_id", "author", "author_id"),
-    *ANNOTATOR_NAMES[_WRITERS_AFTER:],
-)
+_WRITER_NAMES = (*ANNOTATOR_NAMES, "writer", "writer_id", "author", "author_id")
 LABEL_NAMES = ("gold_label", "label", "answerkey", "answer_key", "answer", "class", "target")
 QUESTION_NAMES = ("question_stem", "question", "stem")
 CHOICES_NAMES = ("question_choices", "choices", "options", "endings")
@@ -274,13 +260,18 @@ class _Cell(NamedTuple):
 
 def _read(name: str, content: bytes, is_stored: bool, expected: Expected, problems: Problems) -> InputFile:
     """Return the file that has this content, with no annotators yet."""
-    records = records_from(name, content, expected, problems)
-    rows = list(records.rows)
+    source = Source.of(name, content)
+    rows = list(reader := rows_in(source, expected, problems))
     problems.raise_if_any()
     if not rows:
         raise InputError(f"{name}: holds no rows. Check the path.")
     fields = Fields(name, [row.fields for row in rows])
-    return InputFile(name, content, is_stored, records.form, records.encoding, records.header, fields, rows)
+    form, header, encoding = "parquet", None, source.encoding.removesuffix("-sig").replace("-", "_")
+    if isinstance(reader, CsvRows):
+        form, header = "table", reader.header
+    elif isinstance(reader, JsonRows):
+        form = "json lines" if reader.is_json_lines else "json"
+    return InputFile(name, content, is_stored, form, None if form == "parquet" else encoding, header, fields, rows)
 
 
 def _read_path(path: str, expected: Expected, problems: Problems) -> InputFile:
@@ -310,8 +301,8 @@ def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _Cel
     return cells
 
 
-def _own_cells(file: InputFile, columns: Columns, problems: Problems) -> list[_Cell]:
-    """Return what each row says of its annotator, in the stated field or the likeliest one."""
+def _own_cells(file: InputFile, columns: Columns) -> list[_Cell]:
+    """Return what each row says of its annotator, in the stated field or the only one of a usual name."""
     fields = file.fields
     usual = fields.all_usual(_WRITER_NAMES, WRAPPERS)
     found = [fields.one(columns.annotator, "--annotator")] if columns.annotator else usual
@@ -322,17 +313,19 @@ def _own_cells(file: InputFile, columns: Columns, problems: Problems) -> list[_C
         )
     field, *others = found
     if others:
-        problems.warn(
-            f"{file.name}: the writer is taken from {quoted(field.name)}, not {some([each.name for each in others])}. "
-            "If that is wrong, pass --annotator."
-        )
+        names = some([each.name for each in found])
+        raise InputError(f"{file.name}: {names} could each be the writer. Say which with --annotator.")
     return [_Cell(file.name, line, field, annotator_in(field.of(row))) for line, row, _ in file.rows]
 
 
 def _mapped_cells(file: InputFile, columns: Columns, writers: dict[str, _Cell], problems: Problems) -> list[_Cell]:
     """Return what the map of annotators says of each row, which is looked up by its id."""
     fields, cells = file.fields, []
-    field = fields.one(columns.id, "--id") if columns.id else fields.usual(_ID_NAMES) or fields.uid()
+    field = (
+        fields.one(columns.id, "--id")
+        if columns.id
+        else fields.usual(_ID_NAMES) or fields.uid() or fields.usual([INDEX])
+    )
     if field is None:
         raise InputError(f"{file.name}: no id column to join --annotators on, among {fields}. Name it with --id.")
     for line, row, _ in file.rows:
@@ -395,7 +388,7 @@ def read_inputs(
     else:
         files = [_read_path(path, columns.expected, problems) for path in paths]
     cells = [
-        _own_cells(file, columns, problems) if writers is None else _mapped_cells(file, columns, writers, problems)
+        _own_cells(file, columns) if writers is None else _mapped_cells(file, columns, writers, problems)
         for file in files
     ]
     names = {cell.value for each in cells for cell in each if isinstance(cell.value, str)}
@@ -470,7 +463,7 @@ def shuffled_writers(grouping: Grouping, writers: Indices, count: int, bits: np.
 
 MIN_EXAMPLES = 50
 _MAX_CLASSES = 100
-_WRITER, _CHOSEN = Field("<writer>"), Field("<chosen>")
+_CHOSEN = Field("<chosen>")
 _CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
 
 
@@ -522,13 +515,13 @@ def _layout(file: InputFile, columns: Columns) -> tuple[Layout, list[Field]]:
     if not texts or label is None:
         lacking, flag = ("label", "--label") if texts else ("text", "--text (twice for a pair)")
         raise InputError(f"{file.name}: no {lacking} column among {fields}. Name it with {flag}.")
-    by_role: Texts = {role: (field,) for role, field in zip(PAIR if texts[1:] else SINGLE, texts, strict=True)}
-    return Layout((Answer("vote", (label,)),), annotator=(_WRITER,), texts=by_role), choices
+    by_role: Roles = {role: (field,) for role, field in zip(PAIR if texts[1:] else SINGLE, texts, strict=True)}
+    return Layout({"item": (Field(ROW),), "vote": (label,), **by_role}), choices
 
 
 def _described(file: InputFile, layout: Layout, choices: list[Field]) -> str:
     """Return which field of a file was taken for each role, in words."""
-    roles = {"text": layout.text_fields, "choices": choices, "label": layout.answers[0].fields}
+    roles = {"text": layout.text_fields, "choices": choices, "label": layout.roles["vote"]}
     named = (f"{role} {quoted(joined_names(fields))}" for role, fields in roles.items() if fields)
     return ", ".join([f"writer {quoted(file.annotators_from)}", *named])
 
@@ -594,27 +587,27 @@ def _chosen(
 
 def _examples(file: InputFile, layout: Layout, choice_fields: list[Field], problems: Problems) -> list[_Example]:
     """Return a file's examples, without those that have no gold label."""
-    table = Table.of(file.name, file.rows).with_column(_WRITER, file.annotators)
-    (label,) = layout.answers[0].fields
+    table, (label,) = Table.of(file.name, file.rows), layout.roles["vote"]
     choices: list[list[str]] = [[]] * len(table)
     if choice_fields:
         choices, answers = _chosen(file, label, choice_fields, problems)
-        table, layout = table.with_column(_CHOSEN, answers), replace(layout, answers=(Answer("vote", (_CHOSEN,)),))
+        table = table.with_columns({_CHOSEN.key: Column.of(answers)})
+        layout = Layout(layout.roles | {"vote": (_CHOSEN,)})
+    votes, examples = read_votes(table, layout, Stated()), []
+    answer_of = dict(zip(votes.entries.row.tolist(), votes.entries.label.at(), strict=True))
     unlabelled = ("-", "-1") if len(layout.texts) == len(PAIR) else ("-",)  # as in SNLI, and on the hub
-    votes = read_votes(Search(table, Stated(dropped=unlabelled), problems), layout)
-    for row, value in enumerate(table.values(layout.answers[0].fields[0])):
-        if votes.items.texts[row] is None:
+    for row, (texts, writer) in enumerate(zip(votes.texts, file.annotators, strict=True)):
+        if texts is None:
             names = quoted(joined_names(layout.text_fields))
-            problems.add("No text", votes.place(row), f"{names} holds no text. Complete or remove the row.")
-        elif not votes.totals[row] and as_name(value) not in unlabelled:
+            problems.add("No text", table.place(row), f"{names} holds no text. Complete or remove the row.")
+        elif is_null(answer_of.get(row)):
             message = f"{quoted(label.name)} holds no class. Fill it in, or write - to skip the row."
-            problems.add("No label", votes.place(row), message)
-    if left_out := len(table) - len(votes.item):
+            problems.add("No label", table.place(row), message)
+        elif answer_of[row] not in unlabelled:
+            examples.append(_Example(texts, tuple(choices[row]), answer_of[row].casefold(), writer))
+    if left_out := len(table) - len(examples):
         problems.warn(f"{file.name}: left out {counted(left_out, 'row')} with no gold label.")
-    return [
-        _Example(votes.items.texts[row] or (), tuple(choices[row]), str(answer).casefold(), writer)
-        for row, writer, answer in zip(votes.item.tolist(), votes.annotator.at(), votes.label.at(), strict=True)
-    ]
+    return examples
 
 
 def _choice_answers(examples: list[_Example], name: str) -> list[int]:

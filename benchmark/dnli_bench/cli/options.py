@@ -1,18 +1,12 @@
-"""Printing results on stdout, and warnings on stderr.
-
-The options that several commands share.
+"""The options that several commands share.
 
 A command under `@with_groups` takes a whole group of flags as one parameter: `gold: GoldOptions`.
-
-The option `--by`, which `score`, `compare`, `table` and `report` share.
 """
 
 import functools
 import inspect
-import json
-import sys
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,51 +14,18 @@ from typing import Annotated, Any
 import typer
 
 from dnli_bench.data.built_in import CUSTOM
+from dnli_bench.data.task import Task
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.fields import check_targets
 from dnli_bench.io.install import require_extra as require_extra
-from dnli_bench.io.messages import markdown_table, markdown_text, note, one_line, printable
+from dnli_bench.io.messages import note, one_line
+from dnli_bench.io.messages import print_json as print_json
+from dnli_bench.io.messages import print_table as print_table
+from dnli_bench.io.messages import say as say
+from dnli_bench.io.messages import warn as warn
+from dnli_bench.predictions.matching import check_can_be_scored
 from dnli_bench.predictions.rows import ReadOptions
 from dnli_bench.predictions.systems import TaskLoader, name_of
-
-
-def say(text: str = "") -> None:
-    """Print a result on stdout, with any control codes spelled out."""
-    print(printable(text))
-
-
-def warn(warnings: Iterable[str]) -> None:
-    """Print each warning on a line of stderr, after any results that are waiting to be written."""
-    sys.stdout.flush()
-    for warning in warnings:
-        note(f"warning: {one_line(warning)}")
-
-
-def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, markdown: bool = False) -> None:
-    """Print a table for the terminal, or in Markdown. The cells are plain text, and are escaped here."""
-    if markdown:
-        print(markdown_table(header, ([_markdown_cell(cell) for cell in row] for row in rows)))
-        return
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for title in header:
-        table.add_column(Text(title), overflow="fold")  # a figure may wrap, but is never cut short
-    for row in rows:
-        table.add_row(*(Text(one_line(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 200, emoji=False).print(table)
-
-
-def _markdown_cell(cell: str) -> str:
-    """Escape a cell for Markdown, unless it is only figures, whose brackets are safe and read better bare."""
-    return cell if set(cell) <= set("0123456789.,+-[] ") else markdown_text(cell)
 
 
 class SplitName(StrEnum):
@@ -85,7 +46,7 @@ class InvalidName(StrEnum):
 
 
 _GOLD, _READING = "Gold", "Reading predictions"
-_GIVEN_ONCE = {"gold", "gold_dev"}
+_GIVEN_ONCE = {"gold", "gold_dev", "gold_train"}
 
 Tasks = Annotated[
     list[str] | None,
@@ -94,7 +55,7 @@ Tasks = Annotated[
 SplitOption = Annotated[SplitName, typer.Option("--split", help="The items to use.", rich_help_panel=_GOLD)]
 GoldFile = Annotated[
     str | None,
-    typer.Option("--gold", metavar="FILE", help="Your own soft labels, in place of a task.", rich_help_panel=_GOLD),
+    typer.Option("--gold", metavar="FILE", help="Your own votes, in place of a task.", rich_help_panel=_GOLD),
 ]
 GoldLabels = Annotated[
     str | None,
@@ -107,14 +68,32 @@ GoldColumns = Annotated[
     typer.Option(
         "--gold-columns",
         metavar="ROLE=FIELD,…",
-        help="Which field of --gold is what: item, annotator, vote, votes, counts, probs, labels, label, split, "
-        "status, premise, hypothesis, text. `a+b` names several fields, `a.b` a nested one, `@row` the row's number, "
-        "and `@none` no field.",
+        help="Which field of --gold is what: item, annotator, vote, votes, counts, probs, items, labels, label, split, "
+        "status, premise, hypothesis, text. `a+b` names several fields, `a*` all that begin with a, `a.b` a nested "
+        "one, `@key` a JSON object's keys, `@row` the row's number, and `@none` no field.",
         rich_help_panel=_GOLD,
     ),
 ]
 GoldDev = Annotated[
     str | None, typer.Option("--gold-dev", metavar="FILE", help="The dev split of --gold.", rich_help_panel=_GOLD)
+]
+GoldTrain = Annotated[
+    str | None, typer.Option("--gold-train", metavar="FILE", help="The train part of --gold.", rich_help_panel=_GOLD)
+]
+MakeSplits = Annotated[
+    str | None,
+    typer.Option(
+        "--make-splits", metavar="70,15,15", help="Deal --gold into train, dev and test.", rich_help_panel=_GOLD
+    ),
+]
+SplitSeed = Annotated[int, typer.Option("--split-seed", help="The seed of --make-splits.", rich_help_panel=_GOLD)]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option("--keep", metavar="FIELD=VALUE", help="Read only these rows of --gold.", rich_help_panel=_GOLD),
+]
+DropAnnotator = Annotated[
+    list[str] | None,
+    typer.Option("--drop-annotator", metavar="ID", help="Leave out this person's votes.", rich_help_panel=_GOLD),
 ]
 DropVote = Annotated[
     list[str] | None,
@@ -141,8 +120,8 @@ Columns = Annotated[
     typer.Option(
         "--columns",
         metavar="[FILE:]ROLE=FIELD,…",
-        help="Which field is what: uid, probs, logits, log_probs, counts. In training data: premise, hypothesis, text, "
-        "label, and the roles of --gold-columns.",
+        help="Which field is what: uid, probs, logits, log_probs, counts, label. In training data: premise, "
+        "hypothesis, text, label, and the roles of --gold-columns.",
         rich_help_panel=_READING,
     ),
 ]
@@ -180,7 +159,12 @@ class GoldOptions:
     gold_labels: GoldLabels = None
     gold_columns: GoldColumns = None
     gold_dev: GoldDev = None
+    gold_train: GoldTrain = None
+    make_splits: MakeSplits = None
+    split_seed: SplitSeed = 0
+    keep: Keep = None
     drop_vote: DropVote = None
+    drop_annotator: DropAnnotator = None
     ordinal: Ordinal = False
     data_dir: DataDir = None
 
@@ -189,33 +173,51 @@ class GoldOptions:
         """The heading for the gold of --gold, which is its file's name."""
         return name_of(self.gold) if self.gold else None
 
-    def load(self, tasks: list[str] | None = None, *, trains: bool = False) -> TaskLoader:
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The flags beside --gold, as `load_gold` and `new_task` take them."""
+        return {
+            "labels": self.gold_labels,
+            "columns": ",".join(self.gold_columns or ()),
+            "dev": self.gold_dev,
+            "train": self.gold_train,
+            "make_splits": self.make_splits,
+            "split_seed": self.split_seed,
+            "keep": self.keep or (),
+            "drop_votes": self.drop_vote or (),
+            "drop_annotators": self.drop_annotator or (),
+            "ordinal": self.ordinal,
+        }
+
+    def load(self, tasks: list[str] | None = None, *, trains: bool = False, scores: bool = True) -> TaskLoader:
         """Return the loader of the named tasks, or of --gold, which is read at once with a note on how.
 
-        A command that `trains` may have --drop-vote without --gold, since its training data has votes too.
+        A command that `trains` may have --drop-vote without --gold, since its training data has votes too. One that
+        `scores` refuses gold that has only train rows.
         """
         if self.gold is None:
-            for name in ("gold_labels", "gold_columns", "gold_dev", "ordinal", "drop_vote"):
+            for name in (flag.name for flag in fields(self) if flag.name != "data_dir"):
                 if getattr(self, name) and not (trains and name == "drop_vote"):
                     raise UsageError(
                         f"--{name.replace('_', '-')} describes the file of --gold. For a task file, give it to "
                         "`dnli-bench tasks new`."
                     )
-            return TaskLoader.of(tasks, self.data_dir)
-        if tasks and tasks != [CUSTOM]:
+            loader = TaskLoader.of(tasks, self.data_dir)
+        elif tasks and tasks != [CUSTOM]:
             raise UsageError("--gold takes the place of --task. Give one of them.")
-        from dnli_bench.data.gold import load_gold
+        else:
+            from dnli_bench.data.gold import load_gold
 
-        task = load_gold(
-            self.gold,
-            labels=self.gold_labels,
-            columns=",".join(self.gold_columns or ()),
-            dev=self.gold_dev,
-            drop_votes=self.drop_vote or (),
-            ordinal=self.ordinal,
-        )
-        note(f"Read {one_line(task.read or '')}")
-        return TaskLoader.of(task, self.data_dir)
+            loader = TaskLoader.of(say_what_was_read(load_gold(self.gold, **self.arguments)), self.data_dir)
+        for task in loader.own if scores else ():
+            check_can_be_scored(task)
+        return loader
+
+
+def say_what_was_read(task: Task) -> Task:
+    """Show on stderr how a user's gold was taken, and its first item with its votes. Return the task."""
+    note(f"Read {one_line(task.read or '')}\n{one_line(task.first_item)}")
+    return task
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,31 @@
-"""Describing tasks: which ones are built in, and a gold's size, its votes and how far people agree.
+"""`dnli-bench tasks`, and its commands `describe`, `fetch`, `export`, `new` and `pin`."""
 
-A task's items as `tasks export` writes them: the texts for a model, with the votes of dev items only.
-
-`dnli-bench tasks`, and its commands `describe`, `fetch`, `export`, `new` and `pin`.
-"""
-
-import json
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.options import print_json, print_table, say, warn
 from dnli_bench.data.built_in import BENCHMARK, SPECS
-from dnli_bench.data.task import HOW_TO_NAME_TEXTS, Split, Task
-from dnli_bench.data.task_files import is_task_file
+from dnli_bench.data.task import ANONYMOUS, HOW_TO_NAME_TEXTS, Split, Task
+from dnli_bench.data.task_files import is_task_file, new_task, pin_again
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.files import check_writable, write_file
-from dnli_bench.io.messages import csv_table, note, one_line
+from dnli_bench.io.messages import csv_table, note, print_json, print_table, say, warn
 from dnli_bench.io.sources import PathLike, location, obtain
-from dnli_bench.metrics.agreement import krippendorff_alpha, noise_by_metric, vote_noise
-from dnli_bench.metrics.catalogue import entropy
+from dnli_bench.metrics.agreement import alpha_of, noise_on, plan_votes, why_no_noise
+from dnli_bench.metrics.catalogue import METRICS, entropy, headline
 from dnli_bench.predictions.systems import TaskLoader
+from dnli_bench.predictions.writing import json_for
+
+_MOST_LABELS_SHOWN = 12
+_MOST_VOTES_PLANNED = 1000
+
+tasks = typer.Typer(rich_markup_mode="markdown", add_completion=False)
 
 
-def built_in_tasks(data_dir: PathLike | None) -> dict[str, dict[str, Any]]:
+def _built_in_tasks(data_dir: PathLike | None) -> dict[str, dict[str, Any]]:
     """Return the "tasks" of `tasks --format json`, without reading or downloading any gold."""
     return {
         name: {
@@ -41,33 +39,38 @@ def built_in_tasks(data_dir: PathLike | None) -> dict[str, dict[str, Any]]:
     }
 
 
-def describe_task(task: Task, split: str) -> dict[str, Any]:
+def _described(task: Task, gold: Split, split: str, plan: list[int]) -> dict[str, Any]:
     """Return one task's part of `tasks describe --format json`. A figure that its gold cannot give is None."""
-    gold = task.full.take(task.rows(split))
-    votes = votes_per_item = alpha = None
+    votes = votes_per_item = None
     if (totals := gold.vote_totals) is not None:
         votes = round(totals.sum())
         votes_per_item = {"min": float(totals.min()), "mean": float(totals.mean()), "max": float(totals.max())}
-        # The counts are rounded, as some files store their shares to two decimals.
-        alpha = krippendorff_alpha(np.round(gold.human * totals[:, None]))
-    return {
+    (alpha, alpha_level), has_labels = alpha_of(gold), gold.human.shape[1] > 1
+    people = set(gold.votes.annotator.tolist()) - {ANONYMOUS} if gold.votes else ()
+    found = {
         "split": split,
         "kind": task.kind,
         "items": len(gold),
+        "train": len(task.train),
         "dev": task.dev_size,
         "test": len(task.full) - task.dev_size,
         "labels": list(task.labels),
         "shares": dict(zip(task.labels, gold.human.mean(axis=0).tolist(), strict=False)),
         "votes": votes,
         "votes_per_item": votes_per_item,
-        "entropy": None if task.is_graded else float(entropy(gold.human).mean()),
-        "unanimous": None if task.is_graded else float((gold.human.max(axis=1) == 1).mean()),
+        "annotators": len(people) or None,
+        "entropy": float(entropy(gold.human).mean()) if has_labels else None,
+        "unanimous": float((gold.human.max(axis=1) == 1).mean()) if has_labels else None,
         "alpha": alpha,
-        "vote_noise": noise_by_metric(vote_noise(gold, task.main_metric)),
+        "alpha_level": alpha_level,
+        "main_metric": task.main_metric,
+        "vote_noise": noise_on(gold),
+        "why_no_noise": why_no_noise(gold),
         "human": asdict(task.human_bound) if task.human_bound else None,
         "data": task.data,
         "read": task.read,
     }
+    return found | {"plan": plan_votes(gold, plan)} if plan else found
 
 
 def _votes(gold: Split, row: int) -> list[float]:
@@ -76,7 +79,7 @@ def _votes(gold: Split, row: int) -> list[float]:
     return [int(votes) if votes.is_integer() else votes for votes in (gold.human[row] * total).round(9).tolist()]
 
 
-def exported_items(task: Task, split: str) -> list[dict[str, Any]]:
+def _exported_items(task: Task, split: str) -> list[dict[str, Any]]:
     """Return a row for each item of a split, with its uid and its texts. Only a dev item's row has its votes."""
     gold, items = task.full, []
     for row in task.rows(split):
@@ -91,11 +94,6 @@ def exported_items(task: Task, split: str) -> list[dict[str, Any]]:
     return items
 
 
-_MOST_LABELS_SHOWN = 12
-
-tasks = typer.Typer(rich_markup_mode="markdown", add_completion=False)
-
-
 @tasks.callback(invoke_without_command=True, epilog=opt.example("tasks"))
 def _list(
     context: typer.Context,
@@ -106,13 +104,13 @@ def _list(
     context.obj = data_dir
     if context.invoked_subcommand:
         return
-    found = built_in_tasks(data_dir)
+    found = _built_in_tasks(data_dir)
     if format == "json":
         print_json({"format": 1, "tasks": found})
     elif format == "csv":
         keys = ["dev", "test", "metric", "on_disk"]
         rows = [[name, " ".join(task["labels"]), *(task[key] for key in keys)] for name, task in found.items()]
-        print(csv_table(["task", "labels", *keys], rows), end="")
+        say(csv_table(["task", "labels", *keys], rows), end="")
     else:
         cells = []
         for name, task in found.items():
@@ -123,14 +121,27 @@ def _list(
         )
 
 
+def _print_plan(found: dict[str, Any], markdown: bool) -> None:
+    """Print what each number of votes an item would buy."""
+    keys = [key for key in headline(found["main_metric"]) if key in found["vote_noise"]]
+    header = ["Votes an item", *(f"Vote noise, {METRICS[key].title}" for key in keys), "Majority is the true one"]
+    rows = [
+        [str(size), *(f"{each['vote_noise'][key]:.3f}" for key in keys), f"{each['true_majority']:.0%}"]
+        for size, each in found["plan"].items()
+    ]
+    say()
+    print_table(header, rows, markdown=markdown)
+
+
 def _description_lines(found: dict[str, Any]) -> dict[str, str]:
     """Return the description of one task as text, by the heading of each line."""
 
     def figure(value: float | None, digits: int = 4) -> str:
         return "-" if value is None else f"{value:,.{digits}f}"
 
-    def bound(figures: dict[str, float] | None) -> str:
-        return " / ".join(f"{figures[key]:.3f}" for key in ("jsd", "kl", "accuracy")) if figures else "-"
+    def bound(figures: dict[str, Any] | None) -> str:
+        keys = [key for key in headline(found["main_metric"]) if key in (figures or ())]
+        return ", ".join(f"{METRICS[key].title} {figures[key]:.3f}" for key in keys) if figures else "-"
 
     each = found["votes_per_item"]
     split = f"({found['dev']:,} dev, {found['test']:,} test)" if found["split"] == "full" else found["split"]
@@ -138,15 +149,18 @@ def _description_lines(found: dict[str, Any]) -> dict[str, str]:
     labels = ", ".join(shares[:_MOST_LABELS_SHOWN])
     if len(shares) > _MOST_LABELS_SHOWN:
         labels += f" and {len(shares) - _MOST_LABELS_SHOWN:,} more"
+    if found["train"] and found["split"] != "train":
+        split += f", beside {found['train']:,} to train on"
     return {
         "Items": f"{found['items']:,} {split}",
         "Labels": labels,
         "Votes": figure(found["votes"], 0),
+        "Annotators": figure(found["annotators"], 0),
         "Votes an item": " to ".join(dict.fromkeys(f"{each[end]:g}" for end in ("min", "max"))) if each else "-",
         "Unanimous items": "-" if found["unanimous"] is None else f"{found['unanimous']:.0%}",
         "Mean entropy (nats)": figure(found["entropy"]),
-        "Krippendorff's alpha (nominal)": figure(found["alpha"]),
-        "Vote noise (JSD / KL / accuracy)": bound(found["vote_noise"]),
+        f"Krippendorff's alpha ({found['alpha_level']})": figure(found["alpha"]),
+        "Vote noise": found["why_no_noise"] or bound(found["vote_noise"]),
         "Human, as published": bound(found["human"]),
     }
 
@@ -157,14 +171,25 @@ def describe(
     context: typer.Context,
     names: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="Default: all.")] = None,
     split: opt.SplitOption = opt.SplitName.full,
+    votes: Annotated[
+        str, typer.Option("--votes", metavar="3,5,10", help="Say what these numbers of votes an item would buy.")
+    ] = "",
     format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
     *,
     gold: opt.GoldOptions,
 ) -> None:
     """Show a task's items and votes, how far people agree, and the best score that its votes allow."""
-    chosen = replace(gold, data_dir=gold.data_dir or context.obj).load(names or (None if gold.gold else ["all"]))
-    loaded = [chosen.task(name) for name in chosen.asked]
-    found = {task.name: describe_task(task, split.value) for task in loaded if len(task.rows(split.value))}
+    sizes = [size.strip() for size in votes.split(",")] if votes else []
+    if not all(size.isdecimal() and 1 <= int(size) <= _MOST_VOTES_PLANNED for size in sizes):
+        raise UsageError(f"--votes takes numbers of votes from 1 to {_MOST_VOTES_PLANNED:,}, such as 3,5,10,20.")
+    gold = replace(gold, data_dir=gold.data_dir or context.obj)
+    chosen = gold.load(names or (None if gold.gold else ["all"]), scores=False)
+    loaded, found, plan = [chosen.task(name) for name in chosen.asked], {}, sorted(set(map(int, sizes)))
+    for task in loaded:
+        if len(rows := task.rows(split.value)):
+            found[task.name] = _described(task, task.full.take(rows), split.value, plan)
+        elif not len(task.full) and split == "full":
+            found[task.name] = _described(task, task.train, "train", plan)
     if not found:
         raise UsageError(f"{', '.join(chosen.asked)} has no {split.value} split.")
     warnings = [warning for task in loaded for warning in task.warnings]
@@ -172,15 +197,17 @@ def describe(
         print_json({"format": 1, "tasks": found, "warnings": warnings})
     elif format == "csv":
         keys, noise = ["split", "items", "votes", "entropy", "unanimous", "alpha"], ["jsd", "kl", "accuracy"]
-        rows = [
+        cells = [
             [name, *map(each.get, keys), *map((each["vote_noise"] or {}).get, noise)] for name, each in found.items()
         ]
-        print(csv_table(["task", *keys, *(f"vote_noise_{key}" for key in noise)], rows), end="")
+        say(csv_table(["task", *keys, *(f"vote_noise_{key}" for key in noise)], cells), end="")
     else:
         for index, (name, each) in enumerate(found.items()):
             if index:
-                print()
+                say()
             print_table(["Task", name], list(_description_lines(each).items()), markdown=format == "markdown")
+            if each.get("plan"):
+                _print_plan(each, format == "markdown")
     warn(warnings)
 
 
@@ -218,17 +245,16 @@ def export(
     chosen = replace(gold, data_dir=gold.data_dir or context.obj).load(names)
     if not chosen.asked:
         raise UsageError(f"Name a task to export: {', '.join(BENCHMARK)}, or all.")
-    items = [item for name in chosen.asked for item in exported_items(chosen.task(name), split.value)]
-    lines = [json.dumps(item) + "\n" for item in items]
-    if not lines:
+    items = [item for name in chosen.asked for item in _exported_items(chosen.task(name), split.value)]
+    if not items:
         raise UsageError(f"{', '.join(chosen.asked)} has no {split.value} split.")
     if output is None or str(output) == "-":
-        print("".join(lines), end="")
+        say("".join(json_for(Path("-"), items)), end="")
     else:
         check_writable(output, chosen.files)
-        write_file(output, "".join(lines))
+        write_file(output, "".join(json_for(output, items)))
         note(
-            f"Wrote {len(lines):,} items to {output}. Keep the uids away from the model: they can give the label away."
+            f"Wrote {len(items):,} items to {output}. Keep the uids away from the model: they can give the label away."
         )
     warn(warning for name in chosen.asked for warning in chosen.task(name).warnings)
 
@@ -241,14 +267,14 @@ def new(
     title: Annotated[str, typer.Option("--title", help="What tables and boards call it.")] = "",
     description: Annotated[str, typer.Option("--description", help="A sentence on what its items are.")] = "",
     citation: Annotated[str, typer.Option("--citation", help="What to cite.")] = "",
-    metric: Annotated[str, typer.Option("--metric", "-m", help="The metric that ranks systems on it.")] = "jsd",
+    metric: Annotated[
+        str, typer.Option("--metric", "-m", help="What ranks systems. Default: kl with under 20 votes, else jsd.")
+    ] = "",
     force: Annotated[bool, typer.Option("--force", help="Replace a file that exists.")] = False,
     *,
     gold: opt.GoldOptions,
 ) -> None:
     """Write a task file for your own votes. It then works wherever a task's name does."""
-    from dnli_bench.data.task_files import new_task
-
     if gold.gold is None:
         raise UsageError("tasks new needs your votes: --gold FILE.")
     output = output or Path(f"{name}.toml")
@@ -256,19 +282,14 @@ def new(
         name,
         gold.gold,
         output,
-        labels=gold.gold_labels,
-        columns=",".join(gold.gold_columns or ()),
-        dev=gold.gold_dev,
-        drop_votes=gold.drop_vote or (),
-        ordinal=gold.ordinal,
         title=title,
         description=description,
         citation=citation,
         metric=metric.casefold().replace("-", "_"),
         force=force,
+        **gold.arguments,
     )
-    note(f"Read {one_line(task.read or '')}")
-    warn(task.warnings)
+    warn(opt.say_what_was_read(task).warnings)
     if not task.full.inputs.fields:
         note(f"The task has no texts, so it can score predictions, but no model can run on it. {HOW_TO_NAME_TEXTS}")
     say(f"Wrote {output}. Give it to --task.")
@@ -276,10 +297,7 @@ def new(
 
 @tasks.command(epilog=opt.example("tasks pin irony.toml"))
 def pin(file: Annotated[Path, typer.Argument(metavar="TASK_FILE")]) -> None:
-    """Accept a change to a task file's gold. Scores from before it do not compare with those after."""
-    from dnli_bench.data.task_files import pin_again
-
-    task, changed = pin_again(file)
-    note(f"Read {one_line(task.read or '')}")
-    warn(task.warnings)
-    say(f"{file} now pins {' and '.join(map(str, changed))}." if changed else f"{file}: its gold has not changed.")
+    """Accept a change to a task file or its gold. Scores from before it do not compare with those after."""
+    task, has_changed = pin_again(file)
+    warn(opt.say_what_was_read(task).warnings)
+    say(f"{file} now pins its gold as it is read above." if has_changed else f"{file}: nothing has changed.")

@@ -1,15 +1,4 @@
-"""What is known of a task before its data is read.
-
-ChaosNLI (Nie, Zhou and Bansal 2020): 100 votes an item. The first 100 lines of each file are its dev split.
-
-Pavlick and Kwiatkowski (2019): slider ratings from -50 to 50, each cut into one of three votes.
-
-UNLI (Chen et al. 2020): one probability of entailment for each SNLI pair.
-
-An illustration that needs no download. A language model wrote the pairs and the distributions: nobody voted.
-
-The table of tasks.
-"""
+"""The built-in tasks: where their gold comes from, and how their items are made from it."""
 
 import csv
 import io
@@ -203,17 +192,10 @@ SPECS = {**BENCHMARK, DEMO.name: DEMO}
 CHAOS_TASKS = (S.name, M.name, ALPHA.name)
 CUSTOM = "custom"
 
-_OTHER_NAMES = {
-    S.name: ("s", "snli", "chaosnli-snli"),
-    M.name: ("m", "mnli", "mnli-m", "chaosnli-mnli"),
-    ALPHA.name: ("alpha", "alphanli", "abdnli", "chaosnli-α", "chaosnli-a"),
-}
-_NAMES = {name: name for name in SPECS} | {other: name for name, others in _OTHER_NAMES.items() for other in others}
-
 
 def known_name(name: str) -> str | None:
-    """Return the name of the built-in task that a user's spelling means, or None."""
-    return _NAMES.get(name.strip().casefold().replace("_", "-"))
+    """Return the name of the built-in task that a name spells in any case, or None."""
+    return spelled if (spelled := name.strip().casefold()) in SPECS else None
 
 
 def can_be_ranked(name: str) -> bool:

@@ -4,12 +4,13 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dnli_bench.data import Bools, Floats, Indices
 from dnli_bench.io.errors import UsageError
+from dnli_bench.io.tables import Column, Table
 
 PAIR = ("premise", "hypothesis")
 ABDUCTIVE = ("obs1", "obs2", "hyp1", "hyp2")
@@ -35,6 +36,9 @@ SPLITS = ("test", "dev", "full")
 DEV_SPLITS = ("dev", "val", "valid", "validation", "development")
 DEV_PREFIX = "dev:"
 """What a dev file's uids begin with, if that file uses ids of the test file again."""
+
+FEW_VOTES = 20
+"""With fewer votes an item, JSD rewards overconfidence, so a user's gold is ranked by KL."""
 
 ANONYMOUS = -1
 """The annotator of a vote that names nobody."""
@@ -184,6 +188,8 @@ class Split:
 
     def take(self, rows: Indices) -> "Split":
         """Return a split of the items at these positions."""
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
         places = rows.tolist()
         texts = self.texts
         return replace(
@@ -199,13 +205,25 @@ class Split:
         )
 
 
-def joined(first: Split, second: Split) -> Split:
-    """Return the items of two splits of a user's gold as one split. Such gold has no old labels."""
-    if not len(first):
-        return second
-    totals = None
+class GoldRows(NamedTuple):
+    """The rows of a user's gold file, with each row's dev or test uid and its annotator, where it has them."""
+
+    table: Table
+    uids: Column
+    annotators: Column
+
+
+def _joined(first: Split, second: Split) -> Split:
+    """Return the items of two splits of a user's gold as one split."""
+    totals = right = votes = None
     if first.vote_totals is not None and second.vote_totals is not None:
         totals = np.concatenate([first.vote_totals, second.vote_totals])
+    if first.right is not None and second.right is not None:
+        right = np.concatenate([first.right, second.right])
+    if first.votes and second.votes:
+        item = np.concatenate([first.votes.item, second.votes.item + len(first)])
+        annotator = np.concatenate([first.votes.annotator, second.votes.annotator])
+        votes = Votes(item, annotator, np.concatenate([first.votes.label, second.votes.label]), first.votes.annotators)
     return replace(
         second,
         uids=first.uids + second.uids,
@@ -213,6 +231,8 @@ def joined(first: Split, second: Split) -> Split:
         human=np.concatenate([first.human, second.human]),
         majority=np.concatenate([first.majority, second.majority]),
         vote_totals=totals,
+        right=right,
+        votes=votes,
     )
 
 
@@ -229,14 +249,17 @@ class Task:
         data: A fingerprint of the gold. For a built-in task it is the start of the gold file's SHA-256.
         human_bound: The published score of a second group of people, if there is one.
         labels_are_ordered: Whether a prediction's plain list may be read in the order of `labels`.
-        warnings: What was left out when a user's gold was read.
-        read: Two lines that say what was read from a user's gold.
+        warnings: What was worth a warning when a user's gold was read.
+        read: A sentence that says how a user's gold was taken.
         title: What tables and boards call the task. The default is its name.
         main_metric: The key of the metric that ranks systems on the task.
         train_part: The items to train on, if there are any. `train` gives them as a split in any case.
         is_all_dev: Whether the gold has only dev items. They are then scored under any split, and never fitted on.
         uid_of_text: Where the gold's ids are its texts, each one's uid, which is a digest that keeps it private.
         files: The files that a user's gold was read from.
+        first_item: A line that shows the first item of a user's gold with its votes.
+        columns: The field of each role in that gold, as `load_gold` takes them.
+        gold_rows: Its rows, from which `item_field` and `annotator_field` are read.
         task_file: The task file that names them, if there is one.
         description: A task file's description.
         citation: A task file's citation.
@@ -261,6 +284,9 @@ class Task:
     is_all_dev: bool = field(default=False, kw_only=True)
     uid_of_text: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False)
     files: tuple[Path, ...] = field(default=(), kw_only=True)
+    first_item: str = field(default="", kw_only=True, repr=False)
+    columns: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False)
+    gold_rows: tuple[GoldRows, ...] = field(default=(), kw_only=True, repr=False)
     task_file: Path | None = field(default=None, kw_only=True)
     description: str = field(default="", kw_only=True)
     citation: str = field(default="", kw_only=True)
@@ -301,6 +327,34 @@ class Task:
     def test(self) -> Split:
         """Return the items that are scored by default."""
         return self.full.take(self.rows("test"))
+
+    @property
+    def everything(self) -> Split:
+        """Return the train, dev and test items together. Train uids begin "train:" if they repeat any other."""
+        if self.train_part is None or not len(self.full):
+            return self.train_part or self.full
+        train = self.train_part
+        if not set(train.uids).isdisjoint(self.full.uids):
+            train = replace(train, uids=tuple(f"train:{uid}" for uid in train.uids))
+        return _joined(train, self.full)
+
+    def has_field(self, name: str) -> bool:
+        """Return whether a user's gold has a field of this name."""
+        return any(rows.table.find(name) for rows in self.gold_rows)
+
+    def item_field(self, name: str) -> dict[str, str]:
+        """Return what a field of a user's gold, such as a topic, holds for each dev and test uid that has a value."""
+        return self._field(name, "item")
+
+    def annotator_field(self, name: str) -> dict[str, str]:
+        """Return what a field of a user's gold, such as an age, holds for each annotator who has rows of their own."""
+        return self._field(name, "annotator")
+
+    def _field(self, name: str, noun: str) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for table, uids, annotators in [rows for rows in self.gold_rows if rows.table.find(name)] or self.gold_rows:
+            found |= table.values_by(uids if noun == "item" else annotators, table.one(name, "--by"), noun)
+        return found
 
     def rows(self, split: str) -> Indices:
         """Return where the items of the split "test", "dev" or "full" are in `full`."""

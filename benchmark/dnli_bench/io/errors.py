@@ -1,12 +1,9 @@
-"""The errors that users see. Only `cli` turns them into exit codes.
-
-Gathering everything that is wrong with an input, so that one run reports it all.
-"""
+"""The errors that users see, and the gathering of all that is wrong with an input. Only `cli` knows exit codes."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
-from dnli_bench.io.messages import counted, quoted
+from dnli_bench.io.messages import counted, printable, quoted
 
 
 class DnliError(Exception):
@@ -19,6 +16,9 @@ class DnliError(Exception):
     ...     print(type(error).__name__)
     InputError
     """
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(DnliError):
@@ -88,9 +88,6 @@ class Problems:
 
     def __len__(self) -> int:
         return self._counts.total()
-
-    def __contains__(self, kind: str) -> bool:
-        return kind in self._counts
 
     def add(self, kind: str, where: str | None, message: object) -> None:
         """Count a fault. `where` is its place, or None if the message says that itself."""

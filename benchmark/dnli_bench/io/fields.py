@@ -1,9 +1,4 @@
-"""What the format readers share: a row, and a caller's description of the rows that it expects.
-
-Reading one field's value as a name, a number or a collection, whether it came from JSON or from a table's text.
-
-Finding fields, by their usual names or by what the user stated. Gold, predictions, training and audit share this.
-"""
+"""A row's fields: finding one by its name, and reading its value, whether that came from JSON or from a table."""
 
 import ast
 import functools
@@ -14,10 +9,10 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dnli_bench.io.errors import InputError, NoAnswerError, RowError, UsageError
 from dnli_bench.io.messages import quoted, some
@@ -26,51 +21,23 @@ KEY = "<key>"
 """The field that holds a row's key, where rows are the members of one JSON object."""
 VALUE = "<value>"
 """The field that holds such a member's value, where that is not itself an object."""
+INDEX = ""
+"""The column that pandas writes with no name."""
 ROW = "@row"
-"""The name under which a user asks for a row's number, from 1, as if it were a field."""
-BATCH = 512
-"""How many rows are turned into columns at a time."""
+"""The row's number, from 1, which a user may name as if it were a field."""
+_UNNAMED = {"@key": KEY, "@value": VALUE, "<index>": INDEX}
 
+UID_NAMES = ("uid", "pairid", "pair_id", "id", "item_id", "example_id", "guid")
+ANNOTATOR_NAMES = (
+    *("annotator", "annotator_id", "annotatorid", "annid", "ann_id", "anonid", "anon_id", "turkidanonymized"),
+    *("turkid", "turk_id", "workerid", "worker_id", "worker", "rater", "rater_id", "raterid", "coder", "coder_id"),
+    *("judge", "judge_id", "labeler", "labeller", "participant", "participant_id", "prolific_pid", "prolific_id"),
+    *("completed_by", "user_id", "username"),
+)
+WRAPPERS = ("example", "data", "fields", "doc", "input")
+"""Where ChaosNLI, Label Studio, Argilla, lm-evaluation-harness and MTurk keep an item's own fields."""
 
-class Row(NamedTuple):
-    """A row of a file. `raw` is its JSON text, or a table's cells joined again without their quotation marks."""
-
-    line: int
-    fields: dict[str, Any]
-    raw: str
-
-
-@dataclass(frozen=True)
-class Expected:
-    """A caller's description of the rows that it expects.
-
-    `is_field` says whether a `plain` name is that of a known field, which tells a header from a title, and a row from
-    a collection of rows. `is_label` does the same for the names of label columns, which count for less, as cells and
-    uids can look like them. `header_example` is the remedy for a missing header. `system` chooses among several systems
-    in one file. With `any_header`, a table with no known name has its header on its first line. `bare_pair` names the
-    columns of a table that has an id and a list on each line, and no header.
-    """
-
-    is_field: Callable[[str], bool]
-    header_example: str
-    system: str | None = None
-    headerless: bool = False
-    is_label: Callable[[str], bool] = lambda name: False
-    any_header: bool = False
-    bare_pair: tuple[str, str] | None = None
-
-
-def are_positions(names: Iterable[str]) -> bool:
-    """Return whether the user named fields, and named them all by number, as in `2+3+4`."""
-    numbered = [name.replace("+", "").isdecimal() for name in names if not name.startswith("@")]
-    return bool(numbered) and all(numbered)
-
-
-@functools.lru_cache(maxsize=4096)
-def plain(name: str) -> str:
-    """Return a name in lower case, with one underscore for any punctuation: `P(Entailment)` becomes `p_entailment`."""
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
-
+_OBJECTS_SEARCHED = 1000  # for the names of nested fields
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:[eE][+-]?[0-9]++)?")
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -87,6 +54,12 @@ _STARTS_WRAPPED = re.compile(_CALL)
 _WRAPPED = re.compile(rf"\b{_CALL}([^()]*)\)")
 _KEYWORD = re.compile(r",\s*(?:device|dtype|grad_fn|requires_grad|shape)=(?:\([^()]*\)|[^,()]*)")
 _BARE_WORD = re.compile(r"(?<=[\s:,\[(])-?(?:inf|nan)(?=\s*[,\]})])")
+
+
+@functools.lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """Return a name in lower case, with one underscore for any punctuation: `P(Entailment)` becomes `p_entailment`."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
 def as_id(value: Any) -> str | None:
@@ -128,11 +101,6 @@ def as_name(value: Any) -> str | None:
 def as_vote(value: Any) -> str | None:
     """Return a value as `as_name` does, but keep a text such as "null", which the user may have declared a label."""
     return as_name(value) or (as_id(value) if isinstance(value, str) else None)
-
-
-def as_compared(text: object) -> str:
-    """Return a text without what differs between copies of it: spacing, and how letters are composed."""
-    return " ".join(unicodedata.normalize("NFKC", str(text)).split())
 
 
 def _unwrapped(text: str) -> str:
@@ -218,27 +186,6 @@ def as_collection(value: Any) -> Any:
         return value
 
 
-UID_NAMES = ("uid", "pairid", "pair_id", "id", "item_id", "example_id", "guid")
-ANNOTATOR_NAMES = (
-    *("annotator", "annotator_id", "annotatorid", "annid", "ann_id", "anonid", "anon_id", "turkidanonymized"),
-    *("turkid", "turk_id", "workerid", "worker_id", "worker", "rater", "rater_id", "raterid", "coder", "coder_id"),
-    *("judge", "judge_id", "labeler", "labeller", "participant", "participant_id", "prolific_pid", "prolific_id"),
-    *("completed_by", "user_id", "username"),
-)
-WRAPPERS = ("example", "data", "fields", "doc", "input")
-"""Where ChaosNLI, Label Studio, Argilla, lm-evaluation-harness and MTurk keep an item's own fields."""
-
-INDEX = "<index>"
-"""The name by which a user states the column that pandas writes with no name."""
-
-_OBJECTS_SEARCHED = 1000  # for the names of nested fields
-
-
-def keys_in(objects: Iterable[Mapping[str, Any]]) -> list[str]:
-    """Return the keys that any of the objects has, in the order in which they appear."""
-    return list(dict.fromkeys(itertools.chain.from_iterable(objects)))
-
-
 def _inside(value: Any, key: str) -> Any:
     """Return the value under a key of an object, or a list of such values for a list of objects."""
     value = as_collection(value)
@@ -255,6 +202,11 @@ def _has(value: Any, key: str) -> bool:
     return isinstance(value, dict) and key in value
 
 
+def keys_in(objects: Iterable[Mapping[str, Any]]) -> list[str]:
+    """Return the keys that any of the objects has, in the order in which they appear."""
+    return list(dict.fromkeys(itertools.chain.from_iterable(objects)))
+
+
 @dataclass(frozen=True)
 class Field:
     """A path to a value in a row: the row's key, then the keys inside it. A path through a list gives a list."""
@@ -264,7 +216,9 @@ class Field:
 
     @property
     def name(self) -> str:
-        return ".".join((self.key, *self.inner)) or INDEX
+        """Return the name by which a flag states this field."""
+        key = next((name for name, key in _UNNAMED.items() if key == self.key), self.key)
+        return ".".join((key, *self.inner))
 
     @property
     def last_key(self) -> str:
@@ -286,43 +240,39 @@ class Fields:
         self.keys = keys_in(rows)
 
     def __str__(self) -> str:
-        return some([key for key in self.keys if key not in (KEY, VALUE, "")], 15)
+        return some([Field(key).name for key in self.keys], 15)
 
     def held(self, key: str) -> Sequence[Any]:
         """Return the values under a key, each at least once, beginning with the first row's."""
         return [row.get(key) for row in self.rows]
 
-    def nested(self, field: Field) -> list[Field]:
-        """Return the fields inside the first objects that a field holds."""
-        values = (field.of({field.key: value}) for value in self.held(field.key) if type(value) is dict)
-        objects = (value for value in values if value and type(value) is dict)
-        return [Field(field.key, (*field.inner, key)) for key in keys_in(itertools.islice(objects, _OBJECTS_SEARCHED))]
+    def nested(self, key: str) -> list[Field]:
+        """Return the fields inside the first objects that are held under a key."""
+        objects = (value for value in self.held(key) if type(value) is dict and value)
+        return [Field(key, (inner,)) for inner in keys_in(itertools.islice(objects, _OBJECTS_SEARCHED))]
 
     @functools.cached_property
-    def _by_name(self) -> dict[str, Field]:
-        """Return the fields, and those nested one level down, by their `plain` names."""
-        nested = {plain(field.name): field for key in self.keys for field in self.nested(Field(key))}
-        return nested | {plain(key): Field(key) for key in reversed(self.keys) if key not in (KEY, VALUE)}
+    def all(self) -> list[Field]:
+        """Return the fields, and then those that are nested one level down."""
+        return [*map(Field, self.keys), *(field for key in self.keys for field in self.nested(key))]
 
     def all_usual(self, names: Iterable[str], within: Sequence[str] = ()) -> list[Field]:
         """Return the fields that have one of the `plain` names, in that order, then those inside one of `within`."""
         names = tuple(names)
         wanted = (*names, *(f"{outer}_{name}" for outer in within for name in names))
-        return [self._by_name[name] for name in wanted if name in self._by_name]
+        found = [field for field in self.all if field.key not in (KEY, VALUE) and plain(field.name) in wanted]
+        return sorted(found, key=lambda field: wanted.index(plain(field.name)))
 
     def usual(self, names: Iterable[str], within: Sequence[str] = ()) -> Field | None:
         """Return the first field that `all_usual` finds, or None."""
         return next(iter(self.all_usual(names, within)), None)
 
     def uid(self) -> Field | None:
-        """Return the field that usually names the item, or None.
-
-        A row's key in a JSON object yields only to "uid". pandas' unnamed index serves where nothing else does.
-        """
+        """Return the field that usually names the item, or None. A row's key in a JSON object yields only to "uid"."""
         named = self.usual(UID_NAMES)
         if KEY in self.keys and (named is None or plain(named.key) != "uid"):
             return Field(KEY)
-        return named or (Field("") if "" in self.keys else self.usual(UID_NAMES, WRAPPERS))
+        return named or self.usual(UID_NAMES, WRAPPERS)
 
     def find(self, name: str) -> Field | None:
         """Return the field that the user means by a name, or None.
@@ -331,17 +281,23 @@ class Fields:
         """
         if name in self.keys or name == ROW:
             return Field(name)
-        if name == INDEX and "" in self.keys:
-            return Field("")
+        if name in _UNNAMED:
+            return Field(_UNNAMED[name]) if _UNNAMED[name] in self.keys else None
         for key in sorted((key for key in self.keys if name.startswith(f"{key}.")), key=len, reverse=True):
             *path, last = name[len(key) + 1 :].split(".")
             if any(_has(Field(key, tuple(path)).of({key: value}), last) for value in self.held(key)):
                 return Field(key, (*path, last))
-        if name.startswith("-"):  # "-1" must not find "1"
-            return None
         letters = plain(name).replace("_", "")
-        alike = [field for other, field in self._by_name.items() if other.replace("_", "") == letters]
-        return alike[0] if len(alike) == 1 else self._by_name.get(plain(name))
+        alike = [field for field in self.all if plain(field.name).replace("_", "") == letters]
+        return alike[0] if len(alike) == 1 and name[:1].isalpha() else None  # "-1" must not find "1"
+
+    def matching(self, name: str) -> list[Field]:
+        """Return the field of a name, or all that fit a name with `*`, which stands for any letters."""
+        if "*" not in name or name in self.keys:
+            return [field] if (field := self.find(name)) else []
+        pattern = re.compile(".*".join(map(re.escape, name.split("*"))), re.DOTALL)
+        candidates = self.all if "." in name else map(Field, self.keys)
+        return [field for field in candidates if field.key not in _UNNAMED.values() and pattern.fullmatch(field.name)]
 
     def named(self, names: str, flag: str) -> tuple[Field, ...]:
         """Return the fields of `a+b+c`, which the user gave to `flag`. A field's own name may hold a `+`."""
@@ -349,10 +305,10 @@ class Fields:
         while pieces:
             size = next((n for n in range(len(pieces), 1, -1) if "+".join(pieces[:n]).strip() in self.keys), 1)
             name, pieces = "+".join(pieces[:size]).strip(), pieces[size:]
-            if not name or (field := self.find(name)) is None:
+            if not name or not (fields := self.matching(name)):
                 scope = ", or begin it with FILE: to mean one file" if flag == "--columns" else ""
                 raise InputError(f"{self.source}: has no column {quoted(name)}, only {self}. Correct {flag}{scope}.")
-            found.append(field)
+            found += fields
         if len(set(found)) < len(found):
             raise UsageError(f"{flag}: {quoted(names)} names a field twice. Name each once.")
         return tuple(found)
@@ -363,6 +319,24 @@ class Fields:
         if more:
             raise UsageError(f"{flag}: {quoted(name)} names several fields where one belongs.")
         return field
+
+
+def read_uid(row: Mapping[str, Any], fields: Sequence[Field], flag: str) -> str:
+    """Return a row's uid, which joins the values of `fields`, or raise RowError. `flag` lets the user name them."""
+    parts = [as_id(field.of(row)) or "" for field in fields]
+    if not parts or "" in parts:
+        lack = f"in {quoted(joined_names(fields))}" if fields else f"among {some(list(row), 8)}"
+        raise RowError("No uid", f'the item has no "uid" {lack}. Add it, as text, or name its field: {flag} uid=FIELD')
+    uid = "+".join(parts)
+    if KEY in row and fields[0].key == "uid" and row[KEY].strip() != uid and not row[KEY].isdigit():
+        raise RowError("Two uids", f'it is filed under {quoted(row[KEY])}, but its "uid" is {quoted(uid)}. Fix one.')
+    return uid
+
+
+def are_positions(names: Iterable[str]) -> bool:
+    """Return whether the user named fields, and named them all by number, as in `2+3+4`."""
+    numbered = [name.replace("+", "").isdecimal() for name in names if not name.startswith("@")]
+    return bool(numbered) and all(numbered)
 
 
 def joined_names(fields: Iterable[Field]) -> str:

@@ -1,7 +1,4 @@
-"""The release number, read by the build and by every signature.
-
-The optional parts of an install, and the error that names the one that is missing.
-"""
+"""What is installed: the release number, and the optional parts, which are called extras."""
 
 import importlib.util
 
@@ -9,10 +6,9 @@ from dnli_bench.io.errors import UnavailableError
 
 __version__ = "0.1.0"
 
-
 _EXTRAS = {
     "analysis": ("scipy", "matplotlib", "sklearn"),
-    "llm": ("openai",),
+    "llm": ("httpx2",),
     "baselines": ("scipy", "torch", "transformers", "accelerate", "datasets"),
 }
 

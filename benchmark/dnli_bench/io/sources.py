@@ -1,64 +1,70 @@
-"""Reading files as bytes, and bytes as text: standard input, gzip, encodings, line ends, and the limit on size.
-
-Checking a settings file, such as a task file or a recipe, against its JSON Schema.
-
-Getting files that are pinned by their hash: from the user's data folder, or else by download into a cache.
-"""
+"""Getting the bytes and the text of a file: from a path, standard input or gzip, or by a pinned download."""
 
 import functools
 import gzip
 import hashlib
 import io
-import itertools
 import json
 import math
 import os
-import re
+import shutil
 import sys
+import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import charset_normalizer
+from typing import Any, TextIO
 
 from dnli_bench.io.errors import InputError, Problems, UnavailableError
-from dnli_bench.io.files import cache_root
+from dnli_bench.io.files import cache_root, record_inputs
 from dnli_bench.io.messages import note, progress, quoted, some
 
 MAX_BYTES = 1 << 30
-GZIP = b"\x1f\x8b"
-_FENCED = re.compile(r"\A```[^\n]*+(.*\n)```\s*\Z", re.DOTALL)
+_GZIP = b"\x1f\x8b"
 
 PathLike = str | os.PathLike[str]
-Opener = Callable[[], Any]
-"""A function that returns a new binary stream of a file's content."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A text that can be read any number of times, a line at a time."""
+    """A file that can be read any number of times. `open` returns a new binary stream of its content."""
 
     name: str
-    open: Opener
-    encoding: str
+    open: Callable[[], Any]
 
-    def lines(self) -> Iterator[str]:
-        """Yield the lines, each with a line feed as its end. A code fence around pasted text is left out."""
-        with io.TextIOWrapper(self.open(), self.encoding) as stream:
-            start = stream.readline().lstrip("\ufeff")
-            if start.startswith("```"):
-                start = _FENCED.sub(r"\1", start + stream.read())
-            for line in itertools.chain(io.StringIO(start), stream):
-                # Files joined with `cat` bring their byte-order marks along, and DOS ends a file with a mark.
-                yield line.lstrip("\ufeff").rstrip("\x1a")
+    @staticmethod
+    def of(name: str, content: bytes) -> "Source":
+        return Source(name, functools.partial(io.BytesIO, content))
+
+    @functools.cached_property
+    def start(self) -> bytes:
+        """Return the first bytes, which tell the kind of file."""
+        with self.open() as stream:
+            return bytes(stream.read(8))
+
+    @property
+    def encoding(self) -> str:
+        return json.detect_encoding(self.start)
+
+    @contextmanager
+    def lines(self) -> Iterator[TextIO]:
+        """Yield the text as a stream, in which every line ends in a line feed. Only Unicode is read."""
+        try:
+            with io.TextIOWrapper(self.open(), self.encoding) as stream:
+                yield stream
+        except UnicodeError as error:
+            with io.TextIOWrapper(self.open(), self.encoding, "replace") as stream:
+                number = next((number for number, line in enumerate(stream, 1) if "\ufffd" in line), 1)
+            remedy = 'Save it as UTF-8 (in Excel, as "CSV UTF-8").'
+            raise InputError(f"{self.name}:{number}: is not valid {self.encoding.upper()}. {remedy}") from error
 
     @property
     def text(self) -> str:
-        return "".join(self.lines())
+        with self.lines() as stream:
+            return stream.read()
 
 
 def name_of(path: PathLike) -> str:
@@ -67,7 +73,7 @@ def name_of(path: PathLike) -> str:
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def _reading(name: str) -> Iterator[None]:
     """Turn what can go wrong while the file `name` is read into an InputError."""
     try:
         yield
@@ -77,57 +83,59 @@ def reading(name: str) -> Iterator[None]:
         is_folder = isinstance(error, IsADirectoryError)
         remedy = "Name a file in it; an entry's are in runs/" if is_folder else "Check the path"
         raise InputError(f"{name}: cannot be read ({error.strerror}). {remedy}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name}: is not {error.encoding} throughout, as its start is. Save it as UTF-8.") from error
 
 
-def _read_capped(stream: Any, name: str, what: str, known_size: int = 0) -> bytes:
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Any]:
+    """Yield the binary stream of a path, or of standard input for `-`. No output may then replace the file."""
+    record_inputs(path)
+    if path != "-":
+        with Path(path).open("rb") as stream:
+            yield stream
+    elif sys.stdin is None:
+        raise InputError("Standard input is closed. Pipe the predictions in, or name a file.")
+    else:
+        yield sys.stdin.buffer
+
+
+def _read_capped(stream: Any, name: str, known_size: int = 0) -> bytes:
     """Return a stream's content, or raise InputError as soon as it is known to be over the limit."""
     data = io.BytesIO()
     while max(known_size, data.tell()) <= MAX_BYTES:
         if not data.write(stream.read(1 << 20)):
             return data.getvalue()
-    raise InputError(f"{name}: {what} is over the limit of {MAX_BYTES >> 20:,} MiB. Split it, or drop unused fields.")
+    raise InputError(f"{name}: is over the limit of {MAX_BYTES >> 20:,} MiB. Split it, or drop unused fields.")
 
 
 def read_bytes(path: PathLike) -> tuple[bytes, str]:
     """Return the content, decompressed, and the SHA-256 of the file as it is stored. `-` is standard input."""
-    with reading(name := name_of(path)):
-        if path != "-":
-            with open(path, "rb") as stream:  # noqa: PTH123
-                data = _read_capped(stream, name, "the file", os.fstat(stream.fileno()).st_size)
-        elif sys.stdin is None:
-            raise InputError("Standard input is closed. Pipe the predictions in, or name a file.")
-        else:
-            data = _read_capped(sys.stdin.buffer, name, "the input")
+    with _reading(name := name_of(path)), _opened(path) as stream:
+        data = _read_capped(stream, name, 0 if path == "-" else Path(path).stat().st_size)
         digest = hashlib.sha256(data).hexdigest()
-        if data.startswith(GZIP):
-            data = _read_capped(gzip.GzipFile(fileobj=io.BytesIO(data)), name, "the decompressed file")
+        if data.startswith(_GZIP):
+            data = _read_capped(gzip.GzipFile(fileobj=io.BytesIO(data)), name)
     return data, digest
 
 
-def source_from(name: str, data: bytes, problems: Problems, opener: Opener | None = None) -> Source:
-    """Return the text of `data`, or of the file that `opener` opens, of which `data` is then a sample.
+@contextmanager
+def streamed(path: PathLike) -> Iterator[Source]:
+    """Yield a file of any size as a source that is never held in memory. A pipe is copied to disk first."""
+    with _reading(name := name_of(path)), _opened(path) as stream, tempfile.TemporaryDirectory() as folder:
+        file = Path(path)
+        if path == "-" or not file.is_file():
+            file = Path(folder, "input")
+            with file.open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+        stored = Source(name, functools.partial(open, file, "rb"))
+        yield Source(name, functools.partial(gzip.open, file)) if stored.start.startswith(_GZIP) else stored
 
-    Every reader gets its text here. The text is in the form of Unicode that its first bytes show, or else in
-    Windows-1252.
-    """
-    # No chunk is judged by its looks, since valid UTF-8 with symbols or mixed scripts can look worse than a misreading.
-    # Unjudged, UTF-16 with no byte-order mark would pass as UTF-8, so only one form of Unicode is on the list.
-    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
-    match = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False
-    ).best()
-    if match is None or "\0" in str(match):
-        raise InputError(f"{name}: is not text, or is damaged. Save it as JSON Lines or CSV, in UTF-8.")
-    if match.encoding == "cp1252":
-        problems.warn(f"{name}: not UTF-8; read as Windows-1252. If letters look wrong, save it as UTF-8.")
-    return Source(name, opener or functools.partial(io.BytesIO, data), match.encoding)
+
+def read_text(path: PathLike) -> str:
+    return Source.of(name_of(path), read_bytes(path)[0]).text
 
 
 def read_source(path: PathLike, problems: Problems) -> Source:
-    """Return the text of a file."""
-    return source_from(name_of(path), read_bytes(path)[0], problems)
+    return Source.of(name_of(path), read_bytes(path)[0])
 
 
 def _refuse_constant(constant: str) -> None:
@@ -136,7 +144,7 @@ def _refuse_constant(constant: str) -> None:
 
 def read_json(path: PathLike) -> Any:
     """Return a document of strict JSON. Any other raises ValueError or RecursionError, for the caller to explain."""
-    return json.loads(read_source(path, Problems()).text, parse_constant=_refuse_constant)
+    return json.loads(read_text(path), parse_constant=_refuse_constant)
 
 
 def fault_in(table: Mapping[str, Any], schema: Path) -> str | None:
@@ -265,7 +273,7 @@ def _read_if_right(file: DataFile, path: Path) -> bytes | None:
 
 def obtain(file: DataFile, data_dir: PathLike | None = None) -> bytes:
     """Return a file's content, checked against its hash. A data folder is never written to."""
-    target = location(file, data_dir)
+    record_inputs(target := location(file, data_dir))
     content = _read_if_right(file, target)
     if content is None and _data_folder(data_dir) is None:
         _download(file, target)

@@ -1,7 +1,4 @@
-"""Putting a prediction's values in the task's label order, or refusing to guess.
-
-Matching predictions to gold items by uid.
-"""
+"""Matching predictions to a task: each row to its item by uid, and each value to its label, or refusing to guess."""
 
 import functools
 import re
@@ -12,17 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dnli_bench.data import Floats, Indices
+from dnli_bench.data import Bools, Floats, Indices
 from dnli_bench.data.built_in import CUSTOM, SPECS, known_name
-from dnli_bench.data.custom_task import CustomTask
-from dnli_bench.data.distributions import LOGARITHMS, Distribution
-from dnli_bench.data.labels import LabelIndex, label_number
+from dnli_bench.data.labels import LOGARITHMS, LabelIndex, label_number
 from dnli_bench.data.task import DEV_PREFIX, DEV_SPLITS, Task
-from dnli_bench.io.errors import Problems, RowError, UsageError
+from dnli_bench.io.errors import InputError, Problems, RowError, UsageError
 from dnli_bench.io.fields import plain
 from dnli_bench.io.messages import counted, quoted, some
+from dnli_bench.predictions.distributions import Distribution
 from dnli_bench.predictions.reading import SEVERAL_RUNS, Predictions
 from dnli_bench.predictions.rows import INVALID_REMEDY, Prediction, ReadOptions
 
@@ -37,8 +32,7 @@ class LabelMatcher:
     """A matcher of predictions' values to one task's labels, by name or by position.
 
     `order` is the label at each position of a plain list, and `by_position` says whether any row relied on it.
-    `is_stated` says whether --label-order gave it. `vote_order` is an order that the gold's votes happen to have, where
-    the user stated none.
+    `is_stated` says whether --label-order gave it.
 
     As rows pass, `unusable` counts sampled answers that name no label, of `sampled` in all, and `uniform` the items
     that had no other. `has_zero_counts` says that some label was left with a count of 0.
@@ -50,9 +44,6 @@ class LabelMatcher:
         stated = self._index.columns([label for _, _, label in entries]) if entries else None
         self.is_stated = stated is not None and len(stated) == len(task.labels)
         self.order = stated if stated and self.is_stated else list(range(len(task.labels)))
-        self.vote_order = list(task.vote_order) if isinstance(task, CustomTask) and not self.is_stated else []
-        if self.vote_order and not task.labels_are_ordered:
-            self.order = self.vote_order
         own = [name.strip() for name, _, _ in entries] if self.is_stated else []
         self._own_index = LabelIndex(own) if all(own) else LabelIndex(())
         self._label = functools.cache(self._find_label)
@@ -106,11 +97,10 @@ class LabelMatcher:
 
     def _arranged(self, found: Distribution) -> Sequence[float]:
         """Return a distribution's values in the task's order, without those of unusable answers."""
-        if found.kind == "score":
-            if not self._task.is_graded:
-                message = f'one number is enough for UNLI only. Give "probs" over {some(self._task.labels)}.'
-                raise RowError("Wrong labels", message)
+        if found.kind == "score" and self._task.is_graded:
             return found.values
+        if found.kind in ("score", "label"):
+            return self._one_hot(found)
         sources, is_whole = self._sources(found.names, len(found.values), found.kind)
         if sources is None:
             return found.values
@@ -123,6 +113,21 @@ class LabelMatcher:
             raise RowError("No usable answer", f"none of its answers is a label. {INVALID_REMEDY}")
         self.uniform += 1
         return [1 / len(values)] * len(values)
+
+    def _one_hot(self, found: Distribution) -> Sequence[float]:
+        """Return the probabilities of a hard label. One that the task lacks is an unusable answer."""
+        labels = self._task.labels
+        if found.names is None:
+            raise RowError("Wrong labels", f'one number is enough for UNLI only. Give "probs" over {some(labels)}.')
+        if (index := self._label(found.names[0])) is not None:
+            return [float(column == index) for column in range(len(labels))]
+        if not self._options.invalid:
+            fault = f"{quoted(found.names[0])} is not a label of {self._task.name}, which has {some(labels, 10)}."
+            raise RowError(
+                "Wrong labels", f"{fault} Correct it, or map it with --label-order NAME=LABEL,… {INVALID_REMEDY}"
+            )
+        self.uniform += 1
+        return [1 / len(labels)] * len(labels)
 
     def _by_number(self, names: Sequence[str]) -> list[int] | None:
         """Return the labels of names such as LABEL_0, which say where a class is and not which it is.
@@ -150,17 +155,12 @@ class LabelMatcher:
         labels = self._task.labels
         return "e,n,c" if labels[0] == "entailment" and len(labels) == 3 else shlex.quote(",".join(labels[:10]))
 
-    def no_order(self) -> str:
-        """Return the message for plain lists whose order nothing settles."""
-        remedy = f"Key the values, or pass --label-order {self._example()} with the labels in the order of your lists."
-        return f"the gold gives its labels no order. {remedy}"
-
     def _wrong_size(self, size: int, kind: str, columns: Sequence[int] | None) -> RowError:
         """Return the error for a row with another number of values than the task has labels."""
         labels, remedy = self._task.labels, "Give one for each (a pipeline needs top_k=None)."
         if kind in LOGARITHMS:
             remedy = "Give one for each (-Infinity for a label that the model left out)."
-        if isinstance(self._task, CustomTask):
+        if self._task.name not in SPECS:
             lacking = [label for index, label in enumerate(labels) if columns and index not in columns] or ["VALUE"]
             to_add, to_drop = "list them all in --gold-labels", f"pass --drop-vote {shlex.quote(lacking[0][:60])}"
             if file := self._task.task_file:
@@ -189,8 +189,11 @@ class LabelMatcher:
             if len(columns if kind == "counts" else set(columns)) < len(usable):
                 columns = self._by_number(usable)
         elif size == width:
-            if not (self.is_stated or self._task.labels_are_ordered or self.vote_order):
-                raise RowError("Ambiguous labels", self.no_order())
+            if not (self.is_stated or self._task.labels_are_ordered):
+                remedy = (
+                    f"Key the values, or pass --label-order {self._example()} with the labels in your lists' order."
+                )
+                raise RowError("Ambiguous labels", f"the gold gives its labels no order. {remedy}")
             columns, self.by_position = self.order, True
         if columns is None or (len(columns) < width and kind != "counts"):
             raise self._wrong_size(len(places), kind, columns)
@@ -212,6 +215,7 @@ class Aligned:
     """A run's predictions for one task, in the order of `task.full`. Rows that are not `present` mean nothing.
 
     `probs` is (n, labels), or (n, 1) for UNLI scores. `choice` is the predicted label after ties are broken.
+    `stated` is a row's own "predicted_label" where that is among the most probable, and else -1.
     `list_order` is the label order under which plain lists were read, or None if every value was named.
     `has_zero_counts` says that they came from sampled counts, unsmoothed, in which some label has none.
     `written_at` is each row's place in the submission.
@@ -219,11 +223,12 @@ class Aligned:
 
     task: Task
     probs: Floats
-    present: NDArray[np.bool_]
+    present: Bools
     choice: Indices
     list_order: list[int] | None
     has_zero_counts: bool = False
     written_at: Indices | None = None
+    stated: Indices | None = None
 
     @property
     def is_one_score(self) -> bool:
@@ -261,11 +266,14 @@ def _report_repeats(repeats: list[tuple[Prediction, Prediction, bool]], problems
 
 
 def with_dev_uids(predictions: Predictions, task: Task) -> Predictions:
-    """Return the predictions with the dev prefix on the uids of their dev rows, if the gold's uids have it.
+    """Return the predictions under the gold's uids: a digest for an id that is a text, and any prefix of dev rows.
 
-    They do where the gold's dev and test files share ids. A row's `split`, or else its file's name, then says which
-    item it means.
+    Dev uids have a prefix where the gold's dev and test files share ids. A row's `split`, or else its file's name,
+    then says which item it means.
     """
+    if digests := task.uid_of_text:
+        hidden = [row._replace(uid=digests.get(row.uid, row.uid)) for row in predictions._rows]
+        predictions = replace(predictions, _rows=hidden)
     if not (task.dev_size and task.full.uids[0].startswith(DEV_PREFIX)):
         return predictions
     dev, rows, by_name = set(task.full.uids[: task.dev_size]), [], {}
@@ -342,41 +350,15 @@ def _rows_by_task(
     return found
 
 
-def _a_swap_fits_clearly_better(probs: Floats, human: Floats) -> bool:
-    """Return whether predictions would fit the gold better, by more than chance, with two of their labels swapped.
-
-    Both arrays are (items, labels). A few items cannot rule out chance, so a strong opposition is enough too.
-    """
-    fit = probs.T @ human
-    gains = fit + fit.T - np.add.outer(fit.diagonal(), fit.diagonal())
-    first, second = np.unravel_index(gains.argmax(), gains.shape)
-    predicted, voted = probs[:, first] - probs[:, second], human[:, first] - human[:, second]
-    two_standard_errors = 2 * np.linalg.norm(predicted * voted)
-    half_the_most = np.linalg.norm(predicted) * np.linalg.norm(voted) / 2
-    return bool(gains.max() > min(two_standard_errors, half_the_most) + 1e-9)
-
-
-def _check_vote_order(task: Task, probs: Floats, human: Floats, matcher: LabelMatcher, problems: Problems) -> None:
-    """Warn of lists that were read in an order that the votes suggest, or refuse them if a swap would fit better."""
-    if not task.labels_are_ordered and _a_swap_fits_clearly_better(probs, human):
-        problems.add("Ambiguous labels", task.name, matcher.no_order())
-    elif not task.labels_are_ordered or matcher.vote_order != matcher.order:
-        order = [task.labels[index] for index in matcher.order]
-        problems.warn(
-            f"{task.name}: its votes leave the order of labels in doubt, and lists were read as {some(order, 10)}. "
-            f"Pass --label-order {shlex.quote(','.join(order))} to confirm that, or give your own order."
-        )
-
-
 def _predicted_labels(task: Task, probs: Floats, rows: dict[int, Prediction], problems: Problems) -> Indices:
-    """Return each item's most probable label. A row's own "predicted_label" only breaks ties."""
-    choice: Indices = probs.argmax(axis=1)
+    """Return each row's own "predicted_label", which only breaks ties, or -1 if it is not among the most probable."""
+    stated = np.full(len(probs), -1)
     ignored, index_of = [], LabelIndex(task.labels)
     for position, row in rows.items():
         if row.predicted_label is not None and probs.shape[1] > 1:
             label = index_of(row.predicted_label)
-            if label is not None and probs[position, label] == probs[position, choice[position]]:
-                choice[position] = label
+            if label is not None and probs[position, label] == probs[position].max():
+                stated[position] = label
             else:
                 ignored.append(row)
     if ignored:
@@ -384,7 +366,7 @@ def _predicted_labels(task: Task, probs: Floats, rows: dict[int, Prediction], pr
             f'{task.name}: "predicted_label" does not name the most probable label on {counted(len(ignored), "item")} '
             f"(first at {ignored[0].where}). Accuracy follows the probabilities; check their order."
         )
-    return choice
+    return stated
 
 
 def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, problems: Problems) -> Aligned:
@@ -401,9 +383,7 @@ def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, 
     present[list(rows)] = True
     if values:
         probs[list(values)] = [value[:1] for value in values.values()] if width == 1 else list(values.values())
-    if matcher.vote_order and matcher.by_position:
-        _check_vote_order(task, probs[present], task.full.human[present], matcher, problems)
-    choice = _predicted_labels(task, probs, {position: rows[position] for position in values}, problems)
+    stated = _predicted_labels(task, probs, {position: rows[position] for position in values}, problems)
     if unusable := matcher.unusable.total():
         share = f"{unusable:,} of {counted(matcher.sampled, 'sampled answer')} ({unusable / matcher.sampled:.1%})"
         problems.warn(f"{task.name}: {share} name no label, and were left out: {some(list(matcher.unusable), 3)}.")
@@ -416,15 +396,27 @@ def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, 
         task,
         probs,
         present,
-        choice,
+        np.where(stated >= 0, stated, probs.argmax(axis=1)),
         matcher.order if matcher.by_position else None,
         matcher.has_zero_counts,
         written_at,
+        stated,
     )
+
+
+def check_can_be_scored(task: Task) -> None:
+    """Refuse gold that has only train rows."""
+    if not len(task.full):
+        raise InputError(
+            f"{task.files[0] if task.files else task.name}: has only train rows, which are never scored. Give it to "
+            "--gold-train or, to score them all the same, pass --gold-columns split=@none"
+        )
 
 
 def align(predictions: Predictions, tasks: Sequence[Task], problems: Problems) -> list[Aligned]:
     """Return the aligned predictions of each task of which they hold any uid."""
+    for task in tasks:
+        check_can_be_scored(task)
     found, order = _rows_by_task(predictions, tasks, problems), predictions._options.order
     matchers = {task.name: LabelMatcher(task, predictions._options) for task in tasks if found.get(task.name)}
     if not matchers:

@@ -1,7 +1,4 @@
-"""The published JSON Schema of format 1, and holding a file to it.
-
-Reading one system's predictions, from files or from memory.
-"""
+"""Reading one system's predictions, from files or from memory."""
 
 import json
 import os
@@ -16,12 +13,14 @@ import orjson
 from numpy.typing import ArrayLike
 
 from dnli_bench.data.built_in import known_name
-from dnli_bench.data.distributions import stated_answer
+from dnli_bench.data.labels import labels_of_columns
 from dnli_bench.io.errors import InputError, Problems, UsageError, place
-from dnli_bench.io.fields import VALUE, Expected, Field, Row, pairs_for
+from dnli_bench.io.fields import INDEX, VALUE, Field, Fields, pairs_for
+from dnli_bench.io.formats import Row, rows_in
 from dnli_bench.io.messages import counted, quoted
-from dnli_bench.io.sources import PathLike, name_of, read_bytes
-from dnli_bench.io.tables import Records, read_records, records_from
+from dnli_bench.io.sources import PathLike, Source, name_of, read_bytes
+from dnli_bench.io.tables import FRAME, native
+from dnli_bench.io.tables import is_frame as is_frame
 from dnli_bench.predictions.rows import (
     FLAG,
     ROLES,
@@ -34,32 +33,6 @@ from dnli_bench.predictions.rows import (
 )
 
 SCHEMA_FILE = Path(__file__).with_name("predictions-1.schema.json")
-
-
-def read_format_1(path: PathLike, expected: Expected, problems: Problems) -> Records:
-    """Return what `read_records` does, with a problem added for each line that is not format 1 to the letter."""
-    import jsonschema
-
-    validator = jsonschema.Draft202012Validator(json.loads(SCHEMA_FILE.read_text(encoding="utf-8")))
-    name, (data, digest) = name_of(path), read_bytes(path)
-    for number, line in enumerate(data.removesuffix(b"\n").split(b"\n") if data else (), 1):
-        try:
-            error = next(validator.iter_errors(orjson.loads(line)), None)
-        except orjson.JSONDecodeError:
-            fault = "format 1 is JSON Lines: one JSON object on every line, in UTF-8 with no byte-order mark"
-        else:
-            if error is None:
-                continue
-            if not line.lstrip().startswith(b"{"):
-                fault = "format 1 is JSON Lines, one item a line"
-            elif error.validator == "anyOf":
-                fault = 'it has no "probs", "logits" or "counts"'
-            else:
-                fault = quoted(error.message, 160)
-        problems.add("Not format 1", place(name, number), f"{fault}. See `dnli-bench schema`.")
-    return records_from(name, data, expected, problems, digest)
-
-
 SEVERAL_RUNS = (
     "Files given together are parts of one run. For several runs use `dnli-bench table 'NAME=run*.jsonl'` or "
     "`dnli-bench compare`, or average them with `dnli-bench baseline deep_ensemble --from`."
@@ -141,11 +114,6 @@ def as_rows(array: Any, name: str) -> list[Any]:
     return list(np.atleast_1d(values).tolist())
 
 
-def is_frame(value: Any) -> bool:
-    """Return whether a value is a pandas DataFrame or Series, without importing pandas."""
-    return hasattr(value, "iloc") and hasattr(value, "index")
-
-
 def from_one_array(uids: Sequence[Any], kind: str, array: Any, options: ReadOptions, name: str) -> Predictions:
     """Return the predictions in an array whose numbers are of this `kind`.
 
@@ -158,7 +126,7 @@ def from_one_array(uids: Sequence[Any], kind: str, array: Any, options: ReadOpti
         if all(isinstance(uid, str) for uid in array.index) and set(array.index) == set(uids):
             uids = list(array.index)
         if array.ndim == 2 and array.shape[1] > 1 and all(isinstance(column, str) for column in array.columns):
-            names = stated_answer(kind, tuple(map(Field, array.columns))).names or ()
+            names = labels_of_columns(tuple(map(Field, array.columns)))
             values = [
                 [{"label": label, "score": number} for label, number in zip(names, row, strict=True)] for row in values
             ]
@@ -167,22 +135,14 @@ def from_one_array(uids: Sequence[Any], kind: str, array: Any, options: ReadOpti
 
 
 def frame_rows(frame: Any) -> list[dict[str, Any]]:
-    """Return the rows of a data frame. Its index is the field "", as in the CSV file that pandas would write."""
+    """Return the rows of a data frame. An index that has a name is the uid, unless a column is."""
     if frame.ndim == 1 or list(frame.columns) == list(range(frame.shape[1])):  # an array with an index
-        return [{"": uid, VALUE: value} for uid, value in zip(frame.index, frame.to_numpy(), strict=True)]
+        return [{INDEX: uid, VALUE: value} for uid, value in zip(frame.index, frame.to_numpy(), strict=True)]
     if frame.columns.has_duplicates:
-        raise InputError("<data frame>: two columns have the same name. Rename one.")
-    index = str(frame.index.name or "")
-    return [{index: uid, "": uid} | row for uid, row in zip(frame.index, frame.to_dict("records"), strict=True)]
-
-
-def _native(value: Any) -> Any:
-    """Return a value with its arrays, tensors and series turned into plain lists and dicts."""
-    if isinstance(value, Mapping) or (is_frame(value) and all(isinstance(key, str) for key in value.index)):
-        return {str(key): _native(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_native(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
+        raise InputError(f"{FRAME}: two columns have the same name. Rename one.")
+    has_uids = Fields(FRAME, [dict.fromkeys(map(str, frame.columns))]).uid() is not None
+    index = INDEX if frame.index.name is None or has_uids else "uid"
+    return [{index: uid} | row for uid, row in zip(frame.index, frame.to_dict("records"), strict=True)]
 
 
 def _pop_task(stated: dict[str, str]) -> str | None:
@@ -209,12 +169,34 @@ def from_fields(
     items: Iterable[Mapping[str, Any]], labels: Sequence[str], options: ReadOptions, name: str
 ) -> Predictions:
     """Return the predictions in rows in memory, checked as a file's are. A row's position stands for its line."""
-    problems, rows = Problems(), (Row(number, _native(item), "") for number, item in enumerate(items, 1))
+    problems, rows = Problems(), (Row(number, native(item), "") for number, item in enumerate(items, 1))
     stated = pairs_for(name, FLAG, options.columns, ROLES)
     task = _pop_task(stated)
     found = _of_task(read_rows(rows, name, stated, labels, options, problems), task, problems)
     problems.raise_if_any()
     return Predictions(name, found, options, tuple(problems.warnings))
+
+
+def _check_format_1(name: str, content: bytes, problems: Problems) -> None:
+    """Add a problem for each line that is not format 1 to the letter."""
+    import jsonschema
+
+    validator = jsonschema.Draft202012Validator(json.loads(SCHEMA_FILE.read_text(encoding="utf-8")))
+    for number, line in enumerate(content.removesuffix(b"\n").split(b"\n") if content else (), 1):
+        try:
+            error = next(validator.iter_errors(orjson.loads(line)), None)
+        except orjson.JSONDecodeError:
+            fault = "format 1 is JSON Lines: one JSON object on every line, in UTF-8 with no byte-order mark"
+        else:
+            if error is None:
+                continue
+            if not line.lstrip().startswith(b"{"):
+                fault = "format 1 is JSON Lines, one item a line"
+            elif error.validator == "anyOf":
+                fault = 'it has no "probs", "logits" or "counts"'
+            else:
+                fault = quoted(error.message, 160)
+        problems.add("Not format 1", place(name, number), f"{fault}. See `dnli-bench schema`.")
 
 
 def read_parts(
@@ -228,9 +210,11 @@ def read_parts(
         stated = pairs_for(path, FLAG, options.columns, ROLES)
         task = _pop_task(stated)
         try:
-            reader = read_format_1 if options.strict else read_records
-            records = reader(path, expected_of(stated, labels, options.system), problems)
-            rows += _of_task(read_rows(records.rows, records.name, stated, labels, options, problems), task, problems)
+            name, content = name_of(path), read_bytes(path)[0]
+            if options.strict:
+                _check_format_1(name, content, problems)
+            found = rows_in(Source.of(name, content), expected_of(stated, labels, options.system), problems)
+            rows += _of_task(read_rows(found, name, stated, labels, options, problems), task, problems)
         except InputError as error:
             problems.add("Unreadable file", None, error)
     return Predictions(" + ".join(map(name_of, paths)), rows, options, _files=tuple(paths))

@@ -1,46 +1,35 @@
-"""The options with which a user says how predictions are read.
-
-Reading lm-evaluation-harness's sample logs (`--log_samples`), in which each continuation names a label.
-
-Finding which field of a row of predictions plays which role.
-
-Reading rows as predictions, with every check that needs no gold.
-"""
+"""Reading rows as predictions: which field plays which role, and every check that needs no gold."""
 
 import json
 import math
+import re
 import shlex
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dnli_bench.data.distributions import (
+from dnli_bench.data.labels import (
     KIND_OF_FIELD,
     LOGARITHMS,
-    Answer,
-    Distribution,
-    column_answers,
-    from_logarithms,
+    NLI_LABELS,
     is_near,
     label_column,
-    read_distribution,
-    read_uid,
-    stated_answer,
+    label_columns,
+    labels_of_columns,
+    split_labels,
     sums_as_shares,
 )
-from dnli_bench.data.labels import NLI_LABELS, label_columns, split_labels, usual_label
+from dnli_bench.data.task import TEXT_NAMES
 from dnli_bench.io.errors import InputError, NoAnswerError, Problems, RowError, UsageError, place
 from dnli_bench.io.fields import (
+    INDEX,
     KEY,
     ROW,
     UID_NAMES,
     VALUE,
     WRAPPERS,
-    Expected,
     Field,
     Fields,
-    Row,
     are_positions,
     as_collection,
     as_id,
@@ -49,11 +38,42 @@ from dnli_bench.io.fields import (
     format_pairs,
     number_in,
     plain,
+    read_uid,
 )
-from dnli_bench.io.messages import one_line, quoted, some
+from dnli_bench.io.formats import Expected, Row
+from dnli_bench.io.messages import quoted, some
+from dnli_bench.predictions.distributions import (
+    HARNESS_FIELDS,
+    Answer,
+    Distribution,
+    read_distribution,
+    read_harness_sample,
+    read_label,
+)
 
-ANSWER_ROLES = ("logits", "log_probs", "probs", "counts", "votes")
+FLAG = "--columns"
+ANSWER_ROLES = ("logits", "log_probs", "probs", "counts", "votes", "label")
 ROLES = ("uid", "item", *ANSWER_ROLES, "labels", "split", "task")
+NO_ANSWER = Distribution("counts", (), (), 0.0)
+"""What stands for an unusable answer under --invalid: no vote for any label."""
+INVALID_REMEDY = "To score an item with no usable answer as uniform, pass --invalid uniform."
+
+# Names that often hold something else, such as gold copied along. They are read only if no other field lacks a role.
+_LAST_RESORT = {
+    **dict.fromkeys(("scores", "prediction", "predictions", "distribution", "label_dist"), "probs"),
+    **{"votes": "votes", "label": "label", "predicted_label": "label"},
+}
+_KNOWN = {*UID_NAMES, "item", *KIND_OF_FIELD, "scores", "score", "votes", "task", "label", "predicted_label", "doc_id"}
+_BESIDE_A_PREDICTION = {
+    "task",
+    "track",
+    "split",
+    "human_votes",
+    *(name for each in TEXT_NAMES.values() for name in each),
+}
+_NAME_LISTS = ("labels", "label_names", "classes", "class_names", "label_order", "id2label")
+_VOTE_LISTS = {"votes", "annotator_labels", "annotations", "old_labels"}
+_LIKE_AN_ID = re.compile(r"(?:.*_)?(?:[a-z]?ids?|idx|index|ind|item)")
 
 ColumnChoice = str | Mapping[str, str] | None
 
@@ -99,122 +119,38 @@ def as_columns(choice: ColumnChoice) -> tuple[str, ...]:
     return (choice,) if choice else ()
 
 
-FIELDS = ("arguments", "filtered_resps")
+class Prediction(NamedTuple):
+    """One row of predictions.
 
-
-def _numbered(value: Any, prefix: str) -> Any:
-    """Return a list that newer logs write as an object, such as {"arg_0": …, "arg_1": …}."""
-    if not isinstance(value, dict):
-        return value
-    return [value[key] for number in range(len(value)) if (key := f"{prefix}{number}") in value]
-
-
-def _continuation(request: Any, doc: Any) -> str | None:
-    """Return the label that a request's continuation names, or None if the request has none.
-
-    αNLI's continuations are its hypotheses, which are known by the document's field that has the same text.
+    `distributions` has the logits first, if any. It is empty for a row whose fault is already reported.
     """
-    parts = _numbered(request, "arg_")
-    if not (isinstance(parts, list) and len(parts) == 2 and isinstance(parts[1], str)):
-        return None
-    text = parts[1].strip()
-    own = [key for key, value in doc.items() if usual_label(key) and value == text] if isinstance(doc, dict) else []
-    return own[0] if len(own) == 1 else text
 
+    uid: str
+    task: str | None
+    split: str | None
+    track: str | None
+    predicted_label: str | None
+    distributions: tuple[Distribution, ...]
+    source: str
+    line: int
 
-def _without_unconditional(requests: list[Any]) -> list[Any]:
-    """Return the requests without those that `acc_mutual_info` adds.
-
-    It asks for each continuation a second time with no prompt, which predicts nothing.
-    """
-    parts, half = [_numbered(request, "arg_") for request in requests], len(requests) // 2
-    if all(isinstance(each, list) for each in parts) and parts[half:] == [["", *each[1:]] for each in parts[:half]]:
-        return requests[:half]
-    return requests
-
-
-def _are_texts(replies: Any) -> bool:
-    return isinstance(replies, list) and bool(replies) and all(isinstance(reply, str) for reply in replies)
-
-
-def _only(listed: Any) -> Any:
-    """Return the element of a list of one, or None for any other value."""
-    return listed[0] if isinstance(listed, list) and len(listed) == 1 else None
-
-
-def _generated(row: Mapping[str, Any]) -> list[str] | None:
-    """Return all the replies of a task that generates them, or None for another kind of task.
-
-    The usual filters keep only one of its `repeats`. If a filter merged them, this raises RowError.
-    """
-    filtered, repeats = row["filtered_resps"], _only(row.get("resps"))
-    if _are_texts(_only(filtered)):
-        return list(filtered[0])
-    if not _are_texts(filtered):
-        return None
-    if not _are_texts(repeats) or len(repeats) <= len(filtered):
-        return list(filtered)
-    if filtered[0].strip() not in map(str.strip, repeats):
-        raise RowError(
-            "Repeats reduced to one",
-            f'its filter has made one answer of the {len(repeats)} replies in "resps", so their spread is lost. '
-            "Log the run with a filter that ends in neither take_first nor majority_vote.",
-        )
-    return list(repeats)
-
-
-def check_one_filter(filters: Collection[str], name: str) -> None:
-    """Refuse a log with several filters, each of which gives every item a row and perhaps another answer."""
-    if len(filters) > 1:
-        raise InputError(
-            f"{name}: holds each item once for each of the filters {some(list(filters))}. Keep the rows of one, as "
-            f"with: jq -c {shlex.quote(f'select(.filter == {json.dumps(next(iter(filters)))})')} FILE"
-        )
-
-
-def read_sample(row: Mapping[str, Any]) -> Distribution:
-    """Return the log-likelihoods of a multiple-choice task, or the votes of a task that generates its answers."""
-    if answers := _generated(row):
-        votes = Counter(answer.strip() for answer in answers)
-        return Distribution("counts", tuple(votes), [count / len(answers) for count in votes.values()], len(answers))
-    requests, replies = _numbered(row["arguments"], "gen_args_"), row["filtered_resps"]
-    if isinstance(requests, list) and isinstance(replies, list) and len(requests) == len(replies) > 0:
-        names = [_continuation(request, row.get("doc")) for request in _without_unconditional(requests)]
-        if None not in names and all(isinstance(reply, list) and reply for reply in replies):
-            values = [as_number(reply[0], FIELDS[1], "log_probs") for reply in replies[: len(names)]]
-            return from_logarithms("log_probs", tuple(map(str, names)), values, FIELDS[1])
-    message = '"filtered_resps" must hold a log-likelihood for each continuation in "arguments". Log the run again.'
-    raise RowError("Wrong shape", message)
-
-
-FLAG = "--columns"
-
-# Names that often hold something else, such as gold copied along. They are read only where nothing better is there.
-_LAST_RESORT = {
-    **dict.fromkeys(("scores", "prediction", "predictions", "distribution", "label_dist"), "probs"),
-    "votes": "votes",
-}
-_KNOWN = {*UID_NAMES, "item", *KIND_OF_FIELD, "scores", "score", "votes", "task", "predicted_label", "doc_id"}
-_NAME_LISTS = ("labels", "label_names", "classes", "class_names", "label_order", "id2label")
-_VOTE_LISTS = {"votes", "annotator_labels", "annotations", "old_labels"}
+    @property
+    def where(self) -> str:
+        return place(self.source, self.line, self.uid)
 
 
 @dataclass(frozen=True)
-class Layout:
+class _RowLayout:
     """The roles of the fields in a row of predictions.
 
-    `answers` has logarithms first. `is_unsure` says that the one answer is under a name that could also mean gold.
-    `is_harness` marks a log of lm-evaluation-harness. `names_in` may name the positions of each row's lists.
+    `answers` has logarithms first, and is empty for a log of lm-evaluation-harness. `names_in` may name the positions
+    of each row's lists. `marks` are the fields of the task, the split, the track and the predicted label.
     """
 
-    uid: tuple[Field | None, ...]
+    uid: tuple[Field, ...]
     answers: tuple[Answer, ...]
-    is_unsure: bool
-    is_harness: bool
     names_in: Field | None
-    task: Field | None
-    split: Field | None
-    predicted_label: Field | None
+    marks: tuple[Field | None, ...]
     label: Field | None
 
 
@@ -232,7 +168,7 @@ def expected_of(stated: Mapping[str, str], labels: Sequence[str], system: str | 
     )
 
 
-def listed_names(value: Any) -> list[str] | None:
+def _listed_names(value: Any) -> list[str] | None:
     """Return the names in a list, or in a map from position to name such as transformers' `id2label`, or None."""
     value = as_collection(value)
     if isinstance(value, dict) and value.keys() == set(map(str, range(len(value)))):
@@ -244,95 +180,93 @@ def _names_field(fields: Fields, answers: Sequence[Answer], labels: Sequence[str
     """Return a field that lists the labels in the order of the row's values, by its name or by its content."""
     taken = {field for answer in answers for field in answer.fields}
     for field in fields.all_usual(_NAME_LISTS):
-        if field not in taken and listed_names(field.of(fields.rows[0])):
+        if field not in taken and _listed_names(field.of(fields.rows[0])):
             return field
     for field in map(Field, fields.keys):
-        names = None if field in taken or plain(field.key) in _VOTE_LISTS else listed_names(field.of(fields.rows[0]))
+        names = None if field in taken or plain(field.key) in _VOTE_LISTS else _listed_names(field.of(fields.rows[0]))
         if names and len(names) > 1 and number_in(names[0]) is None and label_columns(names, labels or NLI_LABELS):
             return field
     return None
 
 
-def _recognised(fields: Fields, labels: Sequence[str]) -> list[Answer]:
-    """Return the answers under usual names: whole distributions, or else one column per label, or else one score."""
+def _column_answers(keys: Sequence[str], labels: Sequence[str]) -> list[Answer]:
+    """Return an answer for each group of two or more columns that share an affix and hold one label apiece."""
+    groups: dict[tuple[str, str], dict[str, str]] = {}
+    is_story = any(plain(key).startswith("obs") for key in keys)  # "hyp1" beside "obs1" is a sentence
+    for key in keys:
+        if not (is_story and plain(key).startswith("hyp")) and (column := label_column(key, labels)):
+            groups.setdefault(column[:2], {})[key] = column[2]
+    return [
+        Answer(kind, tuple(map(Field, label_of)), tuple(label_of.values()))
+        for (_, kind), label_of in groups.items()
+        if len(label_of) > 1
+    ]
+
+
+def _answers(fields: Fields, stated: Mapping[str, str], labels: Sequence[str]) -> list[Answer]:
+    """Return the stated answers or else, by usual names, whole distributions, a column for each label, or one value."""
+    if given := {role: fields.named(stated[role], FLAG) for role in ANSWER_ROLES if role in stated}:
+        return [
+            Answer(role, each, labels_of_columns(each, labels) if each[1:] else None) for role, each in given.items()
+        ]
     named = [Answer(kind, (field,)) for name, kind in KIND_OF_FIELD.items() if (field := fields.usual([name]))]
-    keys = [key for key in fields.keys if key not in (KEY, VALUE)]
+    answers = named or _column_answers([key for key in fields.keys if key not in (KEY, VALUE)], labels)
     lone = fields.usual(["score"]) or (Field(VALUE) if VALUE in fields.keys else None)
-    answers = named or column_answers(keys, labels)
     return [Answer("probs", (lone,))] if lone and not answers else answers
 
 
-def find_layout(source: str, row: Mapping[str, Any], stated: Mapping[str, str], labels: Sequence[str]) -> Layout:
+def _uid_of_harness(fields: Fields) -> Field | None:
+    """Return the document's uid or, if it has nothing like an id, the harness's own number for it."""
+    own = fields.nested("doc")
+    usual = [field for field in own if plain(field.last_key) in UID_NAMES]
+    if uid := next((field for field in usual if field.last_key == "uid" or len(usual) == 1), None):
+        return uid
+    if like_ids := [field.name for field in own if _LIKE_AN_ID.fullmatch(plain(field.last_key))]:
+        raise InputError(
+            f'{fields.source}: "doc_id" only counts the documents, and they have {some(like_ids)}. Say which is the '
+            f"gold's id: {FLAG} uid={like_ids[0]}, or uid=doc_id"
+        )
+    return fields.find("doc_id")
+
+
+def _find_layout(source: str, row: Mapping[str, Any], stated: Mapping[str, str], labels: Sequence[str]) -> _RowLayout:
     """Return the layout of all rows that have this one's keys. `stated` is the file's part of --columns."""
     fields = Fields(source, [row])
-    answers = [stated_answer(role, fields.named(stated[role], FLAG), labels) for role in ANSWER_ROLES if role in stated]
-    is_harness = not answers and all(key in row for key in FIELDS)
-    answers = answers or _recognised(fields, labels)
-    last_resort = None if answers else fields.usual(_LAST_RESORT)
+    is_harness = stated.keys().isdisjoint(ANSWER_ROLES) and all(key in row for key in HARNESS_FIELDS)
+    answers = [] if is_harness else _answers(fields, stated, labels)
+    last_resort = None if answers or is_harness else fields.usual(_LAST_RESORT)
     if last_resort:
         answers = [Answer(_LAST_RESORT[plain(last_resort.key)], (last_resort,))]
-    uid = stated.get("uid") or stated.get("item")
-    usual_uid = fields.uid() or fields.usual(("item", "index"), WRAPPERS)
+    if name := stated.get("uid") or stated.get("item"):
+        uid = fields.named(name, FLAG)
+    else:
+        usual = _uid_of_harness(fields) if is_harness else fields.uid() or fields.usual(["item"], WRAPPERS)
+        uid = (usual,) if usual else ()
     names_in = fields.one(stated["labels"], FLAG) if "labels" in stated else _names_field(fields, answers, labels)
-    is_zero_shot = names_in and last_resort and plain(last_resort.name) == "scores"  # that pipeline's own output
-    return Layout(
-        uid=fields.named(uid, FLAG) if uid else (usual_uid,),
-        answers=tuple(sorted(answers, key=lambda answer: answer.kind not in LOGARITHMS)),
-        is_unsure=bool(last_resort) and not is_harness and not is_zero_shot,
-        is_harness=is_harness,
-        names_in=names_in,
-        task=fields.usual(["task"]),
-        split=fields.one(stated["split"], FLAG) if "split" in stated else fields.usual(["split"], ["doc"]),
-        predicted_label=fields.usual(["predicted_label"]),
-        label=fields.usual(["label"]),
-    )
+    split = fields.one(stated["split"], FLAG) if "split" in stated else fields.usual(["split"], ["doc"])
+    marks = (fields.usual(["task"]), split, fields.usual(["track"]), fields.usual(["predicted_label"]))
+    used = {field.key for field in (*uid, names_in, *marks, *(f for each in answers for f in each.fields)) if field}
+    unnamed = [key for key in fields.keys if plain(key) in (INDEX, "index", "unnamed_0")]
+    others = [
+        key for key in fields.keys if key not in {*used, *unnamed, KEY, ROW} and plain(key) not in _BESIDE_A_PREDICTION
+    ]
+    if not (answers or is_harness) or (last_resort and others):
+        roles = "probs=FIELD, logits=FIELD, counts=FIELD or, for one hard label, label=FIELD"
+        raise RowError("No prediction", f"cannot tell which of {fields} is the prediction. Say so with {FLAG} {roles}")
+    if not uid and unnamed and others:
+        raise InputError(
+            f"{source}: its unnamed index may only number the rows, and it also has {some(others)}. Say which is the "
+            f"gold's id: {FLAG} uid=FIELD, or uid={Field(unnamed[-1]).name}"
+        )
+    answers.sort(key=lambda answer: answer.kind not in LOGARITHMS)
+    return _RowLayout(uid or tuple(map(Field, unnamed[-1:])), tuple(answers), names_in, marks, fields.usual(["label"]))
 
 
-def no_prediction(row: Mapping[str, Any], stated: Mapping[str, str]) -> RowError:
-    """Return the error for a row with no known answer, with a flag for each field that can be read as one."""
-    fields, flags = Fields("", [row]), []
-    for field in (each for key in fields.keys for each in (Field(key), *fields.nested(Field(key)))):
-        for role in ("probs", "counts", "logits"):
-            try:
-                found = read_distribution(row, Answer(role, (field,)))
-            except RowError:
-                continue
-            fits = {"probs": sums_as_shares(found.total), "counts": found.total.is_integer()}
-            if len(found.values) > 1 and fits.get(role, True):
-                pairs = format_pairs({**stated, role: field.name})
-                flags.append(f"{FLAG} {shlex.quote(one_line(pairs))}")
-                break
-    remedy = f": {' or '.join(flags[:3])}" if flags else f" with {FLAG}, as the role probs, logits or counts."
-    return RowError("No prediction", f'no "probs", "logits" or "counts" among {fields}. Name the prediction{remedy}')
-
-
-NO_ANSWER = Distribution("counts", (), (), 0.0)
-"""What stands for an unusable answer under --invalid: no vote for any label."""
-INVALID_REMEDY = "To score an item with no usable answer as uniform, pass --invalid uniform."
-
-
-class Prediction(NamedTuple):
-    """One row of predictions.
-
-    `distributions` has the logits first, if any. It is empty for a row whose fault is already reported.
-    """
-
-    uid: str
-    task: str | None
-    split: str | None
-    distributions: tuple[Distribution, ...]
-    predicted_label: str | None
-    source: str
-    line: int
-
-    @property
-    def where(self) -> str:
-        return place(self.source, self.line, self.uid)
-
-
-def _read_answer(row: Mapping[str, Any], answer: Answer, layout: Layout) -> Distribution:
-    """Return one of a row's answers as a distribution, or as the lone score that UNLI allows."""
+def _read_answer(row: Mapping[str, Any], answer: Answer, layout: _RowLayout) -> Distribution:
+    """Return one of a row's answers as a distribution, a hard label, or the lone score that UNLI allows."""
     value = answer.fields[0].of(row)
+    if answer.kind == "label":
+        return read_label(value, answer.title)
     if type(value) in (dict, list) or answer.names or answer.kind != "probs" or as_collection(value) is not value:
         found = read_distribution(row, answer)
         if found.kind == "probs" and not sums_as_shares(found.total):
@@ -347,15 +281,17 @@ def _read_answer(row: Mapping[str, Any], answer: Answer, layout: Layout) -> Dist
         message = f'a lone {quoted(answer.title)} beside "label" may be the confidence in that label. Give all '
         remedy = 'probabilities (top_k=None), or drop "label" if this is P(entailment) for UNLI.'
         raise RowError("Top label only", message + remedy)
-    return Distribution("score", None, [as_number(value, answer.title)], 1.0)
+    if plain(answer.title) in ("score", *KIND_OF_FIELD):
+        return Distribution("score", None, [as_number(value, answer.title)], 1.0)
+    label = read_label(value, answer.title)  # the task decides whether a lone number is a label or a score
+    number = number_in(value)
+    return label if number is None or not math.isfinite(number) else Distribution("score", label.names, [number], 1.0)
 
 
-def _read_row(row: Mapping[str, Any], layout: Layout, stated: Mapping[str, str]) -> tuple[Distribution, ...]:
+def _read_row(row: Mapping[str, Any], layout: _RowLayout) -> tuple[Distribution, ...]:
     """Return a distribution for each answer that a row has filled in."""
-    if layout.is_harness:
-        return (read_sample(row),)
     if not (present := layout.answers):
-        raise no_prediction(row, stated)
+        return (read_harness_sample(row),)
     if len(present) == 1:
         return (_read_answer(row, present[0], layout),)
     # Tables and data frames leave the unused one empty.
@@ -407,8 +343,8 @@ def _sum_in_base(found: Distribution, base: float) -> float:
     return sum(math.pow(base, min(value, 9)) for value in found.as_written())
 
 
-def _check_logarithms(rows: list[Prediction], name: str, problems: Problems) -> None:
-    """Refuse logits that are all probabilities already, and warn of logarithms in base 2 or 10."""
+def _check_logarithms(rows: list[Prediction], stated: Mapping[str, str], problems: Problems) -> None:
+    """Refuse logits that are all probabilities already, and logarithms that seem to be in base 2 or 10."""
     firsts = [row.distributions[0] for row in rows]
     for total in (1, 100):
         written = (each.as_written() for each in firsts)
@@ -417,19 +353,21 @@ def _check_logarithms(rows: list[Prediction], name: str, problems: Problems) -> 
         ):
             fault = f'every row of "logits" is a distribution already (none negative, sum {total}).'
             problems.add("Probabilities as logits", rows[0].where, f'{fault} Name them "probs".')
-    for base in (2, 10):
+    for base in () if "logits" in stated else (2, 10):
         fits = all(is_near(_sum_in_base(each, base), 1) for each in firsts)
         if fits and any(abs(each.total) > 0.03 for each in firsts):
-            problems.warn(
-                f"{name}: its values sum to 1 as logarithms in base {base}, but were read as natural logarithms. If "
-                f"the base is {base}, multiply them by {math.log(base):.6f}."
+            problems.add(
+                "Not natural logarithms",
+                rows[0].where,
+                f"every row sums to 1 as logarithms in base {base}, and not in base e. Multiply the values by "
+                f"{math.log(base):.6f} or, to take their softmax as they are, pass {FLAG} logits=FIELD",
             )
 
 
-def _check_whole_file(found: list[Prediction], name: str, problems: Problems) -> None:
+def _check_whole_file(found: list[Prediction], name: str, stated: Mapping[str, str], problems: Problems) -> None:
     """Look for the mistakes that a single row cannot show."""
     if logarithms := [row for row in found if row.distributions and row.distributions[0].kind in LOGARITHMS]:
-        _check_logarithms(logarithms, name, problems)
+        _check_logarithms(logarithms, stated, problems)
     probs = [(row, each.total > 2) for row in found for each in row.distributions if each.kind == "probs"]
     percent = [row for row, is_percent in probs if is_percent]
     if percent and len(percent) == len(probs):
@@ -437,10 +375,6 @@ def _check_whole_file(found: list[Prediction], name: str, problems: Problems) ->
     else:
         for row in percent:
             problems.add("Mixed scales", row.where, "it sums to 100 where other rows sum to 1. Use one scale.")
-
-
-def _id_in(row: Mapping[str, Any], field: Field | None) -> str | None:
-    return as_id(field.of(row)) if field else None
 
 
 def read_rows(
@@ -456,7 +390,7 @@ def read_rows(
     `stated` is this file's part of --columns. `labels` are those of the user's own gold, if there is any.
     """
     found: list[Prediction] = []
-    layouts: dict[tuple[str, ...], Layout] = {}
+    layouts: dict[tuple[str, ...], _RowLayout] = {}
     names, before = {}, len(problems)
     filters: dict[str, None] = {}
     is_numbered = ROW in stated.values()
@@ -467,21 +401,13 @@ def read_rows(
         values: tuple[Distribution, ...] = ()
         try:
             if layout is None:
-                layout = layouts[tuple(row)] = find_layout(name, row, stated, labels)
-                if layout.is_unsure:
-                    title, kind = layout.answers[0].title, layout.answers[0].kind
-                    problems.warn(
-                        f'{name}: has no "probs", so {quoted(title)} was read as the prediction. To confirm that, pass '
-                        f"{FLAG} {kind}={title}"
-                    )
-            uid = read_uid(row, layout.uid[0], FLAG)
-            for field in layout.uid[1:]:
-                uid += "+" + read_uid(row, field, FLAG)
-            if layout.names_in and (listed := listed_names(layout.names_in.of(row))):
+                layout = layouts[tuple(row)] = _find_layout(name, row, stated, labels)
+            uid = read_uid(row, layout.uid, FLAG)
+            if layout.names_in and (listed := _listed_names(layout.names_in.of(row))):
                 names[len(found)] = listed
-            if layout.is_harness:
+            if not layout.answers:
                 filters[str(row.get("filter", "none"))] = None
-            values = _read_row(row, layout, stated)
+            values = _read_row(row, layout)
         except NoAnswerError as error:
             if options.invalid:
                 values = (NO_ANSWER,)
@@ -494,11 +420,20 @@ def read_rows(
                 raise
             problems.add("No prediction", place(name, line), f"the row lacks a field that {FLAG} names. Add it.")
         if uid is not None and layout is not None:
-            task, split = _id_in(row, layout.task), _id_in(row, layout.split)
-            found.append(Prediction(uid, task, split, values, _id_in(row, layout.predicted_label), name, line))
-    check_one_filter(filters, name)
+            task, split, track, label = [as_id(field.of(row)) if field else None for field in layout.marks]
+            found.append(Prediction(uid, task, split, track, label, values, name, line))
+    _check_one_filter(filters, name)
     _name_positions(found, names, labels, problems)
-    _check_whole_file(found, name, problems)
+    _check_whole_file(found, name, stated, problems)
     if not found and len(problems) == before:
         problems.add("Empty file", name, "holds no predictions. Check that your script finished writing it.")
     return found
+
+
+def _check_one_filter(filters: Collection[str], name: str) -> None:
+    """Refuse a harness's log with several filters, each of which gives every item a row and perhaps another answer."""
+    if len(filters) > 1:
+        raise InputError(
+            f"{name}: holds each item once for each of the filters {some(list(filters))}. Keep the rows of one, as "
+            f"with: jq -c {shlex.quote(f'select(.filter == {json.dumps(next(iter(filters)))})')} FILE"
+        )
