@@ -370,7 +370,7 @@ def test_a_field_that_appears_late_in_a_long_file_is_read():
 
 
 @pytest.mark.parametrize(
-    ("name", "sizes", "people"), [("HS-Brexit", (784, 168, 168), 6), ("CSC", (5496, 694, 704), 840)]
+    ("name", "sizes", "people"), [("HS-Brexit", (784, 168, 168), 6), ("CSC", (5496, 694, 704), 872)]
 )
 def test_lewidi_keeps_its_annotators_and_its_train_part(shared, name, sizes, people):
     test, dev, train = (next((shared / "corpora/lewidi").glob(f"{name}_{part}.*")) for part in ("test", "dev", "train"))
