@@ -317,8 +317,7 @@ class Fitter:
                 role = f"{role}-{len(self._trained)}"
             models = cache_root() / "models" if engine.cache else self._once("scratch", lambda: _scratch_folder(engine))
             self._trained[role] = fine_tune(job, models, f"Training {role}")
-            return Classifier(
-                find_checkpoint(str(self._trained[role])), engine, f"{start.name} ({role})", just_trained=True
-            )
+            trained = find_checkpoint(str(self._trained[role]))
+            return Classifier(trained, engine, f"{start.name} ({role})", just_trained=True)
 
         return self._once((job.key, engine), train)

@@ -35,6 +35,7 @@ class _Work:
     device: str
     recipe: Recipe
     is_alpha: bool
+    schedule: Schedule
     trainings: dict[object, tuple[int, str]] = field(default_factory=dict)
     """The number of rows and their sources, for each distinct fine-tuning."""
     asked: dict[object, tuple[int, int]] = field(default_factory=dict)
@@ -186,7 +187,8 @@ class _Planner(Fitter):
         return _NoiseModel(str(id(member)))
 
     def _work(self, start: "Checkpoint", alpha: bool) -> _Work:
-        new = _Work(start, self._request.engine.device, self.recipe, alpha)
+        schedule = (self.recipe.alpha if alpha else self.recipe.nli).schedule
+        new = _Work(start, self._request.engine.device, self.recipe, alpha, schedule)
         return self._plan.works.setdefault((start.fingerprint, self.recipe, alpha), new)
 
     def _classifier(self, checkpoint: "Checkpoint", training: str = "") -> Model:
@@ -203,32 +205,25 @@ class _Planner(Fitter):
         items, sources = _training_items(task, self._data, teacher)
         taught = hash(teacher.log_probs(items).tobytes()) if teacher else None
         training = repr((seed, taught, self._request.training))
-        self._work(start, is_alpha(task)).trainings[training] = (len(items), sources)
+        work = self._work(start, is_alpha(task))
+        work.trainings[training], work.schedule = (len(items), sources), self._data.schedule_for(task, start.max_length)
         return self._classifier(start, training)
 
 
-def _time_one_step(work: _Work, tasks: Sequence[Task], schedule: Schedule) -> tuple[float, float]:
-    """Return the seconds of one training step, and of its forward pass, on a typical batch of the tasks' texts."""
+def _describe_work(work: _Work, all_tasks: Sequence[Task]) -> tuple[list[str], float]:
+    """Return the plan's lines for this work, and its seconds, from one step on a typical batch of the tasks."""
     from dnli_baselines.engine.devices import pick_device
     from dnli_baselines.models.classifier import segments_of
     from dnli_baselines.training.fine_tuning import Job, TrainingItems, time_step
 
-    labels = tasks[0].labels
+    tasks = [task for task in all_tasks if is_alpha(task) == work.is_alpha]
+    labels, schedule, device = tasks[0].labels, work.schedule, pick_device(work.device)
     items = [item for task in tasks for item in segments_of(task.full.inputs)]
     targets = np.full((len(items), len(labels)), 1 / len(labels))
-    train = TrainingItems(items, targets, None if is_alpha(tasks[0]) else labels)
-    return time_step(Job(work.start.base or work.start, train, None, schedule, 0, pick_device(work.device)))
-
-
-def _describe_work(work: _Work, all_tasks: Sequence[Task]) -> tuple[list[str], float]:
-    """Return the plan's lines for this work, and the seconds that it would take."""
-    from dnli_baselines.engine.devices import pick_device
-
-    tasks = [task for task in all_tasks if is_alpha(task) == work.is_alpha]
-    schedule = (work.recipe.alpha if work.is_alpha else work.recipe.nli).schedule
-    step, forward = _time_one_step(work, tasks, schedule)
+    train = TrainingItems(items, targets, None if work.is_alpha else labels)
+    step, forward = time_step(Job(work.start.base or work.start, train, None, schedule, 0, device))
     names = ", ".join(task.name for task in tasks)
-    lines = ["", f"{names}:", f"  model     {work.start.name}, on {pick_device(work.device)}"]
+    lines = ["", f"{names}:", f"  model     {work.start.name}, on {device}"]
     seconds = 0.0
     for (rows, sources), count in Counter(work.trainings.values()).items():
         steps = schedule.steps_for(rows)
