@@ -35,7 +35,7 @@ _BYTE_ORDER_MARK = "\ufeff"
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")  # as the reader counts lines
 
 
-class Example(NamedTuple):
+class RowKey(NamedTuple):
     """A row as splits are compared: who wrote it, and the keys of its texts, which are empty if it has none."""
 
     writer: str
@@ -46,7 +46,7 @@ class Part(NamedTuple):
     """One split of a data set."""
 
     name: str
-    examples: list[Example]
+    examples: list[RowKey]
 
 
 def texts_of(file: InputFile, columns: Columns) -> list[tuple[str, ...]] | None:
@@ -66,7 +66,7 @@ def texts_of(file: InputFile, columns: Columns) -> list[tuple[str, ...]] | None:
     return found
 
 
-def parts_of(files: Sequence[InputFile], columns: Columns | None, problems: Problems) -> list[Part]:
+def keyed_parts(files: Sequence[InputFile], columns: Columns | None, problems: Problems) -> list[Part]:
     """Return a part for each file. Without `columns`, texts are not compared.
 
     IDs that differ only in case count as one writer here, since a split that parts them may leak.
@@ -78,7 +78,7 @@ def parts_of(files: Sequence[InputFile], columns: Columns | None, problems: Prob
         if columns and texts is None:
             problems.warn(f"{file.name}: no text column was found, so only writers are compared. Name it with --text.")
         rows = zip(file.annotators, texts or [()] * len(file.rows), strict=True)
-        examples = [Example(spellings[name.casefold()], tuple(map(text_key, each))) for name, each in rows]
+        examples = [RowKey(spellings[name.casefold()], tuple(map(text_key, each))) for name, each in rows]
         parts.append(Part(file.name, examples))
     return parts
 
@@ -228,7 +228,7 @@ class WrittenPart:
     annotators: int
 
 
-def _without_repeats(examples: Sequence[Example], parts: Sequence[str], problems: Problems) -> list[str | None]:
+def _without_repeats(examples: Sequence[RowKey], parts: Sequence[str], problems: Problems) -> list[str | None]:
     """Return the part of each row, or None for a row whose texts are also in a later part."""
     last: dict[tuple[str, ...], str] = {}
     for example, part in zip(examples, parts, strict=True):
@@ -267,7 +267,7 @@ def write_split(
 ) -> list[WrittenPart]:
     """Copy the files' rows into parts of about the given `shares`, in the folder `output`.
 
-    `columns` is as for `parts_of`. With `force` an earlier split is replaced whole, but never any other file.
+    `columns` is as for `keyed_parts`. With `force` an earlier split is replaced whole, but never any other file.
     """
     suffix, earlier = _suffix_of(files), _earlier_split(output)
     check_folder(output, earlier)
@@ -278,7 +278,7 @@ def write_split(
     if earlier[1:] and not force:
         raise InputError(f"{earlier[1]}: exists already. Choose another folder, or pass --force.")
 
-    examples = [example for part in parts_of(files, columns, problems) for example in part.examples]
+    examples = [example for part in keyed_parts(files, columns, problems) for example in part.examples]
     part_of = _assign([example.writer for example in examples], shares, seed)
     parts = _without_repeats(examples, [part_of[example.writer] for example in examples], problems)
     if suffix == ".parquet":
@@ -346,9 +346,9 @@ def _splits_in(files: Sequence[InputFile], columns: Columns) -> list[Part]:
 
     Where their names tell, training comes first and test last.
     """
-    parts = parts_of(files, columns, Problems())
+    parts = keyed_parts(files, columns, Problems())
     if len(files) == 1 and (field := files[0].fields.usual(_SPLIT_NAMES)):
-        by_name: dict[str, list[Example]] = {}
+        by_name: dict[str, list[RowKey]] = {}
         for row, example in zip(files[0].rows, parts[0].examples, strict=True):
             by_name.setdefault(as_name(field.of(row.fields)) or "", []).append(example)
         named = [Part(name, examples) for name, examples in by_name.items() if _stage(name) is not None]

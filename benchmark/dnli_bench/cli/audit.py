@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from dnli_bench.audit.dataset import Columns, Learner, build_dataset, is_openbookqa, read_inputs
-from dnli_bench.audit.splitting import PARTS, overlaps, parts_of, splits_of, write_split
+from dnli_bench.audit.splitting import PARTS, keyed_parts, overlaps, splits_of, write_split
 from dnli_bench.cli import options as opt
 from dnli_bench.io.errors import InputError, Problems, UsageError
 from dnli_bench.io.files import check_writable, record_inputs, write_files
@@ -204,7 +204,7 @@ def audit_overlap(
     problems = Problems()
     columns = Columns(annotator, None, tuple(text or ()), tuple(choices or ()), id, annotators, skip_unknown)
     files = read_inputs(data, columns, problems, data_dir)
-    found = overlaps(parts_of(files, None if writers_only else columns, problems))
+    found = overlaps(keyed_parts(files, None if writers_only else columns, problems))
     if not found:
         raise UsageError("Give two or more splits, the training file first.")
     if format == "json":
