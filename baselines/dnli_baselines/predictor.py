@@ -17,7 +17,7 @@ from dnli_baselines.models.model import Dropout, Items, Model, Nested, Reordered
 from dnli_baselines.models.saving import Stored, obstacle_in, save_predictor, save_trained
 from dnli_bench.data import Distributions, Indices
 from dnli_bench.data.built_in import BENCHMARK, SPECS
-from dnli_bench.data.labelled.layout import Stated, find_texts
+from dnli_bench.data.layouts import Stated, find_texts
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.fields import Fields

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tiny
-from support import LABELS, read_jsonl, read_meta, read_probs, write_jsonl
+from support import LABELS, read_jsonl, read_meta, read_probs, snapshot, write_jsonl
 
 BOTH = ["--task", "nli.toml", "--task", "cues.toml"]
 
@@ -66,3 +66,28 @@ def test_a_task_without_texts_is_refused_by_methods_that_read_them(cli, method):
     refused = cli("baseline", *method, "--task", "bare.toml")
     assert (refused.code, "bare has no texts" in refused.err, "premise=FIELD" in refused.err) == (2, True, True)
     assert cli("baseline", "chance", "--task", "bare.toml").code == 0
+
+
+@pytest.fixture
+def few_votes():
+    """The flags of a gold with three votes an item, whose ids are its texts."""
+    lines = ["words,who,answer,part"]
+    for at, row in enumerate(tiny.pairs(16, seed=3)):
+        for who, vote in (("ann", row["label"]), ("bo", row["label"]), ("cy", LABELS[at % 3])):
+            lines.append(f"private {row['hypothesis']},{who},{vote},{'dev' if at < 8 else 'test'}")
+    Path("votes.csv").write_text("\n".join(lines))
+    return ["--gold", "votes.csv", "--gold-columns", "item=words,text=words,annotator=who,vote=answer,split=part"]
+
+
+def test_with_few_votes_fits_and_curves_follow_kl(cli, model, few_votes):
+    result = cli("baseline", "stacked", "--model", model, "--dev-size", 3, *few_votes)
+    assert read_meta("stacked.jsonl")["tasks"]["custom"]["fitted"]["objective"] == "kl", result.err
+    curve = cli("curves", "--model", model, "--passes", 2, "--format", "csv", *few_votes)
+    assert curve.out.startswith("curve,task,k,kl,jsd,")
+
+
+def test_no_output_quotes_a_gold_whose_ids_are_its_texts(cli, model, few_votes):
+    command = ["baseline", "recalibration", *few_votes]
+    assert cli(*command, "--model", model, "--max-length", 8, "--save", "out/kept", "-o", "out/run.jsonl").code == 0
+    assert cli(*command, "--from", "out/run.jsonl", "-o", "out/again.jsonl").code == 0
+    assert [path for path, content in snapshot("out").items() if b"private" in content] == []

@@ -108,10 +108,10 @@ def test_votes_that_share_a_premise_with_chaosnli_are_dropped_and_counted(cli, r
     write_jsonl("train.jsonl", [*rows, *(rows[0] | {"premise": premise} for premise in premises)])
     Path("tiny.toml").write_text("[nli]\ndisputed_only = true\nselect_examples = 2")
     command = ["baseline", "softmax", "--model", model, "--recipe", "tiny.toml", "--train", "train.jsonl"]
-    assert "disputed_only" in cli(*command, "--task", "s").err
+    assert "disputed_only" in cli(*command, "--task", "chaosnli-s").err
     assert (
         "3 rows with a premise or story"
-        in cli(*command, "--task", "s", "--split", "dev", "--columns", "votes=votes").err
+        in cli(*command, "--task", "chaosnli-s", "--split", "dev", "--columns", "votes=votes").err
     )
     source = read_meta("softmax.jsonl")["models"][0]["training"]["train"][0]
     assert (source["shared_premises_dropped"], source["used"]) == (

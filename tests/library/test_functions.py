@@ -253,12 +253,12 @@ def test_a_saved_predictor_passes_on_its_track():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_another_task_gets_the_only_fit_that_suits_it_and_none_is_guessed(made_up_gold):
     mine = from_function(lambda pairs: [[len(h) % 3, 1, len(p) % 5] for p, h in pairs], LABELS, returns="logits")
-    assert list(Recalibration(mine).fit("m").run("pk2019").meta["tasks"]) == ["pk2019"]
+    assert list(Recalibration(mine).fit("chaosnli-m").run("pk2019").meta["tasks"]) == ["pk2019"]
     with pytest.raises(UsageError, match="differ"):
-        Recalibration(mine, objective="jsd").fit(["s", "m"]).run("pk2019")
+        Recalibration(mine, objective="jsd").fit(["chaosnli-s", "chaosnli-m"]).run("pk2019")
     with pytest.raises(UsageError, match="has the labels"):
-        Recalibration(mine).fit("m").run("alpha")
-    assert Recalibration(Chance()).fit(DEMO).run("m").meta["unknown_tracks"] == ["recalibration"]
+        Recalibration(mine).fit("chaosnli-m").run("chaosnli-alpha")
+    assert Recalibration(Chance()).fit(DEMO).run("chaosnli-m").meta["unknown_tracks"] == ["recalibration"]
 
 
 def test_rounding_in_the_logits_does_not_move_a_stack():
