@@ -113,3 +113,11 @@ def test_the_api_page_lists_every_member_that_is_public():
         name = owner.__name__
         for member in members.split():
             assert re.search(rf"- `{member}`: \S|#### `{name}\.{member}`\n\n[^#]", sections[name]), f"{name}.{member}"
+
+
+def test_the_manual_prints_the_table_of_layouts():
+    from dnli_bench.data.layouts import LAYOUTS, PLATFORMS
+
+    table = read_page("predictions.md").partition("State any other layout")[0]
+    with_votes = [each for each in PLATFORMS if each.roles.keys() != {"status"}]
+    assert [each.name for each in (*LAYOUTS, *with_votes) if each.name not in table] == []
