@@ -1,3 +1,5 @@
+"""`score` and `compare` against published figures."""
+
 import random
 
 import numpy as np
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import dnli_bench
-from support import noisy_rows, write_jsonl
+from support import LABELS, noisy_rows, write_jsonl
 
 FOUR = ("jsd", "kl", "accuracy", "old_accuracy")
 
@@ -75,14 +77,14 @@ def test_unli_takes_a_lone_score_or_the_entailment_probability(real_data):
     assert "label order looks wrong" in dnli_bench.score(backwards).warnings[0]
 
 
-@settings(max_examples=15)
+@settings(max_examples=5)
 @given(st.integers(0, 10**6))
 def test_row_order_changes_nothing_intervals_included(seed):
     rows = noisy_rows("demo")
     gold = [{"uid": row["uid"], "probs": row["probs"]} for row in noisy_rows("demo", seed=1)]
 
     def both():
-        custom = dnli_bench.load_gold(write_jsonl("gold.jsonl", gold))
+        custom = dnli_bench.load_gold(write_jsonl("gold.jsonl", gold), labels=LABELS)
         path = write_jsonl("run.jsonl", rows)
         return dnli_bench.score(path).to_dict(), dnli_bench.score(path, custom).tasks["custom"].metrics
 

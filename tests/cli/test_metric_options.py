@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 from scipy.spatial import distance
 
-from dnli_bench.metrics.catalogue import METRICS
 from support import INPUTS, noisy_rows, write_jsonl
 
 GOLD = ["--gold", INPUTS / "gold.jsonl"]
@@ -16,10 +15,10 @@ def test_compare_takes_any_metric_and_knows_which_way_is_better(cli):
     runs = [write_jsonl(f"{noise}.jsonl", noisy_rows("demo", noise=noise)) for noise in (4, 0.1)]
     rows = cli("compare", *runs, "--metric", "all", "--format", "json").json["comparisons"]
     scores = [cli("score", run, "--format", "json") for run in runs]
-    assert {row["metric"] for row in rows} == METRICS.keys() - {"old_accuracy", "wasserstein", "pearson", "spearman"}
+    assert {row["metric"] for row in rows} == scores[0].json["tasks"]["demo"]["metrics"].keys()
     for row in rows:
         assert row["difference"] == pytest.approx(scores[1].value(row["metric"]) - scores[0].value(row["metric"]))
-        assert (row["difference"] < 0) == METRICS[row["metric"]].lower_is_better
+        assert (row["difference"] < 0) == (row["metric"] not in ("accuracy", "rankcs", "entropy_correlation"))
     table = cli("compare", *runs, "--metric", "manhattan,rankcs").out
     assert [line.split()[-1] for line in table.splitlines() if line.startswith("demo")] == ["B", "B"]
 
@@ -51,7 +50,31 @@ def test_tasks_of_different_kinds_share_one_table(cli, real_data):
     assert unli["human_score"].corr(unli["model_score"]) == pytest.approx(result.value("pearson", "unli"))
 
 
-def test_the_items_never_replace_an_input(cli):
-    before = write_jsonl("run.jsonl", noisy_rows("demo")).read_bytes()
-    assert cli("score", "run.jsonl", "--per-item", "run.jsonl").code == 1
-    assert Path("run.jsonl").read_bytes() == before
+@pytest.mark.parametrize("name", ["run.jsonl", "link.jsonl", "run.meta.json"])
+def test_the_items_never_replace_an_input(cli, name):
+    Path("link.jsonl").symlink_to(write_jsonl("run.jsonl", noisy_rows("demo")))
+    Path("run.meta.json").write_text("{}")
+    before = Path(name).read_bytes()
+    assert cli("score", "run.jsonl", "--per-item", name).code == 1
+    assert Path(name).read_bytes() == before
+
+
+def test_the_items_go_by_the_users_own_text_where_that_is_the_id(cli):
+    texts = ["A quiet night.", "What a day!"]
+    write_jsonl("gold.jsonl", [{"text": text, "counts": {"yes": 2, "no": 2}} for text in texts])
+    write_jsonl("run.jsonl", [{"uid": text, "probs": {"yes": 0.6, "no": 0.4}} for text in texts])
+    gold = ["--gold", "gold.jsonl", "--gold-columns", "item=text,counts=counts"]
+    assert cli("score", "run.jsonl", *gold, "--per-item", "items.csv").code == 0
+    items = pd.read_csv("items.csv")
+    assert sorted(items["uid"]) == texts
+    assert items.loc[0, ["human_label", "model_label", "accuracy"]].tolist() == ["no|yes", "yes", 1]
+
+
+@pytest.mark.parametrize(("votes", "first"), [(3, "kl"), (20, "jsd")])
+def test_the_main_metric_comes_first(cli, votes, first):
+    write_jsonl("gold.jsonl", [{"uid": f"i{n}", "counts": {"yes": votes - n, "no": n}} for n in range(3)])
+    for name, yes in (("a.jsonl", 0.6), ("b.jsonl", 0.7)):
+        write_jsonl(name, [{"uid": f"i{n}", "probs": {"yes": yes, "no": 1 - yes}} for n in range(3)])
+    rows = cli("compare", "a.jsonl", "b.jsonl", "--gold", "gold.jsonl", "--format", "json").json["comparisons"]
+    line = next(line for line in cli("score", "a.jsonl", "--gold", "gold.jsonl").out.splitlines() if "custom" in line)
+    assert (rows[0]["metric"], first.upper() in line) == (first, True)

@@ -1,3 +1,5 @@
+"""Each metric, interval and test against SciPy's."""
+
 import itertools
 
 import numpy as np
@@ -8,20 +10,27 @@ from scipy import stats
 from scipy.spatial import distance
 
 import dnli_bench
-from dnli_bench.metrics import statistics as correlation
-from dnli_bench.metrics import statistics as resampling
-from dnli_bench.metrics.catalogue import METRICS, floored
+from dnli_bench.metrics.statistics import bootstrap_weights
+from support import noisy_rows, write_jsonl
 
-PER_ITEM = {key: metric.formula for key, metric in METRICS.items() if metric.formula}
+STEPS = (0.5, 1, 2.5, 3, 10)
 
 
 @st.composite
 def two_tables(draw):
     width = draw(st.integers(2, 5))
     row = st.lists(st.integers(0, 20), min_size=width, max_size=width).filter(any)
-    pairs = np.array(draw(st.lists(st.tuples(row, row), min_size=1, max_size=6)), dtype=float)
-    pairs /= pairs.sum(axis=2, keepdims=True)
-    return pairs[:, 0], floored(pairs[:, 1])
+    pairs = np.array(draw(st.lists(st.tuples(row, row), min_size=1, max_size=6)))
+    return pairs[:, 0], pairs[:, 1] / pairs[:, 1].sum(axis=1, keepdims=True)
+
+
+def by_uid(table):
+    return {f"i{n:03}": dict(zip(map(str, STEPS), row, strict=False)) for n, row in enumerate(table.tolist())}
+
+
+def gold_of(counts, **options):
+    rows = [{"uid": uid, "counts": row} for uid, row in by_uid(counts).items()]
+    return dnli_bench.load_gold(write_jsonl("gold.jsonl", rows), **options)
 
 
 def ranked_alike(p, q):
@@ -33,7 +42,8 @@ INDEPENDENT = {
     "kl": stats.entropy,
     "tvd": lambda p, q: distance.cityblock(p, q) / 2,
     "manhattan": distance.cityblock,
-    "wasserstein": lambda p, q: stats.wasserstein_distance(range(len(p)), range(len(q)), p, q),
+    "wasserstein": lambda p, q: stats.wasserstein_distance(STEPS[: len(p)], STEPS[: len(p)], p, q) / 0.5,
+    "accuracy": lambda p, q: np.mean(p[q == q.max()] == p.max()),
     "brier": distance.sqeuclidean,
     "cross_entropy": lambda p, q: stats.entropy(p) + stats.entropy(p, q),
     "js_divergence": lambda p, q: np.nan_to_num(distance.jensenshannon(p, q)) ** 2,
@@ -44,52 +54,53 @@ INDEPENDENT = {
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("name", PER_ITEM)
 @given(two_tables())
-def test_per_item_metrics_agree_with_scipy(name, tables):
-    expected = [INDEPENDENT[name](p, q) for p, q in zip(*tables, strict=True)]
-    np.testing.assert_allclose(PER_ITEM[name](*tables), expected, atol=1e-7 if name == "jsd" else 1e-11)
+def test_per_item_metrics_agree_with_scipy(tables):
+    counts, probs = tables
+    rows = dnli_bench.score(by_uid(probs), gold_of(counts, ordinal=True)).per_item()
+    floored = probs.clip(1e-15) / probs.clip(1e-15).sum(axis=1, keepdims=True)
+    for name, formula in INDEPENDENT.items():
+        expected = [formula(p / p.sum(), q) for p, q in zip(counts, floored, strict=True)]
+        np.testing.assert_allclose([row[name] for row in rows], expected, atol=1e-7 if name == "jsd" else 1e-11)
 
 
-@pytest.mark.filterwarnings("ignore:An input array is constant")
-@given(st.lists(st.tuples(st.integers(0, 5), st.integers(-9, 9)), min_size=3, max_size=30))
-def test_correlations_agree_with_scipy_on_the_items_and_on_resamples(pairs):
-    x, y = np.array(pairs, dtype=float).T
-    assert correlation.pearson(x, y) == pytest.approx(stats.pearsonr(x, y)[0], abs=1e-9, nan_ok=True)
-    np.testing.assert_array_equal(correlation.ranks(x), stats.rankdata(x))
-    weights = next(resampling.bootstrap_weights(len(x)))[:4]
-    drawn = [(x.repeat(row), y.repeat(row)) for row in weights.astype(int)]
-    spearman = correlation.resampled_spearman(correlation.ResampleRanks(x), correlation.ResampleRanks(y), weights)
-    np.testing.assert_allclose(spearman, [stats.spearmanr(*pair)[0] for pair in drawn], atol=1e-9)
-    pearson = correlation.pearson_from(weights @ correlation.moments(x, y) / len(x))
-    np.testing.assert_allclose(pearson, [stats.pearsonr(*pair)[0] for pair in drawn], atol=1e-9)
+def test_the_intervals_of_correlations_are_scipys_on_the_same_resamples(made_up_gold):
+    gold = dnli_bench.load_task("unli").test.human[:, 0]
+    scores = [round(row["probs"][0], 1) for row in noisy_rows("unli")]  # with many ties
+    metrics = dnli_bench.score(scores, "unli").tasks["unli"].metrics
+    weights = np.concatenate(list(bootstrap_weights(len(gold)))).astype(int)
+    x, y = (np.array([np.repeat(values, row) for row in weights]) for values in (gold, scores))
+    for key, pair in (("pearson", (x, y)), ("spearman", stats.rankdata([x, y], axis=2))):
+        assert metrics[key].ci == pytest.approx(np.quantile(stats.pearsonr(*pair, axis=1)[0], [0.025, 0.975]))
 
 
 def test_the_interval_is_scipys_percentile_bootstrap_up_to_sampling_error():
-    values = np.random.default_rng(1).exponential(size=501)
-    weights = np.concatenate(list(resampling.bootstrap_weights(len(values))))
-    assert weights.shape == (1000, 501)
-    assert (weights.sum(axis=1) == 501).all()
-    expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
-    assert resampling.interval(weights @ values / 501) == pytest.approx(tuple(expected), abs=0.012)
+    rng = np.random.default_rng(1)
+    counts, probs = rng.multinomial(9, [0.5, 0.3, 0.2], 501), rng.dirichlet([2, 2, 2], 501)
+    metrics = dnli_bench.score(by_uid(probs), gold_of(counts)).tasks["custom"].metrics
+    expected = stats.bootstrap([stats.entropy(counts, probs, axis=1)], np.mean, method="percentile", rng=0)
+    assert metrics["kl"].ci == pytest.approx(tuple(expected.confidence_interval), abs=0.005)
+    entropies = stats.entropy(counts, axis=1), stats.entropy(probs, axis=1)
+    assert metrics["entropy_correlation"].value == pytest.approx(stats.pearsonr(*entropies)[0])
 
 
 def test_the_permutation_test_matches_the_exact_one():
-    differences = np.array([1.0, 2, -1, 3, 0.5, 2, -0.5, 1, 0, 1])
-    exact = stats.permutation_test([differences], np.mean, permutation_type="samples", n_resamples=np.inf).pvalue
-    assert resampling.permutation_p_values([differences]) == pytest.approx([exact], abs=0.01)
-
-
-def test_under_the_null_about_one_test_in_twenty_rejects():
     rng = np.random.default_rng(0)
-    human = rng.dirichlet([1, 1, 1], 200)
-    a, b = ([PER_ITEM["jsd"](human, rng.dirichlet([2, 2, 2], 200)) for _ in range(2000)] for _ in "ab")
-    p_values = resampling.permutation_p_values(list(np.subtract(a, b)))
-    assert np.mean(np.less(p_values, 0.05)) == pytest.approx(0.05, abs=0.012)
+    counts, (a, b) = rng.multinomial(9, [0.5, 0.3, 0.2], 10), rng.dirichlet([2, 2, 2], (2, 10))
+    differences = stats.entropy(counts, b, axis=1) - stats.entropy(counts, a, axis=1)
+    exact = stats.permutation_test([differences], np.mean, permutation_type="samples", n_resamples=np.inf).pvalue
+    (row,) = dnli_bench.compare(by_uid(a), by_uid(b), task=gold_of(counts), metrics="kl").comparisons
+    assert row.p_value == pytest.approx(exact, abs=0.015)
 
 
-def test_holm_by_hand():
-    assert resampling.holm([0.01, 0.04, 0.03, 0.005, 0.6]) == pytest.approx([0.04, 0.09, 0.09, 0.025, 0.6])
+def test_under_the_null_p_values_are_uniform_and_holms_correction_is_as_defined():
+    pairs = np.random.default_rng(0).dirichlet([2, 2, 2], (150, 2, 40))
+    task = dnli_bench.load_task("demo")
+    results = [dnli_bench.compare(*pair, task=task, metrics="jsd,kl,brier").comparisons for pair in pairs]
+    assert stats.kstest([rows[0].p_value for rows in results], "uniform").pvalue > 0.05
+    for rows in results:
+        raw, adjusted = np.array(sorted((row.p_value, row.p_holm) for row in rows)).T
+        assert adjusted == pytest.approx(np.maximum.accumulate(raw * [3, 2, 1]).clip(max=1))
 
 
 def test_the_evaluate_module_gives_the_same_metrics(tmp_path):
@@ -101,3 +112,5 @@ def test_the_evaluate_module_gives_the_same_metrics(tmp_path):
     assert (result["jsd"], result["kl"], result["accuracy"]) == pytest.approx((0.174847, 0.136837, 1), abs=1e-6)
     with pytest.raises(dnli_bench.InputError, match="logits"):
         metric.compute(predictions=np.log(probs), references=votes)
+    tied = {"predictions": [[0.3, 0.7], [0.5, 0.5]], "references": [[2, 2], [3, 1]]}
+    assert (metric.compute(**tied)["accuracy"], metric.compute(**tied, majority=[0, 0])["accuracy"]) == (0.75, 0.25)

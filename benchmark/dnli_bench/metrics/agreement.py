@@ -179,7 +179,7 @@ def plan_votes(gold: Split, sizes: Iterable[int]) -> dict[int, dict[str, Any]] |
     return plan
 
 
-def vote_noise(gold: Split, main_metric: str = "jsd") -> VoteNoise | None:
+def vote_noise(gold: Split) -> VoteNoise | None:
     """Return the vote noise as a `TaskScore` has it."""
     found = noise_on(gold)
     return VoteNoise(found.pop("jsd"), found.pop("kl"), found.pop("accuracy"), others=found) if found else None
@@ -190,12 +190,3 @@ def noise_by_metric(noise: VoteNoise | None) -> dict[str, float] | None:
     if noise is None:
         return None
     return {"jsd": noise.jsd, "kl": noise.kl, "accuracy": noise.accuracy, **noise.others}
-
-
-def krippendorff_alpha(counts: Floats) -> float | None:
-    """Return Krippendorff's nominal alpha for vote counts of shape (n, labels). `alpha_of` replaces it."""
-    counts = counts[counts.sum(axis=1) >= 2]
-    votes, by_label = counts.sum(axis=1), counts.sum(axis=0)
-    observed = ((votes**2 - np.square(counts).sum(axis=1)) / (votes - 1)).sum()
-    expected = by_label.sum() ** 2 - np.square(by_label).sum()
-    return float(1 - (votes.sum() - 1) * observed / expected) if expected else None

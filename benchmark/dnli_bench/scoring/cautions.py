@@ -335,7 +335,7 @@ def _copies_the_gold(gold: Split, probs: Floats) -> str | None:
     return f"{copies:,} predictions are exact copies of the gold" if is_suspect else None
 
 
-def too_good(gold: Split, probs: Floats, main_metric: str = "jsd") -> str | None:
+def too_good(gold: Split, probs: Floats, main_metric: str) -> str | None:
     """Return the reason why these predictions look copied from the gold, or None if they do not."""
     if "pearson" in metrics_for(gold.kind) and (r := pearson(gold.human[:, 0], probs[:, 0])) > 0.95:
         return f"Pearson's r is {r:.3f}, where a model trained on UNLI reaches about 0.68"

@@ -110,7 +110,7 @@ class TaskScore:
         metrics: Each metric's `Estimate`, by its key, such as "jsd".
         human: The published estimate of people's own score, or None if there is none.
         labels: The task's labels, in order.
-        read: For your own gold, two lines on what was read from it.
+        read: For your own gold, a line on what was read from it.
         vote_noise: What a perfect predictor would score, or None if the gold's votes cannot tell.
         slices: Each slice's `SliceScore`, by its name. It is empty unless slices were asked for.
         main_metric: The key of the metric that ranks systems on this task.
@@ -255,15 +255,14 @@ def treatment_of(systems: Sequence[System]) -> str:
     return "".join(dict.fromkeys(run.treatment for system in systems for run in system.runs))
 
 
-def stated_labels(run: Aligned, rows: Indices) -> Indices:
-    """Return the label by which each of these rows breaks a tie for its likeliest, or -1."""
-    return np.where(run.choice[rows] == run.probs[rows].argmax(axis=1), -1, run.choice[rows])
+def stated_labels(run: Aligned, rows: Indices) -> Indices | None:
+    """Return the label by which each of these rows breaks a tie for its likeliest (or -1), if any row can."""
+    return None if run.stated is None else run.stated[rows]
 
 
 def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
     """Return each metric's measure of one run, on the items of a split that it covers."""
-    rows = aligned.covered(split)
-    return measure(aligned.task.full.take(rows), aligned.probs[rows], stated_labels(aligned, rows))
+    return {key: runs[0] for key, runs in measure_runs([aligned], aligned.covered(split)).items()}
 
 
 def measure_runs(runs: Sequence[Aligned], rows: Indices) -> dict[str, list[Measure]]:
