@@ -3,6 +3,8 @@
 Its probabilities must agree with the local back end's. A prompt that is longer than its context must be refused, and so
 must a thought that leaves no room for an answer. New weights under the old name must be noticed.
 
+Install Ollama apart from llama.cpp: with both in one conda environment, its runner crashes.
+
 python scripts/check_ollama.py PATH/TO/ollama [more flags for the comparison, such as --split dev]
 """
 
