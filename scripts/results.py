@@ -18,15 +18,14 @@ import numpy as np
 from headline import fill_tables
 
 from dnli_baselines import Fitting, MCDropout, Recalibration, Training
-from dnli_baselines.fitting.curves import Point, curve_points, draw_curves, growing_ensembles, lines_of
-from dnli_baselines.fitting.fitter import saved_runs
+from dnli_baselines.models.function import saved_runs
 from dnli_bench.board.entry import read_entry
 from dnli_bench.board.ranking import Measures
-from dnli_bench.cli.options import warn
+from dnli_bench.cli.baseline import Point, curve_points, draw_curves, growing_ensembles, lines_of
 from dnli_bench.data import Floats
 from dnli_bench.data.built_in import CHAOS_TASKS, title_of
 from dnli_bench.io.files import write_file
-from dnli_bench.io.messages import markdown_table
+from dnli_bench.io.messages import markdown_table, warn
 from dnli_bench.metrics.catalogue import HEADLINE, METRICS, mean_of
 from dnli_bench.metrics.statistics import interval
 from dnli_bench.predictions.rows import ReadOptions

@@ -4,6 +4,8 @@ import html
 import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -159,3 +161,30 @@ def test_where_the_id_is_the_text_no_entry_or_board_holds_a_text(cli):
     written = [*snapshot("submissions").values(), *snapshot("leaderboard").values()]
     assert not any(b"confidential" in content for content in written)
     assert "confidential" not in cli("leaderboard", "--against", "none").out
+
+
+def test_the_review_refuses_a_predictor_whose_examples_are_items_of_the_gold(cli):
+    rows = [{"uid": f"i{n}", "text": f"Nº {n}", "counts": {"a": 1 + n % 3, "b": 2}} for n in range(40)]
+    assert cli("tasks", "new", "short", "--gold", write_jsonl("gold.jsonl", rows)).code == 0
+    enter(cli, "mine", "short", [[0.6, 0.4]] * 40)
+    Path("none").mkdir()
+    for text, code in (("Nº 41", 0), ("Nº 7", 1)):
+        model = {"examples": {"drawn": [{"texts": [text], "label": 0}]}}
+        write_jsonl("submissions/mine/predictor.json", [{"obstacle": None, "tasks": {"short": {"model": model}}}])
+        result = cli("leaderboard", "--task", "short.toml", "--against", "none")
+        assert (result.code, text in result.out + result.err) == (code, False)
+
+
+def test_the_board_and_tables_need_only_the_light_install(cli, lab):
+    truth = lab("irony")
+    enter(cli, "first", "irony", truth)
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["matplotlib", "pandas", "pyarrow", "scipy", "sklearn", "torch", "openai"]))
+from dnli_bench.cli.app import run
+for command in sys.argv[1:]:
+    assert run([*command.split(), "--task", "irony.toml"]) == 0, command
+"""
+    commands = ["submit run.jsonl --name first --track open --force", "leaderboard", "table run.jsonl --format latex"]
+    done = subprocess.run([sys.executable, "-c", script, *commands], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr

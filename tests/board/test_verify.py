@@ -139,6 +139,8 @@ def test_an_entry_with_an_adapter_is_checked_on_a_task_file(cli, hub):
     assert cli("baseline", "recalibration", *flags, *task).code == 0
     assert "not checkable" not in submit(cli, "recalibration.jsonl", "--predictor", "kept", *task).err
     assert "verified" in cli("verify", "mine", *task).out
-    assert "Give that task's file to --task" in cli("verify", "mine").err
+    assert "--task" in cli("verify", "mine").err
     next(Path("submissions/mine/adapters").rglob("*.safetensors")).write_bytes(b"another")
-    assert "names by its hash" in cli("verify", "mine", *task).err
+    assert "adapter_model.safetensors" in cli("verify", "mine", *task).err
+    submit(cli, "recalibration.jsonl", *task)
+    assert list(Path("submissions").rglob("*.safetensors")) == []

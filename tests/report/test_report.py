@@ -179,6 +179,11 @@ def test_on_three_votes_the_true_distribution_beats_an_overconfident_system_and_
     page = report_on(counts, {"sure": sure, "true": truth})
     assert f"true is best, with KL {entropy(human, truth, axis=1).mean():.4f}" in page.findings
 
+    table = dnli_bench.table({"sure": "run0.jsonl", "true": "run1.jsonl"}, dnli_bench.load_gold("gold.jsonl"))
+    assert [
+        key for key, each in table.to_dict()["systems"][0]["tasks"]["custom"]["metrics"].items() if each["best"]
+    ] == ["accuracy"]
+
     # Three votes split in ten ways, and the triangle draws no others.
     votes, of_sure, of_true = (axes.collections[0] for axes in page.plots["triangle"].axes)
     assert np.allclose(votes.get_offsets(), of_true.get_offsets()) and len(votes.get_offsets()) == 10

@@ -28,7 +28,7 @@ from dnli_bench.io.files import check_writable, own_record
 from dnli_bench.io.messages import counted, one_line, some
 from dnli_bench.metrics.catalogue import MEANINGS
 from dnli_bench.predictions.systems import TaskLoader, run_files
-from dnli_bench.predictions.writing import ALL, TRACKS
+from dnli_bench.predictions.writing import TRACKS
 from dnli_bench.reports.pages import render
 from dnli_bench.scoring.slices import FEWEST_ITEMS
 
@@ -131,7 +131,6 @@ def board_files(board: Board, folder: Path, settings: BoardSettings, submissions
         "about": about,
         "entries": sorted(board["entries"], key=lambda entry: (entry["title"] or entry["name"]).casefold()),
         "tables": tables,
-        "standing": next((view for view in tables if view.track == ALL and view.best), None),
         "advice": views.view_to_recommend(tables),
         "task_titles": {view.task: view.task_title for view in tables},
         "metrics": {metric.key: metric for view in tables for metric in view.columns},

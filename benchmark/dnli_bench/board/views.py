@@ -74,10 +74,6 @@ class SizePlot:
         """Return the place of a size on the axis, as a CSS percentage from the left."""
         return f"{math.log(parameters / self.sizes[0]) / math.log(self.sizes[-1] / self.sizes[0]):.1%}"
 
-    def y(self, score: float) -> str:
-        """Return the place of a score on the axis, as a CSS percentage from the top."""
-        return f"{(self.scores[-1] - score) / (self.scores[-1] - self.scores[0]):.1%}"
-
 
 def _score_ticks(low: float, high: float) -> list[float]:
     """Return a few round numbers, evenly spaced, from below `low` to above `high`."""
@@ -117,10 +113,6 @@ class View:
     @property
     def entries(self) -> list[BoardRow]:
         return [row for row in self.rows if row.name]
-
-    @property
-    def best(self) -> BoardRow | None:
-        return next((row for row in self.entries if row.rank == 1), None)
 
     @property
     def runnable(self) -> list[BoardRow]:
@@ -165,12 +157,6 @@ class View:
         powers, values = [math.log10(row.size_key) for row in rows], [row.value or 0.0 for row in rows]
         sizes = [10.0**power for power in range(math.floor(min(powers)), math.floor(max(powers)) + 2)]
         return SizePlot(rows, self.best_for_their_size(rows), sizes, _score_ticks(min(values), max(values)))
-
-
-def task_title(board: Board, task: str) -> str:
-    if "about" in board:
-        return str(board["about"]["tasks"][task]["title"])
-    return "Overall" if task == OVERALL else title_of(task)
 
 
 def _result(entry: EntryData, task: str) -> Any:
@@ -278,7 +264,11 @@ def _view(board: Board, task: str, track: str) -> View:
     rows.append(chance)
     rows.sort(key=lambda row: (row.flagged, columns[0].sort_key(row.value)))
     left_out = len(of_track) - len(entries) if task == OVERALL else 0
-    return View(task, task_title(board, task), reference["n"], track, columns, rows, left_out)
+    if "about" in board:
+        title = board["about"]["tasks"][task]["title"]
+    else:
+        title = "Overall" if task == OVERALL else title_of(task)
+    return View(task, title, reference["n"], track, columns, rows, left_out)
 
 
 def views(board: Board) -> list[View]:

@@ -22,6 +22,9 @@ from dnli_bench.scoring.slices import By, Slicing, slicing_for
 
 HUMAN, PAPER = "Human", "Zhou et al. (2022)"
 
+_FAVOUR_OVERCONFIDENCE = ("jsd", "js_divergence", "js_divergence_bits", "tvd", "manhattan", "wasserstein", "entce")
+"""The metrics on which a system that is too sure can beat the true distribution, if items have few votes."""
+
 _REPORTED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
 PUBLISHED: dict[str, dict[str, dict[str, float]]] = _REPORTED["figures"]
 """The paper's figures by task, then method, then metric."""
@@ -81,7 +84,7 @@ class TaskFigures:
     """The figures on a task's `items`, which are the rows of its gold that every run covers.
 
     `metrics` are the keys of its columns, and `available` those of all the metrics that suit its gold. `references`
-    are figures that are quoted from the paper.
+    are figures that are quoted from the paper. In the `unmarked` columns, no figure is marked as the best.
     """
 
     task: Task
@@ -93,11 +96,7 @@ class TaskFigures:
     references: dict[str, dict[str, float]]
     slices: list[SliceFigures]
     available: list[str]
-
-    @property
-    def rewards_overconfidence(self) -> bool:
-        """Whether JSD is shown for a task that has few votes an item, and is ranked by KL."""
-        return "jsd" in self.metrics and self.task.main_metric == "kl" and has_few_votes(self.task.full)
+    unmarked: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,13 +203,15 @@ def _task_figures(
         if not part.is_too_small:
             judged.append((slice_figures, slice_measures))
     metrics, rivals = list(figures[systems[0].name]), [system for system in runs if system not in unranked]
-    for metric in metrics:
+    is_ranked_by_kl = task.main_metric == "kl" and "kl" in metrics and has_few_votes(task.full)
+    unmarked = [metric for metric in metrics if is_ranked_by_kl and metric in _FAVOUR_OVERCONFIDENCE]
+    for metric in (metric for metric in metrics if metric not in unmarked):
         _mark_best([(figures, measures)], metric, rivals, digits)
         _mark_best(judged, metric, rivals, digits)
     partial = len(items) < len(task.rows(split))
     references = {} if partial else _references(task, split, metrics)
     available = list(measures[systems[0].name])
-    return TaskFigures(task, task.title, items, partial, metrics, figures, references, slices, available)
+    return TaskFigures(task, task.title, items, partial, metrics, figures, references, slices, available, unmarked)
 
 
 def tabulate(

@@ -26,13 +26,12 @@ _CM_AN_INCH = 2.54
 class SliceFinding:
     """How a system does on the slices that are large enough to judge.
 
-    `best` and `worst` are a slice's name and figure, or None if all are alike. Its wins are the slices on which it is
-    the best while the leader of the whole task is not.
+    `figures` has each slice's name and figure, from the best, unless all are alike. Its wins are the slices on which it
+    is the best while the leader of the whole task is not.
     """
 
     system: str
-    best: tuple[str, float] | None
-    worst: tuple[str, float] | None
+    figures: list[tuple[str, float]]
     clear_wins: list[str]
     narrow_wins: list[str]
 
@@ -88,10 +87,8 @@ def _slice_finding(figures: TaskFigures, system: str, leader: str) -> SliceFindi
         if own.best and not leaders.best and leaders.value is not None:
             wins = clear_wins if leaders.clearly_behind else narrow_wins
             wins.append(part.name)
-    if len(set(values.values())) < 2:
-        return SliceFinding(system, None, None, clear_wins, narrow_wins)
-    best, *_, worst = sorted(values.items(), key=lambda pair: metric.sort_key(pair[1]))
-    return SliceFinding(system, best, worst, clear_wins, narrow_wins)
+    ordered = sorted(values.items(), key=lambda pair: metric.sort_key(pair[1]))
+    return SliceFinding(system, ordered if len(set(values.values())) > 1 else [], clear_wins, narrow_wins)
 
 
 def _worst_items(gold: Split, system: PlottedSystem, metric: str | None) -> list[WorstItem]:
@@ -135,7 +132,7 @@ def _section(table: Tabulation, figures: TaskFigures, systems: Sequence[System],
         metric=metric,
         ranked=ranked,
         leader=leader,
-        by_slice=[found for found in by_slice if found.best or found.clear_wins or found.narrow_wins],
+        by_slice=[found for found in by_slice if found.figures or found.clear_wins or found.narrow_wins],
         figures=figures,
         scores=panel_of(table, [figures], with_intervals=True),
         slices=[(part, slice_panel(table, figures, part)) for part in figures.slices],
