@@ -119,7 +119,6 @@ def test_bad_settings_are_refused_and_left_as_they_are(cli, lab, content):
     assert (refused.code, str(path) in refused.err, snapshot("leaderboard")) == (1, True, {path: content.encode()})
 
 
-@pytest.mark.xfail(reason="needs the new reader")
 def test_on_three_votes_the_true_distribution_ranks_above_an_overconfident_system(cli, lab):
     truth = lab("irony", ("a", "b", "c"), items=600)
     enter(cli, "true", "irony", truth)
@@ -143,7 +142,6 @@ def test_a_board_explains_only_what_it_shows(cli, lab, items, votes):
         assert not re.search("Which model|Wasserstein|Pearson|Human|100 dev|gold labels are public", text)
 
 
-@pytest.mark.xfail(reason="needs the new reader")
 def test_where_the_id_is_the_text_no_entry_or_board_holds_a_text(cli):
     texts = [f"A confidential remark, number {n}" for n in range(90)]
     rows = [{"text": text, "vote": "ab"[(n + at) % 3 == 0]} for n, text in enumerate(texts) for at in range(4)]

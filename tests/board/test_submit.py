@@ -248,7 +248,6 @@ def test_rows_that_a_temperature_was_fitted_on_count_as_training_data(cli, made_
     assert entry["training_data"] == ["other.jsonl (SHA-256 abc)"]
 
 
-@pytest.mark.xfail(reason="needs the new reader")
 def test_an_oracles_run_keeps_its_track_when_it_is_copied_linked_or_piped(cli, enter, monkeypatch):
     (run,) = enter("source")
     assert cli("baseline", "recalibration", "--from", run, "--oracle", "-o", "oracle.jsonl").code == 0

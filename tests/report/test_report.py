@@ -152,7 +152,6 @@ def test_the_first_entropy_bin_is_the_fifth_of_items_with_most_agreement(report_
     assert "few votes" not in page.text and "Closer to the diagonal is better." in page.captions["against-human"]
 
 
-@pytest.mark.xfail(reason="needs the new reader")
 def test_on_a_scale_the_finding_follows_the_main_metric_and_the_worst_items_the_distance(report_on):
     counts = [{"mid": 0, "high": 0, "low": 4}] * 40
     near, far = [[0.8, 0.1, 0.1]] * 39 + [[0.1, 0.7, 0.2]], [[0.05, 0.8, 0.15]] * 40
@@ -164,14 +163,12 @@ def test_on_a_scale_the_finding_follows_the_main_metric_and_the_worst_items_the_
     assert 'from "low" to "high"' in page.captions["against-human"]
 
 
-@pytest.mark.xfail(reason="needs the new reader")
 def test_a_scale_with_a_gap_is_drawn_at_its_distances(report_on):
     page = report_on([{"1": 0, "2": 1, "5": 3}] * 3, {"mine": [[0.2, 0.3, 0.5]] * 3}, "--ordinal")
     means = [np.dot([0, 0.25, 0.75], [0, 1, 4]), np.dot([0.2, 0.3, 0.5], [0, 1, 4])]
     assert page.plots["against-human"].axes[0].collections[0].get_offsets()[0].tolist() == pytest.approx(means)
 
 
-@pytest.mark.xfail(reason="needs the new reader")
 def test_on_three_votes_the_true_distribution_beats_an_overconfident_system_and_looks_like_the_votes(report_on):
     truth, counts = few_votes("abc", 1500)
     sure, human = truth**2 / (truth**2).sum(axis=1, keepdims=True), shares_of(counts)
@@ -254,7 +251,6 @@ def test_every_system_has_its_findings_on_the_slices_that_can_be_judged(report_o
 
 
 @pytest.mark.parametrize(("slices", "drawn"), [(16, 16), (60, 50)])
-@pytest.mark.xfail(reason="needs the new reader")
 def test_many_slices_are_plotted_in_their_natural_order(report_on, slices, drawn):
     topics = [f"topic {n}" for n in range(1, slices + 1)]
     of_items = topics + topics[:drawn]
@@ -274,7 +270,6 @@ def test_names_with_no_room_or_no_font_stay_apart_in_every_plot(report_on):
             page.plots[plot].draw_without_rendering()
 
 
-@pytest.mark.xfail(reason="needs the new reader")
 def test_the_page_says_where_the_order_changes_shows_no_local_path_and_fits_a_phone(cli, tmp_path, visit, figures):
     labels = [f"step-{step}" for step in range(11)]
     rows = [{"uid": f"i{n}", "half": "ab"[n % 2], "votes": [labels[n % 2 * 10]] * 3} for n in range(90)]

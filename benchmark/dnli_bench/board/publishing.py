@@ -28,7 +28,7 @@ from dnli_bench.io.files import check_writable, own_record
 from dnli_bench.io.messages import counted, one_line, some
 from dnli_bench.metrics.catalogue import MEANINGS
 from dnli_bench.predictions.systems import TaskLoader, run_files
-from dnli_bench.predictions.writing import TRACKS
+from dnli_bench.predictions.writing import ALL, TRACKS
 from dnli_bench.reports.pages import render
 from dnli_bench.scoring.slices import FEWEST_ITEMS
 
