@@ -133,7 +133,8 @@ def test_no_request_goes_to_an_entrys_endpoint_even_if_it_hides_it(cli, made_up_
 
 
 def test_an_entry_with_an_adapter_is_checked_on_a_task_file(cli, hub):
-    cli("tasks", "new", "toy", "--gold", tiny.write_gold("gold.jsonl", tiny.pairs(60, seed=1)))
+    gold = tiny.write_gold("gold.jsonl", tiny.pairs(60, seed=1))
+    assert cli("tasks", "new", "toy", "--gold", gold, "--gold-columns", "counts=counts,label=label").code == 0
     train, task = write_jsonl("train.jsonl", tiny.pairs(40, seed=5)), ["--task", "toy.toml"]
     flags = ["--recipe", tiny.write_recipe("lab/tiny", adapter_rank=2), "--train", train, "--save", "kept"]
     assert cli("baseline", "recalibration", *flags, *task).code == 0

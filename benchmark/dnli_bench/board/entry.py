@@ -13,10 +13,10 @@ import jsonschema
 
 from dnli_bench.data import Floats
 from dnli_bench.data.built_in import BENCHMARK
-from dnli_bench.io.errors import InputError, Problems
+from dnli_bench.io.errors import InputError
 from dnli_bench.io.files import sha256_of
 from dnli_bench.io.messages import counted, quoted, some
-from dnli_bench.io.sources import read_json, read_source
+from dnli_bench.io.sources import read_json, read_text
 from dnli_bench.predictions.rows import ReadOptions
 from dnli_bench.predictions.systems import Submission, TaskLoader, open_submission, run_files
 from dnli_bench.predictions.writing import LABELS_SEEN, TRACKS, widest
@@ -102,7 +102,7 @@ def checked_entry(table: dict[str, Any], where: str) -> Entry:
 def read_toml(path: Path) -> dict[str, Any]:
     """Return the content of a TOML file, unchecked."""
     try:
-        return tomllib.loads(read_source(path, Problems()).text)
+        return tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}. Correct it.") from error
 
