@@ -17,12 +17,7 @@ from dnli_bench.data.built_in import CUSTOM
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.fields import check_targets
-from dnli_bench.io.install import require_extra as require_extra
 from dnli_bench.io.messages import note, one_line
-from dnli_bench.io.messages import print_json as print_json
-from dnli_bench.io.messages import print_table as print_table
-from dnli_bench.io.messages import say as say
-from dnli_bench.io.messages import warn as warn
 from dnli_bench.predictions.matching import check_can_be_scored
 from dnli_bench.predictions.rows import ReadOptions
 from dnli_bench.predictions.systems import TaskLoader, name_of
