@@ -30,7 +30,7 @@ from dnli_baselines.engine.devices import Linear
 from dnli_baselines.engine.padded import Segments, encode
 from dnli_baselines.engine.runner import Engine, load_weights
 from dnli_baselines.settings import EngineSettings, Sampling
-from dnli_baselines.training.fine_tuning import Dataset, Examples
+from dnli_baselines.training.fine_tuning import EpochSampler, Job, TokenizedItems, TrainingItems, fine_tune
 from dnli_baselines.training.recipe import load_recipe
 from dnli_bench import load_task
 from dnli_bench.data.labels import NLI_LABELS
@@ -38,19 +38,20 @@ from dnli_bench.data.labels import NLI_LABELS
 BATCH = 32
 Batches = list[list[Segments]]
 
-# For --against: it runs in another version of the package, so it uses only what every version has.
+# For --against: it runs in another version of the package, so it uses only public names.
 ONE_VERSION = """
 import json, sys, time
-from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.runner import Engine
-from dnli_baselines.engine.settings import EngineSettings, Sampling
+from dnli_baselines import EngineSettings, MCDropout, Softmax
 model, clock, texts = json.loads(input())
-engine, clock = Engine(find_checkpoint(model), EngineSettings("cpu", cache=False)), getattr(time, clock)
-engine.logits(texts[:8])
+engine, clock = EngineSettings("cpu", cache=False, keep_loaded=True), getattr(time, clock)
+predictors = [Softmax(model, engine=engine).fit("demo"), MCDropout(model, passes=1, engine=engine).fit("demo")]
+texts = list(map(tuple, texts))
+for predictor in predictors:
+    predictor.predict(texts[:8])
 print(flush=True)
 for line in sys.stdin:
     start = clock()
-    engine.logits(texts, Sampling(1, 0) if json.loads(line) else None)
+    predictors[json.loads(line)].predict(texts)
     print(clock() - start, flush=True)
 """
 
@@ -217,13 +218,11 @@ def members(options: argparse.Namespace, folder: Path) -> None:
 
     Each is timed whole: loading, training, choosing the checkpoint, saving, loading again and predicting.
     """
-    from dnli_baselines.training.fine_tuning import Job, fine_tune
-
     os.environ["DNLI_BENCH_CACHE"] = str(folder)
     start = find_checkpoint(options.model)
     texts = [pair for batch in sorted_batches(start, 6) for pair in batch]
     train, select = (
-        Examples([[pair] for pair in part], np.eye(3)[np.arange(len(part)) % 3], NLI_LABELS)
+        TrainingItems([[pair] for pair in part], np.eye(3)[np.arange(len(part)) % 3], NLI_LABELS)
         for part in (texts[::2] + texts[1::6], texts[3::12])
     )
     schedule = replace(load_recipe("cpu").nli.schedule, trained_layers=start.config.num_hidden_layers // 3)
@@ -243,8 +242,6 @@ def members(options: argparse.Namespace, folder: Path) -> None:
 
 def dataset(options: argparse.Namespace, folder: Path) -> None:
     """Time building a large training set of made-up pairs, opening it again, and grouping it by length."""
-    from dnli_baselines.training.fine_tuning import Shuffler
-
     start, rng = find_checkpoint(options.model), random.Random(0)
     words = sorted({word for pair in load_task("demo").full.texts for word in pair[0].split()})
 
@@ -255,10 +252,11 @@ def dataset(options: argparse.Namespace, folder: Path) -> None:
     targets, built = np.eye(3)[np.arange(options.rows) % 3], []
 
     def build() -> None:
-        built.append(Dataset(Examples(items, targets, NLI_LABELS), start, 128, None, folder))
+        train, schedule = TrainingItems(items, targets, NLI_LABELS), load_recipe("cpu").nli.schedule
+        built.append(TokenizedItems(train, Job(start, train, None, schedule, 0, torch.device("cpu")), None, folder))
 
     first, again = seconds(build, options.clock), seconds(build, options.clock)
-    grouping = seconds(lambda: list(Shuffler(built[0].lengths, BATCH, torch.device("cpu"))), options.clock)
+    grouping = seconds(lambda: list(EpochSampler(built[0].lengths, BATCH, torch.device("cpu"))), options.clock)
     size = sum(path.stat().st_size for path in folder.rglob("*.arrow")) / 1e6
     print(f"A data set of {options.rows:,} made-up pairs, {sum(built[0].lengths):,} tokens, {size:.0f} MB on disk")
     print(f"  built in {first:.0f} s, opened again in {again:.1f} s, grouped by length in {grouping:.1f} s an epoch")

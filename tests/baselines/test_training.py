@@ -262,3 +262,13 @@ def test_a_prompt_quotes_a_test_item_only_with_its_emoji_and_lone_punctuation(cl
     flags = ["--model", tiny.save_language_model("m"), "--prompt", "mine.toml", "--gold", gold, "--dry-run"]
     result = cli("baseline", "llm", *flags)
     assert (result.code, "item029" in result.err) == (code, bool(code)), result.err
+
+
+@pytest.mark.usefixtures("no_steps")
+def test_one_file_gives_its_train_rows_to_train_and_its_dev_rows_to_select(cli, model):
+    splits = ["train"] * 20 + ["dev"] * 7 + ["test"] * 3
+    file = write_jsonl(
+        "all.jsonl", [row | {"split": split} for row, split in zip(tiny.pairs(30, 5), splits, strict=True)]
+    )
+    history, _ = history_after(cli, "--model", model, "--train", file, "--select", file)
+    assert (history["examples"], history["select"][0]["used"]) == (20, 7)

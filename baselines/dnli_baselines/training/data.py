@@ -1,7 +1,7 @@
 """The rows that a run trains, selects and fits on: read once, guarded against leaks, and drawn as the recipe says."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,8 @@ from dnli_bench.io.messages import counted, note
 from dnli_bench.predictions.systems import TaskLoader
 
 _HELD_OUT = 2000
+_PARTS = {"--train": "train", "--select": "dev", "--fit-on": "dev", "--shots-from": "train"}
+"""The rows that each flag takes from a file whose rows have different splits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,11 @@ def is_built_in_sample(file: str) -> bool:
 def _kind(inputs: Inputs) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the names of the texts and the labels. Rows can train a task only if these are the same."""
     return inputs.fields, inputs.labels
+
+
+def _refuse_graded(corpora: Iterable[Corpus], flag: str) -> None:
+    if graded := [corpus.name for corpus in corpora if corpus.is_graded]:
+        raise UsageError(f"{graded[0]}: its labels are graded. Give {flag} a file with labels or votes.")
 
 
 def _disputed_rows(corpus: Corpus) -> Corpus:
@@ -85,7 +92,12 @@ class TrainingData:
     ) -> None:
         self.training, self.fit_on, self.recipe = training, fit_on, load_recipe(os.fspath(training.recipe))
         self.shots_from, self._all_files = shots_from, all_files
-        self._train, self._select = paths_of(training.train), paths_of(training.select)
+        self._files = {
+            "--train": paths_of(training.train),
+            "--select": paths_of(training.select),
+            "--fit-on": fit_on,
+            "--shots-from": shots_from,
+        }
         self._gold, self._tasks = gold, tasks
         self._sets: dict[object, TrainingSet] = {}
 
@@ -96,42 +108,42 @@ class TrainingData:
     def schedule_for(self, task: Task, model_limit: int) -> Schedule:
         """Return a task's schedule. The user's own texts are cut only at `model_limit`, unless the recipe says so."""
         recipe = self.recipe_for(task)
-        if "max_length" in recipe.for_all_data or all(
-            map(is_sample, self._files_for(task, self._train + self._select))
-        ):
+        is_public = all(map(is_sample, self._suited(task, "--train") | self._suited(task, "--select")))
+        if is_public or "max_length" in recipe.for_all_data:
             return recipe.schedule
         return replace(recipe.schedule, max_length=model_limit)
 
     @cached_property
-    def _corpora(self) -> dict[str, Corpus]:
-        """The rows of each of the method's files, once they have passed the leak guard."""
-        files, training = [*self._train, *self._select, *self.fit_on, *self.shots_from], self.training
+    def _corpora(self) -> dict[tuple[str, str], Corpus]:
+        """The rows of each of the method's files and parts, once they have passed the leak guard."""
+        wanted = dict.fromkeys((file, _PARTS[flag]) for flag, files in self._files.items() for file in files)
+        files, training = [file for file, _ in wanted], self.training
         stated = map(as_tuple, (training.columns, training.label_code, training.drop_vote))
         options = file_options(list(dict.fromkeys([*files, *self._all_files])), *stated)
         corpora = {}
-        for file in files:
+        for file, part in wanted:
             if is_built_in_sample(file):
                 corpus = read_sample(file, self._gold.data_dir, options[file])
             else:
-                corpus = self._read(file, options[file])
+                corpus = self._read(file, options[file], part)
             if all(_kind(corpus.inputs) != _kind(task.full.inputs) for task in self._tasks):
                 hint = " Add --task chaosnli-alpha." if corpus.inputs.fields == ABDUCTIVE else ""
                 raise UsageError(
                     f"{file}: its texts ({', '.join(corpus.inputs.fields)}) or labels fit no task of this run.{hint}"
                 )
-            corpora[file] = self._guarded(corpus)
+            corpora[file, part] = self._guarded(corpus)
         return corpora
 
-    def _read(self, file: str, options: FileOptions) -> Corpus:
+    def _read(self, file: str, options: FileOptions, part: str) -> Corpus:
         """Read a file with the run's labels or, if its tasks differ in those, with the only ones that it can have."""
         kinds = [_kind(task.full.inputs) for task in self._tasks if not is_alpha(task)]
         label_sets = list(dict.fromkeys(labels for _, labels in kinds)) or [NLI_LABELS]
         if len(label_sets) == 1:
-            return read_corpus(file, options, label_sets[0])
+            return read_corpus(file, options, label_sets[0], part)
         read, errors = [], []
         for labels in label_sets:
             try:
-                read.append(read_corpus(file, options, labels))
+                read.append(read_corpus(file, options, labels, part))
             except InputError as error:
                 errors.append(error)
         if not read:
@@ -152,32 +164,23 @@ class TrainingData:
         """Return a corpus once it has passed the leak guard, which may drop rows from it."""
         tasks = self.guarded_tasks(corpus.inputs.fields)
         if corpus.has_soft_labels:
-            corpus = drop_shared_premises(
-                corpus, [task for task in tasks if task.name in CHAOS_TASKS], self.training.allow_leak
-            )
+            chaos = [task for task in tasks if task.name in CHAOS_TASKS]
+            corpus = drop_shared_premises(corpus, chaos, self.training.allow_leak)
         return guard_corpus(corpus, tasks, self.training.allow_leak)
 
-    def _files_for(self, task: Task, files: Sequence[str]) -> list[str]:
-        """Return those of the files whose texts and labels are of the task's kind."""
-        return [file for file in files if _kind(self._corpora[file].inputs) == _kind(task.full.inputs)]
-
-    def _corpora_for(self, task: Task, files: Sequence[str]) -> list[Corpus]:
-        return [self._corpora[file] for file in self._files_for(task, files)]
-
-    def _labelled_for(self, task: Task, files: Sequence[str], flag: str) -> list[Corpus]:
-        """Return the rows of those files that suit the task, and refuse graded labels, which only training learns."""
-        corpora = self._corpora_for(task, files)
-        if graded := [corpus.name for corpus in corpora if corpus.is_graded]:
-            raise UsageError(f"{graded[0]}: its labels are graded. Give {flag} a file with labels or votes.")
-        return corpora
+    def _suited(self, task: Task, flag: str) -> dict[str, Corpus]:
+        """Return the rows of each of a flag's files whose texts and labels are of the task's kind."""
+        corpora = {file: self._corpora[file, _PARTS[flag]] for file in self._files[flag]}
+        return {file: corpus for file, corpus in corpora.items() if _kind(corpus.inputs) == _kind(task.full.inputs)}
 
     def has_files_for(self, task: Task) -> bool:
         """Say whether any file of --train is of the task's kind."""
-        return bool(self._files_for(task, self._train))
+        return bool(self._suited(task, "--train"))
 
     def to_fit_on(self, task: Task, size: int) -> list[Corpus]:
         """Return `size` rows from the files of --fit-on that suit the task, or with 0 all their rows."""
-        corpora = self._labelled_for(task, self.fit_on, "--fit-on")
+        corpora = list(self._suited(task, "--fit-on").values())
+        _refuse_graded(corpora, "--fit-on")
         if not corpora:
             raise UsageError(f"There is nothing to fit on for {task.name}. Give a file of its kind to --fit-on.")
         if (rows := sum(map(len, corpora))) < max(size, 1):
@@ -188,10 +191,11 @@ class TrainingData:
 
     def file_of_examples(self, task: Task) -> tuple[str, Corpus]:
         """Return the file of --shots-from that suits the task, and its rows."""
-        suited = self._files_for(task, self.shots_from)
+        suited = self._suited(task, "--shots-from")
         if len(suited) != 1:
             raise UsageError(f"--shots-from: {len(suited)} of its files suit {task.name}. Give one of that kind.")
-        return suited[0], self._labelled_for(task, suited, "--shots-from")[0]
+        _refuse_graded(suited.values(), "--shots-from")
+        return suited.popitem()
 
     def _named_by_recipe(self, names: Sequence[str]) -> list[Corpus]:
         """Return the rows of built-in samples and of data sets on the hub, once they have passed the leak guard."""
@@ -209,7 +213,7 @@ class TrainingData:
 
     def _drawn(self, corpora: list[Corpus], recipe: TaskRecipe, key: str) -> list[Corpus]:
         """Return as many rows as the recipe's `key` says. Unless that is for all data, the user's files stay whole."""
-        names = {corpus.name for file, corpus in self._corpora.items() if not is_sample(file)}
+        names = {corpus.name for (file, _), corpus in self._corpora.items() if not is_sample(file)}
         size, own = getattr(recipe, key), [corpus for corpus in corpora if corpus.name in names]
         if key not in recipe.for_all_data:
             return draw([corpus for corpus in corpora if corpus not in own], size)[0] + draw(own, 0)[0]
@@ -220,8 +224,8 @@ class TrainingData:
     def _gather(self, task: Task) -> TrainingSet:
         """Read and draw a task's training set. With nothing to select on, some of its rows are held out for that."""
         recipe = self.recipe_for(task)
-        train, select = self._corpora_for(task, self._train), self._corpora_for(task, self._select)
-        if not self._train:
+        train, select = (list(self._suited(task, flag).values()) for flag in ("--train", "--select"))
+        if not self._files["--train"]:
             train, select = self._named_by_recipe(recipe.train), select or self._named_by_recipe(recipe.select)
         if not train or any(corpus.inputs.labels != task.labels for corpus in train):
             raise UsageError(f"There is no training data for {task.name}. Give a file of its kind to --train.")
@@ -237,16 +241,15 @@ class TrainingData:
         size, select_size = sum(map(len, train)), sum(map(len, select))
         if not size or not select_size:
             raise InputError(f"{train[0].name}: no row is left to train or select on. Give other data.")
-        if not any(corpus.is_graded for corpus in train) and (files := [c.name for c in select if c.is_graded]):
-            raise UsageError(f"{files[0]}: its labels are graded, and no training file's are. Select on another file.")
+        if not any(corpus.is_graded for corpus in train):
+            _refuse_graded(select, "--select")
         others = counted(select_size, "held-out row" if held_out else "other row")
         note(f"{task.name}: training on {counted(size, 'row')}, and choosing the checkpoint on {others}.")
+        guarded = [each.name for each in self.guarded_tasks(task.full.inputs.fields)]
         facts = {
             "train": [corpus.record for corpus in train],
             "select": [corpus.record | {"held_out": held_out} for corpus in select],
-            "guarded": sorted(
-                each.name for each in self.guarded_tasks(task.full.inputs.fields) if can_be_ranked(each.name)
-            ),
+            "guarded": sorted(filter(can_be_ranked, guarded)),
         }
         targets, track = joined(train + select)[1], track_of(train + select)
         return TrainingSet(joined(train)[0], targets[:size], joined(select)[0], targets[size:], facts, track)

@@ -59,6 +59,12 @@ class TrainingItems:
     targets: Distributions
     labels: tuple[str, ...] | None
 
+    def typical(self, size: int) -> "TrainingItems":
+        """Return `size` items of about the mean length, as a batch of like lengths would be on average."""
+        lengths = np.array([sum(len(text) for segments in item for text in segments) for item in self.items])
+        rows = np.argsort(np.abs(lengths - lengths.mean()), kind="stable")[:size]
+        return TrainingItems([self.items[row] for row in rows], self.targets[rows], self.labels)
+
     def chunks(self) -> Iterator[list[Segments]]:
         """Yield the inputs of all items, a few thousand items at a time."""
         for start in range(0, len(self.items), _CHUNK):
@@ -122,7 +128,7 @@ class TokenizedItems:
         return sequences, torch.from_numpy(self._targets[item])
 
 
-def collate(items: Sequence[tuple[list[Encoded], torch.Tensor]]) -> dict[str, Any]:
+def _collate(items: Sequence[tuple[list[Encoded], torch.Tensor]]) -> dict[str, Any]:
     """Join items into the arguments of `TrainingModule.forward`, which pads them if it needs to."""
     sequences = tuple(sequence for choices, _ in items for sequence in choices)
     labels = torch.stack([target for _, target in items])
@@ -169,7 +175,7 @@ class StepCallback(transformers.TrainerCallback):  # type: ignore[misc]
             seal(folder)
 
 
-def last_whole_checkpoint(folder: Path) -> tuple[Path | None, int]:
+def _last_whole_checkpoint(folder: Path) -> tuple[Path | None, int]:
     """Return the path and the step of the last checkpoint to resume from, or (None, 0), and delete all later ones.
 
     That checkpoint must be whole, and so must the best one before it, which the Trainer may load at the end.
@@ -203,15 +209,12 @@ class Job:
     @property
     def key(self) -> str:
         """The name of the trained model's folder, which is a hash of all that its weights and its track depend on."""
-        data = (
-            self.train.digest,
-            self.select.digest if self.select else None,
-            [self.facts.get("track"), self.facts.get("guarded"), *self.facts.get("unknown_tracks", ())],
-        )
+        data = (self.train.digest, self.select.digest if self.select else None)
+        track = [self.facts.get(key) for key in ("track", "guarded", "unknown_tracks")]
         start = (self.start.fingerprint, self.start.tokenizer_digest)
         processes = devices.process_count()
         machine = (torch.__version__, transformers.__version__, self.device.type, processes, _precision(self))
-        return key_of(_FORMAT, start, data, asdict(self.schedule), self.seed, machine)[:24]
+        return key_of(_FORMAT, start, data, track, asdict(self.schedule), self.seed, machine)[:24]
 
 
 def job_for(
@@ -271,7 +274,7 @@ class _Trainer(transformers.Trainer):  # type: ignore[misc]
         return sorted(range(len(dataset)), key=dataset.lengths.__getitem__)
 
 
-def training_arguments(job: Job, folder: Path, steps: int) -> Any:
+def _training_arguments(job: Job, folder: Path, steps: int) -> Any:
     """Return the Trainer's arguments for a job of so many steps, whose checkpoints go into `folder`."""
     schedule, processes = job.schedule, devices.process_count()
     every = min(schedule.checkpoint_steps, steps) or math.ceil(steps / schedule.checkpoints)
@@ -347,8 +350,8 @@ def _train(job: Job, model: Path, what: str) -> None:
     prepared = _prepare(job, model.parent)
     train = TokenizedItems(job.train, job, prepared.columns, model.parent)
     steps = job.schedule.steps_for(len(train))
-    [(resume, done)] = devices.gather([last_whole_checkpoint(work)] if is_main_process() else [], job.device)
-    arguments = training_arguments(job, work, steps)
+    [(resume, done)] = devices.gather([_last_whole_checkpoint(work)] if is_main_process() else [], job.device)
+    arguments = _training_arguments(job, work, steps)
     epoch, into_it = divmod(done, math.ceil(len(train) / job.schedule.batch_size))
     sampler = EpochSampler(train.lengths, arguments.train_batch_size, job.device, resume if epoch and into_it else None)
     with progress(what, steps - done) as advance:
@@ -356,7 +359,7 @@ def _train(job: Job, model: Path, what: str) -> None:
             prepared.module,
             arguments,
             sampler=sampler,
-            data_collator=collate,
+            data_collator=_collate,
             train_dataset=train,
             eval_dataset=TokenizedItems(job.select, job, prepared.columns, model.parent) if job.select else None,
             compute_metrics=lambda out: selection_figures(out.predictions, out.label_ids),
@@ -403,15 +406,14 @@ def time_step(job: Job) -> tuple[float, float]:
 
     Frozen layers are included, as in a first epoch.
     """
-    batch = typical_batch(job.train, job.schedule.batch_size)
     explained = devices.explain_out_of_memory(job.start.name, _TO_SAVE_MEMORY)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, explained:
         prepared = _prepare(job, Path(folder))
         trained = [weights for weights in prepared.module.train().parameters() if weights.requires_grad]
         optimiser = torch.optim.AdamW(trained, fused=job.device.type != "mps")
-        dataset = TokenizedItems(batch, job, prepared.columns, Path(folder))
+        dataset = TokenizedItems(job.train.typical(job.schedule.batch_size), job, prepared.columns, Path(folder))
         for count in (1, len(dataset)):  # the first only warms up
-            inputs = collate([dataset[row] for row in range(count)])
+            inputs = _collate([dataset[row] for row in range(count)])
             start = time.perf_counter()
             loss = prepared.module(inputs["batch"], inputs["labels"].to(job.device))["loss"]
             loss.item()  # wait for the device
@@ -421,14 +423,3 @@ def time_step(job: Job) -> tuple[float, float]:
             optimiser.zero_grad()
             trained[-1].sum().item()  # wait for it again
         return time.perf_counter() - start, forward
-
-
-def typical_batch(examples: TrainingItems, size: int) -> TrainingItems:
-    """Return `size` items of about the mean length, as a batch of like lengths would be on average."""
-    lengths = [sum(len(text) for segments in item for text in segments) for item in examples.items]
-    mean = sum(lengths) / len(lengths)
-    rows = sorted(range(len(lengths)), key=lambda row: abs(lengths[row] - mean))[:size]
-    return TrainingItems([examples.items[row] for row in rows], examples.targets[rows], examples.labels)
-
-
-Examples = TrainingItems  # until its users have switched
