@@ -31,14 +31,14 @@ def test_one_network_learns_labels_and_graded_labels(made_up_gold, capsys, rank)
     training = Training(
         recipe=tiny.write_recipe(start, adapter_rank=rank, epochs=8, dropout=False), train=files, columns=GRADED
     )
-    plain = Softmax(training=training).fit(["m", "unli"])
+    plain = Softmax(training=training).fit(["chaosnli-m", "unli"])
     labels = [LABELS.index(row["label"]) for row in tiny.pairs(12, seed=2)]
-    assert plain.predict(PAIRS, "m").argmax(1).tolist() == labels
+    assert plain.predict(PAIRS, "chaosnli-m").argmax(1).tolist() == labels
     np.testing.assert_allclose(plain.predict(PAIRS, "unli")[:, 0], [GRADES[LABELS[at]] for at in labels], atol=0.1)
     assert plain.run().track == "extra-soft-labels"
 
     plain.save_weights("bare")
-    Recalibration("bare", fitting=Fitting(calibrate_on="m")).fit(["m", "unli"]).save("kept")
+    Recalibration("bare", fitting=Fitting(calibrate_on="chaosnli-m")).fit(["chaosnli-m", "unli"]).save("kept")
     assert "unli: predicted by the graded head" in capsys.readouterr().err
     np.testing.assert_allclose(load("kept").predict(PAIRS, "unli"), plain.predict(PAIRS, "unli"), atol=1e-5)
     if not rank:
@@ -57,8 +57,10 @@ def test_a_graded_label_outside_0_to_1_names_its_line(cli, model, gold, value):
 
 @pytest.mark.parametrize("task", ["unli", "pk2019"])
 def test_the_test_items_of_tasks_with_no_dev_split_are_guarded(cli, real_data, model, task):
-    chaos = {premise for premise, _ in dnli_bench.load_task("s").full.texts}
+    chaos = {premise for premise, _ in dnli_bench.load_task("chaosnli-s").full.texts}
     pair = random.Random(0).choice([each for each in dnli_bench.load_task(task).test.texts if each[0] not in chaos])
     write_jsonl("graded.jsonl", [*graded_rows(9, 0), {"a": pair[0], "b": pair[1], "y": 0.5}])
-    result = cli("baseline", "softmax", "--model", model, "--task", "m", "--train", "graded.jsonl", "--columns", GRADED)
+    result = cli(
+        "baseline", "softmax", "--model", model, "--task", "chaosnli-m", "--train", "graded.jsonl", "--columns", GRADED
+    )
     assert (result.code, "graded.jsonl:10" in result.err, f"1 in {task}" in result.err) == (1, True, True)
