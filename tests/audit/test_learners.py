@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge as PlainRidge
 
 from audit.made_up import biased
 from dnli_bench.audit import learners as frozen
-from dnli_bench.audit.dataset import LearningTask, Run
+from dnli_bench.audit.dataset import LearningTask, Trial
 from support import write_jsonl
 
 
@@ -41,7 +41,7 @@ def test_the_frozen_head_is_scikit_learns_ridge():
     texts = [f"t{number}" for number in range(200)]
     vectors = hashed(texts)
     answers = (vectors[:, :3] + np.random.default_rng(0).normal(size=(200, 3)) / 3).argmax(axis=1)
-    run = Run(LearningTask(tuple((text,) for text in texts), None, answers), np.arange(120), np.arange(140, 200), 0)
+    run = Trial(LearningTask(tuple((text,) for text in texts), None, answers), np.arange(120), np.arange(140, 200), 0)
     centred = vectors - vectors.mean(axis=0)
     features, shares = centred / np.sqrt((centred**2).sum(axis=1).mean()), np.bincount(answers) / 200
     model = PlainRidge(30, fit_intercept=False).fit(features[:120], np.eye(3)[answers[:120]] - shares)

@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 
 from audit.made_up import dataset, planted
 from dnli_bench.audit import experiments, recognition
-from dnli_bench.audit.dataset import LearningTask, Run, group_examples, shuffled_writers
+from dnli_bench.audit.dataset import LearningTask, Trial, group_examples, shuffled_writers
 from dnli_bench.audit.findings import Effect, paired_effect, sampling_variances
 from dnli_bench.audit.learners import LinearLearner
 from dnli_bench.audit.recognition import Ridge
@@ -102,7 +102,7 @@ class Seldom:
 def test_a_fine_tuned_learners_f1_is_scikit_learns_and_a_few_sure_hits_are_no_recognition():
     data = dataset(write_jsonl("data.jsonl", planted(writers=5, each=400)))
     found, _, _ = recognition.recognise(data, Seldom(), 0, None)
-    (guesses,) = Seldom().predict([Run(LearningTask((), None, data.writers), None, np.arange(len(data)), 0)], "")
+    (guesses,) = Seldom().predict([Trial(LearningTask((), None, data.writers), None, np.arange(len(data)), 0)], "")
     assert [each.f1 for each in found] == pytest.approx(f1_score(data.writers, guesses, average=None))
     assert found[0].p_value == 1
 

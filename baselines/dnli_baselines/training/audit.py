@@ -17,7 +17,7 @@ from dnli_baselines.engine.runner import Engine, load_network
 from dnli_baselines.settings import EngineSettings
 from dnli_baselines.training.fine_tuning import Job, TrainingItems, fine_tune, time_step
 from dnli_baselines.training.recipe import Schedule
-from dnli_bench.audit.dataset import LearningTask, Matrix, Run
+from dnli_bench.audit.dataset import LearningTask, Matrix, Trial
 from dnli_bench.data import Indices
 from dnli_bench.io.errors import InputError
 from dnli_bench.io.files import cache_root
@@ -130,13 +130,13 @@ class TransformerLearner:
         if cut := encode(self._start.tokenizer, inputs, limit)[1]:
             note(f"warning: {what}: the model reads only the first {limit} tokens of {counted(len(cut), 'input')}.")
 
-    def _job(self, run: Run) -> tuple[Job, TrainingItems, str]:
+    def _job(self, run: Trial) -> tuple[Job, TrainingItems, str]:
         """Return a run's fine-tuning, its test examples, and the key under which their logits are kept."""
         train, test = _examples(run.task, run.train), _examples(run.task, run.test)
         job = Job(self._start, train, None, self._schedule, run.seed, self._device, {"track": "open"})
         return job, test, key_of(job.key, test.items)
 
-    def estimate(self, runs: Sequence[Run]) -> str:
+    def estimate(self, runs: Sequence[Trial]) -> str:
         """Return a sentence that says how many of the runs are left, and how long they would take."""
         seconds, left, step_times = 0.0, 0, dict[LearningTask, float]()
         for run in runs:
@@ -151,7 +151,7 @@ class TransformerLearner:
             f"{duration(seconds)}."
         )
 
-    def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+    def predict(self, runs: Sequence[Trial], what: str) -> list[Indices]:
         """Return each run's answers on its test rows, training those runs that are not finished."""
         answers = []
         for number, run in enumerate(runs, 1):

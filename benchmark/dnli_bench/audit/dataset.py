@@ -6,6 +6,7 @@ import unicodedata
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
@@ -42,6 +43,40 @@ from dnli_bench.io.tables import Column, Table
 
 Matrix: TypeAlias = NDArray[np.float32]
 
+OPENBOOKQA = DataFile(
+    "openbookqa/OpenBookQA-V1-Sep2018.zip",
+    "82368cf05df2e3b309c17d162e10b888b4d768fad6e171e0a041954c8553be46",
+    1446098,
+    (
+        "https://s3-us-west-2.amazonaws.com/ai2-website/data/",
+        "https://ai2-public-datasets.s3.amazonaws.com/open-book-qa/",
+    ),
+    "OpenBookQA is by Mihaylov et al. (2018); its archive states no licence.",
+)
+_OPENBOOKQA_PART = "OpenBookQA-V1-Sep2018/Data/Additional/{}_complete.jsonl"
+_WRITER_NAMES = (*ANNOTATOR_NAMES, "writer", "writer_id", "author", "author_id")
+_LABEL_NAMES = ("gold_label", "label", "answerkey", "answer_key", "answer", "class", "target")
+_QUESTION_NAMES = ("question_stem", "question", "stem")
+_CHOICES_NAMES = ("question_choices", "choices", "options", "endings")
+_ID_NAMES = (*UID_NAMES, "qid", "question_id")
+_TEXTS = (name for names in TEXT_NAMES.values() for name in names)
+_KNOWN = {*_WRITER_NAMES, *_LABEL_NAMES, *_QUESTION_NAMES, *_CHOICES_NAMES, *_ID_NAMES, *_TEXTS}
+
+_NOBODY = {"null", "none", "nan", "n/a", "na"}
+_INITIALS = re.compile("[A-Z]{2,3}")
+_SEPARATOR = re.compile(r"\s*[,;|\n]\s*")
+_VARIANTS: dict[str, Callable[[str], str]] = {
+    "case": str.casefold,
+    "leading zeros": lambda name: name.lstrip("0"),
+    "punctuation or spacing": lambda name: re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)),
+}
+
+MIN_EXAMPLES = 50
+_MAX_CLASSES = 100
+_CHOSEN = Field("<chosen>")
+_CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
+_STOCK_SHARE, _STOCK_ROWS = 0.05, 20
+
 
 class Writing(NamedTuple):
     """One example as its writer met it: the text that they were `given`, if any, and the texts that they wrote."""
@@ -73,7 +108,7 @@ class LearningTask:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Trial:
     """One training of a learner. `train` and `test` are the indices of the task's examples on each side."""
 
     task: LearningTask
@@ -87,7 +122,7 @@ class Learner(Protocol):
 
     name: str
 
-    def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+    def predict(self, runs: Sequence[Trial], what: str) -> list[Indices]:
         """Train afresh on each run's train rows, and return its answers on its test rows.
 
         `what` names the work in the progress bar.
@@ -102,17 +137,7 @@ class FixedFeatures(Protocol):
         """Return the inner products, as (n, n), of the examples' features, which have about unit length."""
 
 
-_NOBODY = {"null", "none", "nan", "n/a", "na"}
-_INITIALS = re.compile("[A-Z]{2,3}")
-_SEPARATOR = re.compile(r"\s*[,;|\n]\s*")
-_VARIANTS: dict[str, Callable[[str], str]] = {
-    "case": str.casefold,
-    "leading zeros": lambda name: name.lstrip("0"),
-    "punctuation or spacing": lambda name: re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)),
-}
-
-
-def annotator_in(cell: Any) -> str | list[Any] | None:
+def _annotator_in(cell: Any) -> str | list[Any] | None:
     """Return the name that a cell holds, its members if it holds several, or None if it is empty.
 
     11, 11.0, "11.0" and [11] all give "11".
@@ -127,7 +152,7 @@ def annotator_in(cell: Any) -> str | list[Any] | None:
     return as_name(value[0]) if value else None
 
 
-def names_for_nobody(names: Collection[str], skip_unknown: bool, problems: Problems) -> set[str]:
+def _names_for_nobody(names: Collection[str], skip_unknown: bool, problems: Problems) -> set[str]:
     """Return the names that mark a missing value, such as "null". Among initials, "NA" is a person too."""
     nobody = {name for name in names if name.casefold() in _NOBODY}
     others = set(names) - nobody
@@ -139,7 +164,7 @@ def names_for_nobody(names: Collection[str], skip_unknown: bool, problems: Probl
     return nobody
 
 
-def joined_lists(names: Collection[str], problems: Problems) -> set[str]:
+def _joined_lists(names: Collection[str], problems: Problems) -> set[str]:
     """Return the names that are several names in one text, as "w1,w2" is and "Smith, Jo" is not.
 
     Such texts are lists if their pieces are numbered, or if one piece is seen both first (or alone) and further on.
@@ -164,7 +189,7 @@ def _has_digit(text: str) -> bool:
     return any(map(str.isdigit, text))
 
 
-def warn_of_variants(names: Collection[str], problems: Problems) -> None:
+def _warn_of_variants(names: Collection[str], problems: Problems) -> None:
     """Warn of names that differ only in case, leading zeros or punctuation.
 
     Spreadsheets drop leading zeros and group digits, and people mix cases. But each of these can also tell two people
@@ -176,29 +201,9 @@ def warn_of_variants(names: Collection[str], problems: Problems) -> None:
             spellings[unified(name)].append(name)
         if alike := [name for each in spellings.values() if len(each) > 1 for name in each]:
             problems.warn(
-                f"The IDs {some(alike)} differ only in {what}, and count as different people. "
+                f"The IDs {some(alike)} differ only in {what}, so the experiments count them as different people. "
                 "Unify them if they are not."
             )
-
-
-OPENBOOKQA = DataFile(
-    "openbookqa/OpenBookQA-V1-Sep2018.zip",
-    "82368cf05df2e3b309c17d162e10b888b4d768fad6e171e0a041954c8553be46",
-    1446098,
-    (
-        "https://s3-us-west-2.amazonaws.com/ai2-website/data/",
-        "https://ai2-public-datasets.s3.amazonaws.com/open-book-qa/",
-    ),
-    "OpenBookQA is by Mihaylov et al. (2018); its archive states no licence.",
-)
-_OPENBOOKQA_PART = "OpenBookQA-V1-Sep2018/Data/Additional/{}_complete.jsonl"
-_WRITER_NAMES = (*ANNOTATOR_NAMES, "writer", "writer_id", "author", "author_id")
-LABEL_NAMES = ("gold_label", "label", "answerkey", "answer_key", "answer", "class", "target")
-QUESTION_NAMES = ("question_stem", "question", "stem")
-CHOICES_NAMES = ("question_choices", "choices", "options", "endings")
-_ID_NAMES = (*UID_NAMES, "qid", "question_id")
-_TEXTS = (name for names in TEXT_NAMES.values() for name in names)
-_KNOWN = {*_WRITER_NAMES, *LABEL_NAMES, *QUESTION_NAMES, *CHOICES_NAMES, *_ID_NAMES, *_TEXTS}
 
 
 @dataclass(frozen=True)
@@ -223,10 +228,11 @@ class Columns:
         )
 
     @property
-    def annotator_flags(self) -> list[str]:
-        """Return the arguments that make another command find the same annotators."""
-        given = {"--annotator": self.annotator, "--annotators": self.annotators_file, "--id": self.id}
-        flags = [word for flag, value in given.items() if value for word in (flag, value)]
+    def flags(self) -> list[str]:
+        """Return the arguments that make another command find the same annotators and texts."""
+        given = [("--annotator", self.annotator), ("--annotators", self.annotators_file), ("--id", self.id)]
+        given += [*(("--text", name) for name in self.text), *(("--choices", name) for name in self.choices)]
+        flags = [word for flag, value in given if value for word in (flag, value)]
         return [*flags, "--skip-unknown"] if self.skip_unknown else flags
 
 
@@ -249,7 +255,7 @@ class InputFile:
     annotators_from: str = ""
 
 
-class _Cell(NamedTuple):
+class _WriterCell(NamedTuple):
     """A row's annotator, as its file or the map gives it, with the place where it stands."""
 
     source: str
@@ -278,10 +284,10 @@ def _read_path(path: str, expected: Expected, problems: Problems) -> InputFile:
     return _read(name_of(path), read_bytes(path)[0], path != "-" and Path(path).is_file(), expected, problems)
 
 
-def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _Cell]:
+def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _WriterCell]:
     """Return the annotator of each example's id, from a JSON object or a table of two columns."""
     file = _read_path(path, Expected(columns.expected.is_field, "Begin it with the header: id,annotator"), problems)
-    fields, cells = file.fields, dict[str, _Cell]()
+    fields, cells = file.fields, dict[str, _WriterCell]()
 
     def column(key: str, stated: str | None, usual: Sequence[str]) -> Field | None:
         if key in fields.keys:
@@ -292,7 +298,7 @@ def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _Cel
     if uid is None or who is None:
         raise InputError(f'{file.name}: needs the columns "id" and "annotator", and has {fields}. Rename them.')
     for line, row, _ in file.rows:
-        key, cell = as_name(uid.of(row)), _Cell(file.name, line, who, annotator_in(who.of(row)))
+        key, cell = as_name(uid.of(row)), _WriterCell(file.name, line, who, _annotator_in(who.of(row)))
         if key is None or cell.value is None:
             problems.add("Incomplete map", place(path, line), 'needs an "id" and an "annotator". Fill in both.')
         elif cells.setdefault(key, cell).value != cell.value:
@@ -301,7 +307,7 @@ def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _Cel
     return cells
 
 
-def _own_cells(file: InputFile, columns: Columns) -> list[_Cell]:
+def _own_cells(file: InputFile, columns: Columns) -> list[_WriterCell]:
     """Return what each row says of its annotator, in the stated field or the only one of a usual name."""
     fields = file.fields
     usual = fields.all_usual(_WRITER_NAMES, WRAPPERS)
@@ -315,10 +321,12 @@ def _own_cells(file: InputFile, columns: Columns) -> list[_Cell]:
     if others:
         names = some([each.name for each in found])
         raise InputError(f"{file.name}: {names} could each be the writer. Say which with --annotator.")
-    return [_Cell(file.name, line, field, annotator_in(field.of(row))) for line, row, _ in file.rows]
+    return [_WriterCell(file.name, line, field, _annotator_in(field.of(row))) for line, row, _ in file.rows]
 
 
-def _mapped_cells(file: InputFile, columns: Columns, writers: dict[str, _Cell], problems: Problems) -> list[_Cell]:
+def _mapped_cells(
+    file: InputFile, columns: Columns, writers: dict[str, _WriterCell], problems: Problems
+) -> list[_WriterCell]:
     """Return what the map of annotators says of each row, which is looked up by its id."""
     fields, cells = file.fields, []
     field = (
@@ -329,7 +337,7 @@ def _mapped_cells(file: InputFile, columns: Columns, writers: dict[str, _Cell], 
     if field is None:
         raise InputError(f"{file.name}: no id column to join --annotators on, among {fields}. Name it with --id.")
     for line, row, _ in file.rows:
-        cells.append(writers.get(as_name(field.of(row)) or "") or _Cell(file.name, line, field, None))
+        cells.append(writers.get(as_name(field.of(row)) or "") or _WriterCell(file.name, line, field, None))
         if cells[-1].value is None and not columns.skip_unknown:
             fault = f"{quoted(field.of(row))} is not in the map. Fill it in, or pass --skip-unknown."
             problems.add("No annotator", place(file.name, line), fault)
@@ -338,7 +346,7 @@ def _mapped_cells(file: InputFile, columns: Columns, writers: dict[str, _Cell], 
 
 
 def _with_annotators(
-    file: InputFile, cells: list[_Cell], nobody: set[str], lists: set[str], columns: Columns, problems: Problems
+    file: InputFile, cells: list[_WriterCell], nobody: set[str], lists: set[str], columns: Columns, problems: Problems
 ) -> InputFile:
     """Return the file with each row's annotator, and without the rows that have none.
 
@@ -392,12 +400,9 @@ def read_inputs(
         for file in files
     ]
     names = {cell.value for each in cells for cell in each if isinstance(cell.value, str)}
-    nobody, lists = names_for_nobody(names, columns.skip_unknown, problems), joined_lists(names, problems)
-    warn_of_variants(names - nobody, problems)
+    nobody, lists = _names_for_nobody(names, columns.skip_unknown, problems), _joined_lists(names, problems)
+    _warn_of_variants(names - nobody, problems)
     return [_with_annotators(*pair, nobody, lists, columns, problems) for pair in zip(files, cells, strict=True)]
-
-
-_STOCK_SHARE, _STOCK_ROWS = 0.05, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -461,12 +466,6 @@ def shuffled_writers(grouping: Grouping, writers: Indices, count: int, bits: np.
     return shuffles
 
 
-MIN_EXAMPLES = 50
-_MAX_CLASSES = 100
-_CHOSEN = Field("<chosen>")
-_CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
-
-
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """The examples to audit.
@@ -493,9 +492,8 @@ class _Example(NamedTuple):
     annotator: str
 
 
-def _layout(file: InputFile, columns: Columns) -> tuple[Layout, list[Field]]:
-    """Return a layout in which each row is its writer's one vote, and the fields of the choices, if it has any."""
-    fields = file.fields
+def _text_fields(fields: Fields, columns: Columns) -> tuple[list[Field], list[Field]]:
+    """Return the fields of an example's texts and those of its choices. Either may be empty."""
 
     def usual(names: Sequence[str]) -> list[Field]:
         return fields.all_usual(names, WRAPPERS)[:1]
@@ -503,15 +501,36 @@ def _layout(file: InputFile, columns: Columns) -> tuple[Layout, list[Field]]:
     def named(names: Sequence[str], flag: str) -> list[Field]:
         return [field for name in names for field in fields.named(name, flag)]
 
-    found = find_texts(fields, Stated())
+    found = {} if columns.text else find_texts(fields, Stated())
     pair, single = ([field for role in roles for field in found.get(role, ())] for roles in (PAIR, SINGLE))
-    texts = named(columns.text, "--text") or pair or usual(QUESTION_NAMES) or (single if len(single) == 1 else [])
+    texts = named(columns.text, "--text") or pair or usual(_QUESTION_NAMES) or (single if len(single) == 1 else [])
     if len(texts) > 2:
         raise UsageError("--text takes one column, or two for a sentence pair.")
     lettered = [Field(key) for key in sorted(fields.keys, key=plain) if _CHOICE_COLUMN.fullmatch(plain(key))]
     lettered = [field for field in lettered if field not in texts and not pair]
-    choices = named(columns.choices, "--choices") or usual(CHOICES_NAMES) or (lettered if len(lettered) > 1 else [])
-    label = fields.one(columns.label, "--label") if columns.label else fields.usual(LABEL_NAMES, WRAPPERS)
+    choices = named(columns.choices, "--choices") or usual(_CHOICES_NAMES) or (lettered if len(lettered) > 1 else [])
+    return texts, choices
+
+
+def texts_of(file: InputFile, columns: Columns) -> list[tuple[str, ...]] | None:
+    """Return each row's texts and then its choices, or None if the file has no text column. No label is needed."""
+    texts, choices = _text_fields(file.fields, columns)
+    if not texts:
+        return None
+    found = []
+    for row in file.rows:
+        values = [as_name(field.of(row.fields)) or "" for field in texts]
+        with suppress(RowError):
+            values += _choices(row.fields, choices)[0] if choices else []
+        found.append(tuple(values) if any(values) else ())
+    return found
+
+
+def _layout(file: InputFile, columns: Columns) -> tuple[Layout, list[Field]]:
+    """Return a layout in which each row is its writer's one vote, and the fields of the choices, if it has any."""
+    fields = file.fields
+    texts, choices = _text_fields(fields, columns)
+    label = fields.one(columns.label, "--label") if columns.label else fields.usual(_LABEL_NAMES, WRAPPERS)
     if not texts or label is None:
         lacking, flag = ("label", "--label") if texts else ("text", "--text (twice for a pair)")
         raise InputError(f"{file.name}: no {lacking} column among {fields}. Name it with {flag}.")

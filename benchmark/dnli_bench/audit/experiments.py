@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dnli_bench.audit.dataset import Dataset, Learner, LearningTask, Run, shuffled_writers
+from dnli_bench.audit.dataset import Dataset, Learner, LearningTask, Trial, shuffled_writers
 from dnli_bench.audit.findings import (
     Audit,
     Claim,
@@ -136,12 +136,12 @@ class Study:
         """Return a seed for each repeat of an experiment, which has `usual` repeats unless the study caps them."""
         return range(self.seed, self.seed + min(usual, self.repeats or usual))
 
-    def fold_runs(self, task: LearningTask) -> list[Run]:
+    def fold_runs(self, task: LearningTask) -> list[Trial]:
         """Return a run for each fold of a cross-validation."""
         parts = folds(self.data.grouping.group, self.seed, self.repeats)
-        return [Run(task, train, test, self.seed) for train, test in parts]
+        return [Trial(task, train, test, self.seed) for train, test in parts]
 
-    def points(self, runs: list[Run], what: str) -> list[Floats]:
+    def points(self, runs: list[Trial], what: str) -> list[Floats]:
         """Train each run, and return its points: 100 for a test example that it answers rightly, and else 0."""
         answers = self.learner.predict(runs, what)
         return [100.0 * (found == run.task.answers[run.test]) for run, found in zip(runs, answers, strict=True)]
@@ -239,9 +239,9 @@ def _against_random(study: Study, split: HeldOut, seeds: range) -> tuple[dict[st
     The result is the split's row of the JSON, and the difference as an effect.
     """
     data = study.data
-    runs = [Run(data.task, split.train, split.test, seed) for seed in seeds]
+    runs = [Trial(data.task, split.train, split.test, seed) for seed in seeds]
     runs += [
-        Run(data.task, *random_split(data, split.test, seed, split.ranks.start, split.ranks.stop), seed)
+        Trial(data.task, *random_split(data, split.test, seed, split.ranks.start, split.ranks.stop), seed)
         for seed in seeds
     ]
     points = study.points(runs, f"Holding out {split.title}")
@@ -303,7 +303,7 @@ def generalisation(study: Study) -> dict[str, Any]:
     return result
 
 
-def _augmented_runs(data: Dataset, split: HeldOut, seed: int) -> list[Run]:
+def _augmented_runs(data: Dataset, split: HeldOut, seed: int) -> list[Trial]:
     """Return runs that move none, and then each of FRACTIONS, of the held-out examples into training.
 
     The test rows and the size of the training set are the same in all of them.
@@ -312,7 +312,7 @@ def _augmented_runs(data: Dataset, split: HeldOut, seed: int) -> list[Run]:
     theirs, others = shuffled(batch, split.test, seed, 1), shuffled(batch, split.train, seed, 2)
     moved = [round(fraction * len(theirs)) for fraction in (0, *FRACTIONS)]
     test = apart_from(theirs[: moved[-1]], theirs, batch)
-    return [Run(data.task, np.sort(np.concatenate([others[count:], theirs[:count]])), test, seed) for count in moved]
+    return [Trial(data.task, np.sort(np.concatenate([others[count:], theirs[:count]])), test, seed) for count in moved]
 
 
 def _augmented(study: Study, split: HeldOut) -> tuple[Indices, Floats, list[float | None]] | None:
@@ -391,14 +391,14 @@ class _RecordingLearner:
     """A learner that trains nothing, and only keeps the runs that it is asked for."""
 
     name: str = ""
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Trial] = field(default_factory=list)
 
-    def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+    def predict(self, runs: Sequence[Trial], what: str) -> list[Indices]:
         self.runs += runs
         return [np.zeros(len(run.test), dtype=np.intp) for run in runs]
 
 
-def planned_runs(study: Study, chosen: Sequence[str]) -> list[Run]:
+def planned_runs(study: Study, chosen: Sequence[str]) -> list[Trial]:
     """Return the trainings that `run_audit` would ask for, without making them."""
     recorder = _RecordingLearner()
     run_audit(replace(study, learner=recorder, notes=[], claims=[]), chosen)

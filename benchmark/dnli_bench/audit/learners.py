@@ -20,7 +20,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, ridge_regression
 from threadpoolctl import ThreadpoolController
 
-from dnli_bench.audit.dataset import LearningTask, Matrix, Run, Writing
+from dnli_bench.audit.dataset import LearningTask, Matrix, Trial, Writing
 from dnli_bench.data import Floats, Indices
 from dnli_bench.io.messages import progress
 
@@ -127,15 +127,15 @@ class QuickLearner(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._prepared: dict[LearningTask, Callable[[Run], Indices]] = {}
+        self._prepared: dict[LearningTask, Callable[[Trial], Indices]] = {}
         self._done: dict[tuple[LearningTask, bytes], Indices] = {}
         self._threads = ThreadpoolController()
 
     @abstractmethod
-    def prepare(self, task: LearningTask) -> Callable[[Run], Indices]:
+    def prepare(self, task: LearningTask) -> Callable[[Trial], Indices]:
         """Make the features, and return a function that trains on a run's rows and answers its test rows."""
 
-    def predict(self, runs: Sequence[Run], what: str) -> list[Indices]:
+    def predict(self, runs: Sequence[Trial], what: str) -> list[Indices]:
         """Return each run's answers on its test rows, fitting only the runs that were not fitted before."""
         for task in dict.fromkeys(run.task for run in runs if run.task not in self._prepared):
             self._prepared[task] = self.prepare(task)
@@ -220,13 +220,13 @@ class LinearLearner(QuickLearner):
     def similarity(self, writings: Sequence[Writing]) -> Matrix:
         return style_similarity(writings)
 
-    def prepare(self, task: LearningTask) -> Callable[[Run], Indices]:
+    def prepare(self, task: LearningTask) -> Callable[[Trial], Indices]:
         rows, features = FeatureRows(task), _text_features(task)
         if task.writer_ids is not None:
             features = _with_writer_copies(features, task.writer_ids.repeat(rows.sizes))
         shares = rows.targets.mean(axis=0)
 
-        def answer(run: Run) -> Indices:
+        def answer(run: Trial) -> Indices:
             chosen = rows.of(run.train)
             train, test, targets = features[chosen], features[rows.of(run.test)], rows.targets[chosen]
             if targets.shape[1] == 2:  # the first class's model would mirror the second's
@@ -262,7 +262,7 @@ class _RidgeHead:
     def _with_ones(self, rows: Indices) -> Floats:
         return np.column_stack([self._features[rows], np.ones(len(rows))])
 
-    def __call__(self, run: Run) -> Indices:
+    def __call__(self, run: Trial) -> Indices:
         train, test = self._rows.of(run.train), self._rows.of(run.test)
         unused = np.setdiff1d(np.arange(len(self._features)), train, assume_unique=True)
         left_out = self._features[unused]
@@ -314,7 +314,7 @@ class FrozenLearner(QuickLearner):
         product = given[0] * own
         return [own, product, np.abs(given[0] - own), product.sum(axis=1, keepdims=True)]
 
-    def prepare(self, task: LearningTask) -> Callable[[Run], Indices]:
+    def prepare(self, task: LearningTask) -> Callable[[Trial], Indices]:
         rows = FeatureRows(task)
         features, targets = np.hstack([*map(_standardised, self._blocks(task))]), rows.targets.astype(float)
         if task.choices:  # only the differences among a question's choices can tell the answer

@@ -18,7 +18,7 @@ from dnli_bench.audit.dataset import (
     Learner,
     LearningTask,
     Matrix,
-    Run,
+    Trial,
     shuffled_writers,
 )
 from dnli_bench.audit.findings import POWER
@@ -278,7 +278,7 @@ def recognise(data: Dataset, learner: Learner, seed: int, repeats: int | None) -
         recogniser = Ridge(learner.similarity(writings), tests, grouping.batch)
     else:
         task = LearningTask(tuple(each.written for each in writings), None, classes)
-        guesses = learner.predict([Run(task, train, test, seed) for train, test in parts], "Recognition")
+        guesses = learner.predict([Trial(task, train, test, seed) for train, test in parts], "Recognition")
         recogniser = Guesses(np.concatenate(guesses), math.sqrt(len(parts)))
     weights = np.bincount(classes) / np.bincount(classes[rows])
     permutation_test = _PermutationTest(recogniser, grouping, classes[rows], weights, np.concatenate(tests), seed)

@@ -8,17 +8,16 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import numpy as np
 
-from dnli_bench.audit.dataset import Columns, InputFile, _choices, _layout
+from dnli_bench.audit.dataset import Columns, InputFile, texts_of
 from dnli_bench.data import Indices
 from dnli_bench.data.task import text_key
-from dnli_bench.io.errors import InputError, Problems, RowError
+from dnli_bench.io.errors import InputError, Problems
 from dnli_bench.io.fields import KEY, as_name
 from dnli_bench.io.files import check_folder, foreign_file_error, replaced_folder, sha256_of
 from dnli_bench.io.messages import counted
@@ -47,23 +46,6 @@ class Part(NamedTuple):
 
     name: str
     examples: list[RowKey]
-
-
-def texts_of(file: InputFile, columns: Columns) -> list[tuple[str, ...]] | None:
-    """Return each row's texts and then its choices, or None if the file has no text column."""
-    try:
-        layout, choices = _layout(file, replace(columns, label=next(iter(file.fields.keys))))  # no label is needed
-    except InputError:
-        if columns.text or columns.choices:
-            raise
-        return None
-    found = []
-    for row in file.rows:
-        texts = [as_name(field.of(row.fields)) or "" for field in layout.text_fields]
-        with suppress(RowError):
-            texts += _choices(row.fields, choices)[0] if choices else []
-        found.append(tuple(texts) if any(texts) else ())
-    return found
 
 
 def keyed_parts(files: Sequence[InputFile], columns: Columns | None, problems: Problems) -> list[Part]:

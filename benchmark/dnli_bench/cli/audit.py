@@ -13,7 +13,7 @@ from dnli_bench.audit.dataset import Columns, Learner, build_dataset, is_openboo
 from dnli_bench.audit.splitting import PARTS, keyed_parts, overlaps, splits_of, write_split
 from dnli_bench.cli import options as opt
 from dnli_bench.io.errors import InputError, Problems, UsageError
-from dnli_bench.io.files import check_writable, record_inputs, write_files
+from dnli_bench.io.files import check_writable, write_files
 from dnli_bench.io.install import require_extra
 from dnli_bench.io.messages import is_main_process, note, one_line, print_json, print_table, say, warn
 
@@ -113,9 +113,7 @@ def audit(
     # The paper audits OpenBookQA's train and dev files. Its test file counts towards the overlap alone.
     dataset = build_dataset(files[:2] if is_openbookqa(data) else files, columns, problems, set(chosen) != {"coverage"})
     note(one_line(dataset.read))
-    flags = list(columns.annotator_flags)
-    for flag, values in {"--text": text, "--choices": choices, "--data-dir": data_dir and [data_dir]}.items():
-        flags += [word for value in values or () for word in (flag, str(value))]
+    flags = [*columns.flags, "--data-dir", str(data_dir)] if data_dir else columns.flags
     splits = splits_of(files, columns, data, flags, output or Path())
     if model == "linear" or is_frozen:
         study = Study(dataset, _quick_learner(model, device), seed, repeats, problems.warnings)
@@ -173,7 +171,6 @@ def audit_split(
     """Write train, dev and test files that share no writer and no example. Rows are copied unchanged."""
     shares, problems = _shares(sizes), Problems()
     columns = Columns(annotator, None, tuple(text or ()), tuple(choices or ()), id, annotators, skip_unknown)
-    record_inputs(*data, annotators or "")
     files = read_inputs(data, columns, problems, data_dir)
     compared = None if writers_only else columns
     written = write_split(files, shares, output, columns=compared, seed=seed, force=force, problems=problems)

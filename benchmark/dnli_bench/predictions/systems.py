@@ -25,6 +25,7 @@ from dnli_bench.io.fields import Fields
 from dnli_bench.io.files import record_inputs
 from dnli_bench.io.messages import note, quoted, some
 from dnli_bench.io.sources import PathLike
+from dnli_bench.io.tables import is_frame
 from dnli_bench.predictions.matching import Aligned, align, candidate_tasks, check_complete, with_dev_uids
 from dnli_bench.predictions.reading import (
     Predictions,
@@ -32,7 +33,6 @@ from dnli_bench.predictions.reading import (
     frame_rows,
     from_fields,
     from_one_array,
-    is_frame,
     read_parts,
 )
 from dnli_bench.predictions.rows import ReadOptions
@@ -259,7 +259,7 @@ def check_submission(
     if not kept:
         raise InputError(f"{name}: holds no {split} item of {', '.join(aligned)}. Choose another --split.")
     tracks: dict[str, set[str | None]] = {}
-    for source, track in {(row.source, getattr(row, "track", None)) for row in predictions._rows}:
+    for source, track in {(row.source, row.track) for row in predictions._rows}:
         tracks.setdefault(source, set()).add(track)
     treatment, warnings = predictions._options.treatment, tuple(problems.warnings)
     return Submission(name, split, kept, warnings, treatment, predictions.meta, predictions._files, tracks)

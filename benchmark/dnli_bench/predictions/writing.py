@@ -21,7 +21,7 @@ import numpy as np
 
 from dnli_bench.data import Distributions
 from dnli_bench.data.task import Task
-from dnli_bench.io.errors import InputError, Problems, UsageError
+from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.files import (
     Paths,
     check_writable,
@@ -34,7 +34,7 @@ from dnli_bench.io.files import (
     write_file,
 )
 from dnli_bench.io.messages import note, quoted
-from dnli_bench.io.sources import read_bytes, read_json, read_source
+from dnli_bench.io.sources import read_bytes, read_json, read_text
 from dnli_bench.predictions.matching import Aligned
 
 TRACKS = NO_SOFT_LABELS, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, OPEN = (
@@ -154,7 +154,7 @@ def _of_entry(predictions: Path) -> dict[str, Any] | None:
     if not (path := _entry_file(predictions)):
         return None
     try:
-        entry = tomllib.loads(read_source(path, Problems()).text)
+        entry = tomllib.loads(read_text(path))
         meta = dict(entry.get("meta", {}).get(predictions.resolve().stem, {}), track=entry["track"])
     except (ValueError, RecursionError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: cannot be read, so the track of {predictions.name} is lost. Restore it.") from error
@@ -212,8 +212,11 @@ def rows_of(tasks: Iterable[Aligned]) -> Iterator[dict[str, Any]]:
             else:
                 values = rounded(aligned.probs[position])
                 row["probs"] = dict(zip(task.labels, values, strict=True))
-                if values.index(max(values)) != aligned.choice[position]:
-                    row["predicted_label"] = task.labels[aligned.choice[position]]
+                stated = -1 if aligned.stated is None else aligned.stated[position]
+                label = stated if stated >= 0 else aligned.probs[position].argmax()
+                # A label is written where it breaks a tie: the run's own, or one that the rounding made.
+                if values.index(max(values)) != label or (stated >= 0 and values.count(max(values)) > 1):
+                    row["predicted_label"] = task.labels[label]
             yield row
 
 
