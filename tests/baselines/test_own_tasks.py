@@ -61,7 +61,7 @@ def test_a_task_files_test_items_are_guarded_and_a_model_trained_for_another_is_
 
 @pytest.mark.parametrize("method", [["softmax"], ["mc_dropout", "--model", "any"], ["llm", "--model", "any"]])
 def test_a_task_without_texts_is_refused_by_methods_that_read_them(cli, method):
-    write_jsonl("votes.jsonl", [{"uid": f"i{at}", "votes": list(LABELS)} for at in range(5)])
+    write_jsonl("votes.jsonl", [{"uid": f"i{at}", "votes": [*LABELS, LABELS[at % 3]]} for at in range(5)])
     assert "no model can run" in cli("tasks", "new", "bare", "--gold", "votes.jsonl").err
     refused = cli("baseline", *method, "--task", "bare.toml")
     assert (refused.code, "bare has no texts" in refused.err, "premise=FIELD" in refused.err) == (2, True, True)
