@@ -18,7 +18,6 @@ from dnli_baselines.llm.answers import Backend, Prompted, Prompting
 from dnli_baselines.llm.prompt import Examples, Prompt
 from dnli_baselines.llm.server import ServerBackend
 from dnli_baselines.models.function import Function, SavedPredictions
-from dnli_baselines.models.function import saved_runs as saved_runs
 from dnli_baselines.models.model import Ensemble, Model, nested
 from dnli_baselines.predictor import Origin, Predictor, fitted_predictor, tasks_in_split
 from dnli_baselines.settings import EngineSettings, Fitting, Serving, Training, flags_given, paths_of, refuse
