@@ -164,6 +164,7 @@ def test_a_refusal_profiles_the_columns():
             ("entailment", "neutral", "contradiction"),
             [[1] * 3, [2, 0, 0]],
         ),
+        (rows("counts", [{"x": 1, "y": 2}], label="y"), ("x", "y"), [[1, 2]]),
         ("id,yes,no,Note,note\na,3,1,fine,ok\n", ("yes", "no"), [[3, 1]]),
     ],
 )
@@ -197,6 +198,8 @@ def test_a_last_row_of_ratings_is_a_total_only_if_it_is_off_the_scale():
         ("id,rater1,rater2,rater1\na,yes,no,no\n", "rater1"),
         ('id,text,yes,no\na,"two\nlines",1,2\nb,one,-1,2\n', "gold:4"),
         ("id,yes,no\na,1,2\n,3,0\n", "gold:3"),
+        ("item,worker,label\na,w1,no\na,w2,yes\n#N/A,w1,no\n", "gold:4"),
+        ('{"uid": "a", "counts": {"x": NaN, "y": 2}}', "gold:1"),
     ],
 )
 def test_a_fault_is_refused_with_its_place(content, place):

@@ -433,8 +433,9 @@ def matching_layouts(table: Table, stated: Stated, roles: Roles) -> list[tuple[K
     free = everything._replace(fields=[each for each in fields if plain(each.key) not in others])
     found = []
     for layout in LAYOUTS:
-        if layout.role not in roles and all(roles.get(role, everything.usual(role)) for role in layout.needs):
-            weight = {"counts": tuple(free.usual("counts")[:1])} if "counts" in layout.needs else {}
+        needed = {role: [each for each in everything.usual(role) if not _holds(table, each)] for role in layout.needs}
+        if layout.role not in roles and all(roles.get(role, needed[role]) for role in needed):
+            weight = {"counts": tuple(needed["counts"])} if "counts" in needed else {}
             found += [(layout, {layout.role: fields} | weight) for fields in layout.find(free, layout.role)]
     if any(role in ("counts", "probs") and _holds(table, own[role][0], list) for (_, role, *_), own in found):
         found = [(layout, own) for layout, own in found if plain(own[layout.role][0].key) != "labels"]  # their names
@@ -552,7 +553,7 @@ def find_layout(table: Table, stated: Stated, needs_item: bool = True) -> Layout
     if set(voted := roles[answers[0]]) & set(roles.get("item", ())):
         raise UsageError(f"{stated.flag}: {joined_names(voted)} cannot both name the item and hold its votes.")
     for role, fields in roles.items():
-        if role in _OPTIONAL_ROLES[1:] and len(fields) > 1:
+        if len(fields) > 1 and (role in _OPTIONAL_ROLES[1:] or (role == "counts" and "vote" in roles)):
             raise UsageError(f"{stated.flag}: the role {role} takes one field, not {joined_names(fields)}.")
         if twins := [each.key for each in fields if twin_of(each.key) in table.keys]:
             raise InputError(f"{table.source}: two columns are named {quoted(twins[0])}. Rename one.")

@@ -239,7 +239,7 @@ class _Parser:
         if not set(map(type, values)) <= {int, float} or not abs(sum(values)) < 1e15:
             if any(isinstance(as_collection(value), dict) for value in values):
                 raise RowError("Multi-label", f"{quoted(title)} has a distribution for each label, and {_MULTI_LABEL}.")
-            values = [0 if value in (None, "") or value != value else as_number(value, title, role) for value in values]
+            values = [0 if value in (None, "") else as_number(value, title, role) for value in values]
         if role in LOGARITHMS and values:
             values = [math.exp(value - max(values)) for value in values]
         if not (values and min(values) >= 0 and 0 <= sum(values) < 1e15):
@@ -311,9 +311,11 @@ def _uids(table: Table, layout: Layout, stated: Stated) -> Column:
     """Return each row's uid, which joins the values of the item's fields. Without such fields, rows are numbered."""
     fields = layout.roles.get("item", (Field("@row"),))
     uids, problems = _joined([table.column(each).map(as_id) for each in fields]), Problems()
-    for row in np.flatnonzero(uids.where(lambda uid: uid is None)).tolist() if None in uids.values else ():
+    may_gather = "vote" in layout.roles and "item" not in stated.columns  # the votes of all rows whose id is lost
+    lacking = {None, *(filter(_NO_VOTE.fullmatch, filter(None, uids.values)) if may_gather else ())}
+    for row in [] if lacking.isdisjoint(uids.values) else np.flatnonzero(uids.where(lacking.__contains__)).tolist():
         message = (
-            f"{quoted(joined_names(fields))} holds no id. Fill it in, or name another field: {stated.flag} item=FIELD"
+            f"{quoted(joined_names(fields))} holds no id. Fill it in, or state the field: {stated.flag} item=FIELD"
         )
         problems.add("No uid", table.place(row), message)
     problems.raise_if_any()

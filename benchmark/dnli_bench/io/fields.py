@@ -43,7 +43,8 @@ _NUMBER = re.compile(r"[+-]?(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:[eE][+-]?[0-9]
 _MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+|-?[0-9](?:\.[0-9]+)?[eE]\+0[0-9]")  # as pandas and numpy.savetxt write 2
 _TO_ASCII = str.maketrans(  # full-width letters and digits, the minus sign, the no-break space
-    {chr(code + 0xFEE0): chr(code) for code in range(128) if chr(code).isalnum()} | {"\u2212": "-", "\xa0": " "}
+    {chr(code + 0xFEE0): chr(code) for code in range(128) if chr(code).isalnum()}
+    | {"\u2212": "-", "\xa0": " ", "．": "."}
 )
 _NULLS = {"", "nan", "NaN", "null", "NULL", "<NA>", "#N/A"}
 _LONGEST_COLLECTION = 1_000_000
@@ -65,7 +66,9 @@ def plain(name: str) -> str:
 def as_id(value: Any) -> str | None:
     """Return a text or a whole number as an id, or None if the value is empty or of another kind."""
     if isinstance(value, str):
-        return (value if value.isascii() else unicodedata.normalize("NFC", value)).strip() or None
+        if not value.isascii():
+            value = unicodedata.normalize("NFKC" if value.isdecimal() else "NFC", value)
+        return value.strip() or None
     if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
         return str(int(value))
     return None
@@ -139,7 +142,7 @@ def as_number(value: Any, field: str, kind: str = "probs") -> float:
     if number is None:
         raise RowError("Not a number", f"{quoted(field)} has {quoted(value)} where a number belongs. Fill it in.")
     if not (math.isfinite(number) or (is_logarithm and number < 0)):
-        raise NoAnswerError("Not finite", f"{quoted(field)} has NaN or infinity. Predict this item again, in float32.")
+        raise NoAnswerError("Not finite", f"{quoted(field)} has NaN or infinity. Correct it; a model may need float32.")
     return number
 
 

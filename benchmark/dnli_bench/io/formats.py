@@ -39,6 +39,7 @@ _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"\x93NUMPY": "a NumPy array, which holds no uids",
     b"\x80": "a Python pickle",
+    b"```": "Markdown, since it begins with a code fence",
 }
 
 
