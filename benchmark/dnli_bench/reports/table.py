@@ -80,7 +80,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
+class PanelRow:
     """One line of a panel. `runs` is None for a row of quoted figures, such as Human."""
 
     name: str
@@ -93,8 +93,8 @@ class Panel:
     """Tasks side by side. `groups` has each one's title and the headings of its columns."""
 
     groups: list[tuple[str, list[str]]]
-    systems: list[Row]
-    references: list[Row]
+    systems: list[PanelRow]
+    references: list[PanelRow]
 
     @property
     def headings(self) -> list[str]:
@@ -132,12 +132,16 @@ def panel_of(table: Tabulation, tasks: Sequence[TaskFigures], with_intervals: bo
     digits = table.digits
     columns = [(each, metric) for each in tasks for metric in each.metrics]
     systems = [
-        Row(name, runs, [_cell(each.systems.get(name, {}).get(key), digits, with_intervals) for each, key in columns])
+        PanelRow(
+            name, runs, [_cell(each.systems.get(name, {}).get(key), digits, with_intervals) for each, key in columns]
+        )
         for name, runs in table.runs.items()
         if any(name in each.systems for each in tasks)
     ]
     references = [
-        Row(name, None, [_quoted_cell(each.references.get(name, {}).get(metric), digits) for each, metric in columns])
+        PanelRow(
+            name, None, [_quoted_cell(each.references.get(name, {}).get(metric), digits) for each, metric in columns]
+        )
         for name in (PAPER, HUMAN)
         if any(name in each.references for each in tasks)
     ]
