@@ -78,3 +78,10 @@ def test_the_main_metric_comes_first(cli, votes, first):
     rows = cli("compare", "a.jsonl", "b.jsonl", "--gold", "gold.jsonl", "--format", "json").json["comparisons"]
     line = next(line for line in cli("score", "a.jsonl", "--gold", "gold.jsonl").out.splitlines() if "custom" in line)
     assert (rows[0]["metric"], first.upper() in line) == (first, True)
+
+
+def test_the_title_of_slices_is_escaped_once_in_markdown(cli):
+    write_jsonl("gold.jsonl", [{"uid": "a", "counts": {"yes": 2, "no": 1}, "text_kind": "news"}])
+    run = write_jsonl("run.jsonl", [{"uid": "a", "probs": {"yes": 0.6, "no": 0.4}}])
+    shown = cli("score", run, "--gold", "gold.jsonl", "--by", "text_kind", "--format", "markdown").out
+    assert r"| custom by text\_kind | n |" in shown

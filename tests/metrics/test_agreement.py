@@ -116,6 +116,14 @@ def test_vote_noise_is_right_where_the_items_of_a_large_set_alternate_in_kind(cl
     assert described(cli, counts)["vote_noise"]["kl"] == pytest.approx(real, rel=0.15)
 
 
+def test_vote_noise_is_right_where_few_items_of_a_large_set_have_more_than_one_vote(cli):
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet([0.15] * 3, 60_300)
+    counts = rng.multinomial([1] * 60_000 + [5] * 300, truth)
+    real = stats.entropy(counts, truth, axis=1).mean()
+    assert described(cli, counts)["vote_noise"]["kl"] == pytest.approx(real, rel=0.1)
+
+
 def test_bare_shares_have_no_vote_noise():
     result = dnli_bench.score([[0.5, 0.3, 0.2]] * 40, "demo").tasks["demo"]
     assert (result.vote_noise, result.why_no_noise) == (None, None)

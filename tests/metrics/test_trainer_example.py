@@ -1,4 +1,4 @@
-"""The example in docs/scoring.md, run as it stands. A tiny network in a folder takes the checkpoint's name."""
+"""docs/trainer_example.py, run as it stands. A tiny network in a folder takes the checkpoint's name."""
 
 import re
 
@@ -11,7 +11,7 @@ from scipy.spatial import distance
 import tiny
 from support import LABELS, ROOT
 
-EXAMPLE = re.search(r"Trainer\n.*?```python\n(.*?)```", (ROOT / "docs" / "scoring.md").read_text("utf-8"), re.S)[1]
+EXAMPLE = (ROOT / "docs" / "trainer_example.py").read_text("utf-8")
 
 
 @pytest.mark.parametrize("family", ["roberta", "bart"])

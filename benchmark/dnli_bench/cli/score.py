@@ -10,18 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.options import ByOption, files_of_by, one_by
+from dnli_bench.data import task_files
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.files import check_writable, write_file
 from dnli_bench.io.messages import csv_table, markdown_text, note, one_line, print_json, print_table, say, some, warn
-from dnli_bench.metrics.agreement import noise_by_metric
 from dnli_bench.metrics.catalogue import METRICS, check_measured, headline, metric_keys
 from dnli_bench.metrics.statistics import LEVEL
 from dnli_bench.predictions.reading import SCHEMA_FILE
 from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given, open_submission
 from dnli_bench.predictions.writing import json_for
 from dnli_bench.scoring.cautions import warnings_about
-from dnli_bench.scoring.scores import Score, SliceScore, TaskScore, score_system
+from dnli_bench.scoring.scores import Score, SliceScore, TaskScore, noise_by_metric, score_system
 from dnli_bench.scoring.slices import TOO_SMALL_NOTE
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ EXAMPLES = {
 }
 
 
-def _print_csv(result: Score) -> None:
+def _print_score_csv(result: Score) -> None:
     """Print a row for each task, slice and metric. Only several runs, or slices, add their columns."""
     rows = []
     for name, task in result.tasks.items():
@@ -65,52 +64,38 @@ def _human_and_noise(task: TaskScore, metric: str) -> tuple[float | None, float 
     The figure for people is of the whole set, so a partial score has none.
     """
     human = None if task.partial else getattr(task.human, metric, None)
-    noise = noise_by_metric(task.vote_noise) or {}
+    noise = noise_by_metric(task.vote_noise) if task.vote_noise else {}
     return human, noise.get(metric)
 
 
-def _shown_metrics(task: TaskScore, chosen: Sequence[str]) -> list[str]:
-    """Return those of the chosen metrics, or else of the headline ones, that a task has."""
-    return [key for key in chosen or headline(task.main_metric) if key in task.metrics]
-
-
-def _print_tasks(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
-    """Print one table, with a row for each task and metric."""
-    rows = []
+def _print_score_tables(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
+    """Print a table of all tasks, and one for each task that has slices. A terminal shows each name only once."""
+    columns, overview, of_slices = ["n", "Metric", "Score [95% interval]"], [], []
     for name, task in result.tasks.items():
+        keys = [key for key in metrics or headline(task.main_metric) if key in task.metrics]
         title = f"{name} (PARTIAL)" if task.partial else name
-        for index, key in enumerate(_shown_metrics(task, metrics)):
+        for index, key in enumerate(keys):
             start = [title, f"{task.n:,}"] if markdown or not index else ["", ""]
             human, noise = _human_and_noise(task, key)
             bounds = ["-" if human is None else f"{human:g}", "-" if noise is None else f"{noise:.3f}"]
-            rows.append([*start, METRICS[key].title, str(task.metrics[key]), *bounds])
-    print_table(["Task", "n", "Metric", "Score [95% interval]", "Human", "Vote noise"], rows, markdown=markdown)
-    if not markdown:
-        say()
-
-
-def _print_slices(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
-    """Print a table for each task that has slices."""
-    for name, task in result.tasks.items():
+            overview.append([*start, METRICS[key].title, str(task.metrics[key]), *bounds])
         rows = []
         for group, part in task.slices.items():
             size = f"{part.n:,} (too small)" if part.too_small else f"{part.n:,}"
-            for index, key in enumerate(_shown_metrics(task, metrics)):
+            for index, key in enumerate(keys):
                 start = [group, size] if markdown or not index else ["", ""]
                 rows.append([*start, METRICS[key].title, str(part.metrics[key])])
         if rows:
-            escape = markdown_text if markdown else one_line
-            title = escape(f"{name} by {result.by}")
-            print_table([title, "n", "Metric", "Score [95% interval]"], rows, markdown=markdown)
-            if not markdown:
-                say()
+            of_slices.append(([one_line(f"{name} by {result.by}"), *columns], rows))
+    for header, rows in [(["Task", *columns, "Human", "Vote noise"], overview), *of_slices]:
+        print_table(header, rows, markdown=markdown)
+        if not markdown:
+            say()
 
 
-def _print_tables_and_notes(result: Score, markdown: bool, metrics: Sequence[str]) -> None:
-    """Print the tables for the terminal or in Markdown, and then the notes and the signature."""
-    _print_tasks(result, markdown, metrics)
-    _print_slices(result, markdown, metrics)
-    notes = [task.why_no_noise for task in result.tasks.values() if task.why_no_noise]
+def _print_notes(result: Score, markdown: bool) -> None:
+    """Print what a reader of the tables should know, and then the signature."""
+    notes = list(dict.fromkeys(task.why_no_noise for task in result.tasks.values() if task.why_no_noise))
     if result.runs > 1:
         notes.append(f"Mean ± standard deviation over {result.runs} runs. Intervals cover the choice of items only.")
     if result.about_slices:
@@ -128,9 +113,10 @@ def print_score(result: Score, format: opt.FormatName, metrics: Sequence[str] = 
     if format == "json":
         print_json(result.to_dict())
     elif format == "csv":
-        _print_csv(result)
+        _print_score_csv(result)
     else:
-        _print_tables_and_notes(result, format == "markdown", metrics)
+        _print_score_tables(result, format == "markdown", metrics)
+        _print_notes(result, format == "markdown")
     warn(result.warnings)
 
 
@@ -169,7 +155,7 @@ def score(
     gold: opt.GoldOptions,
     reading: opt.PredictionOptions,
     metric: opt.Metrics = None,
-    by: ByOption = None,
+    by: opt.ByOption = None,
     per_item: Annotated[
         Path | None, typer.Option("--per-item", help="Also write each item's figures: JSON Lines, .json or .csv.")
     ] = None,
@@ -181,9 +167,9 @@ def score(
     if per_item:
         if str(per_item) == "-" or per_item.suffix.casefold() in (".gz", ".parquet", ".tsv", ".xlsx"):
             raise UsageError("--per-item needs a file name that ends in .jsonl, .json or .csv.")
-        check_writable(per_item, [*files_of([named]), *tasks.files, *files_of_by(by)])
+        check_writable(per_item, [*files_of([named]), *tasks.files, *opt.files_of_by(by)])
     system = open_given(named, tasks, split.value, reading.parsed(files_of([named])))
-    result = score_system(system, one_by(by))
+    result = score_system(system, opt.one_by(by))
     check_measured(chosen, (key for each in result.tasks.values() for key in each.metrics))
     if per_item:
         write_file(per_item, _format_items(result.per_item(), per_item))
@@ -206,7 +192,7 @@ def _cells(row: "Difference", with_slices: bool) -> list[str]:
     return [*start, figure, f"{row.p_value:.4f}", f"{row.p_holm:.4f}", better if row.p_holm < LEVEL else "unclear"]
 
 
-def _print_tables(result: "Comparison", markdown: bool) -> None:
+def _print_comparison_tables(result: "Comparison", markdown: bool) -> None:
     """Print a table for each system against the reference, and then the note and the signature."""
     text, bullet = (markdown_text, "- ") if markdown else (one_line, "")
     where = ["Task", "Slice", "n"] if result.by else ["Task"]
@@ -243,7 +229,7 @@ def compare(
     gold: opt.GoldOptions,
     reading: opt.PredictionOptions,
     metric: opt.Metrics = None,
-    by: ByOption = None,
+    by: opt.ByOption = None,
     format: opt.Format = opt.FormatName.table,
 ) -> None:
     """Say which differences between systems are real: paired intervals, a permutation test, Holm's correction."""
@@ -252,13 +238,13 @@ def compare(
     named = find_systems(systems)
     tasks, options = gold.load(task), reading.parsed(files_of(named))
     opened = [open_given(each, tasks, split.value, options) for each in named]
-    result = compare_systems(opened, metric or (), one_by(by))
+    result = compare_systems(opened, metric or (), opt.one_by(by))
     if format == "json":
         print_json(result.to_dict())
     elif format == "csv":
         _print_comparison_csv(result)
     else:
-        _print_tables(result, format == "markdown")
+        _print_comparison_tables(result, format == "markdown")
     warn(result.warnings)
 
 
@@ -283,7 +269,7 @@ def validate(
     if format == "json":
         print_json({"format": 1, "valid": True, "tasks": tasks, "warnings": warnings})
     elif format == "csv":
-        rows = [[name, split.value, found["n"], found["partial"]] for name, found in tasks.items()]
+        rows = [[name, *found.values()] for name, found in tasks.items()]
         say(csv_table(["task", "split", "n", "partial"], rows), end="")
     else:
         cells = [
@@ -301,9 +287,5 @@ class SchemaKind(StrEnum):
 
 def schema(kind: Annotated[SchemaKind, typer.Argument(metavar="[KIND]")] = SchemaKind.predictions) -> None:
     """Print the JSON Schema of one line of a predictions file or, with `task`, of a task file."""
-    file = SCHEMA_FILE
-    if kind == SchemaKind.task:
-        from dnli_bench.data import task_files as task_file
-
-        file = task_file.SCHEMA_FILE
+    file = task_files.SCHEMA_FILE if kind == SchemaKind.task else SCHEMA_FILE
     say(file.read_text(encoding="utf-8").rstrip())

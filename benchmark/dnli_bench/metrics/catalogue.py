@@ -1,12 +1,14 @@
 """The metrics: their formulas, which kinds of gold each suits, and a run's measure on them.
 
 A formula takes the human and the floored model distributions as (n, labels), and returns (n,). Logarithms are natural.
-A new metric is a formula, a line in `METRICS` and a sentence in `MEANINGS`.
+A new metric is a formula, a line in `METRICS` and a sentence in meanings.json.
 """
 
+import json
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -14,14 +16,7 @@ from dnli_bench.data import Bools, Distributions, Floats, Indices, PerItem
 from dnli_bench.data.task import Kind, Split
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.messages import quoted
-from dnli_bench.metrics.statistics import (
-    ResampleRanks,
-    bootstrap_weights,
-    moments,
-    pearson_from,
-    ranks,
-    resampled_spearman,
-)
+from dnli_bench.metrics import statistics
 
 FLOOR = 1e-15
 _BLOCK = 1 << 20  # values at a time, so that many labels need no copies of a whole table
@@ -184,31 +179,14 @@ METRICS = {
     )
 }
 HEADLINE = tuple(key for key, metric in METRICS.items() if metric.is_headline)
+MEANINGS: dict[str, str] = json.loads(Path(__file__).with_name("meanings.json").read_bytes())
 Resamples = Callable[[int], Iterable[Floats]]
 
-MEANINGS = {
-    "jsd": "JSD is the Jensen-Shannon distance between the prediction and the votes, averaged over items: 0 is a "
-    "perfect match.",
-    "kl": "KL, the Kullback-Leibler divergence, punishes misplaced confidence more.",
-    "accuracy": "Accuracy is how often the likeliest label is one with the most votes.",
-    "wasserstein": "Wasserstein is how many steps of the scale a prediction must move to match the votes, averaged "
-    "over items. It alone counts a near miss for less than a far one.",
-    "pearson": "Pearson is the correlation between the predicted and the human probabilities: 1 is the best.",
-    "spearman": "Spearman is the correlation between their ranks.",
-    "tvd": "TVD is half the sum of the differences between the predicted and the voted shares.",
-    "manhattan": "Manhattan is the sum of the differences between the predicted and the voted shares.",
-    "brier": "Brier is the sum of the squared differences between the predicted and the voted shares.",
-    "cross_entropy": "Cross-entropy is how surprising the votes are under the prediction, in nats.",
-    "js_divergence": "JS divergence is the square of each item's JSD.",
-    "js_divergence_bits": "JS divergence (bits) is the square of each item's JSD, in bits.",
-    "entce": "EntCE is the difference between the entropies of the prediction and of the votes.",
-    "rankcs": "RankCS is the share of items whose labels are predicted in the order of their votes.",
-}
 
-
-def metrics_for(kind: Kind) -> list[str]:
-    """Return the keys of the metrics that suit a kind of gold. Graded gold has only its two correlations."""
-    return [key for key, metric in METRICS.items() if kind in metric.kinds]
+def metrics_for(gold: Split) -> list[str]:
+    """Return the keys of the metrics that suit this gold. Graded gold has only its two correlations."""
+    keys = [key for key, metric in METRICS.items() if gold.kind in metric.kinds]
+    return [key for key in keys if key != "old_accuracy" or gold.old_label is not None]
 
 
 def headline(main: str) -> tuple[str, ...]:
@@ -273,7 +251,7 @@ def per_item_values(
     # With few labels, sums over them are several times as fast if each label's column is whole in memory.
     human, probs = np.asfortranarray(gold.human), np.asfortranarray(probs)
     model, found = floored(probs), {}
-    for key in (key for key in metrics_for(gold.kind) if key in keys):
+    for key in (key for key in metrics_for(gold) if key in keys):
         if formula := METRICS[key].formula:
             found[key] = formula(human, model)
         elif key == "wasserstein":
@@ -282,26 +260,27 @@ def per_item_values(
         elif key == "accuracy":
             predicted = predicted_labels(gold, probs, stated)
             found[key] = (predicted & right_labels(gold)).sum(axis=1) / predicted.sum(axis=1)
-        elif key == "old_accuracy" and gold.old_label is not None:
+        elif key == "old_accuracy":
             found[key] = (predicted_labels(gold, probs, stated).argmax(axis=1) == gold.old_label).astype(float)
     return found
 
 
-def _correlation_measure(of_items: Floats, replicates: Floats) -> Measure:
-    """Return the measure of a correlation, given the items' `moments`."""
-    return Measure(float(pearson_from(of_items.mean(axis=0))), of_items[:, -1].copy(), replicates)
+def _correlation_measure(moments: Floats, replicates: Floats) -> Measure:
+    return Measure(float(statistics.pearson_from(moments.mean(axis=0))), moments[:, -1].copy(), replicates)
 
 
 def _graded_measures(gold: PerItem, predicted: PerItem, resamples: Resamples) -> dict[str, Measure]:
     """Return the two correlations that score a task whose gold is one probability an item."""
-    of_items, rerankers = moments(gold, predicted), (ResampleRanks(gold), ResampleRanks(predicted))
+    of_values = statistics.moments(gold, predicted)
+    of_ranks = statistics.moments(statistics.ranks(gold), statistics.ranks(predicted))
+    rerankers = statistics.ResampleRanks(gold), statistics.ResampleRanks(predicted)
     means, spearman = [], []
     for weights in resamples(len(gold)):
-        means.append(weights @ of_items / len(gold))
-        spearman.append(resampled_spearman(*rerankers, weights))
+        means.append(weights @ of_values / len(gold))
+        spearman.append(statistics.resampled_spearman(*rerankers, weights))
     return {
-        "pearson": _correlation_measure(of_items, pearson_from(np.concatenate(means))),
-        "spearman": _correlation_measure(moments(ranks(gold), ranks(predicted)), np.concatenate(spearman)),
+        "pearson": _correlation_measure(of_values, statistics.pearson_from(np.concatenate(means))),
+        "spearman": _correlation_measure(of_ranks, np.concatenate(spearman)),
     }
 
 
@@ -309,7 +288,7 @@ def measure(
     gold: Split,
     probs: Floats,
     stated: Indices | None = None,
-    resamples: Resamples = bootstrap_weights,
+    resamples: Resamples = statistics.bootstrap_weights,
     keys: Collection[str] = METRICS,
 ) -> dict[str, Measure]:
     """Return the measure of each of `keys` that suits the gold. The arguments are those of `per_item_values`."""
@@ -318,9 +297,10 @@ def measure(
     else:
         columns = per_item_values(gold, probs, stated, keys)
         # Rounded, or the floor would give one-hot predictions an entropy that varies.
-        entropies = moments(entropy(gold.human).round(12), entropy(floored(probs)).round(12))
+        entropies = statistics.moments(entropy(gold.human).round(12), entropy(floored(probs)).round(12))
         table = np.column_stack([*columns.values(), entropies])
         means = np.concatenate([weights @ table for weights in resamples(len(table))]) / len(table)
         found = {key: Measure(float(each.mean()), each, means[:, at]) for at, (key, each) in enumerate(columns.items())}
-        found["entropy_correlation"] = _correlation_measure(entropies, pearson_from(means[:, len(columns) :]))
+        replicates = statistics.pearson_from(means[:, len(columns) :])
+        found["entropy_correlation"] = _correlation_measure(entropies, replicates)
     return {key: found[key] for key in found if key in keys}

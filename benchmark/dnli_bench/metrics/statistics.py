@@ -15,6 +15,8 @@ LEVEL = 0.05
 RESAMPLES = 1000
 PERMUTATIONS = 10_000
 SEED = 0
+_STEPS = 20_000
+_MOST_DEGREES = 1e7
 _CHUNK = 1 << 15  # numbers at a time: small enough to stay in the processor's cache
 _FEWEST_ROWS = 10  # beyond that, resamples share each pass over the items
 
@@ -69,6 +71,21 @@ def permutation_p_values(differences: Sequence[PerItem]) -> list[float]:
     return [float(count + 1) / (PERMUTATIONS + 1) for count in as_extreme]
 
 
+def student_p_value(t: float, degrees: float) -> float:
+    """Return P(|T| ≥ |t|) under Student's distribution, by integration, so that scoring needs no SciPy.
+
+    With T = √ν tan θ, the density of θ is proportional to cos(θ) ** (ν − 1). The tail itself is integrated, as far as
+    it has any weight, so that a tiny p-value has six right digits too.
+    """
+    degrees = min(degrees, _MOST_DEGREES)
+    start = math.atan(abs(t) / math.sqrt(degrees))
+    width = max(0.0, math.acos(math.cos(start) * math.exp(-25 / degrees)) - start)
+    midpoints = start + width * (np.arange(_STEPS) + 0.5) / _STEPS
+    tail = width * float((np.cos(midpoints) ** (degrees - 1)).mean())
+    half = math.sqrt(math.pi) / 2 * math.exp(math.lgamma(degrees / 2) - math.lgamma((degrees + 1) / 2))
+    return min(1.0, tail / half)
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Return p-values adjusted by Holm's method, so that the chance of any false rejection stays at the level."""
     adjusted, highest = [0.0] * len(p_values), 0.0
@@ -100,9 +117,8 @@ def moments(x: PerItem, y: PerItem) -> Floats:
 def _correlation(covariance: Floats, variance_x: Floats, variance_y: Floats) -> Floats:
     """Return the covariance over the product of the standard deviations, or NaN where either is zero."""
     defined = (variance_x > 1e-12) & (variance_y > 1e-12)
-    return np.where(
-        defined, np.clip(covariance / np.sqrt(np.where(defined, variance_x * variance_y, 1)), -1, 1), np.nan
-    )
+    r = covariance / np.sqrt(np.where(defined, variance_x * variance_y, 1))
+    return np.where(defined, np.clip(r, -1, 1), np.nan)
 
 
 def pearson_from(means: Floats) -> Floats:

@@ -15,17 +15,9 @@ from dnli_bench.data import Floats, Indices, PerItem
 from dnli_bench.data.labels import NLI_LABELS
 from dnli_bench.data.task import SPLITS, Split
 from dnli_bench.io.messages import counted
+from dnli_bench.metrics import catalogue
 from dnli_bench.metrics.agreement import has_few_votes, noise_on
-from dnli_bench.metrics.catalogue import (
-    FLOOR,
-    METRICS,
-    floored,
-    js_distance,
-    kl_divergence,
-    metrics_for,
-    per_item_values,
-    scale_positions,
-)
+from dnli_bench.metrics.catalogue import FLOOR, floored, js_distance, kl_divergence, metrics_for
 from dnli_bench.metrics.statistics import pearson, sample_rows, standardised
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.systems import Submission, System, on_shared_items
@@ -63,11 +55,6 @@ def _z_score(values: PerItem) -> float:
 def _centred(values: Floats) -> Floats:
     centred: Floats = values - values.mean(axis=0)
     return centred
-
-
-def _subsample(values: Floats) -> Floats:
-    """Return enough of the rows to judge by. Arrays of the same length get the same rows."""
-    return values[sample_rows(len(values), _ENOUGH_ITEMS)]
 
 
 def _relation(human: Floats, model: Floats) -> _Relation:
@@ -122,8 +109,7 @@ def _better_order(human: Floats, probs: Floats) -> list[int] | None:
 
     JSD alone would not do as the test: a predictor that only has the base rates wrong also gains from another order.
     """
-    human, probs = _subsample(human), _subsample(probs)
-    if len(human) < _FEWEST_ITEMS or probs.shape[1] < 2:
+    if probs.shape[1] < 2:
         return None
     model, width = floored(probs), human.shape[1]
     if (best := _best_order(human, model))[:width] == list(range(width)):
@@ -141,9 +127,6 @@ def _better_order_on_scale(human: Floats, probs: Floats, positions: Floats, labe
     only if the items' means correlate better under it. The two usual slips are tried: a reversed scale, and labels
     sorted as text. Any other order must gain much more.
     """
-    if len(human) < _FEWEST_ITEMS:
-        return None
-    human, probs = _subsample(human), _subsample(probs)
     target, given = standardised(human @ positions), standardised(probs @ positions)
     backwards, as_text = list(range(len(labels)))[::-1], [sorted(labels).index(label) for label in labels]
     found, most = None, 0.0
@@ -157,8 +140,7 @@ def _better_order_on_scale(human: Floats, probs: Floats, positions: Floats, labe
 
 def _is_opposed(human: Floats, probs: Floats) -> bool:
     """Say whether the predictions fit once their logits are negated, and no order of the labels fits better."""
-    human, probs = _subsample(human), _subsample(probs)
-    if len(human) < _FEWEST_ITEMS or np.vdot(_centred(human), probs[:, : human.shape[1]]) >= 0:
+    if np.vdot(_centred(human), probs[:, : human.shape[1]]) >= 0:
         return False
     if probs.shape[1] == 1:  # one score an item
         return _relation(human, -probs).z > _CONVINCING_Z
@@ -172,9 +154,6 @@ def _better_lag(human: Floats, probs: Floats) -> int | None:
 
     The rows must be in the order of the user's file. A negative lag means above.
     """
-    human, probs = human[:_ENOUGH_ITEMS], probs[:_ENOUGH_ITEMS]
-    if len(human) < _FEWEST_ITEMS:
-        return None
     h, q = _centred(human), _centred(probs[:, : human.shape[1]])
     products = {lag: (h * np.roll(q, -lag, axis=0)).sum(axis=1) for lag in (0, *_LAGS)}
     lag = max(products, key=lambda lag: products[lag].sum())
@@ -191,17 +170,17 @@ def _is_unrelated(human: Floats, probs: Floats) -> bool:
     """
     if len(human) < 10 * _FEWEST_ITEMS:
         return False
-    found = _relation(_subsample(human), _subsample(probs))
+    found = _relation(human, probs)
     margin = 3 * found.sd
     return found.r < margin and found.r + margin < _WEAKEST_USEFUL and max(found.r, 0) + margin < found.spread / 2
 
 
 def _in_fixed_order(aligned: Aligned, rows: Indices) -> tuple[Floats, Floats, list[int]]:
-    """Return some rows of the gold and of the predictions, and the task's label in each of their columns.
+    """Return enough of these rows to judge by, of the gold and of the predictions, and the label in each column.
 
     The columns follow the scale or else the labels' names, so that no order in a file can decide a tie in an alarm.
     """
-    gold, labels = aligned.task.full, aligned.task.labels
+    gold, labels, rows = aligned.task.full, aligned.task.labels, rows[sample_rows(len(rows), _ENOUGH_ITEMS)]
     if gold.right is None and gold.scale is None:  # a built-in task has but one order
         return gold.human[rows], aligned.probs[rows], list(range(len(labels)))
     order = list(gold.scale or sorted(range(len(labels)), key=labels.__getitem__))
@@ -213,7 +192,7 @@ def _label_order_warning(aligned: Aligned, split: str) -> str | None:
     task, (human, probs, order) = aligned.task, _in_fixed_order(aligned, aligned.covered(split))
     labels, scale = [task.labels[index] for index in order], task.full.scale
     if scale:
-        columns = _better_order_on_scale(human, probs, scale_positions(task.full), labels)
+        columns = _better_order_on_scale(human, probs, catalogue.scale_positions(task.full), labels)
     else:
         columns = _better_order(human, probs)
     if columns is None:
@@ -230,20 +209,23 @@ def _label_order_warning(aligned: Aligned, split: str) -> str | None:
     return f"{found} If that is your model's order, pass --label-order {flag}. Nothing was reordered."
 
 
-def _mismatch_warning(aligned: Aligned, split: str) -> str | None:
+def mismatch_warning(aligned: Aligned, split: str) -> str | None:
     """Return a warning if the predictions look shifted, in another label order, negated or unrelated.
 
     At most one cause is named, since each of these faults also looks a little like the others.
     """
     rows = aligned.covered(split)
-    human, probs, _ = _in_fixed_order(aligned, rows)
-    as_written = slice(None) if aligned.written_at is None else aligned.written_at[rows].argsort()
-    if lag := _better_lag(human[as_written], probs[as_written]):
+    if len(rows) < _FEWEST_ITEMS:
+        return None
+    as_written = rows if aligned.written_at is None else rows[aligned.written_at[rows].argsort()]
+    human, probs, _ = _in_fixed_order(aligned, as_written[:_ENOUGH_ITEMS])
+    if lag := _better_lag(human, probs):
         place = f"{counted(abs(lag), 'row')} {'below' if lag > 0 else 'above'}"
         return (
             f"the predictions look unrelated to the gold, and shifted: each item fits the prediction {place} its own. "
             "Check how uids and outputs are paired."
         )
+    human, probs, _ = _in_fixed_order(aligned, rows)
     opposed = _is_opposed(human, probs)
     # Dev is asked first, so that test votes choose no setting where that can be helped.
     splits_to_try = ["dev", split] if len(aligned.covered("dev")) >= _DEV_ITEMS_FOR_ALARM else [split]
@@ -265,7 +247,7 @@ def _mismatch_warning(aligned: Aligned, split: str) -> str | None:
 
 def _floor_warning(aligned: Aligned, split: str) -> str | None:
     """Return a warning if a notable part of KL comes from labels that got votes and were given no probability."""
-    if "kl" not in metrics_for(aligned.task.kind):
+    if "kl" not in metrics_for(aligned.task.full):
         return None
     rows = aligned.covered(split)
     human, probs = aligned.task.full.human[rows], aligned.probs[rows]
@@ -294,12 +276,12 @@ def _beats_vote_noise(gold: Split, probs: Floats, main_metric: str) -> str | Non
     if gold.vote_totals is None:
         return None
     key = "jsd" if main_metric == "jsd" and not has_few_votes(gold) else "kl"
-    value, margin = per_item_values(gold, probs, keys=[key])[key].mean(), 0.75 - 3 / np.sqrt(len(gold))
+    value, margin = catalogue.per_item_values(gold, probs, keys=[key])[key].mean(), 0.75 - 3 / np.sqrt(len(gold))
     # KL is below χ², and JSD below √(χ² / 2), and χ² has a known mean. So most runs are cleared without a fit.
     chi_squared = (gold.human.shape[1] - 1) / gold.vote_totals.clip(1)
     bound = (np.sqrt(chi_squared / 2) if key == "jsd" else np.log1p(chi_squared)).mean()
     if value < margin * bound and (noise := noise_on(gold, [key])) and value < margin * noise[key]:
-        title = METRICS[key].title
+        title = catalogue.METRICS[key].title
         return f"{title} {value:.4f} is well below the {noise[key]:.4f} that vote noise gives a perfect predictor"
     return None
 
@@ -313,9 +295,8 @@ def _chance_of_a_copy(gold: Split, probs: Floats) -> PerItem:
     if gold.vote_totals is None:
         return np.full(len(gold), 0.5 if gold.human.shape[1] > 1 else 0.0)
     counts = probs * gold.vote_totals[:, None]
-    log_chance = np.log(2 * np.pi * gold.vote_totals) - np.log(np.where(counts > 0.5, 2 * np.pi * counts, 1)).sum(
-        axis=1
-    )
+    factors = np.where(counts > 0.5, 2 * np.pi * counts, 1)
+    log_chance = np.log(2 * np.pi * gold.vote_totals) - np.log(factors).sum(axis=1)
     is_possible = np.abs(counts - counts.round()).max(axis=1) < 1e-3
     return np.where(is_possible, np.minimum(np.exp(log_chance / 2), 0.5), 0.0)
 
@@ -337,7 +318,7 @@ def _copies_the_gold(gold: Split, probs: Floats) -> str | None:
 
 def too_good(gold: Split, probs: Floats, main_metric: str) -> str | None:
     """Return the reason why these predictions look copied from the gold, or None if they do not."""
-    if "pearson" in metrics_for(gold.kind) and (r := pearson(gold.human[:, 0], probs[:, 0])) > 0.95:
+    if "pearson" in metrics_for(gold) and (r := pearson(gold.human[:, 0], probs[:, 0])) > 0.95:
         return f"Pearson's r is {r:.3f}, where a model trained on UNLI reaches about 0.68"
     return _beats_vote_noise(gold, probs, main_metric) or _copies_the_gold(gold, probs)
 
@@ -346,7 +327,7 @@ def warnings_about(submission: Submission) -> list[str]:
     """Return the warnings of one run: those from reading it, and those from holding it against the gold."""
     found = list(submission.warnings)
     for name, aligned in submission.tasks.items():
-        if mismatch := _mismatch_warning(aligned, submission.split):
+        if mismatch := mismatch_warning(aligned, submission.split):
             found.append(f"{name}: {mismatch}")
         if floor := _floor_warning(aligned, submission.split):
             found.append(f"{name}: {floor}")

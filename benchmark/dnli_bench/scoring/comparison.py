@@ -6,19 +6,17 @@ freedom. Runs of different systems are not paired; items are.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dnli_bench.data import Indices
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import counted
 from dnli_bench.io.sources import PathLike
-from dnli_bench.metrics.catalogue import METRICS, Measure, check_measured, headline, mean_of, metric_keys
-from dnli_bench.metrics.statistics import LEVEL, PERMUTATIONS, holm, interval, permutation_p_values
-from dnli_bench.predictions.matching import Aligned
+from dnli_bench.metrics.catalogue import METRICS, Measure, check_measured, headline, mean_of, metric_keys, metrics_for
+from dnli_bench.metrics.statistics import LEVEL, PERMUTATIONS, holm, interval, permutation_p_values, student_p_value
 from dnli_bench.predictions.rows import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.systems import Run, System, TaskChoice, TaskLoader, on_shared_items, open_given, scored_rows
 from dnli_bench.scoring.cautions import seen_votes_warning, track_that_saw_the_votes, warnings_about_systems
@@ -28,8 +26,6 @@ from dnli_bench.scoring.slices import TOO_SMALL_NOTE, By, Slicing, slicing_for
 TEST = "level:t,items+runs,holm"
 """The test, as a signature names it."""
 
-_STEPS = 20_000
-_MOST_DEGREES = 1e5
 _ABOUT_FILES = (
     "This compares these files, not their methods: the intervals cover the choice of items only, and seeds of one "
     "method often differ by as much."
@@ -38,18 +34,6 @@ _ABOUT_RUNS = (
     "A system with several runs counts by their mean, and its p-values come from a t-test over items and runs. The "
     "intervals cover the choice of items only, and a single run hides the spread over seeds."
 )
-
-
-def student_p_value(t: float, degrees: float) -> float:
-    """Return P(|T| ≥ |t|) under Student's distribution, by integration, so that scoring needs no SciPy.
-
-    With T = √ν tan θ, the density of θ is proportional to cos(θ) ** (ν − 1).
-    """
-    degrees = min(degrees, _MOST_DEGREES)
-    start, midpoints = math.atan(abs(t) / math.sqrt(degrees)), (np.arange(_STEPS) + 0.5) / _STEPS
-    inside = start * float((np.cos(start * midpoints) ** (degrees - 1)).mean())
-    half = math.sqrt(math.pi) / 2 * math.exp(math.lgamma(degrees / 2) - math.lgamma((degrees + 1) / 2))
-    return max(0.0, 1 - inside / half)
 
 
 def _t_test(a: Sequence[Measure], b: Sequence[Measure]) -> float:
@@ -184,54 +168,34 @@ class Comparison:
         return found | {"comparisons": rows, "note": self.note, "warnings": [*self.warnings]}
 
 
-def _p_values(before: Sequence[list[Measure]], after: Sequence[list[Measure]]) -> list[float]:
-    """Return a p-value for each metric, given two systems' measures by metric and then by run.
+def _p_values(before: Mapping[str, list[Measure]], after: Mapping[str, list[Measure]]) -> dict[str, float]:
+    """Return a p-value for each metric of `before`, given each run's measure in two systems.
 
     Two single runs get the permutation test, which swaps items. Several runs get the test over items and runs.
     """
-    pairs = list(zip(before, after, strict=True))
-    if all(len(a) == len(b) == 1 for a, b in pairs):
-        return permutation_p_values([b[0].per_item - a[0].per_item for a, b in pairs])
-    return [p_value(a, b) for a, b in pairs]
+    if all(len(before[key]) == len(after[key]) == 1 for key in before):
+        differences = [after[key][0].per_item - before[key][0].per_item for key in before]
+        return dict(zip(before, permutation_p_values(differences), strict=True))
+    return {key: p_value(before[key], after[key]) for key in before}
 
 
-def _differences_on_rows(
-    template: Difference, a: Sequence[Aligned], b: Sequence[Aligned], rows: Indices, wanted: Sequence[str]
-) -> tuple[list[Difference], list[str]]:
-    """Return b − a for each wanted metric on some rows of a task, and the keys of all the task's metrics.
-
-    Each difference is `template` with its metric and figures filled in.
-    """
-    before, after = measure_runs(a, rows), measure_runs(b, rows)
-    metrics = [key for key in wanted if key in before]
-    p_values = {}
-    if metrics and not template.too_small:
-        tested = _p_values([before[key] for key in metrics], [after[key] for key in metrics])
-        p_values = dict(zip(metrics, tested, strict=True))
-    found = []
-    for key in metrics:
-        row, old, new = replace(template, metric=key, n=len(rows)), mean_of(before[key]), mean_of(after[key])
-        if math.isfinite(change := new.value - old.value):
-            ci = interval(new.replicates - old.replicates) if len(rows) > 1 else None
-            row = replace(row, difference=change, ci=ci, p_value=p_values.get(key))
-        found.append(row)
-    return found, list(before)
-
-
-def _differences_on_task(
-    a: System, b: System, name: str, wanted: Sequence[str], slicing: Slicing | None
-) -> tuple[list[Difference], list[str]]:
-    """Return b − a on a whole task and then on each of its slices, and the keys of all the task's metrics."""
+def _differences(a: System, b: System, name: str, keys: Sequence[str], slicing: Slicing | None) -> Iterator[Difference]:
+    """Yield b − a for each of these metrics that a task has: on the whole of it, and then on each of its slices."""
     first, second = on_shared_items([a, b], name)
-    task, rows = first[0].task, first[0].covered(a.split)
-    template = Difference(a.name, b.name, name, "", None, None, None, None, 0, len(rows) < len(task.rows(a.split)))
-    found, measured = _differences_on_rows(template, first, second, rows, wanted)
-    slices = slicing.slices(task, rows) if slicing else []
-    for each in slices:
-        of_slice = replace(template, slice=each.name, too_small=each.is_too_small)
-        differences, _ = _differences_on_rows(of_slice, first, second, each.rows, wanted)
-        found += differences
-    return found, measured
+    task, shared = first[0].task, first[0].covered(a.split)
+    is_partial, slices = len(shared) < len(task.rows(a.split)), slicing.slices(task, shared) if slicing else []
+    parts = [(None, shared, False), *((each.name, each.rows, each.is_too_small) for each in slices)]
+    for group, rows, too_small in parts:
+        measured, after = measure_runs(first, rows), measure_runs(second, rows)
+        before = {key: measured[key] for key in keys if key in measured}
+        p_values = _p_values(before, after) if before and not too_small else {}
+        for key in before:
+            row = Difference(a.name, b.name, name, key, None, None, None, None, len(rows), is_partial, group, too_small)
+            old, new = mean_of(before[key]), mean_of(after[key])
+            if math.isfinite(change := new.value - old.value):
+                ci = interval(new.replicates - old.replicates) if len(rows) > 1 else None
+                row = replace(row, difference=change, ci=ci, p_value=p_values.get(key))
+            yield row
 
 
 def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = (), by: By = None) -> Comparison:
@@ -244,7 +208,8 @@ def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()
     for system in systems:
         if track := track_that_saw_the_votes(system):
             warnings.append(seen_votes_warning(system, track))
-    rows, measured = [], []
+    rows: list[Difference] = []
+    measured = []
     for other in others:
         shared = [task for task in reference.tasks if task in other.tasks]
         if not shared:
@@ -253,11 +218,10 @@ def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()
             )
         if lone := sorted({*reference.tasks} ^ {*other.tasks}):
             warnings.append(f"{other.name}: not compared on {', '.join(lone)}, which only one of the two covers.")
-        for task in shared:
-            wanted = chosen or headline(reference.runs[0].tasks[task].task.main_metric)
-            differences, keys = _differences_on_task(reference, other, task, wanted, slicing)
-            rows += differences
-            measured += keys
+        for name in shared:
+            task = reference.runs[0].tasks[name].task
+            rows += _differences(reference, other, name, chosen or headline(task.main_metric), slicing)
+            measured += metrics_for(task.full)
     check_measured(chosen, measured)
     adjusted = iter(holm([row.p_value for row in rows if row.p_value is not None]))
     rows = [row if row.p_value is None else replace(row, p_holm=next(adjusted)) for row in rows]
@@ -273,9 +237,8 @@ def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()
         notes += [slicing.meaning, "Holm's correction spans the slices too."]
     if any(row.too_small for row in rows):
         notes.append(TOO_SMALL_NOTE)
-    return Comparison(
-        stamp, tuple(rows), tuple(dict.fromkeys(warnings)), " ".join(notes), slicing.by if slicing else None
-    )
+    sliced_by = slicing.by if slicing else None
+    return Comparison(stamp, tuple(rows), tuple(dict.fromkeys(warnings)), " ".join(notes), sliced_by)
 
 
 def compare(

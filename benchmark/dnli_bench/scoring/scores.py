@@ -9,24 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from dnli_bench.data import Bools, Indices
+from dnli_bench.data import Indices
 from dnli_bench.data.task import HumanBound
 from dnli_bench.io.install import __version__
 from dnli_bench.io.messages import one_line
 from dnli_bench.io.sources import PathLike
-from dnli_bench.metrics.agreement import VoteNoise, noise_by_metric, vote_noise, why_no_noise
-from dnli_bench.metrics.catalogue import (
-    FLOOR,
-    METRICS,
-    Measure,
-    entropy,
-    headline,
-    mean_of,
-    measure,
-    per_item_values,
-    predicted_labels,
-    right_labels,
-)
+from dnli_bench.metrics import catalogue
+from dnli_bench.metrics.agreement import VoteNoise, noise_on, why_no_noise
+from dnli_bench.metrics.catalogue import FLOOR, METRICS, Measure, headline, mean_of, measure, per_item_values
 from dnli_bench.metrics.statistics import RESAMPLES, SEED, interval
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.rows import ColumnChoice, ReadOptions, as_columns
@@ -136,24 +126,27 @@ class TaskScore:
     why_no_noise: str | None = None
 
 
-def _metrics_as_dict(metrics: Mapping[str, Estimate]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, figure in metrics.items():
-        found[key] = {"value": figure.value, "ci": list(figure.ci) if figure.ci else None}
-        if figure.sd is not None:
-            found[key]["sd"] = figure.sd
+def noise_by_metric(noise: VoteNoise) -> dict[str, float]:
+    """Return all the figures of the vote noise by their metrics' keys, as JSON has them."""
+    return {"jsd": noise.jsd, "kl": noise.kl, "accuracy": noise.accuracy, **noise.others}
+
+
+def _part_as_dict(part: TaskScore | SliceScore) -> dict[str, Any]:
+    found = asdict(part)
+    for figure in found["metrics"].values():
+        figure["ci"] = list(figure["ci"]) if figure["ci"] else None
+        if figure["sd"] is None:
+            del figure["sd"]
     return found
 
 
 def _task_as_dict(task: TaskScore) -> dict[str, Any]:
-    found = asdict(task) | {"labels": list(task.labels), "metrics": _metrics_as_dict(task.metrics)}
-    found["vote_noise"] = noise_by_metric(task.vote_noise)
+    found = _part_as_dict(task) | {"labels": list(task.labels)}
+    found["vote_noise"] = noise_by_metric(task.vote_noise) if task.vote_noise else None
     if task.why_no_noise is None:
         del found["why_no_noise"]
     if found.pop("slices"):
-        found["slices"] = {
-            name: asdict(each) | {"metrics": _metrics_as_dict(each.metrics)} for name, each in task.slices.items()
-        }
+        found["slices"] = {name: _part_as_dict(each) for name, each in task.slices.items()}
     return found
 
 
@@ -272,11 +265,6 @@ def measure_runs(runs: Sequence[Aligned], rows: Indices) -> dict[str, list[Measu
     return {key: [each[key] for each in measures] for key in measures[0]}
 
 
-def _label_names(labels: Sequence[str], chosen: Bools) -> list[str]:
-    """Return the name of each item's chosen label. Labels that tie are sorted, and joined by "|"."""
-    return ["|".join(sorted(itertools.compress(labels, row))) for row in chosen.tolist()]
-
-
 def _item_columns(run: Aligned, rows: Indices) -> dict[str, list[Any]]:
     """Return the figures of one run on some rows of a task, as a list of values for each column."""
     task = run.task
@@ -293,9 +281,10 @@ def _item_columns(run: Aligned, rows: Indices) -> dict[str, list[Any]]:
     found |= {key: each.tolist() for key, each in values.items()}
     if gold.vote_totals is not None:
         found["n_votes"] = [int(total) if total.is_integer() else total for total in gold.vote_totals.tolist()]
-    sides = ("human", gold.human, right_labels(gold)), ("model", probs, predicted_labels(gold, probs, stated))
-    for who, table, chosen in sides:
-        found |= {f"{who}_entropy": entropy(table).tolist(), f"{who}_label": _label_names(task.labels, chosen)}
+    right, predicted = catalogue.right_labels(gold), catalogue.predicted_labels(gold, probs, stated)
+    for who, table, is_top in (("human", gold.human, right), ("model", probs, predicted)):
+        found[f"{who}_entropy"] = catalogue.entropy(table).tolist()
+        found[f"{who}_label"] = ["|".join(sorted(itertools.compress(task.labels, row))) for row in is_top.tolist()]
         found |= {f"{who}[{label}]": column for label, column in zip(task.labels, table.T.tolist(), strict=True)}
     return found
 
@@ -323,6 +312,7 @@ def _task_score(runs: Sequence[Aligned], split: str, slicing: Slicing | None) ->
     """Return the score of one system's runs, which all cover the same items of one task."""
     task, rows = runs[0].task, runs[0].covered(split)
     gold, slices = task.full.take(rows), slicing.slices(task, rows) if slicing else []
+    noise = noise_on(gold)
     return TaskScore(
         split,
         len(rows),
@@ -332,7 +322,7 @@ def _task_score(runs: Sequence[Aligned], split: str, slicing: Slicing | None) ->
         task.human_bound,
         task.labels,
         task.read,
-        vote_noise(gold),
+        VoteNoise(noise.pop("jsd"), noise.pop("kl"), noise.pop("accuracy"), others=noise) if noise else None,
         {each.name: SliceScore(len(each.rows), each.is_too_small, _estimates(runs, each.rows)) for each in slices},
         task.main_metric,
         why_no_noise(gold),
