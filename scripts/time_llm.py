@@ -13,7 +13,7 @@ import transformers
 import dnli_bench
 from dnli_baselines.engine.checkpoint import find_checkpoint
 from dnli_baselines.llm.local import LocalBackend
-from dnli_baselines.llm.prompt import load_prompt
+from dnli_baselines.llm.prompt import Examples, load_prompt
 from dnli_baselines.settings import EngineSettings
 
 
@@ -21,7 +21,8 @@ def main(name: str = "HuggingFaceTB/SmolLM2-135M-Instruct", items: str = "30") -
     """Time both on the first `items` dev items of ChaosNLI-M, and print how far their probabilities differ."""
     checkpoint, prompt = find_checkpoint(name), load_prompt("nli")
     inputs = dnli_bench.load_task("chaosnli-m").dev.take(np.arange(int(items))).inputs
-    chats, answers = prompt.chats(inputs, prompt.orders(3, None), stated=False), prompt.answers_for(inputs.labels)
+    chats = prompt.chats(inputs, prompt.orders(3, None), Examples(), stated=False, reason=False)
+    answers = prompt.answers_for(inputs.labels)
     backend = LocalBackend(checkpoint, EngineSettings("cpu", cache=False, keep_loaded=True), 0)
     seq2seq = checkpoint.config.is_encoder_decoder
     auto = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM

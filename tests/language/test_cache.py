@@ -60,6 +60,18 @@ def test_a_model_that_changes_during_a_run_stops_it_and_leaves_no_mixture(ask, s
     np.testing.assert_allclose(read_probs("out.jsonl"), BELIEVED)
 
 
+def test_a_run_that_fails_after_its_model_has_changed_leaves_no_mixture(ask, server):
+    def answer(request):
+        return (model(NEW) if len(server.requests) > 1 else model(OLD))(request)
+
+    server.answer_check = answer
+    server.answer = lambda request: refusal(404, "Not loaded") if len(server.requests) > 3 else answer(request)
+    assert ask("--orders", 1, "--concurrency", 1).code == 3
+    server.become(model(OLD))
+    assert ask("--orders", 1).code == 0
+    np.testing.assert_allclose(read_probs("out.jsonl"), BELIEVED)
+
+
 def test_several_fingerprints_are_one_model_only_if_the_user_says_so(ask, server, monkeypatch):
     turns = itertools.cycle(["fp1", "fp2"])
     server.become(lambda request: first_token(OLD) | {"system_fingerprint": next(turns)})

@@ -217,7 +217,7 @@ def test_unsmoothed_counts_are_not_recalibrated_without_a_word(ask, server):
     assert "--smooth 1" not in ask(*flags, "--smooth", 1, method="recalibration", model="llm:mock").err
 
 
-def test_a_recalibrated_server_is_saved_and_asked_again(ask, cli, server):
+def test_a_recalibrated_server_is_saved_and_asked_again(ask, cli, server, monkeypatch):
     assert (
         ask("--save", "kept", "--no-cache", method="recalibration", model="llm:mock").code,
         len(server.requests),
@@ -225,11 +225,9 @@ def test_a_recalibrated_server_is_saved_and_asked_again(ask, cli, server):
     expected = read_probs("out.jsonl")[0]
     np.testing.assert_allclose(expected, [0.5, 0.3, 0.2], atol=0.04)
     np.testing.assert_allclose(dnli_baselines.load("kept").predict([("New.", "Text.")]), [expected])
-    stored = Path("kept/predictor.json")
-    stored.write_text(stored.read_text().replace(server.url, "https://elsewhere.invalid/v1"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "httpx2", None)  # were the guard to fail, nothing could be sent
-        assert "--endpoint https://elsewhere.invalid/v1" in cli("predict", "a", "b", "--predictor", "kept").err
+    monkeypatch.setattr("dnli_baselines.models.loading._is_on_this_machine", lambda endpoint: False)
+    sent, refused = len(server.requests), cli("predict", "a", "b", "--predictor", "kept")
+    assert (refused.code, f"--endpoint {server.url}" in refused.err, len(server.requests)) == (2, True, sent)
     assert cli("predict", "a", "b", "--predictor", "kept", "--endpoint", server.url).code == 0
 
 

@@ -308,9 +308,8 @@ class Prompted:
         """Ask about each item in each order, and return the logarithm of the mean answer, (n, labels)."""
         settings, labels = self.settings, len(items.labels)
         orders = self.prompt.orders(labels, settings.orders)
-        chats = self.prompt.chats(
-            items, orders, stated=settings.readout == "stated", reason=settings.reason, examples=self.examples
-        )
+        is_stated = settings.readout == "stated"
+        chats = self.prompt.chats(items, orders, self.examples, stated=is_stated, reason=settings.reason)
         weights, replies = self._weights(chats, self.prompt.answers_for(items.labels), f"{self.name} on {items.what}")
         weights = weights.reshape(len(items), len(orders), labels)
         if self.prompt.answers == "letters":  # a letter names a position
@@ -338,7 +337,7 @@ class Prompted:
         return logarithm(probs)
 
     def _description(self) -> Spec:
-        return {**self.backend.spec(), "asking": asdict(self.settings), "prompt": self.prompt.spec()}
+        return {**self.backend.spec(), "asking": asdict(self.settings), "prompt": asdict(self.prompt)}
 
     def spec(self) -> Spec:
         return {"kind": "language", **self._description(), **self.examples.spec()}

@@ -161,56 +161,46 @@ class Completion:
         return all(choice.is_filtered for choice in self.choices)
 
 
-def _checked(value: Any, kind: Any, name: str) -> Any:
-    """Return a value of the JSON, or raise `MalformedError` if it is not of this type."""
-    if not isinstance(value, kind):
-        raise MalformedError(f'no chat completion, since its "{name}" is missing or of another type')
-    return value
+def _field(holder: Any, name: str, kind: Any, default: Any = None) -> Any:
+    """Return a JSON object's value of this type, or `default` for a missing or null one, or raise `MalformedError`."""
+    if isinstance(holder, dict):
+        value = default if holder.get(name) is None else holder[name]
+        if isinstance(value, kind):
+            return value
+    raise MalformedError(f'no chat completion, since its "{name}" is missing or of another type')
 
 
-def _optional(holder: dict[str, Any], name: str, kind: Any, default: Any) -> Any:
-    """Return the value under `name`, checked for its type, or `default` if it is missing or null."""
-    return default if holder.get(name) is None else _checked(holder[name], kind, name)
-
-
-def _objects(holder: dict[str, Any], name: str) -> list[dict[str, Any]]:
-    """Return the list of JSON objects under `name`, which is empty if there is none."""
-    return [_checked(each, dict, name) for each in _optional(holder, name, list, [])]
-
-
-def _probability(token: dict[str, Any]) -> float:
-    """Return the probability of a token, from its "logprob"."""
-    logprob = _optional(token, "logprob", int | float, _NOT_IN_TOP)
+def _probability(token: Any) -> float:
+    logprob = _field(token, "logprob", int | float, _NOT_IN_TOP)
     if not logprob <= _MOST_LOGPROB:
         raise MalformedError(f'a "logprob" of {logprob}, though no log-probability is positive')
     return math.exp(logprob) if logprob > _NOT_IN_TOP else 0.0
 
 
-def _read_step(step: dict[str, Any]) -> Step:
+def _read_step(step: Any) -> Step:
     _probability(step)  # for its check alone
-    rivals = [(_checked(top.get("token"), str, "token"), _probability(top)) for top in _objects(step, "top_logprobs")]
+    rivals = [(_field(top, "token", str), _probability(top)) for top in _field(step, "top_logprobs", list, [])]
     if (total := sum(probability for _, probability in rivals)) > _MOST_TOTAL:
         raise MalformedError(f'"top_logprobs" whose probabilities sum to {total:.3g}')
-    token, codes = _checked(step.get("token"), str, "token"), _optional(step, "bytes", list, [])
+    token, codes = _field(step, "token", str), _field(step, "bytes", list, [])
     if not all(isinstance(code, int) and 0 <= code < 256 for code in codes):
         raise MalformedError('no chat completion, since its "bytes" are no bytes')
     return Step(_visible_bytes(bytes(codes) or token), rivals)
 
 
-def _read_choice(choice: dict[str, Any]) -> Choice:
-    ending = _optional(choice, "finish_reason", str, "")
+def _read_choice(choice: Any) -> Choice:
+    ending = _field(choice, "finish_reason", str, "")
     if ending == "error":
         raise MalformedError("an error")
     if _FILTER_ENDING.match(ending):
         return Choice(Reply(""), has_thought=False, is_filtered=True, steps=())
-    message = _checked(choice.get("message", {} if ending == "length" else None), dict, "message")
+    message = _field(choice, "message", dict, {} if ending == "length" else None)
     has_thought = bool(message.get("reasoning_content") or message.get("reasoning"))
-    text = _optional(message, "content", str | list, "")
+    text = _field(message, "content", str | list, "")
     if isinstance(text, list):  # Mistral
-        parts = _objects(message, "content")
-        text = "".join(_checked(part.get("text"), str, "text") for part in parts if part.get("type") == "text")
-        has_thought = has_thought or any(part.get("type") == "thinking" for part in parts)
-    steps = list(map(_read_step, _objects(_optional(choice, "logprobs", dict, {}), "content")))
+        has_thought = has_thought or any(_field(part, "type", str, "") == "thinking" for part in text)
+        text = "".join(_field(part, "text", str) for part in text if _field(part, "type", str, "") == "text")
+    steps = list(map(_read_step, _field(_field(choice, "logprobs", dict, {}), "content", list, [])))
     if message.get("refusal") or not any(step.alternatives for step in steps):
         steps = []
     return Choice(Reply(text, ending == "length"), has_thought, is_filtered=False, steps=steps)
@@ -218,10 +208,10 @@ def _read_choice(choice: dict[str, Any]) -> Choice:
 
 def read_completion(body: Any) -> Completion:
     """Return the completion in a reply's JSON, or raise `MalformedError`."""
-    if not isinstance(body, dict) or not (choices := _objects(body, "choices")):
+    if not (choices := _field(body, "choices", list)):
         raise MalformedError("no chat completion")
-    usage = _optional(body, "usage", dict, {})
-    asked, answered = (_optional(usage, name, int, 0) for name in ("prompt_tokens", "completion_tokens"))
+    usage = _field(body, "usage", dict, {})
+    asked, answered = (_field(usage, name, int, 0) for name in ("prompt_tokens", "completion_tokens"))
     model, fingerprint = (str(body.get(name) or "") for name in ("model", "system_fingerprint"))
     return Completion(list(map(_read_choice, choices)), asked, answered, model, fingerprint, body)
 
@@ -252,16 +242,15 @@ def _read_response(status: int, text: str, retry_after: str) -> _Response:
         body = json.loads(text)
         body = body[0] if isinstance(body, list) else body  # Gemini lists its errors
         parts = [body, *body.get("choices", ())]
-        errors = [
-            part.get("error") or {} for part in parts if part.get("error") or part.get("finish_reason") == "error"
-        ]
+        failed = [part for part in parts if part.get("error") or part.get("finish_reason") == "error"]
     except (ValueError, RecursionError, LookupError, AttributeError, TypeError):
-        errors = []
-    error = errors[0] if errors and isinstance(errors[0], dict) else {}
+        failed = []
+    stated = failed[0].get("error") if failed else None
+    error = stated if isinstance(stated, dict) else {}
     message = error.get("message") or text or "no reason given"
-    if errors and status < 300:
+    if failed and status < 300:
         status = error["code"] if error.get("code") in range(400, 600) else 502
-        message = error.get("message") or errors[0] or "the reply ends in an error"
+        message = error.get("message") or stated or "the reply ends in an error"
     wait = float(retry_after) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after) else None
     return _Response(status, text, str(message), wait)
 
@@ -306,10 +295,9 @@ class Client:
         address = f"{self.endpoint.rstrip('/')}/chat/completions"
         headers = {"Authorization": f"Bearer {self._key or 'none'}", "Content-Type": "application/json"}
         limit = httpx2.Timeout(self._timeout, connect=min(self._timeout, _SECONDS_TO_CONNECT))
+        content = json.dumps(sent)
         try:
-            with _http_client().stream(
-                "POST", address, content=json.dumps(sent), headers=headers, timeout=limit
-            ) as response:
+            with _http_client().stream("POST", address, content=content, headers=headers, timeout=limit) as response:
                 for chunk in response.iter_bytes():
                     chunks.append(chunk)
                     if time.monotonic() > deadline:
@@ -399,9 +387,9 @@ class Client:
             return read_completion(body | {_CHANGES: changes} if isinstance(body, dict) else body)
         except (ValueError, RecursionError) as error:
             fault = str(error) if isinstance(error, MalformedError) else "no chat completion"
-            remedy = (
-                "Use --readout sample." if _LOGPROBS.search(fault) else "Check --endpoint, which usually ends in /v1."
-            )
+            remedy = "Check --endpoint, which usually ends in /v1."
+            if _LOGPROBS.search(fault):
+                remedy = "Use --readout sample."
             raise UnavailableError(
                 f"{self.endpoint} answers with {fault}. The reply begins {quoted(one_line(text), 200)}. "
                 f"{remedy} {_KEPT}"

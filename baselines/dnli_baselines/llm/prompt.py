@@ -5,7 +5,7 @@ import math
 import string
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,23 +13,23 @@ from typing import Any
 from dnli_baselines.cache import key_of
 from dnli_bench.data.labels import NLI_LABELS, label_columns
 from dnli_bench.data.task import ABDUCTIVE, PAIR, SINGLE, Inputs, item_key
-from dnli_bench.io.errors import InputError, Problems, UsageError
+from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import quoted, some
-from dnli_bench.io.sources import fault_in, read_source
+from dnli_bench.io.sources import fault_in, read_text
 from dnli_bench.predictions.writing import NO_SOFT_LABELS
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("prompts").glob("*.toml"))}
 MOST_ORDERS = 6
 
 _TEXTS = {*PAIR, *ABDUCTIVE, *SINGLE}
-_CHOOSE = {"letters": "Answer with one letter only.", "words": "Answer with one of the options only."}
+_ONE_ANSWER = {"letters": "one letter", "words": "one of the options"}
 _HOW_MANY = "If 100 people answered, how many would choose each option?"
-_STATE = f"{_HOW_MANY} Reply only in the form {{form}}."
-_REASON = {
-    "letters": 'Reason briefly first. Then end with the line "Answer: X", where X is one letter.',
-    "words": 'Reason briefly first. Then end with the line "Answer: X", where X is one of the options.',
+_INSTRUCTIONS = {
+    "choose": "Answer with {one} only.",
+    "state": _HOW_MANY + " Reply only in the form {form}.",
+    "reason": 'Reason briefly first. Then end with the line "Answer: X", where X is {one}.',
+    "reason_state": _HOW_MANY + ' Reason briefly first. Then end with the line "Answer: {form}".',
 }
-_REASON_STATE = f'{_HOW_MANY} Reason briefly first. Then end with the line "Answer: {{form}}".'
 _SCHEMA = Path(__file__).with_name("prompt.schema.json")
 
 Order = tuple[int, ...]
@@ -224,11 +224,10 @@ class Prompt:
 
     def _instruction(self, names: Sequence[str], *, stated: bool, reason: bool) -> str:
         """Return the sentence that tells the model in which form to reply."""
-        if stated:
-            key, usual = ("reason_state", _REASON_STATE) if reason else ("state", _STATE)
-        else:
-            key, usual = ("reason", _REASON[self.answers]) if reason else ("choose", _CHOOSE[self.answers])
-        return self.instructions.get(key, usual).format(form=", ".join(f"{name}: N%" for name in names))
+        at_once, after_reasoning = ("state", "reason_state") if stated else ("choose", "reason")
+        key = after_reasoning if reason else at_once
+        form = ", ".join(f"{name}: N%" for name in names)
+        return self.instructions.get(key, _INSTRUCTIONS[key]).format(one=_ONE_ANSWER[self.answers], form=form)
 
     def _answered_example(self, inputs: Inputs, example: Example, order: Order, *, stated: bool) -> str:
         """Return an example's question and its answer.
@@ -243,20 +242,13 @@ class Prompt:
         return f"{self._question(inputs, example.texts, order)}\nAnswer: {answer}"
 
     def chats(
-        self,
-        inputs: Inputs,
-        orders: Sequence[Order],
-        *,
-        stated: bool,
-        reason: bool = False,
-        examples: Examples | None = None,
+        self, inputs: Inputs, orders: Sequence[Order], examples: Examples, *, stated: bool, reason: bool
     ) -> list[Chat]:
         """Return, item by item, one chat for each order.
 
         Examples share the item's message, because Ollama drops earlier messages that do not fit and leaves no sign.
         """
-        examples, chats = examples or Examples(), []
-        endings, answered = {}, {}
+        chats, endings, answered = [], {}, {}
         for order in orders:
             endings[order] = self._instruction(self._names(inputs, order), stated=stated, reason=reason)
             for example in examples.drawn:
@@ -271,10 +263,6 @@ class Prompt:
                 user = "\n\n".join([*(answered[example, order] for example in shown), asked])
                 chats.append(Chat(system, user, reason, is_cued))
         return chats
-
-    def spec(self) -> dict[str, Any]:
-        """Return the prompt as a predictor stores it."""
-        return asdict(self)
 
 
 def checked_prompt(name: str, table: Mapping[str, Any], where: str) -> Prompt:
@@ -312,7 +300,7 @@ def load_prompt(name: str) -> Prompt:
     path = BUILT_IN.get(name, Path(name))
     if not path.exists():
         raise InputError(f"--prompt {name}: no such file. Choose {', '.join(BUILT_IN)}, or a file.")
-    text = read_source(path, Problems()).text.replace("\r\n", "\n")
+    text = read_text(path)
     try:
         is_toml = path.suffix.casefold() == ".toml" or any(line.startswith("question =") for line in text.splitlines())
         table = tomllib.loads(text) if is_toml else {"question": text}

@@ -17,17 +17,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from dnli_baselines.cache import ReplyCache, key_of
+from dnli_baselines.llm import client
 from dnli_baselines.llm.answers import Reply, answer_begun_by, usage_of
-from dnli_baselines.llm.client import (
-    NO_TEMPERATURE,
-    Choice,
-    Client,
-    Completion,
-    MalformedError,
-    OutageError,
-    Request,
-    read_completion,
-)
+from dnli_baselines.llm.client import Choice, Client, Completion, OutageError, Request
 from dnli_baselines.llm.prompt import Chat
 from dnli_baselines.settings import Serving
 from dnli_bench.data import Floats
@@ -109,8 +101,8 @@ class _ModelCheck:
         except UnavailableError:
             pass  # if the log-probabilities were not its cause, the next request raises it again
         completion = self._ask(request | {"max_tokens": 1000})
-        words = [] if NO_TEMPERATURE in completion.changes else re.findall(r"\w+", completion.choices[0].reply.text)
-        return completion, dict.fromkeys(words[:1], 0.0)
+        words = re.findall(r"\w+", completion.choices[0].reply.text)
+        return completion, {} if client.NO_TEMPERATURE in completion.changes else dict.fromkeys(words[:1], 0.0)
 
     def _matches(self, signature: Signature) -> bool:
         """Say whether a signature is as near to the server's as those are to each other, since some servers waver."""
@@ -240,32 +232,29 @@ def _is_failure(request: Request, completion: Completion) -> bool:
     return completion.is_filtered or _lacks_tokens(request, completion) or _drew_badly(request, completion)
 
 
-def _ask_each(chats: Sequence[Chat], ask: Callable[[Chat], T], workers: int, what: str) -> list[T]:
-    """Return the answer to each chat. The first goes alone, so that a fault in the set-up costs one request.
+def _ask_each(chats: Sequence[Chat], ask: Callable[[Chat], T], workers: int, what: str) -> list[T] | Exception:
+    """Return each chat's answer, or the first failure. One goes alone, so that a faulty set-up costs one request.
 
     After a failure no request starts, but those under way are waited for, since they are paid for. Ctrl-C waits for
     none, which is why the threads are a `ThreadPool`'s: Python does not wait for those when it exits.
     """
-    distinct, stopped = list(dict.fromkeys(chats)), threading.Event()
+    distinct = list(dict.fromkeys(chats))
     answers: dict[Chat, T] = {}
     failures: list[Exception] = []
 
     def answer(chat: Chat) -> None:
         try:
-            if not stopped.is_set():
+            if not failures:
                 answers[chat] = ask(chat)
         except Exception as error:
             failures.append(error)
-            stopped.set()
 
     with progress(what, len(distinct)) as advance, ThreadPool(min(workers, len(distinct))) as pool:
         answer(distinct[0])
         advance(1)
         for _ in pool.imap_unordered(answer, distinct[1:]):
             advance(1)
-    if failures:
-        raise failures[0]
-    return [answers[chat] for chat in chats]
+    return failures[0] if failures else [answers[chat] for chat in chats]
 
 
 class _UsedReply(NamedTuple):
@@ -297,36 +286,21 @@ class ServerBackend:
         checks = Client(self._endpoint, serving.timeout)  # what is refused in a check must still be sent in the rest
         self._model_check, self._context_check = _ModelCheck(model, checks), _ContextCheck(checks)
 
-    def _request(self, chat: Chat, max_tokens: int, **more: Any) -> Request:
-        """Return the request for a chat.
+    def _request(self, chat: Chat, max_tokens: int, samples: int | None, drawn: int = 0, *, logprobs: bool) -> Request:
+        """Return the request for an answer's `logprobs`, for the `samples` not yet `drawn`, or for the likeliest reply.
 
-        The usual control tokens are broken by a space, since a server would obey them in an item's text.
+        The usual control tokens are broken by a space, since a server would obey them in an item's text. The seed
+        follows `drawn`, since a server that ignores `n` is asked again, and would otherwise repeat itself.
         """
         messages = [turn | {"content": _CONTROL_TOKEN.sub(r"\1 ", turn["content"])} for turn in chat.messages]
-        return {"model": self._model, "messages": messages, "max_tokens": max_tokens, **more}
-
-    def _seed_for(self, chat: Chat, drawn: int) -> int:
-        """Return the seed for a chat of which `drawn` samples have been received.
-
-        A server that ignores `n` is asked again, and would repeat itself under the same seed.
-        """
-        return int(key_of(self._seed, drawn, json.dumps(chat.messages))[:7], 16)
-
-    def _token_request(self, chat: Chat, max_tokens: int) -> Request:
-        """Return the request for the probabilities of an answer's token.
-
-        The temperature is 1 even for reasoning, since some servers report log-probabilities after applying it.
-        """
-        request = self._request(chat, max_tokens, temperature=1, logprobs=True, top_logprobs=20)
-        return request | {"seed": self._seed_for(chat, 0)} if chat.reasons else request
-
-    def _reply_request(self, chat: Chat, samples: int | None, drawn: int, max_tokens: int) -> Request:
-        """Return the request for the samples not yet `drawn` or, with no `samples`, for the likeliest reply."""
+        request: Request = {"model": self._model, "messages": messages, "max_tokens": max_tokens}
+        seed = int(key_of(self._seed, drawn, json.dumps(chat.messages))[:7], 16)
+        if logprobs:  # the temperature is 1 even for reasoning, since some servers report them after applying it
+            request |= {"temperature": 1, "logprobs": True, "top_logprobs": 20}
+            return request | {"seed": seed} if chat.reasons else request
         if samples is None:
-            return self._request(chat, max_tokens, temperature=0)
-        return self._request(
-            chat, max_tokens, temperature=1, top_p=1, n=samples - drawn, seed=self._seed_for(chat, drawn)
-        )
+            return request | {"temperature": 0}
+        return request | {"temperature": 1, "top_p": 1, "n": samples - drawn, "seed": seed}
 
     def _key(self, request: Request) -> str:
         return key_of(self._endpoint.rstrip("/"), request)
@@ -334,8 +308,8 @@ class ServerBackend:
     def _kept(self, request: Request) -> Completion | None:
         """Return the reply in the cache, unless a new reply like it would be refused."""
         try:
-            kept = read_completion(self._cache.get(self._key(request)))
-        except MalformedError:
+            kept = client.read_completion(self._cache.get(self._key(request)))
+        except client.MalformedError:
             return None
         if _is_failure(request, kept) or (not self._used and kept.choices[0].ends_in_thought):
             return None
@@ -345,13 +319,10 @@ class ServerBackend:
         """Stop the run at a fault in its first reply, which is taken to be one that every reply would have."""
         first, model = completion.choices[0], request["model"]
         if _lacks_tokens(request, completion):
-            fault = (
-                f"log-probabilities that do not spell {quoted(first.reply.text)}"
-                if first.steps
-                else "no log-probabilities"
-            )
+            fault = f"log-probabilities that do not spell {quoted(first.reply.text)}"
             raise UnavailableError(
-                f"{self._endpoint} gives {fault} for {model}. Use --readout sample, or --readout stated."
+                f"{self._endpoint} gives {fault if first.steps else 'no log-probabilities'} for {model}. "
+                "Use --readout sample, or --readout stated."
             )
         if first.ends_in_thought:
             raise UsageError(
@@ -416,19 +387,22 @@ class ServerBackend:
         """Return the answer to each chat, from one model."""
         try:
             self._confirm_model()
-            answers = _ask_each(chats, ask, self._serving.concurrency, what)
-            if self._unconfirmed:
+            result = _ask_each(chats, ask, self._serving.concurrency, what)
+            # A failure may come of a new model, whose replies must not stay in the cache as the earlier one's.
+            if self._unconfirmed and not isinstance(result, OutageError):
                 self._confirm_model()
+            if isinstance(result, Exception):
+                raise result
         except OutageError as error:  # callers know only the public kinds of error
             raise UnavailableError(str(error)) from None
-        return answers
+        return result
 
     def first_token(self, chats: Sequence[Chat], answers: Sequence[str], max_tokens: int, what: str) -> Floats:
         self._client.options = len(answers)
 
         def ask(chat: Chat) -> Floats:
             probs = np.zeros(len(answers))
-            for choice in self._choices(chat, self._token_request(chat, max_tokens))[:1]:
+            for choice in self._choices(chat, self._request(chat, max_tokens, None, logprobs=True))[:1]:
                 for token, probability in choice.alternatives(answers, reasons=chat.reasons):
                     if (answer := answer_begun_by(token, answers)) is not None:
                         probs[answer] += probability
@@ -442,17 +416,14 @@ class ServerBackend:
         def ask(chat: Chat) -> list[Reply]:
             drawn: list[Reply] = []
             while len(drawn) < wanted:
-                choices = self._choices(chat, self._reply_request(chat, samples, len(drawn), max_tokens))
+                choices = self._choices(chat, self._request(chat, max_tokens, samples, len(drawn), logprobs=False))
                 drawn += [choice.reply for choice in choices] or [Reply("")] * wanted  # a refused prompt has no answer
             return drawn[:wanted]
 
         return self._answers(chats, ask, what)
 
     def has_kept(self, chat: Chat, samples: int | None, max_tokens: int, *, logprobs: bool) -> bool:
-        request = (
-            self._token_request(chat, max_tokens) if logprobs else self._reply_request(chat, samples, 0, max_tokens)
-        )
-        return self._kept(request) is not None
+        return self._kept(self._request(chat, max_tokens, samples, logprobs=logprobs)) is not None
 
     def tokens_in(self, chat: Chat) -> int:
         return _TEMPLATE_TOKENS + math.ceil(len(f"{chat.system}{chat.user}".encode()) / _BYTES_A_TOKEN)
@@ -488,7 +459,7 @@ class ServerBackend:
             )
         if cut := sum(reply.is_cut for reply in self._used.values()):
             warnings.append(f"for {counted(cut, 'request')}, a reply was cut before its answer. Raise --max-tokens.")
-        if any(NO_TEMPERATURE in reply.changes for reply in self._used.values()):
+        if any(client.NO_TEMPERATURE in reply.changes for reply in self._used.values()):
             warnings.append(
                 "the server refuses a temperature and uses its own, so samples and log-probabilities may not be at "
                 "temperature 1, nor stated shares at 0."

@@ -6,30 +6,22 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Annotated
 
+from dnli_baselines import settings
 from dnli_baselines.fitting.dev import Dev
 from dnli_baselines.fitting.fitter import FitRequest, Fitter
 from dnli_baselines.llm.answers import Prompting
 from dnli_baselines.llm.prompt import Prompt, choose_prompt, load_prompt
 from dnli_baselines.methods import Method, Seed
 from dnli_baselines.models.model import Model
-from dnli_baselines.settings import (
-    EngineSettings,
-    Files,
-    Flag,
-    Serving,
-    Texts,
-    Training,
-    check_endpoint,
-    flags_given,
-    paths_of,
-    refuse,
-)
+from dnli_baselines.settings import EngineSettings, Files, Flag, Serving, Texts, flags_given, paths_of, refuse
 from dnli_bench.data.task import Inputs
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.messages import some
 from dnli_bench.predictions.systems import TaskLoader
 
 _READOUT = "First-token probabilities, counted samples, or stated percentages."
+_ENDPOINT = "An OpenAI-compatible server. Key: OPENAI_API_KEY."
+_SHOTS_FROM = "Draw them from this file, or one for each kind of task."
 
 
 @dataclass(frozen=True)
@@ -70,9 +62,7 @@ class LanguageModel(Method):
 
     model: Annotated[str | os.PathLike[str], Flag(str, "A checkpoint or, with --endpoint, the server's name for it.")]
     _: KW_ONLY
-    endpoint: Annotated[str | None, Flag(str, "An OpenAI-compatible server. Key: OPENAI_API_KEY.", metavar="URL")] = (
-        None
-    )
+    endpoint: Annotated[str | None, Flag(str, _ENDPOINT, metavar="URL")] = None
     readout: Annotated[str, Flag(str, _READOUT, choices=("logprobs", "sample", "stated"))] = "logprobs"
     orders: Annotated[int | None, Flag(int, "Orders of the options. Default: all, at most 6.", minimum=1)] = None
     prompt: Annotated[Files, Flag(list, "A file, or a name that `dnli-bench prompt` takes.")] = ()
@@ -82,9 +72,7 @@ class LanguageModel(Method):
     invalid: Annotated[str | None, Flag(str, "What an item with no usable answer gets.", choices=("uniform",))] = None
     smooth: Annotated[float | None, Flag(float, "Add A to each label's count.", metavar="A")] = None
     shots: Annotated[int, Flag(int, "Answered examples in the prompt, drawn from dev by --seed.")] = 0
-    shots_from: Annotated[
-        Files, Flag(list, "Draw them from this file, or one for each kind of task.", metavar="FILE")
-    ] = ()
+    shots_from: Annotated[Files, Flag(list, _SHOTS_FROM, metavar="FILE")] = ()
     columns: Annotated[Texts, Flag(list, "For that file: `premise=a,hypothesis=b,label=y`")] = ()
     label_code: Annotated[Texts, Flag(list, "For that file: `0=e,1=n,2=c`")] = ()
     drop_vote: Annotated[Texts, Flag(list, "A spoilt vote, dropped and counted.")] = ()
@@ -101,7 +89,7 @@ class LanguageModel(Method):
         if self.endpoint is None:
             refuse(flags_given(self, "concurrency", "timeout"), "without --endpoint")
         else:
-            check_endpoint(self.endpoint)
+            settings.check_endpoint(self.endpoint)
         if self.readout != "sample":
             refuse(flags_given(self, "samples"), "without --readout sample")
         if self.readout == "logprobs":
@@ -112,7 +100,7 @@ class LanguageModel(Method):
             refuse(flags_given(self, "shots_from"), "without --shots N")
 
     def _request(self, gold: TaskLoader) -> FitRequest:
-        reading = Training(
+        reading = settings.Training(
             columns=self.columns, label_code=self.label_code, drop_vote=self.drop_vote, allow_leak=self.allow_leak
         )
         return FitRequest(
