@@ -103,9 +103,10 @@ def test_no_kernel_is_loaded_from_the_hub(upload, monkeypatch, key):
     assert tiny.predict(tiny.trained("m")).shape == (12, 3)
 
 
-def test_a_family_that_fetches_kernels_itself_is_refused_beside_a_gpu(upload, monkeypatch):
+@pytest.mark.parametrize("settings", [{"family": "yoso"}, {"quantization_config": {"quant_method": "eetq"}}])
+def test_a_network_that_fetches_kernels_itself_is_refused_beside_a_gpu(upload, monkeypatch, settings):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    folder = tiny.save_model("m", "yoso")
+    folder = tiny.save_model("m", **settings)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     with pytest.raises(InputError, match="CUDA_VISIBLE_DEVICES"):
         tiny.predict(folder, device="cpu")

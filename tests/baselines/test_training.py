@@ -66,6 +66,7 @@ def test_members_differ_and_the_ensemble_is_their_mean(train):
 
 
 def test_the_student_ends_closer_to_its_teacher_than_one_trained_on_hard_labels(train, cli, gold):
+    write_jsonl("train.jsonl", tiny.pairs(280, seed=5))  # enough for hard labels to make it overconfident
     _, hard = train("softmax", "--seed", 1)
     taught, teacher = train("recalibration", "--save-model", "teacher")
     meta, student = train("distillation", "--teacher", "teacher", "--save-model", "student")
@@ -87,7 +88,7 @@ def test_multiple_choice_learns_and_distils(train):
 
 def test_test_votes_change_no_prediction_outside_oracle(train, model):
     shorten_recipe()
-    other = tiny.write_gold("other.jsonl", tiny.pairs(60, seed=1), test_votes=(7, 6))
+    other = tiny.write_gold("other.jsonl", tiny.pairs(60, seed=1), test_votes=(8, 6))
     methods = [["softmax"], ["mc_dropout", "--tune-rate"], ["deep_ensemble"], ["recalibration"], ["stacked"]]
     for method in [*methods, ["distillation", "--teacher", model]]:
         assert np.array_equal(train(*method)[1], train(*method, gold=other)[1]), method

@@ -35,9 +35,9 @@ from dnli_bench.io.messages import note, quoted, some
 
 _CACHE_FORMAT = 4  # raise it with any change that alters logits or masks
 
-# Kernels are code that transformers downloads from the hub and runs. These families fetch theirs whatever it is told.
+# Kernels are code that transformers downloads from the hub and runs.
 os.environ.setdefault("USE_HUB_KERNELS", "NO")
-_FETCH_KERNELS = {"mra", "rwkv", "yoso"}
+_FETCH_KERNELS = {"mra", "rwkv", "yoso", "eetq", "fbgemm_fp8"}  # families and quantisations that ignore that
 
 
 def is_in_head(network: Any, name: str) -> bool:
@@ -135,10 +135,11 @@ def load_network(checkpoint: Checkpoint, auto: Any, **options: Any) -> tuple[Any
     A weight is new, and so random, if the checkpoint lacks it or holds it in another shape. No code is downloaded.
     """
     whole, adapter, config = checkpoint.base or checkpoint, checkpoint.adapter, copy.deepcopy(checkpoint.config)
-    if config.model_type in _FETCH_KERNELS and torch.cuda.is_available():
+    kinds = {config.model_type, (getattr(config, "quantization_config", None) or {}).get("quant_method")}
+    if kinds & _FETCH_KERNELS and torch.cuda.is_available():
         raise InputError(
-            f"{checkpoint.name}: beside a GPU, the {config.model_type} family downloads code and runs it. Choose "
-            "another checkpoint, or hide the GPU with CUDA_VISIBLE_DEVICES=."
+            f"{checkpoint.name}: beside a GPU, a network of this kind downloads code and runs it. Choose another "
+            "checkpoint, or hide the GPU with CUDA_VISIBLE_DEVICES=."
         )
     config._attn_implementation = config._experts_implementation = None  # a config.json may name kernels here
     options |= {"config": config, "trust_remote_code": False, "use_kernels": False, "output_loading_info": True}
