@@ -87,7 +87,6 @@ def test_multiple_choice_learns_and_distils(train):
 
 
 def test_test_votes_change_no_prediction_outside_oracle(train, model):
-    shorten_recipe()
     other = tiny.write_gold("other.jsonl", tiny.pairs(60, seed=1), test_votes=(8, 6))
     methods = [["softmax"], ["mc_dropout", "--tune-rate"], ["deep_ensemble"], ["recalibration"], ["stacked"]]
     for method in [*methods, ["distillation", "--teacher", model]]:
