@@ -14,14 +14,14 @@ The names in `__all__` are the public API, and importing them needs no torch.
 40
 """
 
-from dnli_baselines.methods.chance import Chance as Chance
-from dnli_baselines.methods.deep_ensemble import DeepEnsemble as DeepEnsemble
 from dnli_baselines.methods.distillation import Distillation as Distillation
 from dnli_baselines.methods.llm import LanguageModel as LanguageModel
 from dnli_baselines.methods.mc_dropout import MCDropout as MCDropout
 from dnli_baselines.methods.recalibration import Recalibration as Recalibration
-from dnli_baselines.methods.softmax import Softmax as Softmax
 from dnli_baselines.methods.stacked import Stacked as Stacked
+from dnli_baselines.methods.unfitted import Chance as Chance
+from dnli_baselines.methods.unfitted import DeepEnsemble as DeepEnsemble
+from dnli_baselines.methods.unfitted import Softmax as Softmax
 from dnli_baselines.models.function import from_function as from_function
 from dnli_baselines.predictor import Predictor as Predictor
 from dnli_baselines.predictor import Run as Run

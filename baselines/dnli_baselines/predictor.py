@@ -23,21 +23,12 @@ from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.fields import Fields
 from dnli_bench.io.install import __version__
 from dnli_bench.io.messages import counted, is_main_process, note, quoted
+from dnli_bench.predictions import writing
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.reading import Predictions, from_fields
 from dnli_bench.predictions.rows import ReadOptions
 from dnli_bench.predictions.systems import TaskChoice, TaskLoader
-from dnli_bench.predictions.writing import (
-    NO_SOFT_LABELS,
-    OPEN,
-    TRACKS,
-    UNKNOWN_TRACK,
-    check_output,
-    rows_of,
-    whole_task,
-    widest,
-    write_predictions,
-)
+from dnli_bench.predictions.writing import NO_SOFT_LABELS, TRACKS, UNKNOWN_TRACK, widest
 
 HOW_TO_GIVE_DEV = (
     "Beside your own --gold, here or in `tasks new`, give --gold-dev FILE (in Python, load_gold(…, dev=FILE)), or name "
@@ -77,9 +68,8 @@ class Run(Predictions):
         >>> Chance().fit("demo").run().track
         'no-soft-labels'
         """
-        if self.meta.get("unknown_tracks") and self.meta["track"] != OPEN:
-            return UNKNOWN_TRACK
-        return str(self.meta["track"])
+        track = writing.row_track(self.meta)
+        return track if track in TRACKS else UNKNOWN_TRACK
 
     def save(self, path: str | os.PathLike[str], *, command: str | None = None) -> None:
         """Write the predictions, and their meta file beside them as NAME.meta.json.
@@ -96,15 +86,15 @@ class Run(Predictions):
         True
         """
         if is_main_process():
-            check_output(Path(path))
+            writing.check_output(Path(path))
             meta = {"format": 1, "command": command} if command else {}
-            write_predictions(Path(path), self._lines, lambda: meta | dict(self.meta))
+            writing.write_predictions(Path(path), self._lines, lambda: meta | dict(self.meta))
 
 
 def items_of(task: Task, rows: Indices, what: str | None = None) -> Items:
     """Return some rows of a task as a model is shown them. `what` names them in messages."""
-    items = Items.of(task.full.take(rows).inputs, what or task.name, task.name, rows.tolist())
-    return replace(items, graded=task.is_graded)
+    items = Items.of(task.full.take(rows).inputs, what or task.name, rows.tolist())
+    return replace(items, task=task.name, data=task.data, graded=task.is_graded)
 
 
 def predicted_rows(task: Task, split: str) -> Indices:
@@ -129,7 +119,8 @@ def predict_task(model: Model, task: Task, split: str) -> Aligned:
     rows, probs = predicted_rows(task, split), np.full((len(task.full), len(task.labels)), np.nan)
     probs[rows] = np.exp(model.log_probs(items_of(task, rows)))
     present = ~np.isnan(probs[:, 0])
-    return replace(whole_task(task, np.where(present[:, None], probs, 1 / len(task.labels))), present=present)
+    probs[~present] = 1 / len(task.labels)
+    return replace(writing.whole_task(task, probs), present=present)
 
 
 def _own_facts(model: Model) -> dict[str, Any]:
@@ -184,8 +175,7 @@ def _meta_of_run(method: str, settings: Mapping[str, Any], models: Mapping[Task,
     for task, model in models.items():
         numbers = [sources.index(source) for source in _source_models([model])]
         meta["tasks"][task.name] = {"data": task.data, "models": numbers, "fitted": _fitted_values(model)}
-        no_items = items_of(task, task.rows("full")[:0])
-        if (parameters := model.parameters_per_item(no_items)) is not None:
+        if (parameters := model.parameters_per_item(items_of(task, np.arange(0)))) is not None:
             meta["tasks"][task.name]["parameters"] = parameters
     return meta | described(list(models.values()), widest(model.track for model in models.values()))
 
@@ -204,18 +194,13 @@ class Origin:
     inputs: Sequence[str | Path] = ()
 
 
-def _texts_by_name(number: int, row: Mapping[str, object]) -> list[object]:
-    """Return the texts of an item that is given as a dict, in the order that a model takes them."""
-    fields = Fields(f"Item {number}", [{str(key): value for key, value in row.items()}])
-    if not (texts := find_texts(fields, Stated())):
-        raise InputError(f"Item {number} has the fields {fields}. Name them premise and hypothesis, or give tuples.")
-    return [found[0].of(fields.rows[0]) for found in texts.values()]
-
-
 def _checked_texts(number: int, row: object) -> tuple[str, ...]:
     """Return one of the items given to `predict` as a tuple of texts, none of which is empty."""
     if isinstance(row, Mapping):
-        row = _texts_by_name(number, row)
+        fields = Fields(f"Item {number}", [{str(key): value for key, value in row.items()}])
+        if not (named := find_texts(fields, Stated())):
+            raise InputError(f"Item {number} has the fields {fields}. Name them premise and hypothesis, or use tuples.")
+        row = [found[0].of(fields.rows[0]) for found in named.values()]
     texts = tuple(row) if isinstance(row, list | tuple | np.ndarray) else (row,)
     if not all(isinstance(text, str) and text.strip() for text in texts):
         raise InputError(
@@ -285,7 +270,8 @@ class Predictor:
                 first whose items have as many texts as these.
 
         Returns:
-            An array (items, labels) whose rows sum to 1, and whose columns are `labels`.
+            An array (items, labels) whose rows sum to 1, and whose columns are `labels`. For a `task` with other
+            labels than those, they are that task's.
 
         >>> from dnli_baselines import Chance
         >>> Chance().fit("demo").predict([{"premise": "A dog runs.", "hypothesis": "It moves."}]).shape
@@ -296,7 +282,9 @@ class Predictor:
             labels = fits.shape(fits.checked_name(task)).labels if task else self.labels
             return np.empty((0, len(labels)))
         name, notice = fits.task_for(len(items[0]), task)
-        if not (task or fits.chosen) and fits.shape(name).labels != self.labels:
+        labels = fits.shape(name).labels
+        columns = self.labels if set(labels) == set(self.labels) else labels
+        if not task and columns != self.labels:
             raise UsageError(f'These texts are for {name}, whose labels are not `.labels`. Pass task="{name}".')
         earlier = fits.warnings()
         probs = fits.probs(name, items, places=[f"item {number}" for number in range(len(items))])
@@ -305,7 +293,7 @@ class Predictor:
         for warning in fits.warnings():
             if warning not in earlier:
                 warnings.warn(warning, stacklevel=2)
-        return probs
+        return probs[:, [labels.index(label) for label in columns]]
 
     def run(
         self, task: TaskChoice = None, *, split: str = "test", data_dir: str | os.PathLike[str] | None = None
@@ -335,7 +323,7 @@ class Predictor:
         for warning in meta["warnings"]:
             warnings.warn(warning, RunWarning, stacklevel=2)
         # The rows pass the same checks as a file's, so that a run and its file always get the same score.
-        lines, name = tuple(rows_of(predicted)), self._fits.stored.name
+        lines, name = tuple(writing.rows_of(predicted)), self._fits.stored.name
         read = from_fields(lines, (), ReadOptions(), name)
         return Run(name, read._rows, read._options, read.warnings, meta=meta, _lines=lines)
 

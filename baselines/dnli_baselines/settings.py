@@ -15,19 +15,22 @@ from urllib.parse import urlsplit
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.messages import quoted
 
+_MAXIMUM = 2**31
+
 
 @dataclass(frozen=True)
 class Flag:
     """An annotation for a dataclass's field, as in `passes: Annotated[int, Flag(int, "How many.", minimum=1)]`.
 
     `kind` is bool, int, float, str, or list for a flag that may be repeated. `name` replaces the field's name.
+    A number that `is_rate` lies between 0 and 1, and is neither.
     """
 
     kind: type
     help: str
     name: str | None = None
     minimum: int = 0
-    maximum: int = 2**31
+    is_rate: bool = False
     choices: tuple[str, ...] = ()
     metavar: str | None = None
 
@@ -60,8 +63,10 @@ class Option:
             wanted = "True or False"
         elif flag.kind in (int, float):
             is_number = isinstance(value, numbers.Integral if flag.kind is int else numbers.Real)
-            if not is_number or isinstance(value, bool) or not flag.minimum <= value <= flag.maximum:
-                wanted = f"a {'whole number' if flag.kind is int else 'number'} from {flag.minimum} to {flag.maximum:,}"
+            if flag.is_rate and not (is_number and 0 < value < 1):
+                wanted = "a number between 0 and 1, such as 0.1"
+            elif not is_number or isinstance(value, bool) or not flag.minimum <= value <= _MAXIMUM:
+                wanted = f"a {'whole number' if flag.kind is int else 'number'} from {flag.minimum} to {_MAXIMUM:,}"
         if wanted:
             raise UsageError(f"{self.name} (in Python, {self.field}) is {quoted(value)}. Make it {wanted}.")
 

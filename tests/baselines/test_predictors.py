@@ -192,9 +192,13 @@ def test_trained_weights_replace_no_checkpoint_that_was_read_or_is_someone_elses
 
 def test_trained_weights_replace_earlier_ones_whole_and_keep_other_files(cli, train, gold):
     assert train("--save-model", "ours").code == 0
-    Path("ours/notes.txt").write_text("mine")
+    own = [
+        Path("ours", name) for name in ("notes.txt", "tokenizer.py", "vocab.csv", "model-old.safetensors", "a.model")
+    ]
+    for path in own:
+        path.write_text("mine")
     assert train("--save-model", "ours", adapter_rank=2).code == 0
-    assert (Path("ours/notes.txt").read_text(), Path("ours/model.safetensors").exists()) == ("mine", False)
+    assert ({path.read_text() for path in own}, Path("ours/model.safetensors").exists()) == ({"mine"}, False)
     assert cli("baseline", "softmax", "--model", "ours", "--gold", gold, "-o", "again.jsonl").code == 0
     np.testing.assert_allclose(read_probs("again.jsonl"), read_probs("softmax.jsonl"), atol=1e-5)
 

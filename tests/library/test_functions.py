@@ -124,6 +124,8 @@ def test_a_function_may_reuse_its_output_array():
     [
         (lambda: Recalibration(objective="mse"), "kl or jsd"),
         (lambda: MCDropout(passes=0), "whole number from 1"),
+        (lambda: MCDropout(dropout=0), "--dropout"),
+        (lambda: Stacked(passes=2, dropout=1.0), "--dropout"),
         (lambda: MCDropout(fitting=Fitting(dev_size=10)), "--dev-size cannot be used without --tune-rate"),
         (lambda: Stacked(fitting={"dev_size": 10}), "takes a dnli_baselines.Fitting"),
         (lambda: Fitting(oracle=True, dev_size=10), "with --oracle"),
@@ -225,6 +227,34 @@ def test_a_predictor_serves_a_task_whose_labels_are_in_another_order():
     np.testing.assert_allclose(read_probs("run.jsonl"), expected, atol=1e-9)
 
 
+def test_the_columns_of_predict_are_its_labels_whichever_fit_answers():
+    tasks = [DEMO, in_order(own_task("kl"), [2, 0, 1])]
+    fitted = Softmax(model_of(logits_for(0))).fit(tasks)
+    assert fitted.labels == LABELS
+    np.testing.assert_allclose(fitted.predict(PAIRS, task="mine"), softmax(logits_for(0), axis=1))
+
+
+def test_saved_predictions_answer_for_no_other_gold_even_if_it_has_no_texts():
+    votes = {"count_yes": 3, "count_no": 1}
+    first, second = (
+        dnli_bench.load_gold(write_jsonl(f"{uids}.jsonl", [{"uid": uid, **votes} for uid in uids]))
+        for uids in ("ab", "cd")
+    )
+    rows = [{"uid": uid, "probs": {"yes": share, "no": 1 - share}} for uid, share in (("a", 0.25), ("b", 0.5))]
+    fitted = Softmax(write_jsonl("run.jsonl", rows)).fit(first)
+    assert len(fitted.run(first)) == 2
+    with pytest.raises(UsageError, match="other gold"):
+        fitted.run(second)
+
+
+def test_an_ensembles_members_may_agree_on_a_new_text_but_not_on_a_whole_task():
+    first, second = logits_for(0), with_row(logits_for(1), 0, logits_for(0)[0])
+    fitted = DeepEnsemble([model_of(first), model_of(second)]).fit(DEMO)
+    np.testing.assert_allclose(fitted.predict(PAIRS[:1]), softmax(first[:1], axis=1))
+    with pytest.raises(InputError, match="demo"):
+        DeepEnsemble([model_of(first), model_of(first)]).fit(DEMO).run()
+
+
 def test_a_task_borrows_the_votes_of_one_whose_labels_are_in_another_order():
     task, model = replace(in_order(own_task("kl"), [2, 0, 1]), dev_size=0), model_of(logits_for(0))
     borrowed = fitted_on(task, Recalibration(model, fitting=Fitting(calibrate_on="demo")))
@@ -295,6 +325,15 @@ def test_a_file_that_the_user_did_not_name_is_not_replaced(cli):
     assert [cli(*command).code, cli(*command).code] == [0, 0]
     Path("chance.jsonl").write_text("someone else's")
     assert [cli("baseline", "chance", "--task", "demo", *more).code for more in ([], ["-o", "chance.jsonl"])] == [1, 0]
+
+
+def test_curves_replace_no_picture_of_someone_elses_that_the_user_did_not_name(cli):
+    for seed in range(2):
+        write_jsonl(f"{seed}.jsonl", noisy_rows("demo", seed))
+    command = ["curves", "--from", "Runs=?.jsonl"]
+    Path("curves.png").write_text("someone else's")
+    assert (cli(*command).code, Path("curves.png").read_text()) == (1, "someone else's")
+    assert [cli(*command, "-o", "curves.png").code, cli(*command).code] == [0, 0]
 
 
 def test_each_fits_and_writes_every_input_by_itself(cli):

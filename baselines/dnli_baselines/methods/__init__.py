@@ -1,4 +1,4 @@
-"""The methods, one file each: its formula, its options and its fit. This is their base class.
+"""The methods, each with its formula, its options and its fit. This is their base class.
 
 A method sees texts and dev votes, and no uid. It needs no torch, since a `Fitter` supplies its members' models.
 """

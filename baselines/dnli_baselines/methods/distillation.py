@@ -11,7 +11,7 @@ from dnli_baselines.fitting.fitter import Fitter
 from dnli_baselines.methods.members import NETWORK, Members, NetworkMethod, Objective
 from dnli_baselines.methods.recalibration import recalibrate_members
 from dnli_baselines.methods.stacked import stack_members
-from dnli_baselines.models.model import Distilled, Model
+from dnli_baselines.models.model import FirstMember, Model
 from dnli_baselines.settings import Fitting, Flag, as_tuple
 
 _TEACHER = "Any member, also `llm:NAME`. Several are stacked. Default: --model."
@@ -69,4 +69,5 @@ class Distillation(NetworkMethod):
             teacher: Model = stack_members(teachers, dev.without_test_items(), self.objective or dev.objective("jsd"))
         else:
             teacher = recalibrate_members(teachers, dev.without_test_items(), self.objective or dev.objective("kl"))
-        return Distilled([fitter.train(dev.task, start, self.seed + 1, teacher), teacher])
+        # The student predicts, and the teacher is kept for the meta file.
+        return FirstMember([fitter.train(dev.task, start, self.seed + 1, teacher), teacher])

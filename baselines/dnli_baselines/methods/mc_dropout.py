@@ -7,7 +7,7 @@ import numpy as np
 
 from dnli_baselines.fitting.dev import Dev, loss
 from dnli_baselines.fitting.fitter import FitRequest, Fitter
-from dnli_baselines.methods.members import NETWORK, DropoutRate, Members, NetworkMethod, Objective, check_dropout_rate
+from dnli_baselines.methods.members import NETWORK, DropoutRate, Members, NetworkMethod, Objective
 from dnli_baselines.models.model import Dropout, HasDropout, Model
 from dnli_baselines.settings import Fitting, Flag, Sampling, flags_given, refuse
 from dnli_bench.io.errors import UsageError
@@ -45,7 +45,6 @@ class MCDropout(NetworkMethod):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_dropout_rate(self.dropout)
         if self.tune_rate:
             refuse(flags_given(self, "dropout") + flags_given(self.fitting, "shared_fit"), "with --tune-rate")
         else:

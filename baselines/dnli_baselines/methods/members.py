@@ -31,16 +31,11 @@ MODELS_OR_RUNS = replace(NETWORK, help=f"{ANY_MODEL.help} Repeat it for several.
 """A method with this flag also takes saved predictions, with --from."""
 
 Seeds = Annotated[int | None, Flag(int, "Fine-tune each checkpoint so many times, and average.", minimum=1)]
-DropoutRate = Annotated[float | None, Flag(float, "One rate for all dropout. Default: the checkpoint's own.")]
+DropoutRate = Annotated[float | None, Flag(float, "For all dropout. Default: the checkpoint's own.", is_rate=True)]
 Objective = Annotated[
     str | None,
     Flag(str, "What the fit minimises. For your own gold, the default is its main metric.", choices=OBJECTIVES),
 ]
-
-
-def check_dropout_rate(rate: float | None) -> None:
-    if rate is not None and not 0 < rate < 1:
-        raise UsageError("--dropout must lie between 0 and 1, such as 0.1.")
 
 
 def members_of(method: Method) -> dict[str, tuple[Any, ...]]:

@@ -14,24 +14,8 @@ import numpy as np
 
 from dnli_baselines.fitting.dev import Dev, LogitsAndVotes, loss, mean_of_graded_heads
 from dnli_baselines.fitting.fitter import Fitter
-from dnli_baselines.methods.members import (
-    MODELS_OR_RUNS,
-    DropoutRate,
-    Members,
-    NetworkMethod,
-    Objective,
-    Seeds,
-    check_dropout_rate,
-)
-from dnli_baselines.models.model import (
-    Dropout,
-    HasDropout,
-    Model,
-    Stack,
-    Weighted,
-    centred_logs_and_features,
-    log_softmax,
-)
+from dnli_baselines.methods.members import MODELS_OR_RUNS, DropoutRate, Members, NetworkMethod, Objective, Seeds
+from dnli_baselines.models.model import Dropout, HasDropout, Model, Stack, Weighted, log_softmax
 from dnli_baselines.settings import Fitting, Flag, Sampling, flags_given, refuse
 from dnli_bench.data import Distributions, Floats
 from dnli_bench.io.errors import UsageError
@@ -85,7 +69,7 @@ def fit_stack(dev: LogitsAndVotes, related: LogitsAndVotes | None, variant: Vari
     from scipy.optimize import minimize
 
     answers = LogitsAndVotes.joined([dev, related] if related and variant.related_weight else [dev])
-    centred, features = centred_logs_and_features(answers.logits)
+    centred, features = Stack.inputs(answers.logits)
     members, size, labels = centred.shape
     is_related = np.arange(size) >= len(dev.human)
     group = np.column_stack([~is_related, is_related]).astype(float)  # (n, 2)
@@ -198,7 +182,6 @@ class Stacked(NetworkMethod):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_dropout_rate(self.dropout)
         if self.passes:
             refuse(flags_given(self, "seeds"), "with --passes")
         else:

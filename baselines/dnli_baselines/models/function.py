@@ -1,6 +1,5 @@
 """Models from outside: a Python function, whose output is checked as a file's would be, and saved predictions."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from dnli_bench.io.files import sha256_of
 from dnli_bench.io.messages import counted, progress, quoted, some
 from dnli_bench.predictions.reading import Predictions
 from dnli_bench.predictions.rows import ReadOptions
-from dnli_bench.predictions.systems import TaskLoader, check_submission, find_systems, parts_of, read_runs
+from dnli_bench.predictions.systems import TaskLoader, check_submission, find_systems, read_runs
 from dnli_bench.predictions.writing import NO_SOFT_LABELS, TRACKS, widest
 from dnli_bench.scoring.cautions import attributed, warnings_about
 
@@ -52,7 +51,6 @@ class Function:
         return [found.index(label) for label in range(len(labels))]
 
     def _error_at(self, items: Items, row: int, fault: str) -> InputError:
-        """Return the error for a fault in what the function returned for one row."""
         return InputError(f"{self.name}: for item {row} of {items.what}, {some(items.texts[row])}, {fault}.")
 
     def _call_on_batch(self, items: Items, start: int) -> Floats:
@@ -164,16 +162,10 @@ def from_function(
     return Function(function, names, returns, track, name, batch_size)
 
 
-def run_files(argument: str) -> list[str]:
-    """Return the runs in an entry's folder or of NAME=GLOB, or else the argument itself."""
-    if "=" in argument and not all(map(os.path.lexists, parts_of(argument))):
-        return [",".join(run) for system in find_systems([argument]) for run in system.runs]
-    return [str(path) for path in sorted(Path(argument, "runs").glob("*.jsonl"))] or [argument]
-
-
 def saved_runs(arguments: Sequence[str], gold: TaskLoader, reading: ReadOptions) -> list[Predictions]:
     """Read files and entries' folders. Files that share no uid, such as a dev and a test file, are one run."""
-    return [run for _, run in read_runs([file for each in arguments for file in run_files(each)], gold, reading)]
+    runs = [",".join(parts) for system in find_systems(arguments) for parts in system.runs]
+    return [run for _, run in read_runs(runs, gold, reading)]
 
 
 class SavedPredictions:
@@ -205,7 +197,7 @@ class SavedPredictions:
             lent = check_submission(self._predictions, lender, "dev", self._reading, Problems())
             self.tasks = self.tasks | lent.tasks
         aligned, rows = self.tasks[items.task], list(items.keys)
-        if max(rows) >= len(aligned.task.full) or aligned.task.full.take(np.array(rows)).texts != items.texts:
+        if aligned.task.data != items.data:
             raise UsageError(f"{self.name}: holds predictions for other gold than this. Fit again, on this task.")
         if aligned.is_one_score:
             raise InputError(

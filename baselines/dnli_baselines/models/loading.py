@@ -4,7 +4,7 @@ import ipaddress
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -15,21 +15,8 @@ import numpy as np
 from dnli_baselines.llm.answers import Backend, Prompted, Prompting
 from dnli_baselines.llm.prompt import Example, Examples, checked_prompt
 from dnli_baselines.llm.server import ServerBackend
-from dnli_baselines.models.model import (
-    Dropout,
-    Ensemble,
-    HasDropout,
-    Items,
-    Model,
-    Reordered,
-    Spec,
-    Stack,
-    Tempered,
-    Uniform,
-    Weighted,
-    listed_in_facts,
-    specs_within,
-)
+from dnli_baselines.models import model as models
+from dnli_baselines.models.model import HasDropout, Items, Model, Spec, listed_in_facts, specs_within
 from dnli_baselines.models.saving import FILE, Stored, damaged_error, read_predictor
 from dnli_baselines.settings import EngineSettings, Sampling, Serving, check_endpoint
 from dnli_baselines.training.sources import is_sample, read_sample
@@ -50,6 +37,7 @@ if TYPE_CHECKING:
 EXAMPLE_CONTENT = ("texts", "label", "shares")
 """The fields of a language model's example that a predictor stores, or else finds again by the example's origin."""
 
+_OTHER_EXAMPLES = "its examples are not those that it was saved with"
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
 
 
@@ -61,48 +49,21 @@ def _is_on_this_machine(endpoint: str) -> bool:
         return host == "localhost"
 
 
-def _restored_examples(spec: Spec, data_dir: PathLike | None) -> Examples | None:
-    """Return the examples that a predictor stores, or None if their source no longer holds them as they were."""
-    task_named = cache(lambda name: load_task(name, data_dir=data_dir))
-    sample_named = cache(lambda name: read_sample(name, data_dir))
-    drawn = []
-    for stored in spec["drawn"]:
-        found: dict[str, Any] = {}
-        if is_sample(stored.get("sample", "")) and stored["line"] in (sample := sample_named(stored["sample"])).lines:
-            found["texts"] = sample.inputs.texts[sample.lines.index(stored["line"])]
-        elif stored.get("task") in SPECS and stored.get("uid") in (task := task_named(stored["task"])).full.uids:
-            row = task.full.uids.index(stored["uid"])
-            found["texts"] = task.full.texts[row]
-            if row < task.dev_size:  # no test vote is ever looked up
-                found |= {"label": int(task.full.majority[row]), "shares": task.full.human[row].tolist()}
-        found |= stored
-        if any(name not in found for name in EXAMPLE_CONTENT):
-            return None
-        origin = {name: value for name, value in stored.items() if name not in EXAMPLE_CONTENT}
-        by_reference = tuple(name for name in EXAMPLE_CONTENT if name not in stored)
-        drawn.append(Example(tuple(found["texts"]), found["label"], tuple(found["shares"]), origin, by_reference))
-    examples = Examples(spec["shots"], tuple(drawn))
-    return examples if examples.digest == spec["sha256"] else None
-
-
-@dataclass
-class Loader:
+class _Loader:
     """The builder of the models of the predictor in `folder`. Equal specs give one model, so tasks share networks."""
 
-    folder: Path
-    device: str = "auto"
-    endpoint: str | None = None
-    safetensors_only: bool = False
-    cache: bool = True
-    timeout: int = Serving.timeout
-    data_dir: PathLike | None = None
-    keep_loaded: bool = False
-    _models: dict[str, Model] = field(default_factory=dict)
-    _backends: dict[str, Backend] = field(default_factory=dict)
+    def __init__(
+        self, folder: Path, engine: EngineSettings, serving: Serving, trusted: bool, data_dir: PathLike | None
+    ) -> None:
+        self.folder, self._engine, self._serving, self._trusted = folder, engine, serving, trusted
+        self._task = cache(lambda name: load_task(name, data_dir=data_dir))
+        self._sample = cache(lambda name: read_sample(name, data_dir))
+        self._models: dict[str, Model] = {}
+        self._backends: dict[str, Backend] = {}
 
     def _engine_settings(self, spec: Spec) -> EngineSettings:
-        sizes = spec.get("batch_tokens"), spec.get("max_length")
-        return EngineSettings(self.device, spec["dtype"], *sizes, cache=False, keep_loaded=self.keep_loaded)
+        batch_tokens, length = spec.get("batch_tokens"), spec.get("max_length")
+        return replace(self._engine, dtype=spec["dtype"], cache=False, batch_tokens=batch_tokens, max_length=length)
 
     def _check_files(self, folder: Path, files: dict[str, str]) -> None:
         """Refuse a folder of the predictor whose files do not have the hashes that were saved."""
@@ -140,7 +101,7 @@ class Loader:
                 f"{self.folder / FILE}: {quoted(name)} should be a name on the hub, but is a path from here. "
                 "Run this in another folder."
             )
-        found = find_checkpoint(pinned, safetensors_only=self.safetensors_only)
+        found = find_checkpoint(pinned, safetensors_only=not self._trusted)
         if found.fingerprint != spec["sha256"]:
             raise InputError(
                 f"{name}: its weights are not those that {self.folder / FILE} was fitted with. "
@@ -154,21 +115,41 @@ class Loader:
             from dnli_baselines.llm.local import LocalBackend
 
             return LocalBackend(self._checkpoint(spec), self._engine_settings(spec), seed)
-        endpoint = self.endpoint or spec["endpoint"]
+        endpoint = self._serving.endpoint or spec["endpoint"]
         check_endpoint(endpoint)
-        if self.endpoint is None and not _is_on_this_machine(endpoint):
+        if self._serving.endpoint is None and not _is_on_this_machine(endpoint):
             raise UsageError(
                 f"{self.folder}: this predictor would send your texts and OPENAI_API_KEY to another machine. "
                 f"If that is what you want, pass --endpoint {endpoint} (in Python, endpoint=)."
             )
-        return ServerBackend(spec["checkpoint"], Serving(endpoint, timeout=self.timeout), seed, keep=self.cache)
+        serving = replace(self._serving, endpoint=endpoint)
+        return ServerBackend(spec["checkpoint"], serving, seed, keep=self._engine.cache)
 
-    def _examples(self, spec: Spec) -> Examples:
+    def _example(self, stored: Spec) -> Example:
+        """Return a stored example, with what it holds by reference looked up in its sample or its task."""
+        found: dict[str, Any] = {}
+        name = stored.get("sample", "")
+        if is_sample(name) and stored["line"] in (sample := self._sample(name)).lines:
+            found["texts"] = sample.inputs.texts[sample.lines.index(stored["line"])]
+        elif stored.get("task") in SPECS and stored.get("uid") in (task := self._task(stored["task"])).full.uids:
+            row = task.full.uids.index(stored["uid"])
+            found["texts"] = task.full.texts[row]
+            if row < task.dev_size:  # no test vote is ever looked up
+                found |= {"label": int(task.full.majority[row]), "shares": task.full.human[row].tolist()}
+        found |= stored
+        if any(name not in found for name in EXAMPLE_CONTENT):
+            raise damaged_error(self.folder, _OTHER_EXAMPLES)
+        origin = {name: value for name, value in stored.items() if name not in EXAMPLE_CONTENT}
+        by_reference = tuple(name for name in EXAMPLE_CONTENT if name not in stored)
+        return Example(tuple(found["texts"]), found["label"], tuple(found["shares"]), origin, by_reference)
+
+    def _examples(self, spec: Spec | None) -> Examples:
         """Return a language model's examples, and refuse any that are not those that were saved."""
-        if "examples" not in spec:
+        if spec is None:
             return Examples()
-        if (examples := _restored_examples(spec["examples"], self.data_dir)) is None:
-            raise damaged_error(self.folder, "its examples are not those that it was saved with")
+        examples = Examples(spec["shots"], tuple(map(self._example, spec["drawn"])))
+        if examples.digest != spec["sha256"]:
+            raise damaged_error(self.folder, _OTHER_EXAMPLES)
         return examples
 
     def _language_model(self, spec: Spec) -> Model:
@@ -176,7 +157,7 @@ class Loader:
         if (key := json.dumps({**spec, "prompt": None, "examples": None}, sort_keys=True)) not in self._backends:
             self._backends[key] = self._backend(spec, settings.seed)
         checked = checked_prompt(prompt.pop("name"), prompt, str(self.folder / FILE))
-        return Prompted(self._backends[key], checked, settings, self._examples(spec))
+        return Prompted(self._backends[key], checked, settings, self._examples(spec.get("examples")))
 
     def _build(self, spec: Spec) -> Model:
         members = [self.model(member) for member in spec.get("members", ())]
@@ -191,19 +172,20 @@ class Loader:
             case "language":
                 return self._language_model(spec)
             case "dropout":
-                return Dropout(cast(list[HasDropout], members), Sampling(spec["passes"], spec["seed"], spec["rate"]))
+                sampling = Sampling(spec["passes"], spec["seed"], spec["rate"])
+                return models.Dropout(cast(list[HasDropout], members), sampling)
             case "ensemble":
-                return Ensemble(members)
+                return models.Ensemble(members)
             case "reordered":
-                return Reordered(members, tuple(spec["labels"]))
+                return models.Reordered(members, tuple(spec["labels"]))
             case "tempered":
-                return Tempered(members, spec["temperature"])
+                return models.Tempered(members, spec["temperature"])
             case "stacked":
-                return Weighted(members, Stack(*(np.array(spec[key], float) for key in ("weights", "bias", "slopes"))))
-        return Uniform()
+                stack = models.Stack(*(np.array(spec[key], float) for key in ("weights", "bias", "slopes")))
+                return models.Weighted(members, stack)
+        return models.Uniform()
 
     def model(self, spec: Spec) -> Model:
-        """Return the model that a spec describes."""
         if (key := json.dumps(spec, sort_keys=True)) not in self._models:
             self._models[key] = self._build(spec)
         return self._models[key]
@@ -222,7 +204,6 @@ class Fits:
         self.loaded: dict[str, Model] = {}
 
     def model(self, task: str) -> Model:
-        """Return the model for the task of this name."""
         if task not in self.loaded:
             self.loaded[task] = self._make(task)
         return self.loaded[task]
@@ -318,6 +299,6 @@ def open_fits(
     for flag, is_given in (("--endpoint", endpoint), ("--no-cache", not cache), ("--timeout", timeout)):
         if is_given and "llm" not in stored.extras:
             raise UsageError(f"{flag} is for a predictor that asks a server, and this one does not.")
-    timeout = timeout or Serving.timeout
-    loader = Loader(stored.folder, device, endpoint, not trusted, cache, timeout, data_dir, keep_loaded)
+    engine = EngineSettings(device, cache=cache, keep_loaded=keep_loaded)
+    loader = _Loader(stored.folder, engine, Serving(endpoint, timeout=timeout or Serving.timeout), trusted, data_dir)
     return Fits(stored, lambda name: loader.model(stored.tasks[name]["model"]), task)

@@ -24,12 +24,13 @@ LOG_OF_ZERO = float(np.log(1e-38))
 class Items(Inputs):
     """The texts that a model is asked to predict, with no uid and no vote. `what` names them in messages.
 
-    The items of a task have `keys`, which are their rows in the task named `task`. Saved predictions are looked up by
-    these, since texts may repeat.
+    The items of a task have `keys`, which are their rows in the task named `task`, whose gold has the fingerprint
+    `data`. Saved predictions are looked up by these, since texts may repeat or be absent.
     """
 
     what: str = field(default="the input", kw_only=True)
     task: str = field(default="", kw_only=True)
+    data: str = field(default="", kw_only=True)
     keys: tuple[int, ...] = field(default=(), kw_only=True)
     graded: bool = field(default=False, kw_only=True)
     """Whether only the first label's probability counts, as a graded label does."""
@@ -37,9 +38,9 @@ class Items(Inputs):
     """Where each item came from, such as "pairs.csv:12", if it is a user's own."""
 
     @staticmethod
-    def of(inputs: Inputs, what: str, task: str = "", keys: Sequence[int] = ()) -> "Items":
+    def of(inputs: Inputs, what: str, keys: Sequence[int] = ()) -> "Items":
         """Return a task's or a file's inputs as items to predict."""
-        return Items(inputs.labels, inputs.fields, inputs.texts, what=what, task=task, keys=tuple(keys))
+        return Items(inputs.labels, inputs.fields, inputs.texts, what=what, keys=tuple(keys))
 
 
 class Model(Protocol):
@@ -191,13 +192,14 @@ class Dropout(_Wrapper):
 
 @dataclass(frozen=True, eq=False)
 class Ensemble(_Wrapper):
-    """The mean of the members' probabilities. With `must_differ`, members that all agree exactly are refused."""
+    """The mean of the members' probabilities. With `must_differ`, members that agree on a task are refused."""
 
     must_differ: bool = False
 
     def log_probs(self, items: Items) -> Floats:
         each = self._member_log_probs(items)
-        if self.must_differ and all(np.array_equal(other, each[0], equal_nan=True) for other in each[1:]):
+        is_task = bool(items.keys)  # on a few new texts, members may well agree
+        if self.must_differ and is_task and all(np.array_equal(other, each[0], equal_nan=True) for other in each[1:]):
             raise InputError(
                 f"{items.what}: all members give the same predictions. Use runs that differ in seed or model."
             )
@@ -228,17 +230,6 @@ def mean_of_members(member_logs: Floats) -> Floats:
     return member_logs[0] if len(member_logs) == 1 else log_mean(member_logs)
 
 
-def centred_logs_and_features(member_logs: Floats) -> tuple[Floats, Floats]:
-    """Return the members' centred log-probabilities, (members, n, labels), and the stack's features f(x), (n, 2).
-
-    The two features measure how sure the members are of an item, and how far they disagree on it.
-    """
-    logs = np.maximum(log_softmax(member_logs), np.log(FLOOR))
-    centred = logs - logs.mean(axis=-1, keepdims=True)
-    sureness, disagreement = centred.mean(axis=0).std(axis=-1), centred.std(axis=0).mean(axis=-1)
-    return centred, np.log1p(np.column_stack([sureness, disagreement])) - 1
-
-
 @dataclass(frozen=True, eq=False)
 class Stack:
     """The function softmax(exp(u · f(x)) Σ w_m ln q_m + b), where `weights` are w, `bias` is b and `slopes` are u."""
@@ -247,9 +238,20 @@ class Stack:
     bias: Floats
     slopes: Floats
 
+    @staticmethod
+    def inputs(member_logs: Floats) -> tuple[Floats, Floats]:
+        """Return the members' centred log-probabilities, (members, n, labels), and the features f(x), (n, 2).
+
+        The two features measure how sure the members are of an item, and how far they disagree on it.
+        """
+        logs = np.maximum(log_softmax(member_logs), np.log(FLOOR))
+        centred = logs - logs.mean(axis=-1, keepdims=True)
+        sureness, disagreement = centred.mean(axis=0).std(axis=-1), centred.std(axis=0).mean(axis=-1)
+        return centred, np.log1p(np.column_stack([sureness, disagreement])) - 1
+
     def __call__(self, member_logs: Floats) -> Floats:
         """Combine the members' log-probabilities, (members, n, labels), into log-probabilities, (n, labels)."""
-        centred, features = centred_logs_and_features(member_logs)
+        centred, features = self.inputs(member_logs)
         scale = np.exp(features @ self.slopes)[:, None]
         return log_softmax(scale * np.tensordot(self.weights, centred, 1) + self.bias)
 
@@ -284,8 +286,7 @@ class Reordered(_Wrapper):
         return self._spec("reordered", labels=list(self.labels))
 
 
-@dataclass(frozen=True, eq=False)
-class _FirstMember(_Wrapper):
+class FirstMember(_Wrapper):
     """A wrapper of which only the first member predicts, or is saved."""
 
     def log_probs(self, items: Items) -> Floats:
@@ -298,13 +299,7 @@ class _FirstMember(_Wrapper):
         return self.members[0].parameters_per_item(items)
 
 
-@dataclass(frozen=True, eq=False)
-class Distilled(_FirstMember):
-    """A student, which is the first member and predicts, with its teacher, which is kept for the meta file."""
-
-
-@dataclass(frozen=True, eq=False)
-class Nested(_FirstMember):
+class Nested(FirstMember):
     """The model of a whole predictor or method that is a member of another. Its fitted values are recorded apart."""
 
 

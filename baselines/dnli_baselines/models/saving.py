@@ -6,22 +6,15 @@ A predictor is a predictor.json of format 1, with a copy of its adapters and of 
 import json
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dnli_baselines.cache import key_of
 from dnli_baselines.models.model import Spec, specs_within
 from dnli_bench.io.errors import InputError, UsageError
-from dnli_bench.io.files import (
-    Paths,
-    check_folder,
-    foreign_file_error,
-    replaced_folder,
-    sha256_of,
-)
+from dnli_bench.io.files import Paths, check_folder, foreign_file_error, replaced_folder, sha256_of
 from dnli_bench.io.messages import note, one_line
 from dnli_bench.io.sources import PathLike, read_json
 
@@ -34,9 +27,11 @@ _AGAIN = "Copy the whole folder again, or write it anew with `baseline --save`."
 # Settings, tokenizers and safetensors: no pickle and no code.
 _SAFE_FILE = re.compile(r"(?!.*\.bin\.index\.json$)\w[\w.-]*\.(?:json|txt|model|spm|jinja|tiktoken|safetensors)")
 _HISTORY_FILE = "dnli-bench.json"  # every model that dnli-bench has trained has one
+# The very names that a trained model's files have, since a user's tokenizer.py or model-old.safetensors must stay.
 _MODEL_FILE = re.compile(
-    r"(?:(?:adapter|generation|tokenizer)_)?config\.json|(?:adapter_)?model[\w.-]*\.safetensors(?:\.index\.json)?|"
-    r"(?:tokenizer|special_tokens_map|added_tokens|vocab|merges|chat_template)\.\w+|.*\.model|dnli-bench\.json"
+    r"((adapter|generation|tokenizer)_)?config\.json|(adapter_)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|"
+    r"(tokenizer|special_tokens_map|added_tokens|vocab|dnli-bench)\.json|(vocab|merges)\.txt|chat_template\.jinja|"
+    r"(tokenizer|spiece|spm|sentencepiece(\.bpe)?)\.model"
 )
 _UNSAVEABLE = {
     "function": "is a Python function, and a predictor's folder holds no code. Save its run instead",
@@ -83,7 +78,6 @@ def _specs_of(tasks: Mapping[str, Mapping[str, Any]]) -> list[Spec]:
 
 
 def _holds_bare_weights(folder: Path) -> bool:
-    """Say whether a folder is that of a checkpoint or of an adapter."""
     return (folder / "config.json").is_file() or (folder / "adapter_config.json").is_file()
 
 
@@ -177,26 +171,20 @@ def check_weights_folder(folder: Path, inputs: Paths = ()) -> list[Path]:
     return earlier
 
 
-def _copy_checkpoint(source: Path, target: Path) -> None:
-    """Copy a checkpoint's settings, tokenizer and weights. Weights in another format are rewritten as safetensors."""
-    for path in source.iterdir():
-        if path.is_file() and _SAFE_FILE.fullmatch(path.name):
-            shutil.copyfile(path, target / path.name)
-    if not any(target.glob("*.safetensors")):
-        import transformers
-
-        architecture = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False).architectures[0]
-        getattr(transformers, architecture).from_pretrained(source).save_pretrained(target)
-
-
-def _store_copy(source: Path, copy: Callable[[Path], object], place: Path, draft: Path) -> Spec:
-    """Make a copy of `source` for the subfolder `place` of a predictor, in its `draft`, and return the copy's spec.
+def _store_copy(source: Path, paths: Sequence[Path], place: Path, draft: Path) -> Spec:
+    """Copy some files of `source` for the subfolder `place` of a predictor, in its `draft`, and return the copy's spec.
 
     A copy is named for its content. One that lies there already keeps its name, since loaded models read it by that.
     """
     new = draft / place.name / "new"
     new.mkdir(parents=True)
-    copy(new)
+    for path in paths:
+        shutil.copyfile(path, new / path.name)
+    if not any(new.glob("*.safetensors")):  # weights in another format are rewritten
+        import transformers
+
+        architecture = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False).architectures[0]
+        getattr(transformers, architecture).from_pretrained(source).save_pretrained(new)
     files = {path.name: sha256_of(path) for path in sorted(new.iterdir())}
     is_there = source.resolve().parent == place.resolve() and re.fullmatch(r"[0-9a-f]{16}", source.name)
     name = source.name if is_there else key_of(files)[:16]
@@ -205,24 +193,20 @@ def _store_copy(source: Path, copy: Callable[[Path], object], place: Path, draft
     return {"folder": f"{place.name}/{name}", "files": files}
 
 
-def _copy_files(paths: list[str], target: Path) -> None:
-    for path in paths:
-        shutil.copyfile(path, target / Path(path).name)
-
-
 def _store_networks(specs: list[Spec], folder: Path, draft: Path) -> None:
     """Copy the adapters and local checkpoints that the specs name into the draft, and point the specs at the copies."""
-    kept: dict[str, Spec] = {}
+    kept: dict[Path, Spec] = {}
     for spec in specs:
         if adapter := spec.get("adapter"):
-            if (name := adapter["name"]) not in kept:
-                kept[name] = _store_copy(Path(name), partial(_copy_files, adapter["paths"]), folder / "adapters", draft)
-            spec["adapter"] = kept[name]
+            if (source := Path(adapter["name"])) not in kept:
+                kept[source] = _store_copy(source, list(map(Path, adapter["paths"])), folder / "adapters", draft)
+            spec["adapter"] = kept[source]
         if "revision" in spec and spec["revision"] is None:
-            if (name := spec["checkpoint"]) not in kept:
-                kept[name] = _store_copy(Path(name), partial(_copy_checkpoint, Path(name)), folder / "weights", draft)
+            if (source := Path(spec["checkpoint"])) not in kept:
+                paths = [path for path in source.iterdir() if path.is_file() and _SAFE_FILE.fullmatch(path.name)]
+                kept[source] = _store_copy(source, paths, folder / "weights", draft)
             del spec["revision"], spec["sha256"]
-            spec |= {"checkpoint": kept[name]["folder"], **kept[name]}
+            spec |= {"checkpoint": kept[source]["folder"], **kept[source]}
 
 
 def save_predictor(folder: Path, tasks: Mapping[str, Mapping[str, Any]], about: Mapping[str, Any]) -> None:

@@ -20,7 +20,7 @@ from dnli_baselines import DeepEnsemble, EngineSettings, Fitting, LanguageModel,
 from dnli_baselines.llm.prompt import BUILT_IN as PROMPTS
 from dnli_baselines.methods import Method, with_seed_added
 from dnli_baselines.methods.members import MODELS_OR_RUNS, NETWORK, language_model_in, members_of
-from dnli_baselines.models.function import run_files, saved_runs
+from dnli_baselines.models.function import saved_runs
 from dnli_baselines.models.saving import check_predictor_folder, check_weights_folder
 from dnli_baselines.predictor import RunWarning
 from dnli_baselines.settings import PREFIX, Option, as_tuple, options_of, refuse
@@ -35,7 +35,7 @@ from dnli_bench.io.messages import csv_table, is_main_process, note, print_json,
 from dnli_bench.metrics.catalogue import METRICS, headline
 from dnli_bench.predictions.reading import Predictions
 from dnli_bench.predictions.rows import ReadOptions
-from dnli_bench.predictions.systems import TaskLoader, name_of, open_submission, parts_of
+from dnli_bench.predictions.systems import TaskLoader, files_of, find_systems, name_of, open_submission
 from dnli_bench.predictions.writing import check_output
 from dnli_bench.scoring.comparison import summaries
 from dnli_bench.scoring.scores import score, score_submission
@@ -123,11 +123,6 @@ def method_from(kind: type[Method], flags: Mapping[str, Any], saved: Sequence[Pr
     return kind(**values)
 
 
-def _files_of(arguments: Sequence[str]) -> list[str]:
-    """Return every file that the arguments of --from name."""
-    return [part for argument in arguments for run in run_files(argument) for part in parts_of(run)]
-
-
 def _by_member(method: Method) -> dict[str, Method]:
     """Return the method once for each of its inputs, by the tag of its output, as --each asks.
 
@@ -195,8 +190,9 @@ def _run_baseline(
         if value is not None and value is not False and value != []:
             flags[key] = tuple(value) if isinstance(value, list) else getattr(value, "value", value)
 
+    saved_files = files_of(find_systems(saved or ()))
     chosen = gold.load(task, trains=bool(flags.keys() & {"train", "fit_on", "shots_from"}))
-    asked = method_from(kind, flags, saved_runs(saved, chosen, reading.parsed(_files_of(saved))) if saved else [])
+    asked = method_from(kind, flags, saved_runs(saved, chosen, reading.parsed(saved_files)) if saved else [])
     methods = _by_member(asked) if each else {"": asked}
     if runs:
         methods = {f"seed{flags.get('seed', 0) + offset}": with_seed_added(asked, offset) for offset in range(runs)}
@@ -208,7 +204,7 @@ def _run_baseline(
     for key in flags.keys() & {"model", "teacher", "recipe", "prompt", "train", "select", "fit_on", "shots_from"}:
         record_inputs(*(name.removeprefix(PREFIX) for name in as_tuple(flags[key])))
     for tag in methods:
-        check_output(_tagged(output, tag), _files_of(saved or ()), is_named=is_named and not tag)
+        check_output(_tagged(output, tag), saved_files, is_named=is_named and not tag)
         if save:
             check_predictor_folder(save / tag)
         if save_model:
@@ -391,7 +387,7 @@ def curves(
     saved: Annotated[
         list[str] | None, typer.Option("--from", help="An ensemble's runs: files, an entry's folder, or `NAME=GLOB`.")
     ] = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .png, .svg or .pdf file.")] = Path("curves.png"),
+    output: Annotated[Path | None, typer.Option("--output", "-o", help=".png, .svg, .pdf. Default: curves.png")] = None,
     format: opt.Format = opt.FormatName.table,
     task: opt.Tasks = None,
     split: SplitFlag = RunSplit.test,
@@ -400,13 +396,16 @@ def curves(
 ) -> None:
     """Score MC dropout by its number of passes and an ensemble by its number of members, and draw the curves."""
     require_extra("analysis", "curves")
+    from dnli_bench.reports.charts import MARK
+
+    mark, output = None if output else MARK, output or Path("curves.png")
     if not model and not saved:
         raise UsageError("Give a --model for a curve over passes, or runs with --from for a curve over members.")
     picture_format = output.suffix.casefold().removeprefix(".")
     if picture_format not in ("png", "svg", "pdf"):
         raise UsageError(f"-o {output}: name a .png, .svg or .pdf file.")
     chosen = gold.load(task)
-    check_writable(output, [*_files_of(saved or ()), *(model or ())])
+    check_writable(output, [*files_of(find_systems(saved or ())), *(model or ())], mark=mark)
     points: list[Point] = []
     if saved:
         runs = saved_runs(saved, chosen, opt.PredictionOptions(label_order).parsed())

@@ -18,14 +18,7 @@ from dnli_bench.data.texts import TextRow, stream_texts
 from dnli_bench.io.errors import UsageError, place
 from dnli_bench.io.install import require_extra
 from dnli_bench.io.messages import note, one_line, print_json, say, some, warn
-from dnli_bench.predictions.writing import (
-    UNKNOWN_TRACK,
-    check_output,
-    json_lines,
-    rounded,
-    with_track,
-    write_predictions,
-)
+from dnli_bench.predictions import writing
 
 EXAMPLES = {
     "predict": [
@@ -36,14 +29,6 @@ EXAMPLES = {
 
 _FULL_BAR_WIDTH = 40
 _CHUNK = 8192  # holds the whole benchmark, so that its items meet in the batches that they had in the run
-
-
-def _track_line(meta: dict[str, Any]) -> str:
-    """Return the sentence that gives a run's track, as far as it is known."""
-    if not (unknown := meta.get("unknown_tracks")):
-        return f"Track: {meta['track']}."
-    least = "unknown" if meta["track"] == UNKNOWN_TRACK else f"{meta['track']} or wider"
-    return f"Track: {least}, since the track of {some(unknown)} is unknown."
 
 
 def _report_answers(meta: dict[str, Any]) -> None:
@@ -66,7 +51,10 @@ def _report_answers(meta: dict[str, Any]) -> None:
 
 def report_run(meta: dict[str, Any], path: Path, split: str = "test") -> None:
     """Print where a run was written, its track, what was fitted, and its warnings."""
-    note(f"Wrote {path} and its meta file. {_track_line(meta)}")
+    track = writing.row_track(meta)
+    if track not in writing.TRACKS:
+        track += f", since the track of {some(meta.get('unknown_tracks', ()))} is unknown"
+    note(f"Wrote {path} and its meta file. Track: {track}.")
     _report_answers(meta)
     for name, task in meta.get("tasks", {}).items():
         for key in ("temperature", "dropout", "cross_validated"):
@@ -134,7 +122,7 @@ def _predict_chunk(fits: Fits, chunk: list[TextRow], source: str, noticed: set[s
         probs = fits.probs(task, [chunk[index].texts for index in indices], stated, places)
         task_field = {"task": stated} if stated else {}
         for index, values in zip(indices, probs, strict=True):
-            shares = dict(zip(labels, rounded(values), strict=True))
+            shares = dict(zip(labels, writing.rounded(values), strict=True))
             predicted[index] = {"uid": chunk[index].uid, **task_field, "probs": shares}
     return predicted
 
@@ -152,13 +140,13 @@ def _predict_file(fits: Fits, file: str, columns: list[str], output: Path | None
         return {"format": 1, "command": command, "method": "predict", **about}
 
     if output is None or str(output) == "-":
-        for line in json_lines(with_track(rows(), meta)):
+        for line in writing.json_lines(writing.with_track(rows(), meta)):
             say(line, end="")
         _report_answers(meta())
         warn(meta()["warnings"])
     else:
-        check_output(output, [file])
-        write_predictions(output, rows(), meta)
+        writing.check_output(output, [file])
+        writing.write_predictions(output, rows(), meta)
         report_run(meta(), output)
 
 
