@@ -148,15 +148,13 @@ class LanguageNetwork:
         ).logits
         return logits[:, -1]
 
-    def next_token(self, batch: Sequence[Ids]) -> Tensor:
-        """Return the logits of each reply's first token, (sequences, vocabulary)."""
-        cut = _best_prefix_length(batch) if self._shares_prefixes else 0
-        logits = self._logits_sharing_prefixes(batch, cut) if cut else self._plain_logits(batch)
-        return logits.float()
-
-    def token_after(self, ids: Ids, begun: Ids) -> Tensor:
-        """Return the logits of the token that follows the beginning of a reply, (1, vocabulary)."""
-        return self._plain_logits([ids], begun).float()
+    def log_probs(self, batch: Sequence[Ids], groups: Sequence[Sequence[int]], begun: Ids = ()) -> NDArray[np.float32]:
+        """Return the log-probability that each reply, once `begun`, goes on with a token of each group."""
+        cut = _best_prefix_length(batch) if self._shares_prefixes and not begun else 0
+        with torch.inference_mode():
+            logits = self._logits_sharing_prefixes(batch, cut) if cut else self._plain_logits(batch, begun)
+            logs = logits.float().log_softmax(-1)
+            return torch.stack([logs[:, ids].logsumexp(-1) for ids in groups], 1).cpu().numpy()
 
     def has_ended(self, reply: Sequence[int]) -> bool:
         """Say whether the network itself ended a reply that it generated."""
@@ -184,12 +182,6 @@ class LanguageNetwork:
         )
         start = 1 if self.stock.config.is_encoder_decoder else len(ids)  # after the decoder's start, or the prompt
         return list(replies[:, start:].tolist())
-
-
-def _log_probs_of(logits: Tensor, tokens: Sequence[Sequence[int]]) -> NDArray[np.float32]:
-    """Return the log-probability of each group of tokens, (sequences, groups)."""
-    logs = logits.log_softmax(-1)
-    return torch.stack([logs[:, ids].logsumexp(-1) for ids in tokens], 1).cpu().numpy()
 
 
 def _equal_length_batches(sequences: Sequence[Ids], batch_tokens: int) -> list[list[Ids]]:
@@ -330,9 +322,7 @@ class LocalBackend:
         reply, probs = Reply(text(len(tokens)), not self._network.has_ended(tokens)), np.zeros(len(answers))
         if (start := chosen_start(reply, answers)) is not None:
             before = bisect.bisect_right(range(len(tokens)), start, key=lambda at: len(text(at + 1)))
-            with torch.inference_mode():
-                logits = self._network.token_after(ids, tuple(tokens[:before]))
-                probs = np.exp(_log_probs_of(logits, self.answer_tokens(answers))[0])
+            probs = np.exp(self._network.log_probs([ids], self.answer_tokens(answers), tuple(tokens[:before]))[0])
         return {"texts": [reply.text], "cut": [reply.is_cut], "tokens": len(tokens), "probs": probs.tolist()}
 
     def _probs_at_first_token(self, chats: Sequence[Chat], answers: Sequence[str], what: str) -> Floats:
@@ -349,8 +339,7 @@ class LocalBackend:
             network = self._network
 
             def run(batch: list[Ids]) -> NDArray[np.float32]:
-                with torch.inference_mode():
-                    values = _log_probs_of(network.next_token(batch), tokens)
+                values = network.log_probs(batch, tokens)
                 self._cache.put(key_of(self._setup, tokens, batch), values)
                 return values
 
