@@ -19,7 +19,7 @@ from headline import fill_tables
 
 from dnli_baselines import Fitting, MCDropout, Recalibration, Training
 from dnli_baselines.models.function import saved_runs
-from dnli_bench.board.entry import read_entry
+from dnli_bench.board.entries import read_entry
 from dnli_bench.board.ranking import Measures
 from dnli_bench.cli.baseline import Point, curve_points, draw_curves, growing_ensembles, lines_of
 from dnli_bench.data import Floats

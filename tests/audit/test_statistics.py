@@ -12,10 +12,10 @@ from sklearn.metrics import f1_score
 
 from audit.made_up import dataset, planted
 from dnli_bench.audit import experiments, recognition
-from dnli_bench.audit.dataset import LearningTask, Trial, group_examples, shuffled_writers
+from dnli_bench.audit.dataset import LearningTask, Trial, group_examples
 from dnli_bench.audit.findings import Effect, paired_effect, sampling_variances
 from dnli_bench.audit.learners import LinearLearner
-from dnli_bench.audit.recognition import Ridge
+from dnli_bench.audit.recognition import Ridge, shuffled_writers
 from support import write_jsonl
 
 ROWS = st.lists(

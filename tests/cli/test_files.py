@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -126,6 +127,38 @@ def test_after_a_kill_predictions_and_their_meta_file_belong_together(cli, monke
     assert f"baseline {method}" in json.dumps(read_meta("next.jsonl")["models"])
     assert cli(*CHANCE, "-o", "killed/run.jsonl").code == 0
     assert read_meta("killed/run.jsonl")["method"] == "chance"
+
+
+PAUSING = """
+import itertools, pathlib, sys
+from dnli_bench.cli.app import run
+
+def pausing(path, target, replace=pathlib.Path.replace, calls=itertools.count()):
+    if next(calls) == int(sys.argv[1]):
+        print("paused", flush=True)
+        sys.stdin.read()
+    return replace(path, target)
+
+pathlib.Path.replace = pausing
+run(sys.argv[2:])
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="SIGKILL")
+@pytest.mark.parametrize(("renames", "track"), [(2, "open"), (3, "no-soft-labels")])
+def test_a_real_kill_on_either_side_of_the_predictions_rename_loses_no_provenance(cli, renames, track):
+    assert oracle(cli, "run.jsonl").code == 0
+    command = [sys.executable, "-c", PAUSING, str(renames), *CHANCE, "-o", "run.jsonl"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        assert "paused\n" in child.stdout
+        child.kill()
+        assert child.wait() == -signal.SIGKILL
+    assert {row["track"] for row in read_jsonl("run.jsonl")} == {track}
+    assert cli("baseline", "recalibration", "--from", "run.jsonl", "-o", "next.jsonl").code == 0
+    method = "recalibration" if track == "open" else "chance"
+    assert f"baseline {method}" in json.dumps(read_meta("next.jsonl")["models"])
+    assert cli(*CHANCE, "-o", "run.jsonl").code == 0
+    assert read_meta("run.jsonl")["method"] == "chance"
 
 
 @pytest.mark.parametrize("failing", range(3))

@@ -5,41 +5,35 @@ import re
 import unicodedata
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dnli_bench.data import Indices
+from dnli_bench.data import Indices, layouts
 from dnli_bench.data.labels import NLI_LABELS
-from dnli_bench.data.layouts import Layout, Roles, Stated, find_texts
 from dnli_bench.data.task import PAIR, SINGLE, TEXT_NAMES
 from dnli_bench.data.votes import read_votes
-from dnli_bench.io.errors import InputError, Problems, RowError, UsageError, place
+from dnli_bench.io.errors import InputError, Problems, RowError, UsageError
 from dnli_bench.io.fields import (
     ANNOTATOR_NAMES,
-    INDEX,
-    KEY,
-    ROW,
     UID_NAMES,
-    VALUE,
     WRAPPERS,
     Field,
-    Fields,
     as_collection,
     as_name,
-    is_null,
     joined_names,
     plain,
 )
-from dnli_bench.io.formats import CsvRows, Expected, JsonRows, Row, rows_in
+from dnli_bench.io.formats import Expected, Row, rows_in
 from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.io.sources import DataFile, PathLike, Source, name_of, obtain, read_bytes
-from dnli_bench.io.tables import Column, Table
+from dnli_bench.io.tables import Table, read_table
 
 Matrix: TypeAlias = NDArray[np.float32]
 
@@ -64,16 +58,10 @@ _KNOWN = {*_WRITER_NAMES, *_LABEL_NAMES, *_QUESTION_NAMES, *_CHOICES_NAMES, *_ID
 
 _NOBODY = {"null", "none", "nan", "n/a", "na"}
 _INITIALS = re.compile("[A-Z]{2,3}")
-_SEPARATOR = re.compile(r"\s*[,;|\n]\s*")
-_VARIANTS: dict[str, Callable[[str], str]] = {
-    "case": str.casefold,
-    "leading zeros": lambda name: name.lstrip("0"),
-    "punctuation or spacing": lambda name: re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)),
-}
+_DIGIT = re.compile(r"\d")
 
 MIN_EXAMPLES = 50
 _MAX_CLASSES = 100
-_CHOSEN = Field("<chosen>")
 _CHOICE_COLUMN = re.compile(r"(?:choice|option|ending|answer)_?[0-9a-h]|[a-h]")
 _STOCK_SHARE, _STOCK_ROWS = 0.05, 20
 
@@ -137,75 +125,6 @@ class FixedFeatures(Protocol):
         """Return the inner products, as (n, n), of the examples' features, which have about unit length."""
 
 
-def _annotator_in(cell: Any) -> str | list[Any] | None:
-    """Return the name that a cell holds, its members if it holds several, or None if it is empty.
-
-    11, 11.0, "11.0" and [11] all give "11".
-    """
-    value = as_collection(cell)
-    if isinstance(value, dict):
-        return list(value)
-    if not isinstance(value, list):
-        return as_name(value)
-    if len(value) > 1:
-        return value
-    return as_name(value[0]) if value else None
-
-
-def _names_for_nobody(names: Collection[str], skip_unknown: bool, problems: Problems) -> set[str]:
-    """Return the names that mark a missing value, such as "null". Among initials, "NA" is a person too."""
-    nobody = {name for name in names if name.casefold() in _NOBODY}
-    others = set(names) - nobody
-    if "NA" in nobody and others and all(map(_INITIALS.fullmatch, others)) and not skip_unknown:
-        problems.warn(
-            '"NA" is taken as someone\'s initials, like the other IDs. If it means none, pass --skip-unknown.'
-        )
-        nobody.remove("NA")
-    return nobody
-
-
-def _joined_lists(names: Collection[str], problems: Problems) -> set[str]:
-    """Return the names that are several names in one text, as "w1,w2" is and "Smith, Jo" is not.
-
-    Such texts are lists if their pieces are numbered, or if one piece is seen both first (or alone) and further on.
-    """
-    pieces = {name: [piece for piece in _SEPARATOR.split(name) if piece] for name in names}
-    for name, found in pieces.items():
-        if len(found) == 1 and all(map(_has_digit, words := name.split())):
-            pieces[name] = words
-    several = {name: found for name, found in pieces.items() if len(found) > 1}
-    leading = {found[0] for found in pieces.values() if found}
-    marked = [name for name in several if _SEPARATOR.search(name)]
-    has_moving_piece = any(leading.intersection(found[1:]) for found in several.values())
-    are_numbered = bool(marked) and all(_has_digit(piece) for name in marked for piece in several[name])
-    if has_moving_piece or are_numbered:
-        return set(several)
-    if marked:
-        problems.warn(f"IDs such as {quoted(min(marked))} count as one person each. If they list several, name one.")
-    return set()
-
-
-def _has_digit(text: str) -> bool:
-    return any(map(str.isdigit, text))
-
-
-def _warn_of_variants(names: Collection[str], problems: Problems) -> None:
-    """Warn of names that differ only in case, leading zeros or punctuation.
-
-    Spreadsheets drop leading zeros and group digits, and people mix cases. But each of these can also tell two people
-    apart, so the names are not merged.
-    """
-    for what, unified in _VARIANTS.items():
-        spellings = defaultdict(list)
-        for name in sorted(names):
-            spellings[unified(name)].append(name)
-        if alike := [name for each in spellings.values() if len(each) > 1 for name in each]:
-            problems.warn(
-                f"The IDs {some(alike)} differ only in {what}, so the experiments count them as different people. "
-                "Unify them if they are not."
-            )
-
-
 @dataclass(frozen=True)
 class Columns:
     """The columns that the user named for the audit. Any other is looked for under its usual names."""
@@ -240,143 +159,135 @@ class Columns:
 class InputFile:
     """A file to audit. `content` is its bytes, decompressed, and `is_stored` says that it can be read again.
 
-    `rows` are those that have an annotator, and `annotators_from` names the field or the file that gave `annotators`.
+    Its `reader` gave the `rows`, of which only those are kept that have one of the `writers`.
     """
 
     name: str
     content: bytes
     is_stored: bool
-    form: str
-    encoding: str | None
-    header: str | None
-    fields: Fields
+    reader: Iterable[Row]
     rows: list[Row]
-    annotators: Sequence[str] = ()
-    annotators_from: str = ""
+    writers: Sequence[str] = ()
+
+    @cached_property
+    def table(self) -> Table:
+        return Table.of(self.name, self.rows)
 
 
-class _WriterCell(NamedTuple):
-    """A row's annotator, as its file or the map gives it, with the place where it stands."""
-
-    source: str
-    line: int
-    field: Field
-    value: str | list[Any] | None
-
-
-def _read(name: str, content: bytes, is_stored: bool, expected: Expected, problems: Problems) -> InputFile:
-    """Return the file that has this content, with no annotators yet."""
-    source = Source.of(name, content)
-    rows = list(reader := rows_in(source, expected, problems))
+def _read(name: str, content: bytes, is_stored: bool, columns: Columns, problems: Problems) -> InputFile:
+    rows = list(reader := rows_in(Source.of(name, content), columns.expected, problems))
     problems.raise_if_any()
     if not rows:
         raise InputError(f"{name}: holds no rows. Check the path.")
-    fields = Fields(name, [row.fields for row in rows])
-    form, header, encoding = "parquet", None, source.encoding.removesuffix("-sig").replace("-", "_")
-    if isinstance(reader, CsvRows):
-        form, header = "table", reader.header
-    elif isinstance(reader, JsonRows):
-        form = "json lines" if reader.is_json_lines else "json"
-    return InputFile(name, content, is_stored, form, None if form == "parquet" else encoding, header, fields, rows)
+    return InputFile(name, content, is_stored, reader, rows)
 
 
-def _read_path(path: str, expected: Expected, problems: Problems) -> InputFile:
-    return _read(name_of(path), read_bytes(path)[0], path != "-" and Path(path).is_file(), expected, problems)
-
-
-def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, _WriterCell]:
-    """Return the annotator of each example's id, from a JSON object or a table of two columns."""
-    file = _read_path(path, Expected(columns.expected.is_field, "Begin it with the header: id,annotator"), problems)
-    fields, cells = file.fields, dict[str, _WriterCell]()
-
-    def column(key: str, stated: str | None, usual: Sequence[str]) -> Field | None:
-        if key in fields.keys:
-            return Field(key)
-        return (fields.find(stated) if stated else None) or fields.usual(usual)
-
-    uid, who = column(KEY, columns.id, _ID_NAMES), column(VALUE, columns.annotator, _WRITER_NAMES)
+def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, str]:
+    """Return the writer of each example's id, from a JSON object or a table of two columns."""
+    table = read_table(path, Expected(columns.expected.is_field, "Begin it with the header: id,annotator"), problems)
+    uid = table.find("@key") or table.find(columns.id or "id") or table.usual(_ID_NAMES)
+    who = table.find("@value") or table.find(columns.annotator or "annotator") or table.usual(_WRITER_NAMES)
     if uid is None or who is None:
-        raise InputError(f'{file.name}: needs the columns "id" and "annotator", and has {fields}. Rename them.')
-    for line, row, _ in file.rows:
-        key, cell = as_name(uid.of(row)), _WriterCell(file.name, line, who, _annotator_in(who.of(row)))
-        if key is None or cell.value is None:
-            problems.add("Incomplete map", place(path, line), 'needs an "id" and an "annotator". Fill in both.')
-        elif cells.setdefault(key, cell).value != cell.value:
-            problems.add("Two annotators", place(path, line), f"{quoted(key)} has another annotator above. Keep one.")
-    problems.raise_if_any()
-    return cells
+        raise InputError(f'{table.source}: needs the columns "id" and "annotator", and has {table}. Rename them.')
+    return table.values_by(table.column(uid).map(as_name), who, "id")
 
 
-def _own_cells(file: InputFile, columns: Columns) -> list[_WriterCell]:
-    """Return what each row says of its annotator, in the stated field or the only one of a usual name."""
-    fields = file.fields
-    usual = fields.all_usual(_WRITER_NAMES, WRAPPERS)
-    found = [fields.one(columns.annotator, "--annotator")] if columns.annotator else usual
-    if not found:
-        raise InputError(
-            f"{file.name}: no annotator column among {fields}. Name it with --annotator, or join IDs with "
-            "--annotators MAP."
-        )
-    field, *others = found
-    if others:
-        names = some([each.name for each in found])
-        raise InputError(f"{file.name}: {names} could each be the writer. Say which with --annotator.")
-    return [_WriterCell(file.name, line, field, _annotator_in(field.of(row))) for line, row, _ in file.rows]
+def _writer_field(table: Table, columns: Columns) -> Field:
+    """Return the field that names each row's writer or, where a map of writers is joined, its id."""
+    if columns.annotators_file:
+        usual = table.usual(_ID_NAMES) or table.uid() or table.find("<index>")
+        if field := table.one(columns.id, "--id") if columns.id else usual:
+            return field
+        raise InputError(f"{table.source}: no id column to join --annotators on, among {table}. Name it with --id.")
+    if columns.annotator:
+        return table.one(columns.annotator, "--annotator")
+    if not (found := table.all_usual(_WRITER_NAMES, WRAPPERS)):
+        remedy = "Name it with --annotator, or join IDs with --annotators MAP."
+        raise InputError(f"{table.source}: no annotator column among {table}. {remedy}")
+    if len(found) > 1:
+        names = some([field.name for field in found])
+        raise InputError(f"{table.source}: {names} could each be the writer. Say which with --annotator.")
+    return found[0]
 
 
-def _mapped_cells(
-    file: InputFile, columns: Columns, writers: dict[str, _WriterCell], problems: Problems
-) -> list[_WriterCell]:
-    """Return what the map of annotators says of each row, which is looked up by its id."""
-    fields, cells = file.fields, []
-    field = (
-        fields.one(columns.id, "--id")
-        if columns.id
-        else fields.usual(_ID_NAMES) or fields.uid() or fields.usual([INDEX])
-    )
-    if field is None:
-        raise InputError(f"{file.name}: no id column to join --annotators on, among {fields}. Name it with --id.")
-    for line, row, _ in file.rows:
-        cells.append(writers.get(as_name(field.of(row)) or "") or _WriterCell(file.name, line, field, None))
-        if cells[-1].value is None and not columns.skip_unknown:
-            fault = f"{quoted(field.of(row))} is not in the map. Fill it in, or pass --skip-unknown."
-            problems.add("No annotator", place(file.name, line), fault)
-    problems.raise_if_any()
-    return cells
+def _ids_in(cell: Any) -> list[str]:
+    """Return the IDs that a cell holds. 11, 11.0, "11.0" and [11] all hold "11"."""
+    value = as_collection(cell)
+    return [name for each in (value if isinstance(value, list | dict) else [value]) if (name := as_name(each))]
 
 
-def _with_annotators(
-    file: InputFile, cells: list[_WriterCell], nobody: set[str], lists: set[str], columns: Columns, problems: Problems
-) -> InputFile:
-    """Return the file with each row's annotator, and without the rows that have none.
+def _ids_for_nobody(ids: Collection[str], skip_unknown: bool, problems: Problems) -> set[str]:
+    """Return the IDs that mark a missing value, such as "null". Among initials, "NA" is a person too."""
+    nobody = {name for name in ids if name.casefold() in _NOBODY}
+    others = set(ids) - nobody
+    if "NA" in nobody and others and all(map(_INITIALS.fullmatch, others)) and not skip_unknown:
+        problems.warn('"NA" is taken as initials, like the other IDs. If it means none, pass --skip-unknown.')
+        nobody.remove("NA")
+    return nobody
 
-    `nobody` holds the IDs that stand for a missing annotator, and `lists` those that join several people.
+
+def _joined_ids(ids: Collection[str], problems: Problems) -> set[str]:
+    """Return the IDs that are several in one text, as "w1,w2" is and "Smith, Jo" is not.
+
+    Such texts are lists if their pieces are numbered, or if one piece is seen both first (or alone) and further on.
     """
-    rows, annotators = [], []
-    for row, (source, line, field, value) in zip(file.rows, cells, strict=True):
-        if isinstance(value, list) or value in lists:
-            column = "the annotator" if field.key == VALUE else quoted(field.name)
-            raise InputError(
-                f"{place(source, line)}: {column} is a list, {quoted(value)}, and an example has one writer. These may "
-                "be the people who labelled it. Name the writer's column with --annotator, or write a row for each."
-            )
-        if value is not None and value not in nobody:
-            rows.append(row)
-            annotators.append(value)
-        elif not columns.skip_unknown:
-            fault = "is empty. Fill it in" if value is None else f"is {quoted(value)}, taken as missing. Give another"
-            message = f"the annotator ID in {quoted(field.name)} {fault}, or pass --skip-unknown."
-            problems.add("No annotator", place(source, line), message)
-    problems.raise_if_any()
-    if not rows:
-        raise InputError(f"{file.name}: no row has an annotator. Check --annotator, or the ids in --annotators.")
-    if left_out := len(cells) - len(rows):
-        marks = sorted(nobody.intersection(cell.value for cell in cells))
-        taken = f" ({some(marks)} taken as missing)" if marks else ""
-        problems.warn(f"{file.name}: left out {counted(left_out, 'row')} with no annotator{taken}.")
-    return replace(
-        file, rows=rows, annotators=annotators, annotators_from=columns.annotators_file or cells[0].field.name
-    )
+    marked = {name: [*filter(None, layouts.JOINED.split(name))] for name in ids if layouts.JOINED.search(name)}
+    spaced = {name: name.split() for name in ids if all(map(_DIGIT.search, name.split()))}
+    pieces = {name: marked.get(name) or spaced.get(name) or [name] for name in ids}
+    leading = {first for first, *_ in pieces.values()}
+    are_numbered = bool(marked) and all(_DIGIT.search(piece) for each in marked.values() for piece in each)
+    if are_numbered or any(leading.intersection(later) for _, *later in pieces.values()):
+        return {name for name in ids if len(pieces[name]) > 1}
+    if marked:
+        problems.warn(f"IDs such as {quoted(min(marked))} count as one person each. If they list several, name one.")
+    return set()
+
+
+def _warn_of_look_alikes(ids: Collection[str], problems: Problems) -> None:
+    """Warn of IDs that a spreadsheet or a typist may have changed. They may be two people's, so they stay apart."""
+    spellings = defaultdict(list)
+    for name in sorted(ids):
+        spellings[re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).casefold().lstrip("0")].append(name)
+    if alike := [name for each in spellings.values() if len(each) > 1 for name in each]:
+        problems.warn(
+            f"The IDs {some(alike)} differ only in case, leading zeros or punctuation, so the experiments count them "
+            "as different people. Unify them if they are not."
+        )
+
+
+def _with_writers(files: Sequence[InputFile], columns: Columns, problems: Problems) -> Iterator[InputFile]:
+    """Yield each file with its rows' writers, and without the rows that have none."""
+    fields = [_writer_field(file.table, columns) for file in files]
+    cells = [file.table.column(field).at() for file, field in zip(files, fields, strict=True)]
+    if columns.annotators_file:
+        writer_of = _read_map(columns.annotators_file, columns, problems)
+        cells = [[writer_of.get(as_name(uid) or "") for uid in of_file] for of_file in cells]
+    ids = {name for of_file in cells for cell in of_file for name in _ids_in(cell)}
+    nobody, joined = _ids_for_nobody(ids, columns.skip_unknown, problems), _joined_ids(ids, problems)
+    _warn_of_look_alikes(ids - nobody, problems)
+    for file, field, of_file in zip(files, fields, cells, strict=True):
+        where, rows, writers = quoted(columns.annotators_file or field.name), [], []
+        for at, cell in enumerate(of_file):
+            if len(names := _ids_in(cell)) > 1 or joined.intersection(names):
+                raise InputError(
+                    f"{file.table.place(at)}: {where} is a list, {quoted(cell)}, and an example has one writer. These "
+                    "may be the people who labelled it. Name the writer's column with --annotator, or write a row for "
+                    "each."
+                )
+            if names and names[0] not in nobody:
+                rows.append(file.rows[at])
+                writers.append(names[0])
+            elif not columns.skip_unknown:
+                fault = f"is {quoted(names[0])}, taken as missing" if names else "is missing"
+                message = f"the annotator ID in {where} {fault}. Fill it in, or pass --skip-unknown."
+                problems.add("No annotator", file.table.place(at), message)
+        problems.raise_if_any()
+        if not rows:
+            raise InputError(f"{file.name}: no row has an annotator. Check --annotator, or the ids in --annotators.")
+        if left_out := len(file.rows) - len(rows):
+            taken = f" ({some(sorted(nobody))} taken as missing)" if nobody else ""
+            problems.warn(f"{file.name}: left out {counted(left_out, 'row')} with no annotator{taken}.")
+        yield replace(file, rows=rows, writers=writers)
 
 
 def is_openbookqa(paths: Sequence[str]) -> bool:
@@ -387,22 +298,14 @@ def is_openbookqa(paths: Sequence[str]) -> bool:
 def read_inputs(
     paths: Sequence[str], columns: Columns, problems: Problems, data_dir: PathLike | None = None
 ) -> list[InputFile]:
-    """Return the files with their annotators. The name `openbookqa` stands for its train, dev and test files."""
-    writers = _read_map(columns.annotators_file, columns, problems) if columns.annotators_file else None
+    """Return the files with their writers. The name `openbookqa` stands for its train, dev and test files."""
     if is_openbookqa(paths):
         with zipfile.ZipFile(io.BytesIO(obtain(OPENBOOKQA, data_dir))) as archive:
             parts = {part: archive.read(_OPENBOOKQA_PART.format(part)) for part in ("train", "dev", "test")}
-        files = [_read(f"openbookqa:{part}", data, True, columns.expected, problems) for part, data in parts.items()]
+        sources = [(f"openbookqa:{part}", content, True) for part, content in parts.items()]
     else:
-        files = [_read_path(path, columns.expected, problems) for path in paths]
-    cells = [
-        _own_cells(file, columns) if writers is None else _mapped_cells(file, columns, writers, problems)
-        for file in files
-    ]
-    names = {cell.value for each in cells for cell in each if isinstance(cell.value, str)}
-    nobody, lists = _names_for_nobody(names, columns.skip_unknown, problems), _joined_lists(names, problems)
-    _warn_of_variants(names - nobody, problems)
-    return [_with_annotators(*pair, nobody, lists, columns, problems) for pair in zip(files, cells, strict=True)]
+        sources = [(name_of(path), read_bytes(path)[0], path != "-" and Path(path).is_file()) for path in paths]
+    return list(_with_writers([_read(*source, columns, problems) for source in sources], columns, problems))
 
 
 @dataclass(frozen=True, eq=False)
@@ -428,7 +331,7 @@ class Grouping:
         return np.unique(self.batch, return_index=True)[1]
 
 
-def _numbered(keys: Iterable[Hashable]) -> Indices:
+def numbered(keys: Iterable[Hashable]) -> Indices:
     """Return a number for each key, counting from 0, that is the same for equal keys."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
@@ -440,30 +343,15 @@ def _normalised(text: str) -> str:
 
 def group_examples(texts: Sequence[tuple[str, ...]], writers: Indices) -> Grouping:
     """Return the grouping of examples, given each one's writer and its texts, the premise or question first."""
-    first = _numbered(_normalised(each[0]) for each in texts)
+    first = numbered(_normalised(each[0]) for each in texts)
     people = np.bincount(np.unique(np.column_stack([first, writers]), axis=0)[:, 0])
     is_stock = (np.bincount(first) > max(_STOCK_ROWS, _STOCK_SHARE * len(texts))) & (people > 1)
     stock = np.where(is_stock[first], first + 1, 0)
-    group = _numbered(
+    group = numbered(
         tuple(map(_normalised, each)) if alone else number
         for each, number, alone in zip(texts, first, stock, strict=True)
     )
-    return Grouping(group, _numbered(zip(group.tolist(), writers.tolist(), strict=True)), stock)
-
-
-def shuffled_writers(grouping: Grouping, writers: Indices, count: int, bits: np.random.PCG64) -> Indices:
-    """Return `count` other ways in which the batches might have been handed out, as (count, batches).
-
-    A batch swaps its writer only with batches of like size and the same stock prompt. So who was given which prompt,
-    and how many examples each was asked for, are the same in every shuffle, and cannot pass for style.
-    """
-    firsts = grouping.firsts
-    size_class = np.ceil(np.log2(np.bincount(grouping.batch))).astype(np.intp)
-    strata = _numbered(zip(grouping.stock[firsts].tolist(), size_class.tolist(), strict=True))
-    keys = strata + bits.random_raw((count, len(firsts))) / 2.0**65
-    shuffles = np.empty(keys.shape, dtype=np.intp)
-    shuffles[:, np.argsort(strata, kind="stable")] = writers[firsts][np.argsort(keys, axis=1)]
-    return shuffles
+    return Grouping(group, numbered(zip(group.tolist(), writers.tolist(), strict=True)), stock)
 
 
 @dataclass(frozen=True, eq=False)
@@ -486,67 +374,34 @@ class Dataset:
 
 
 class _Example(NamedTuple):
+    """A row that has an answer. `names` are what the file calls its `choices`, if anything."""
+
     texts: tuple[str, ...]
     choices: tuple[str, ...]
     label: str
-    annotator: str
+    writer: str
+    names: tuple[str, ...]
+    place: str
 
 
-def _text_fields(fields: Fields, columns: Columns) -> tuple[list[Field], list[Field]]:
+def _text_fields(table: Table, columns: Columns) -> tuple[list[Field], list[Field]]:
     """Return the fields of an example's texts and those of its choices. Either may be empty."""
-
-    def usual(names: Sequence[str]) -> list[Field]:
-        return fields.all_usual(names, WRAPPERS)[:1]
-
-    def named(names: Sequence[str], flag: str) -> list[Field]:
-        return [field for name in names for field in fields.named(name, flag)]
-
-    found = {} if columns.text else find_texts(fields, Stated())
+    found = {} if columns.text else layouts.find_texts(table, layouts.Stated())
     pair, single = ([field for role in roles for field in found.get(role, ())] for roles in (PAIR, SINGLE))
-    texts = named(columns.text, "--text") or pair or usual(_QUESTION_NAMES) or (single if len(single) == 1 else [])
+    texts = [field for name in columns.text for field in table.named(name, "--text")]
+    texts = texts or pair or table.all_usual(_QUESTION_NAMES, WRAPPERS)[:1] or (single if len(single) == 1 else [])
     if len(texts) > 2:
         raise UsageError("--text takes one column, or two for a sentence pair.")
-    lettered = [Field(key) for key in sorted(fields.keys, key=plain) if _CHOICE_COLUMN.fullmatch(plain(key))]
+    lettered = [Field(key) for key in sorted(table.keys, key=plain) if _CHOICE_COLUMN.fullmatch(plain(key))]
     lettered = [field for field in lettered if field not in texts and not pair]
-    choices = named(columns.choices, "--choices") or usual(_CHOICES_NAMES) or (lettered if len(lettered) > 1 else [])
-    return texts, choices
+    choices = [field for name in columns.choices for field in table.named(name, "--choices")]
+    return texts, choices or table.all_usual(_CHOICES_NAMES, WRAPPERS)[:1] or (lettered if len(lettered) > 1 else [])
 
 
-def texts_of(file: InputFile, columns: Columns) -> list[tuple[str, ...]] | None:
-    """Return each row's texts and then its choices, or None if the file has no text column. No label is needed."""
-    texts, choices = _text_fields(file.fields, columns)
-    if not texts:
-        return None
-    found = []
-    for row in file.rows:
-        values = [as_name(field.of(row.fields)) or "" for field in texts]
-        with suppress(RowError):
-            values += _choices(row.fields, choices)[0] if choices else []
-        found.append(tuple(values) if any(values) else ())
-    return found
-
-
-def _layout(file: InputFile, columns: Columns) -> tuple[Layout, list[Field]]:
-    """Return a layout in which each row is its writer's one vote, and the fields of the choices, if it has any."""
-    fields = file.fields
-    texts, choices = _text_fields(fields, columns)
-    label = fields.one(columns.label, "--label") if columns.label else fields.usual(_LABEL_NAMES, WRAPPERS)
-    if not texts or label is None:
-        lacking, flag = ("label", "--label") if texts else ("text", "--text (twice for a pair)")
-        raise InputError(f"{file.name}: no {lacking} column among {fields}. Name it with {flag}.")
-    by_role: Roles = {role: (field,) for role, field in zip(PAIR if texts[1:] else SINGLE, texts, strict=True)}
-    return Layout({"item": (Field(ROW),), "vote": (label,), **by_role}), choices
-
-
-def _described(file: InputFile, layout: Layout, choices: list[Field]) -> str:
-    """Return which field of a file was taken for each role, in words."""
-    roles = {"text": layout.text_fields, "choices": choices, "label": layout.roles["vote"]}
-    named = (f"{role} {quoted(joined_names(fields))}" for role, fields in roles.items() if fields)
-    return ", ".join([f"writer {quoted(file.annotators_from)}", *named])
-
-
-def _choices(row: Mapping[str, Any], fields: list[Field]) -> tuple[list[str], list[str]]:
+def _choices(row: Mapping[str, Any], fields: list[Field]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the texts of a row's choices, and the names that its answer may call them by."""
+    if not fields:
+        return (), ()
     value: Any = as_collection(fields[0].of(row)) if len(fields) == 1 else [field.of(row) for field in fields]
     names: Any = [field.last_key for field in fields]
     if isinstance(value, dict):
@@ -554,89 +409,98 @@ def _choices(row: Mapping[str, Any], fields: list[Field]) -> tuple[list[str], li
     elif isinstance(value, list) and all(isinstance(choice, dict) for choice in value):
         value, names = [choice.get("text") for choice in value], [choice.get("label") for choice in value]
     if not isinstance(value, list) or len(value) < 2 or not all(isinstance(text, str | int | float) for text in value):
-        raise RowError(
-            "No choices", f"{quoted(joined_names(fields))} should hold two or more answer texts. Check --choices."
-        )
-    named = isinstance(names, list) and len(names) == len(value) and all(map(as_name, names))
-    return list(map(str, value)), [str(name) for name in names] if named else []
+        message = f"{quoted(joined_names(fields))} should hold two or more answer texts. Check --choices."
+        raise RowError("No choices", message)
+    are_named = isinstance(names, list) and len(names) == len(value) and all(map(as_name, names))
+    return tuple(map(str, value)), tuple(map(str, names)) if are_named else ()
+
+
+def texts_of(file: InputFile, columns: Columns) -> list[tuple[str, ...]] | None:
+    """Return each row's texts and then its choices, or None if the file has no text column. No label is needed."""
+    text_fields, choice_fields = _text_fields(file.table, columns)
+    if not text_fields:
+        return None
+    found = []
+    for row in file.rows:
+        texts = [as_name(field.of(row.fields)) or "" for field in text_fields]
+        with suppress(RowError):
+            texts += _choices(row.fields, choice_fields)[0]
+        found.append(tuple(texts) if any(texts) else ())
+    return found
+
+
+def _labels(table: Table, field: Field, has_choices: bool) -> dict[int, str]:
+    """Return the label of each row that has one. A class is read as a vote is, but a choice's text may be anything."""
+    if has_choices:
+        return {row: str(cell).strip() for row, cell in enumerate(table.column(field).at()) if cell not in (None, "")}
+    layout = layouts.Layout({"item": (Field("@row"),), "vote": (field,)})
+    entries = read_votes(table, layout, layouts.Stated()).entries
+    labels = zip(entries.row.tolist(), entries.label.at(), strict=True)
+    return {row: label.casefold() for row, label in labels if as_name(label)}
+
+
+def _examples(file: InputFile, columns: Columns, problems: Problems) -> tuple[list[_Example], str]:
+    """Return a file's examples, without those that have no gold label, and in words which field was taken for what."""
+    table = file.table
+    text_fields, choice_fields = _text_fields(table, columns)
+    field = table.one(columns.label, "--label") if columns.label else table.usual(_LABEL_NAMES, WRAPPERS)
+    if not text_fields or field is None:
+        lacking, flag = ("label", "--label") if text_fields else ("text", "--text (twice for a pair)")
+        raise InputError(f"{file.name}: no {lacking} column among {table}. Name it with {flag}.")
+    labels, examples = _labels(table, field, bool(choice_fields)), []
+    may_skip_minus_one = bool(choice_fields) or len(text_fields) == 2  # as on the hub; of one text it may be a class
+    for at, (row, writer) in enumerate(zip(file.rows, file.writers, strict=True)):
+        texts = layouts.texts_of(row.fields, {each.name: (each,) for each in text_fields})
+        try:
+            if texts is None:
+                raise RowError("No text", f"{quoted(joined_names(text_fields))} holds no text. Complete the row.")
+            if not (label := labels.get(at)):
+                raise RowError("No label", f"{quoted(field.name)} holds no class. Fill it in, or write - to skip it.")
+            choices, names = ((), ()) if label == "-" else _choices(row.fields, choice_fields)
+            if label in choices or not (label == "-" or (as_name(label) == "-1" and may_skip_minus_one)):
+                examples.append(_Example(texts, choices, label, writer, names, table.place(at)))
+        except RowError as error:
+            problems.add(error.kind, table.place(at), error)
+    if left_out := len(table) - len(examples):
+        problems.warn(f"{file.name}: left out {counted(left_out, 'row')} with no gold label.")
+    roles = {"writer": columns.annotators_file or _writer_field(table, columns).name, "text": joined_names(text_fields)}
+    roles |= {"choices": joined_names(choice_fields), "label": field.name}
+    return examples, ", ".join(f"{role} {quoted(name)}" for role, name in roles.items() if name)
 
 
 def _bare(name: str) -> str:
     """Return a name without case, spaces or underscores, so that `Option 2` names the column `option2`."""
-    return re.sub(r"[\s_]", "", name.casefold())
+    return re.sub(r"[\s_]", "", (as_name(name) or name).casefold())
 
 
-def _by_place(label: str, texts: list[str], names: list[str]) -> str | None:
-    """Return the position that an answer names, such as `#2` for the third choice, or None.
-
-    A bare number stays as it is, since it is not yet known whether counting starts at 0 or 1.
-    """
-    letters = [chr(ord("A") + index) for index in range(len(texts))]
-    for options in (names, letters):
-        if _bare(label) in (bare := [*map(_bare, options)]):
-            return f"#{bare.index(_bare(label))}"
-    return label if label.isdecimal() and len(label) < 4 and int(label) <= len(texts) else None
+def _by_place(example: _Example, first: int) -> int | None:
+    """Return the index of the choice whose name, letter or number is the answer. Numbers count from `first`."""
+    indices, label = range(len(example.choices)), _bare(example.label)
+    letters, numbers = [chr(ord("a") + index) for index in indices], [str(first + index) for index in indices]
+    for options in ([*map(_bare, example.names)], letters, numbers):
+        if label in options:
+            return options.index(label)
+    return None
 
 
-def _chosen(
-    file: InputFile, label: Field, fields: list[Field], problems: Problems
-) -> tuple[list[list[str]], list[str]]:
-    """Return each row's choices, and its answer as `_by_place` gives it. That is "-" for a row with no gold label."""
-    choices, answers = [], []
-    for line, row, _ in file.rows:
-        name, text = as_name(label.of(row)), str(label.of(row)).strip()
-        try:
-            texts, names = ([], []) if name == "-" else _choices(row, fields)
-            by_text = next((f"#{index}" for index, each in enumerate(texts) if each.strip() == text), None)
-            by_place = "-" if name in ("-", "-1") and not by_text else _by_place(name or "", texts, names)
-            if name and not (by_text or by_place):
-                remedy = "Use its letter, number, column or text."
-                raise RowError("Unknown answer", f"the answer {quoted(name)} is none of the choices. {remedy}")
-            choices.append(texts)
-            answers.append((by_place, by_text))
-        except RowError as error:
-            problems.add(error.kind, place(file.name, line), error)
+def _by_text(example: _Example) -> int | None:
+    return next((index for index, text in enumerate(example.choices) if text.strip() == example.label), None)
+
+
+def _choice_answers(examples: list[_Example], name: str, problems: Problems) -> tuple[int | None, ...]:
+    """Return the index of each right choice. All answers are read in one way, which must be the only one that fits."""
+    readings = [tuple(_by_place(each, first) for each in examples) for first in (0, 1)]
+    readings.append(tuple(map(_by_text, examples)))
+    if len({reading for reading in readings if None not in reading}) > 1:
+        doubt = "it is unclear whether its answers count from 0, count from 1, or are the choices' texts"
+        raise InputError(f"{name}: {doubt}. Write them as A, B, C.")
+    answers = min(readings, key=lambda reading: reading.count(None))
+    for example, answer in zip(examples, answers, strict=True):
+        if answer is None:
+            remedy = "Give every answer as a letter, number or column, or every answer as its text."
+            problems.add("Unknown answer", example.place, f"{quoted(example.label)} is none of the choices. {remedy}")
     problems.raise_if_any()
-    # Where every answer is a choice's text, and some can be nothing else, "2" or "a" is a text too.
-    all_are_texts = all(by_text or by_place == "-" for by_place, by_text in answers)
-    if all_are_texts and not all(by_place for by_place, _ in answers):
-        return choices, [by_text or by_place or "" for by_place, by_text in answers]
-    return choices, [by_place or by_text or "" for by_place, by_text in answers]
-
-
-def _examples(file: InputFile, layout: Layout, choice_fields: list[Field], problems: Problems) -> list[_Example]:
-    """Return a file's examples, without those that have no gold label."""
-    table, (label,) = Table.of(file.name, file.rows), layout.roles["vote"]
-    choices: list[list[str]] = [[]] * len(table)
-    if choice_fields:
-        choices, answers = _chosen(file, label, choice_fields, problems)
-        table = table.with_columns({_CHOSEN.key: Column.of(answers)})
-        layout = Layout(layout.roles | {"vote": (_CHOSEN,)})
-    votes, examples = read_votes(table, layout, Stated()), []
-    answer_of = dict(zip(votes.entries.row.tolist(), votes.entries.label.at(), strict=True))
-    unlabelled = ("-", "-1") if len(layout.texts) == len(PAIR) else ("-",)  # as in SNLI, and on the hub
-    for row, (texts, writer) in enumerate(zip(votes.texts, file.annotators, strict=True)):
-        if texts is None:
-            names = quoted(joined_names(layout.text_fields))
-            problems.add("No text", table.place(row), f"{names} holds no text. Complete or remove the row.")
-        elif is_null(answer_of.get(row)):
-            message = f"{quoted(label.name)} holds no class. Fill it in, or write - to skip the row."
-            problems.add("No label", table.place(row), message)
-        elif answer_of[row] not in unlabelled:
-            examples.append(_Example(texts, tuple(choices[row]), answer_of[row].casefold(), writer))
-    if left_out := len(table) - len(examples):
-        problems.warn(f"{file.name}: left out {counted(left_out, 'row')} with no gold label.")
-    return examples
-
-
-def _choice_answers(examples: list[_Example], name: str) -> list[int]:
-    """Return the index of each example's right choice, having settled whether numbers count from 0 or from 1."""
-    numbers = [(int(each.label), len(each.choices)) for each in examples if not each.label.startswith("#")]
-    from_zero, from_one = any(n == 0 for n, _ in numbers), any(n == size for n, size in numbers)
-    if numbers and from_zero == from_one:
-        raise InputError(f"{name}: it is unclear whether its answers count from 0 or from 1. Write them as A, B, C.")
-    first = 1 if from_one else 0
-    return [int(each.label[1:]) if each.label.startswith("#") else int(each.label) - first for each in examples]
+    return answers
 
 
 def _class_names(examples: list[_Example], name: str, problems: Problems) -> tuple[str, ...]:
@@ -661,14 +525,13 @@ def build_dataset(files: Sequence[InputFile], columns: Columns, problems: Proble
 
     Data that is only to be counted, and not `to_learn` from, may be of any size.
     """
-    layouts = {file.name: _layout(file, columns) for file in files}
-    name = ", ".join(file.name for file in files)
+    name, found = ", ".join(file.name for file in files), [_examples(file, columns, problems) for file in files]
     # Sorted, so that the order of rows and files does not change the splits.
-    examples = sorted(example for file in files for example in _examples(file, *layouts[file.name], problems))
+    examples = sorted(example for of_file, _ in found for example in of_file)
     problems.raise_if_any()
     if len({(len(each.texts), bool(each.choices)) for each in examples}) > 1:
         raise InputError(f"{name}: these files hold different kinds of task. Audit them one at a time.")
-    counts = Counter(each.annotator for each in examples)
+    counts = Counter(each.writer for each in examples)
     if len(counts) == 1:
         raise InputError(
             f"{name}: has only one annotator, {some(list(counts))}, and an audit needs two. Check --annotator."
@@ -680,12 +543,12 @@ def build_dataset(files: Sequence[InputFile], columns: Columns, problems: Proble
         raise InputError(f"{name}: no annotator wrote five examples. Check that --annotator names people, not rows.")
     texts, choices = tuple(each.texts for each in examples), tuple(each.choices for each in examples)
     classes = () if choices[0] else _class_names(examples, name, problems)
-    answers = [classes.index(each.label) for each in examples] if classes else _choice_answers(examples, name)
+    answers = [classes.index(each.label) for each in examples] if classes else _choice_answers(examples, name, problems)
     annotators = tuple(sorted(counts, key=lambda annotator: (-counts[annotator], annotator)))
     rank = {annotator: index for index, annotator in enumerate(annotators)}
-    writers = np.array([rank[each.annotator] for each in examples])
+    writers = np.array([rank[each.writer] for each in examples])
     grouping = group_examples([each.texts + each.choices for each in examples], writers)
     task = LearningTask(texts, None if classes else choices, np.array(answers))
-    taken = dict.fromkeys(_described(file, *layouts[file.name]) for file in files)
+    taken = dict.fromkeys(fields for _, fields in found)
     read = f"Read {size} from {name}: {'; '.join(taken)}."
     return Dataset(name, task, classes, annotators, writers, grouping, read)

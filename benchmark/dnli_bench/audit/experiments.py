@@ -9,21 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dnli_bench.audit.dataset import Dataset, Learner, LearningTask, Trial, shuffled_writers
-from dnli_bench.audit.findings import (
-    Audit,
-    Claim,
-    Effect,
-    claim_of_change,
-    claim_of_gain,
-    judge,
-    paired_effect,
-    reach_verdict,
-    sampling_variances,
-)
-from dnli_bench.audit.recognition import TOP, folds, recognise, shuffled
+from dnli_bench.audit import findings
+from dnli_bench.audit.dataset import Dataset, Learner, LearningTask, Trial
+from dnli_bench.audit.findings import Audit, Claim, Effect, claim_of_change, claim_of_gain, paired_effect
+from dnli_bench.audit.recognition import TOP, folds, recognise, shuffled, shuffled_writers
 from dnli_bench.data import Floats, Indices
 from dnli_bench.io.messages import listed
+from dnli_bench.reports.pages import render
 
 FRACTIONS = (0.1, 0.2, 0.3)
 MIN_HELD_OUT = 20
@@ -240,15 +232,13 @@ def _against_random(study: Study, split: HeldOut, seeds: range) -> tuple[dict[st
     """
     data = study.data
     runs = [Trial(data.task, split.train, split.test, seed) for seed in seeds]
-    runs += [
-        Trial(data.task, *random_split(data, split.test, seed, split.ranks.start, split.ranks.stop), seed)
-        for seed in seeds
-    ]
+    for seed in seeds:
+        runs.append(Trial(data.task, *random_split(data, split.test, seed, split.ranks.start, split.ranks.stop), seed))
     points = study.points(runs, f"Holding out {split.title}")
     means = [float(each.mean()) for each in points]
     theirs, random = means[: len(seeds)], means[len(seeds) :]
     differences = [a - b for a, b in zip(theirs, random, strict=True)]
-    luck = sampling_variances(points, [data.grouping.group[run.test] for run in runs])
+    luck = findings.sampling_variances(points, [data.grouping.group[run.test] for run in runs])
     of_random = max(statistics.mean(luck[len(seeds) :]), (_sd(random) or 0) ** 2)
     # Repeats test the annotators on the same examples, so the luck of those examples does not average out.
     variance = luck[0] + ((_sd(theirs) or 0) ** 2 + of_random) / len(seeds)
@@ -263,25 +253,6 @@ def _against_random(study: Study, split: HeldOut, seeds: range) -> tuple[dict[st
     return _split_data(split, data) | accuracies | effect.to_dict() | spread, effect
 
 
-def _explanation(row: dict[str, Any]) -> str:
-    """Return a sentence on why held-out writers score otherwise than a random test set."""
-    unseen, random, seen = row["accuracy"], row["random_accuracy"], row["seen_accuracy"]
-    if unseen > random:
-        return (
-            f"Their examples are simply easier: a model that never saw this writing gets {unseen:.1%} of them right, "
-            f"against {random:.1%} of a random sample. This is no sign that the model learned them, but a test set "
-            "with more of their work will look easier."
-        )
-    if seen is None:
-        return "Either the model relies on habits that these writers do not share, or their examples are harder."
-    figures = f"{unseen:.1%} unseen, {seen:.1%} with their other examples in training, {random:.1%} on a random sample"
-    if seen - unseen < (random - unseen) / 2:
-        return (
-            f"Their examples are mostly just harder, since seeing their work closes under half of the gap: {figures}."
-        )
-    return f"Seeing their work closes half of the gap or more: {figures}."
-
-
 def generalisation(study: Study) -> dict[str, Any]:
     """Test whether a model does worse on annotators that it has not seen than on a random test set."""
     result: dict[str, Any] = {"means": {}}
@@ -290,9 +261,8 @@ def generalisation(study: Study) -> dict[str, Any]:
         result[kind] = [row for row, _ in found]
         for split, (row, effect) in zip(held, found, strict=True):
             subject = f"Testing on unseen annotators ({split.title})"
-            study.claims.append(
-                claim_of_change("generalisation", subject, effect, 100 * row["random_accuracy"], _explanation(row))
-            )
+            why = render("audit_explanation.txt", **row).strip()
+            study.claims.append(claim_of_change("generalisation", subject, effect, 100 * row["random_accuracy"], why))
         if len(found) > 1:
             error = math.hypot(*(effect.error for _, effect in found)) / len(found)
             mean = Effect(statistics.mean(effect.value for _, effect in found), error)
@@ -380,10 +350,10 @@ def run_audit(study: Study, chosen: Sequence[str]) -> Audit:
     """Run the chosen experiments, or all if none is chosen, and judge their claims. Coverage is always run."""
     wanted = {"coverage", *(chosen or EXPERIMENTS)}
     results = {name: experiment(study) if name in wanted else None for name, experiment in EXPERIMENTS.items()}
-    findings = judge(study.claims)
+    judged = findings.judge(study.claims)
     top_share = float((study.data.writers < TOP).mean())
-    verdict = reach_verdict(findings, wanted, len(study.data), top_share)
-    return Audit(study.data.name, study.learner.name, study.seed, results, findings, verdict, study.notes)
+    verdict = findings.reach_verdict(judged, wanted, len(study.data), top_share)
+    return Audit(study.data.name, study.learner.name, study.seed, results, judged, verdict, study.notes)
 
 
 @dataclass

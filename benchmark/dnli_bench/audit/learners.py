@@ -69,17 +69,6 @@ def _style_terms(writing: Writing) -> list[str]:
     return terms
 
 
-def style_similarity(writings: Sequence[Writing]) -> Matrix:
-    """Return the inner products, as (n, n), of the examples' TF-IDF vectors of style."""
-    features = tfidf(writings, _style_terms).astype(np.float32).tocsc()
-    # A term that most pairs of examples share is far quicker to multiply as a dense column.
-    is_common = np.diff(features.indptr) > len(writings) / 50
-    common, rare = features[:, is_common].toarray(), features[:, ~is_common]
-    products: Matrix = common @ common.T
-    products += (rare @ rare.T).toarray()
-    return products
-
-
 class FeatureRows:
     """The map from a task's examples to the rows of its features.
 
@@ -90,10 +79,7 @@ class FeatureRows:
 
     def __init__(self, task: LearningTask) -> None:
         self._has_choices = task.choices is not None
-        if task.choices:
-            self.sizes = np.array([len(choices) for choices in task.choices])
-        else:
-            self.sizes = np.ones(len(task.texts), dtype=int)
+        self.sizes = np.array([*map(len, task.choices)]) if task.choices else np.ones(len(task.texts), dtype=int)
         self.starts = self.sizes.cumsum() - self.sizes
         if self._has_choices:
             self.targets = np.isin(np.arange(self.sizes.sum()), self.starts + task.answers)[:, None]
@@ -218,7 +204,14 @@ class LinearLearner(QuickLearner):
         super().__init__("linear")
 
     def similarity(self, writings: Sequence[Writing]) -> Matrix:
-        return style_similarity(writings)
+        """Return the inner products, as (n, n), of the examples' TF-IDF vectors of style."""
+        features = tfidf(writings, _style_terms).astype(np.float32).tocsc()
+        # A term that most pairs of examples share is far quicker to multiply as a dense column.
+        is_common = np.diff(features.indptr) > len(writings) / 50
+        common, rare = features[:, is_common].toarray(), features[:, ~is_common]
+        products: Matrix = common @ common.T
+        products += (rare @ rare.T).toarray()
+        return products
 
     def prepare(self, task: LearningTask) -> Callable[[Trial], Indices]:
         rows, features = FeatureRows(task), _text_features(task)
@@ -230,9 +223,7 @@ class LinearLearner(QuickLearner):
             chosen = rows.of(run.train)
             train, test, targets = features[chosen], features[rows.of(run.test)], rows.targets[chosen]
             if targets.shape[1] == 2:  # the first class's model would mirror the second's
-                return rows.answers(
-                    run.test, np.outer(_logistic_scores(train, targets[:, 1], test, shares[1]), [-1, 1])
-                )
+                return (_logistic_scores(train, targets[:, 1], test, shares[1]) > 0).astype(np.intp)
             scores = [_logistic_scores(train, each, test, share) for each, share in zip(targets.T, shares, strict=True)]
             return rows.answers(run.test, np.column_stack(scores))
 

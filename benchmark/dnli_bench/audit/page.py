@@ -1,6 +1,5 @@
 """An audit as a page, as text and as JSON. Cells and charts are made here, and the prose in templates."""
 
-import html
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -131,12 +130,12 @@ def audit_page(audit: Audit, splits: Splits, read: str, files: Sequence[str]) ->
 def audit_text(audit: Audit, splits: Splits) -> str:
     """Return what the terminal shows."""
     values = {"splits": splits, "tables": _tables(audit), "table_text": table_text, "named": one_line}
-    return html.unescape(render("audit.txt", audit=audit, only_verdict=False, **values))
+    return render("audit.txt", audit=audit, only_verdict=False, **values)
 
 
 def audit_json(audit: Audit, splits: Splits, read: str) -> dict[str, Any]:
     """Return what `audit --format json` prints."""
-    verdict = html.unescape(render("audit.txt", audit=audit, only_verdict=True)).strip()
+    verdict = render("audit.txt", audit=audit, only_verdict=True).strip()
     return {
         "format": 1,
         "data": audit.data,

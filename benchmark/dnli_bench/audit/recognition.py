@@ -11,16 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import linalg, sparse
 from scipy.special import ndtri
 
-from dnli_bench.audit.dataset import (
-    Dataset,
-    FixedFeatures,
-    Grouping,
-    Learner,
-    LearningTask,
-    Matrix,
-    Trial,
-    shuffled_writers,
-)
+from dnli_bench.audit.dataset import Dataset, FixedFeatures, Grouping, Learner, LearningTask, Matrix, Trial, numbered
 from dnli_bench.audit.findings import POWER
 from dnli_bench.data import Floats, Indices
 
@@ -40,6 +31,21 @@ def shuffled(together: Indices, rows: Indices, *seed: int) -> Indices:
     """Return `rows` in random order, keeping side by side those that have the same number in `together`."""
     keys = np.random.PCG64(list(seed)).random_raw(together.max() + 1)
     return rows[np.argsort(keys[together[rows]], kind="stable")]
+
+
+def shuffled_writers(grouping: Grouping, writers: Indices, count: int, bits: np.random.PCG64) -> Indices:
+    """Return `count` other ways in which the batches might have been handed out, as (count, batches).
+
+    A batch swaps its writer only with batches of like size and the same stock prompt. So who was given which prompt,
+    and how many examples each was asked for, are the same in every shuffle, and cannot pass for style.
+    """
+    firsts = grouping.firsts
+    size_class = np.ceil(np.log2(np.bincount(grouping.batch))).astype(np.intp)
+    strata = numbered(zip(grouping.stock[firsts].tolist(), size_class.tolist(), strict=True))
+    keys = strata + bits.random_raw((count, len(firsts))) / 2.0**65
+    shuffles = np.empty(keys.shape, dtype=np.intp)
+    shuffles[:, np.argsort(strata, kind="stable")] = writers[firsts][np.argsort(keys, axis=1)]
+    return shuffles
 
 
 def folds(groups: Indices, seed: int, most: int | None) -> list[tuple[Indices, Indices]]:

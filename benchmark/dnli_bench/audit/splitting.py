@@ -1,6 +1,5 @@
 """The audit's remedy: making and checking splits that share no writer and no example."""
 
-import codecs
 import io
 import itertools
 import json
@@ -20,6 +19,7 @@ from dnli_bench.data.task import text_key
 from dnli_bench.io.errors import InputError, Problems
 from dnli_bench.io.fields import KEY, as_name
 from dnli_bench.io.files import check_folder, foreign_file_error, replaced_folder, sha256_of
+from dnli_bench.io.formats import CsvRows, JsonRows
 from dnli_bench.io.messages import counted
 
 PARTS = ("train", "dev", "test")
@@ -53,43 +53,45 @@ def keyed_parts(files: Sequence[InputFile], columns: Columns | None, problems: P
 
     IDs that differ only in case count as one writer here, since a split that parts them may leak.
     """
-    spellings = {name.casefold(): name for name in sorted({name for file in files for name in file.annotators})}
+    spellings = {name.casefold(): name for name in sorted({name for file in files for name in file.writers})}
     parts = []
     for file in files:
         texts = texts_of(file, columns) if columns else None
         if columns and texts is None:
             problems.warn(f"{file.name}: no text column was found, so only writers are compared. Name it with --text.")
-        rows = zip(file.annotators, texts or [()] * len(file.rows), strict=True)
+        rows = zip(file.writers, texts or [()] * len(file.rows), strict=True)
         examples = [RowKey(spellings[name.casefold()], tuple(map(text_key, each))) for name, each in rows]
         parts.append(Part(file.name, examples))
     return parts
 
 
+def _header(file: InputFile) -> str | None:
+    """Return a table's header, which is empty if it has none, or None for a file that is no table."""
+    return file.reader.header if isinstance(file.reader, CsvRows) else None
+
+
 def _suffix_of(files: Sequence[InputFile]) -> str:
     """Return the suffix for the files of a split, or raise an InputError if the rows cannot be copied unchanged."""
     first = files[0]
+    is_text = isinstance(first.reader, CsvRows | JsonRows)
     for file in files:
-        if (file.header, file.form == "parquet") != (first.header, first.form == "parquet"):
-            raise InputError(
-                f"{file.name}: its format or header differs from that of {first.name}. Make them the same."
-            )
-        if file.form != "parquet" and any(KEY in row.fields or not row.raw for row in file.rows):
+        if (type(file.reader), _header(file)) != (type(first.reader), _header(first)):
+            raise InputError(f"{file.name}: its format or header is not that of {first.name}. Make them the same.")
+        if is_text and any(KEY in row.fields or not row.raw for row in file.rows):
             raise InputError(f"{file.name}: its rows cannot be copied out of this layout unchanged. Use JSON Lines.")
-    if first.form == "parquet":
+    if not is_text:
         return ".parquet"
-    if first.header is not None:
-        return ".tsv" if "\t" in first.header else ".csv"
+    if (header := _header(first)) is not None:
+        return ".tsv" if "\t" in header else ".csv"
     return ".json" if any("\n" in row.raw for file in files for row in file.rows) else ".jsonl"
 
 
 def _codec(file: InputFile) -> str:
-    """Return a codec that encodes the file's text back to the very same bytes.
-
-    For UTF-16 and UTF-32 it names the byte order, so that a byte order mark is kept as a character.
-    """
-    if file.encoding in ("utf_16", "utf_32"):
-        return file.encoding + ("_le" if file.content.startswith(codecs.BOM_LE) else "_be")
-    return file.encoding or "utf_8"
+    """Return a codec that keeps a byte order mark as a character, and so gives back the file's very bytes."""
+    encoding = json.detect_encoding(file.content).removesuffix("-sig")
+    if encoding in ("utf-16", "utf-32"):
+        return encoding + ("-le" if file.content.startswith(b"\xff\xfe") else "-be")
+    return encoding
 
 
 def _as_written(file: InputFile) -> tuple[str, list[str], str]:
@@ -99,10 +101,10 @@ def _as_written(file: InputFile) -> tuple[str, list[str], str]:
     lines = _LINE.findall(text.lstrip(_BYTE_ORDER_MARK).rstrip("\x1a"))
     usual_end = lines[0][1] or "\n"
     whole = [line.lstrip(_BYTE_ORDER_MARK) + (end or usual_end) for line, end in lines]
-    if file.form == "json":
+    if isinstance(file.reader, JsonRows) and not file.reader.is_json_lines:
         return mark, [row.raw.replace("\n", usual_end) + usual_end for row in file.rows], usual_end
     rows = ["".join(whole[row.line - 1 : row.line + row.raw.count("\n")]) for row in file.rows]
-    return mark + (file.header + usual_end if file.header else ""), rows, usual_end
+    return mark + (header + usual_end if (header := _header(file)) else ""), rows, usual_end
 
 
 def _text_parts(
@@ -111,23 +113,17 @@ def _text_parts(
     """Return the content of each part, given the part, if any, of every row. `as_array` makes a JSON array."""
     written = [_as_written(file) for file in files]
     start, _, end = written[0]
-    used = {_codec(file) for file in files if not (file.content.isascii() and _codec(file) == "utf_8")} or {"utf_8"}
+    used = {_codec(file) for file in files if not (file.content.isascii() and _codec(file) == "utf-8")}
     if len(used) > 1:
         problems.warn("The files differ in encoding, so the parts are written as UTF-8.")
-    codec = used.pop() if len(used) == 1 else "utf_8"
-    rows: dict[str, list[str]] = {part: [] for part in parts if part}
-    all_rows = [row for _, rows_of_file, _ in written for row in rows_of_file]
-    for part, row in zip(parts, all_rows, strict=True):
-        if part:
-            rows[part].append(row)
-
-    def joined(lines: list[str]) -> str:
-        if not as_array:
-            return "".join(lines)
-        elements = f",{end}".join(line.rstrip() for line in lines)
-        return f"[{end}{elements}{end}]{end}"
-
-    return {part: (start + joined(lines)).encode(codec) for part, lines in rows.items()}
+    codec = used.pop() if len(used) == 1 else "utf-8"
+    rows, contents = [row for _, rows_of_file, _ in written for row in rows_of_file], {}
+    for part in dict.fromkeys(filter(None, parts)):
+        lines = [row for row, each in zip(rows, parts, strict=True) if each == part]
+        if as_array:
+            lines = [f"[{end}", f",{end}".join(map(str.rstrip, lines)), f"{end}]{end}"]
+        contents[part] = (start + "".join(lines)).encode(codec)
+    return contents
 
 
 def _parquet_parts(files: Sequence[InputFile], parts: Sequence[str | None]) -> dict[str, bytes]:
@@ -199,17 +195,6 @@ def _assign(annotators: Sequence[str], shares: dict[str, float], seed: int) -> d
     return {name: parts[index] for name, index in zip(names, best.tolist(), strict=True)}
 
 
-@dataclass(frozen=True)
-class WrittenPart:
-    """One file of a split. `share` is its part of all the rows, and `asked` is the part that the user asked for."""
-
-    path: Path
-    rows: int
-    share: float
-    asked: float
-    annotators: int
-
-
 def _without_repeats(examples: Sequence[RowKey], parts: Sequence[str], problems: Problems) -> list[str | None]:
     """Return the part of each row, or None for a row whose texts are also in a later part."""
     last: dict[tuple[str, ...], str] = {}
@@ -246,10 +231,11 @@ def write_split(
     seed: int,
     force: bool,
     problems: Problems,
-) -> list[WrittenPart]:
+) -> list[list[str]]:
     """Copy the files' rows into parts of about the given `shares`, in the folder `output`.
 
     `columns` is as for `keyed_parts`. With `force` an earlier split is replaced whole, but never any other file.
+    The result has a row of cells for each part: its file, rows, share, the share asked for, and its writers.
     """
     suffix, earlier = _suffix_of(files), _earlier_split(output)
     check_folder(output, earlier)
@@ -279,9 +265,12 @@ def write_split(
     written = []
     for part, asked in shares.items():
         writers = [example.writer for example, each in zip(examples, parts, strict=True) if each == part]
-        written.append(WrittenPart(paths[part], len(writers), len(writers) / len(examples), asked, len(set(writers))))
-    if any(abs(part.share - part.asked) > _NOTABLE_MISS for part in written):
-        problems.warn("The sizes miss those asked for. Each annotator's rows must stay together.")
+        share = len(writers) / len(examples)
+        if abs(share - asked) > _NOTABLE_MISS:
+            problems.warn("The sizes miss those asked for. Each annotator's rows must stay together.")
+        written.append(
+            [str(paths[part]), f"{len(writers):,}", f"{share:.1%}", f"{asked:.1%}", f"{len(set(writers)):,}"]
+        )
     return written
 
 
@@ -329,7 +318,7 @@ def _splits_in(files: Sequence[InputFile], columns: Columns) -> list[Part]:
     Where their names tell, training comes first and test last.
     """
     parts = keyed_parts(files, columns, Problems())
-    if len(files) == 1 and (field := files[0].fields.usual(_SPLIT_NAMES)):
+    if len(files) == 1 and (field := files[0].table.usual(_SPLIT_NAMES)):
         by_name: dict[str, list[RowKey]] = {}
         for row, example in zip(files[0].rows, parts[0].examples, strict=True):
             by_name.setdefault(as_name(field.of(row.fields)) or "", []).append(example)

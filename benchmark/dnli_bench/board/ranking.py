@@ -13,20 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from dnli_bench.board.entry import (
-    PREDICTOR_FILE,
-    Entry,
-    RunProbs,
-    adapter_files,
-    check_no_links,
-    check_track,
-    entry_folders,
-    obstacle_to_checking,
-    open_whole_runs,
-    probs_on_test,
-    read_entry,
-    read_stored_predictor,
-)
+from dnli_bench.board import entries
+from dnli_bench.board.entries import PREDICTOR_FILE, Entry, RunProbs
 from dnli_bench.data import Floats, Indices
 from dnli_bench.data.built_in import BENCHMARK, CHAOS_TASKS
 from dnli_bench.data.task import Split, Task
@@ -157,8 +145,8 @@ def _slices(runs: Sequence[Aligned]) -> dict[str, Any]:
 def _predict_lines(folder: Path, tasks: Iterable[Task]) -> dict[str, str]:
     """Return, for each task on which anyone can run an entry's first predictor, a command that does."""
     try:
-        stored = read_stored_predictor(folder / PREDICTOR_FILE)
-        adapter_files([folder / PREDICTOR_FILE])
+        stored = entries.read_stored_predictor(folder / PREDICTOR_FILE)
+        entries.adapter_files([folder / PREDICTOR_FILE])
     except InputError:  # it has none, or none that is whole
         return {}
     lines, place = {}, shlex.quote(f"{folder.resolve().parent.name}/{folder.name}")
@@ -182,11 +170,11 @@ def _digest(run: Path) -> str:
 
 def rescore(folder: Path, gold: TaskLoader) -> Rescored:
     """Read the entry in a folder, and score each of its runs on the test items."""
-    check_no_links(folder)
-    entry, files = read_entry(folder), run_files(folder)
-    runs = open_whole_runs([[str(path)] for path in files], gold, ReadOptions())
+    entries.check_no_links(folder)
+    entry, files = entries.read_entry(folder), run_files(folder)
+    runs = entries.open_whole_runs([[str(path)] for path in files], gold, ReadOptions())
     for run in runs:
-        check_track(entry, run.metas()[0].get("track"), "the run records what it was fitted on", run.name)
+        entries.check_track(entry, run.metas()[0].get("track"), "the run records what it was fitted on", run.name)
     measures, slices, flags = {}, {}, {}
     for name in runs[0].tasks:
         task, aligned = gold.task(name), [run.tasks[name] for run in runs]
@@ -212,18 +200,18 @@ def rescore(folder: Path, gold: TaskLoader) -> Rescored:
         for table in _tables(gold)
         if table in measures
     }
-    obstacle = obstacle_to_checking(folder, list(runs[0].tasks))
+    obstacle = entries.obstacle_to_checking(folder, list(runs[0].tasks))
     data = {key: value for key, value in vars(entry).items() if key not in ("format", "meta", "task_parameters")}
     data |= {"checkable": obstacle is None, "obstacle": obstacle, "runs": len(files)}
     data |= {"digests": [_digest(path) for path in files], "tasks": results}
     main = {table: [next(iter(run.values())) for run in measures[table]] for table in results}
-    return Rescored(entry, data, main, flags, [*map(probs_on_test, runs)])
+    return Rescored(entry, data, main, flags, [*map(entries.probs_on_test, runs)])
 
 
 def rescore_all(submissions: Path, gold: TaskLoader) -> tuple[list[Rescored], list[str]]:
     """Return the entries in `submissions`, rescored, and a message for each one that is broken."""
     found, broken = [], []
-    for folder in entry_folders(submissions):
+    for folder in entries.entry_folders(submissions):
         try:
             found.append(rescore(folder, gold))
         except InputError as error:
@@ -298,27 +286,27 @@ def _about(gold: TaskLoader, title: str | None, root: Path) -> dict[str, Any]:
     return {"title": title or f"Leaderboard: {', '.join(task['title'] for task in tasks.values())}", "tasks": tasks}
 
 
-def build_board(entries: list[Rescored], gold: TaskLoader, title: str | None = None, root: Path = Path()) -> Board:
+def build_board(rescored: list[Rescored], gold: TaskLoader, title: str | None = None, root: Path = Path()) -> Board:
     """Rank the entries, which completes their `data`, and return the content of results.json.
 
     If `gold` has task files, the board is theirs alone, with or without entries. It then has the `title`, and names
     them from its `root`.
     """
     # A flag on one task casts doubt on all of an entry.
-    ranked = [each for each in entries if not each.flags and each.entry.track in RANKED]
+    ranked = [each for each in rescored if not each.flags and each.entry.track in RANKED]
     for task in _tables(gold):
         if rivals := [each for each in ranked if task in each.main]:
             for track in RANKED:
                 _fill_ranks(task, [each for each in rivals if each.entry.track == track], across_tracks=False)
             _fill_ranks(task, rivals, across_tracks=True)
             _fill_slice_ranks([each.data["tasks"][task] for each in rivals])
-    tasks = [task for task in _tables(gold) if gold.own or any(task in each.main for each in entries)]
-    for each in entries:
+    tasks = [task for task in _tables(gold) if gold.own or any(task in each.main for each in rescored)]
+    for each in rescored:
         each.data[OVERALL] = each.data["tasks"].pop(OVERALL, None)
     return {
         "format": 1,
         "signature": f"dnli-bench|split:test|{METHOD}",  # no version: the board is the same in every release
-        "entries": [each.data for each in entries],
+        "entries": [each.data for each in rescored],
         "references": _references(tasks, gold),
         **({"about": _about(gold, title, root)} if gold.own else {"reported": PUBLISHED}),
     }

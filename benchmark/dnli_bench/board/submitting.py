@@ -9,23 +9,8 @@ from typing import Any
 
 import tomli_w
 
-from dnli_bench.board import checking
-from dnli_bench.board.entry import (
-    ENTRY_FILE,
-    PREDICTOR_FILE,
-    Entry,
-    adapter_files,
-    check_name,
-    check_no_links,
-    checked_entry,
-    entry_folders,
-    obstacle_to_checking,
-    open_whole_runs,
-    predictor_path,
-    probs_on_test,
-    read_stored_predictor,
-    read_toml,
-)
+from dnli_bench.board import entries
+from dnli_bench.board.entries import ENTRY_FILE, PREDICTOR_FILE, Entry
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.files import foreign_file_error, own_record, replaced_folder, write_files
@@ -141,7 +126,7 @@ def _kept_from(folder: Path, defaults: dict[str, Any]) -> dict[str, Any]:
     if not (folder / ENTRY_FILE).is_file():
         return {}
     with own_record():
-        old = read_toml(folder / ENTRY_FILE)
+        old = entries.read_toml(folder / ENTRY_FILE)
     metas = _dicts_in(list(_dict_at(old, "meta").values()))
     before = _defaults(
         metas, {task for part in _parts(metas) for task in _dict_at(part, "tasks")}, str(old.get("track"))
@@ -154,7 +139,7 @@ def _predictors_in(folder: Path) -> list[Path]:
     found = []
     for path in [*folder.glob(PREDICTOR_FILE), *folder.glob(f"predictors/run*/{PREDICTOR_FILE}")]:
         with own_record(), suppress(InputError):
-            read_stored_predictor(path)
+            entries.read_stored_predictor(path)
             found.append(path)
     return found
 
@@ -170,40 +155,31 @@ def _install(files: Mapping[Path, str | bytes], folder: Path) -> None:
 
 def _check_place(name: str, submissions: Path, force: bool) -> None:
     """Refuse a name that is unsafe, or that is taken and not to be replaced."""
-    check_name(name)
-    folder, taken = submissions / name, [each.name for each in entry_folders(submissions)]
+    entries.check_name(name)
+    folder, taken = submissions / name, [each.name for each in entries.entry_folders(submissions)]
     if name not in taken:
-        checking.check_new_name(name, taken)
+        entries.check_new_name(name, taken)
     elif not force:
         raise InputError(f"{folder}: exists already. Choose another --name, or replace it with --force.")
     elif not (folder / ENTRY_FILE).exists() and (run := next(folder.glob("runs/*"), None)):
         raise foreign_file_error(run)
-    check_no_links(folder)
+    entries.check_no_links(folder)
 
 
 def _predictor_files(
     predictors: Sequence[Path], entry: Entry, tasks: Sequence[Task]
 ) -> tuple[dict[Path, str | bytes], list[str]]:
     """Return the files of the runs' saved predictors by their paths in the entry, and the local paths that were cut."""
-    adapters, cut_paths = adapter_files([predictor / PREDICTOR_FILE for predictor in predictors]), []
+    adapters, cut_paths = entries.adapter_files([predictor / PREDICTOR_FILE for predictor in predictors]), []
     files: dict[Path, str | bytes] = {}
     for number, predictor in enumerate(predictors, 1):
-        path, in_entry = predictor / PREDICTOR_FILE, predictor_path(f"run{number}", number == 1)
-        stored, paths = checking.made_public(read_stored_predictor(path))
-        checking.check_predictor(stored, entry, tasks, path)
+        path, in_entry = predictor / PREDICTOR_FILE, entries.predictor_path(f"run{number}", number == 1)
+        stored, paths = entries.made_public(entries.read_stored_predictor(path))
+        entries.check_predictor(stored, entry, tasks, path)
         files[in_entry] = json.dumps(stored, indent=2) + "\n"
         files |= {in_entry.parent / name: (predictor / name).read_bytes() for name in adapters[path]}
         cut_paths += paths
     return files, cut_paths
-
-
-def _check_runs(entry: Entry, runs: Sequence[Submission], tasks: Sequence[Task], submissions: Path) -> None:
-    """Refuse runs that repeat each other, or a run of another entry."""
-    probs, names = [*map(probs_on_test, runs)], [run.name for run in runs]
-    checking.check_runs_differ(probs, names)
-    with own_record():  # the entry that is being replaced is among these
-        rivals = checking.read_rivals(entry_folders(submissions), tasks)
-    checking.check_no_copy(entry, probs, names, rivals)
 
 
 def _warnings(entry: Entry, runs: Sequence[Submission], cut_paths: Iterable[str]) -> list[str]:
@@ -238,13 +214,13 @@ def submit(
         raise UsageError("There are more predictors than runs. Give one --predictor for each run, in the same order.")
     folder = submissions / stated["name"]
     _check_place(stated["name"], submissions, force)
-    checking.check_title(stated.get("title"))
-    opened = {f"run{number}": run for number, run in enumerate(open_whole_runs(runs, gold, reading), 1)}
+    entries.check_title(stated.get("title"))
+    opened = {f"run{number}": run for number, run in enumerate(entries.open_whole_runs(runs, gold, reading), 1)}
     names = list(opened["run1"].tasks)
     tasks = [gold.task(name) for name in names]
 
     treated = {"treatment": reading.treatment.lstrip("|")} if reading.treatment else {}
-    metas, cut_paths = checking.made_public(
+    metas, cut_paths = entries.made_public(
         {key: _without_nulls(_run_meta(run)) | treated for key, run in opened.items()}
     )
     defaults = _defaults(list(metas.values()), names, stated["track"])
@@ -252,11 +228,15 @@ def submit(
     table = {"format": 1, **defaults, **kept, **stated, "meta": {key: meta for key, meta in metas.items() if meta}}
     if "parameters" in stated | kept:  # the sizes by task come from where the size does
         table["task_parameters"] = None if "parameters" in stated else kept.get("task_parameters")
-    public, paths = checking.made_public({key: table[key] for key in checking.PUBLIC_KEYS})
+    public, paths = entries.made_public({key: table[key] for key in entries.PUBLIC_KEYS})
     table = {key: value for key, value in (table | public).items() if value not in (None, "")}
-    entry = checked_entry(table, opened["run1"].name)
-    checking.check_quotes_no_gold(table, tasks, folder / ENTRY_FILE)
-    _check_runs(entry, list(opened.values()), tasks, submissions)
+    entry = entries.checked_entry(table, opened["run1"].name)
+    entries.check_quotes_no_gold(table, tasks, folder / ENTRY_FILE)
+    with own_record():  # the entry that is being replaced is among these
+        rivals = entries.read_rivals(entries.entry_folders(submissions), tasks)
+    entries.check_no_copy(
+        entry, [*map(entries.probs_on_test, opened.values())], [run.name for run in opened.values()], rivals
+    )
 
     files, more_paths = _predictor_files(predictors, entry, tasks)
     files[Path(ENTRY_FILE)] = tomli_w.dumps(_without_nulls(asdict(entry)))
@@ -266,7 +246,7 @@ def submit(
     if not predictors and _predictors_in(folder):
         warnings.append(f"The old entry's {PREDICTOR_FILE} went with its runs. To keep one, pass --predictor.")
     _install(files, folder)
-    if predictors and (obstacle := obstacle_to_checking(folder, names)):
+    if predictors and (obstacle := entries.obstacle_to_checking(folder, names)):
         warnings.append(f"The board will show this entry as not checkable. {obstacle}")
     return Submitted(
         folder, entry, names, [key for key in kept if kept[key] and kept[key] != defaults.get(key)], warnings

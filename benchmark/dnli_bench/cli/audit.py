@@ -2,10 +2,9 @@
 
 import json
 from dataclasses import asdict
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -23,12 +22,6 @@ EXAMPLES = {
     "audit-overlap": ["audit-overlap train.jsonl dev.jsonl test.jsonl"],
 }
 
-
-class AuditFormat(StrEnum):
-    table = "table"
-    json = "json"
-
-
 _column = partial(typer.Option, rich_help_panel="Columns")
 
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="`openbookqa`, or your files.")]
@@ -42,7 +35,7 @@ IdColumn = Annotated[str | None, _column("--id", help="The column to join --anno
 SkipUnknown = Annotated[bool, _column("--skip-unknown", help="Leave out rows with no annotator.")]
 WritersOnly = Annotated[bool, typer.Option("--writers-only", help="Let two parts hold the same texts.")]
 Seed = Annotated[int, typer.Option("--seed", min=0, max=2**31)]
-Format = Annotated[AuditFormat, typer.Option("--format")]
+Format = Annotated[Literal["table", "json"], typer.Option("--format")]
 
 
 def _quick_learner(model: str, device: str) -> Learner:
@@ -63,7 +56,7 @@ def audit(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A folder for audit.html and audit.json.")
     ] = None,
-    format: Format = AuditFormat.table,
+    format: Format = "table",
     experiment: Annotated[
         list[str] | None,
         typer.Option(
@@ -174,11 +167,7 @@ def audit_split(
     files = read_inputs(data, columns, problems, data_dir)
     compared = None if writers_only else columns
     written = write_split(files, shares, output, columns=compared, seed=seed, force=force, problems=problems)
-    cells = [
-        [str(part.path), f"{part.rows:,}", f"{part.share:.1%}", f"{part.asked:.1%}", f"{part.annotators:,}"]
-        for part in written
-    ]
-    print_table(["File", "Rows", "Share", "Asked", "Annotators"], cells)
+    print_table(["File", "Rows", "Share", "Asked", "Annotators"], written)
     warn(problems.warnings)
 
 
@@ -187,7 +176,7 @@ def audit_overlap(
     max_overlap: Annotated[
         float, typer.Option("--max-overlap", min=0, max=1, help="Fail above this share of a later file's rows.")
     ] = 0,
-    format: Format = AuditFormat.table,
+    format: Format = "table",
     writers_only: WritersOnly = False,
     annotator: Annotator = None,
     text: Text = None,

@@ -1,23 +1,26 @@
 """The leaderboard's commands: `submit`, `leaderboard` and `verify`."""
 
 import os
-from collections.abc import Container
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import numpy as np
 import typer
 
-from dnli_bench.board import publishing, submitting
-from dnli_bench.board.checking import TOLERANCE, Rerunnable, verify_entry
+from dnli_bench.board import entries, publishing, submitting
 from dnli_bench.board.ranking import build_board
 from dnli_bench.cli import options as opt
+from dnli_bench.data import Floats
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.files import write_files
 from dnli_bench.io.install import require_extra
 from dnli_bench.io.messages import counted, print_table, say, warn
+from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.systems import TaskLoader, parts_of
+
+if TYPE_CHECKING:
+    from dnli_baselines.models.loading import Fits
 
 EXAMPLES = {
     "submit": ["submit seed0.jsonl seed1.jsonl --name my-model --track no-soft-labels --author 'Your Name'"],
@@ -25,20 +28,15 @@ EXAMPLES = {
     "verify": ["verify submissions/my-model", "verify my-model --items 500"],
 }
 
+TOLERANCE = 1e-3
+"""How far a rerun probability may lie from the stored one.
+
+Batching and another CPU move a float32 model's probabilities far less, and a blend with 1% of gold moves them more.
+"""
+
 Submissions = Annotated[Path, typer.Option("--submissions", help="The entries.")]
-
-
-class Track(StrEnum):
-    no_soft_labels = "no-soft-labels"
-    dev_soft_labels = "dev-soft-labels"
-    extra_soft_labels = "extra-soft-labels"
-    open = "open"
-
-
-class Seen(StrEnum):
-    none = "none"
-    dev = "dev"
-    test = "test"
+Track = Literal["no-soft-labels", "dev-soft-labels", "extra-soft-labels", "open"]
+Seen = Literal["none", "dev", "test"]
 
 
 def _entry_option(flag: str, help: str, min: int | None = None) -> Any:
@@ -156,12 +154,12 @@ def leaderboard(
         return
     if not check:
         publishing.check_replaceable(out)
-    entries = publishing.entries_for_board(submissions, out, gold)
-    board = build_board(entries, gold, settings.title, submissions.resolve().parent)
+    rescored = publishing.entries_for_board(submissions, out, gold)
+    board = build_board(rescored, gold, settings.title, submissions.resolve().parent)
     files = publishing.board_files(board, out, settings, submissions)
     warn(
         f"{each.entry.name} is not ranked. It is too good to be true on {task}: {why}."
-        for each in entries
+        for each in rescored
         for task, why in each.flags.items()
     )
     if not check:
@@ -169,11 +167,11 @@ def leaderboard(
     elif diff := publishing.stale_diff(files):
         say("\n".join(diff))
         raise InputError(f"{out}: the board is stale. Run `dnli-bench leaderboard` and commit the result.")
-    say(f"{out} is up to date. Entries: {len(entries)}.")
+    say(f"{out} is up to date. Entries: {len(rescored)}.")
 
 
-def _open_predictor(path: Path, data_dir: Path | None) -> tuple[Rerunnable, Container[str]] | None:
-    """Open a stranger's predictor for the board, which cannot import the baselines. See `OpenPredictor`."""
+def _open_predictor(path: Path, data_dir: Path | None) -> "Fits | None":
+    """Open a stranger's predictor, or return None if only its authors can run it."""
     require_extra("analysis", "verify")
     from dnli_baselines.models.loading import open_fits
     from dnli_baselines.models.saving import read_predictor
@@ -183,7 +181,26 @@ def _open_predictor(path: Path, data_dir: Path | None) -> tuple[Rerunnable, Cont
         return None
     for extra in stored.extras:
         require_extra(extra, "This predictor")
-    return open_fits(path, device="cpu", trusted=False, data_dir=data_dir), stored.tasks
+    return open_fits(path, device="cpu", trusted=False, data_dir=data_dir)
+
+
+def _rerun(run: Path, aligned: Aligned, predictor: "Fits", items: int) -> Floats:
+    """Predict some test items of one task again, and return how far each lies from the stored run.
+
+    If an item's answer depends on its batch, as under dropout, the whole task is rerun.
+    """
+    task, rows = aligned.task, aligned.task.rows("test")
+    shape = predictor.shape(task.name)
+    if shape.labels != task.labels or shape.fields not in (task.full.inputs.fields, ()):
+        raise InputError(f"{run}: its predictor does not fit {task.name}. Submit the one that made the run.")
+    if predictor.depends_on_batch(task.name):
+        rerun = predictor.probs(task.name, task.full.texts)[rows]
+    else:
+        rows = np.random.default_rng().permutation(rows)[:items]  # unseeded, or the other items would be safe to fake
+        rerun = predictor.probs(task.name, task.full.take(rows).texts)
+    scored = slice(task.full.human.shape[1])
+    gaps: Floats = np.nan_to_num(np.abs(aligned.probs[rows, scored] - rerun[:, scored]).max(axis=1), nan=1.0)
+    return gaps
 
 
 def verify(
@@ -199,20 +216,24 @@ def verify(
     folder = entry if os.path.lexists(entry) else "submissions" / entry
     if not folder.is_dir():
         raise InputError(f"{entry}: is not an entry. Name a folder that `dnli-bench submit` wrote.")
-    gold = replace(TaskLoader.of(task, data_dir), may_lack_own=True)
-    result = verify_entry(folder, gold, items, lambda path: _open_predictor(path, data_dir))
-    name, checks = result.name, result.checks
-    if checks:
-        rows = [[c.run, c.task, f"{c.items:,}", f"{c.differing:,}", f"{c.largest:.6f}"] for c in checks]
+    runs = entries.open_to_verify(folder, replace(TaskLoader.of(task, data_dir), may_lack_own=True))
+    name, rows, every_gap = folder.resolve().name, [], np.empty(0)
+    for run, path in entries.stored_predictors(folder).items():
+        predictor = _open_predictor(path, data_dir)
+        for key, aligned in runs[run].tasks.items():
+            if predictor and key in predictor.stored.tasks:
+                gaps = _rerun(run, aligned, predictor, items)
+                rows.append([run.stem, key, f"{len(gaps):,}", f"{(gaps > TOLERANCE).sum():,}", f"{gaps.max():.6f}"])
+                every_gap = np.append(every_gap, gaps)
+    if rows:
         print_table(["Run", "Task", "Items", "Differing", "Largest difference"], rows)
-    if differing := sum(check.differing for check in checks):
+    if differing := (every_gap > TOLERANCE).sum():
         raise InputError(
-            f"{name}: is not what its predictor gives. {differing:,} of {sum(check.items for check in checks):,} "
-            f"items differ by more than {TOLERANCE:g}. Submit the predictor's own output, made on a CPU in float32."
+            f"{name}: is not what its predictor gives. {differing:,} of {len(every_gap):,} items differ by more than "
+            f"{TOLERANCE:g}. Submit the predictor's own output, made on a CPU in float32."
         )
-    if result.obstacle:
-        extent = " as a whole" if checks else ""
-        message = f"{name}: is not checkable{extent}. {result.obstacle}"
+    if obstacle := entries.obstacle_to_checking(folder, list(next(iter(runs.values())).tasks)):
+        message = f"{name}: is not checkable{' as a whole' if rows else ''}. {obstacle}"
         if not if_checkable:
             raise InputError(f"{message} docs/submitting.md says how to make an entry checkable.")
         say(message)

@@ -8,14 +8,12 @@ import sys
 import tempfile
 import textwrap
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from dnli_bench.cli import options as opt
-from dnli_bench.cli.options import ByOption, files_of_by, one_by
 from dnli_bench.io.errors import InputError
 from dnli_bench.io.files import check_writable, own_record, write_file, write_files
 from dnli_bench.io.install import has_extra, require_extra
@@ -56,14 +54,6 @@ Systems = Annotated[
 ]
 
 
-class TableFormat(StrEnum):
-    table = "table"
-    latex = "latex"
-    markdown = "markdown"
-    csv = "csv"
-    json = "json"
-
-
 def _cell(cell: Cell) -> str:
     """Return a figure for the terminal, where * stands for bold."""
     mark = "*" if cell.is_best else ""
@@ -83,8 +73,8 @@ def table(
     systems: Systems,
     *,
     metric: opt.Metrics = None,
-    by: ByOption = None,
-    format: Annotated[TableFormat, typer.Option("--format")] = TableFormat.table,
+    by: opt.ByOption = None,
+    format: Annotated[Literal["table", "latex", "markdown", "csv", "json"], typer.Option("--format")] = "table",
     digits: Annotated[int, typer.Option("--digits", min=1, max=10, help="Decimals to show.")] = 4,
     wide: Annotated[
         bool | None, typer.Option("--wide/--tall", help="Tasks side by side, or in blocks. Default: wide if it fits.")
@@ -103,7 +93,7 @@ def table(
     metrics, named = metric_keys(metric or ()), find_systems(systems)
     tasks, options = replace(gold.load(task), may_lack_own=True), reading.parsed(files_of(named))
     opened = [open_system(each, tasks, split.value, options) for each in named]
-    figures = tabulate(opened, metrics, digits, references, gold.title, one_by(by))
+    figures = tabulate(opened, metrics, digits, references, gold.title, opt.one_by(by))
     result = Table(figures)
     if format == "json":
         print_json(result.to_dict())
@@ -122,23 +112,17 @@ def table(
     warn(result.warnings)
 
 
-class PlotFormat(StrEnum):
-    png = "png"
-    svg = "svg"
-    pdf = "pdf"
-
-
 @opt.with_groups
 def report(
     systems: Systems,
     *,
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("report.html"),
     plots: Annotated[Path | None, typer.Option("--plots", help="Also write each plot into this folder.")] = None,
-    plot_format: Annotated[PlotFormat, typer.Option("--plot-format")] = PlotFormat.png,
+    plot_format: Annotated[Literal["png", "svg", "pdf"], typer.Option("--plot-format")] = "png",
     plot_width: Annotated[
         float, typer.Option("--plot-width", min=6, max=30, help="In cm. The default is a column of an ACL paper.")
     ] = 7.7,
-    by: ByOption = None,
+    by: opt.ByOption = None,
     task: opt.Tasks = None,
     split: opt.SplitOption = opt.SplitName.test,
     gold: opt.GoldOptions,
@@ -151,14 +135,14 @@ def report(
 
     named = find_systems(systems)
     tasks, options = replace(gold.load(task), may_lack_own=True), reading.parsed(files_of(named))
-    inputs = [*files_of(named), *map(str, tasks.files), *files_of_by(by)]
+    inputs = [*files_of(named), *map(str, tasks.files), *opt.files_of_by(by)]
     check_writable(output, inputs)
     opened = open_joining_parts(named, tasks, split.value, options)
     shorten = shortener([*inputs, *(each.name for each in named if each.named_by != "user")])
-    result = build_report(opened, plot_width, gold.title, one_by(by), shorten)
+    result = build_report(opened, plot_width, gold.title, opt.one_by(by), shorten)
     warnings, pictures = list(result.warnings), {}
     if plots:
-        pictures = {plots / f"{chart.name}.{plot_format}": chart.saved(plot_format.value) for chart in result.charts}
+        pictures = {plots / f"{chart.name}.{plot_format}": chart.saved(plot_format) for chart in result.charts}
         for path in pictures:
             check_writable(path, mark=MARK)
         if key := dict.fromkeys(sentence for chart in result.charts for sentence in chart.key):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,29 +21,15 @@ from dnli_bench.data.task import Task
 from dnli_bench.data.task_files import is_task_file, load_task, task_names
 from dnli_bench.io import sources
 from dnli_bench.io.errors import InputError, Problems, UsageError
-from dnli_bench.io.fields import Fields
+from dnli_bench.io.fields import VALUE, Fields
 from dnli_bench.io.files import record_inputs
 from dnli_bench.io.messages import note, quoted, some
 from dnli_bench.io.sources import PathLike
 from dnli_bench.io.tables import is_frame
+from dnli_bench.predictions import reading, writing
 from dnli_bench.predictions.matching import Aligned, align, candidate_tasks, check_complete, with_dev_uids
-from dnli_bench.predictions.reading import (
-    Predictions,
-    as_rows,
-    frame_rows,
-    from_fields,
-    from_one_array,
-    read_parts,
-)
+from dnli_bench.predictions.reading import Predictions, read_parts
 from dnli_bench.predictions.rows import ReadOptions
-from dnli_bench.predictions.writing import (
-    meta_path,
-    read_meta,
-    record_provenance,
-    row_track,
-    stated_fingerprint,
-    with_tracks_of_rows,
-)
 
 Run = Predictions | PathLike | Sequence[PathLike] | Mapping[str, Any] | ArrayLike
 """One run as a user hands it over."""
@@ -104,8 +90,7 @@ class TaskLoader:
     @property
     def files(self) -> list[Path]:
         """Return the user's files behind those tasks, which no output may replace."""
-        own = self.own
-        return [file for task in own for file in (*task.files, task.task_file) if file]
+        return [file for task in self.own for file in (*task.files, task.task_file) if file]
 
     def with_gold_uids(self, predictions: Predictions) -> Predictions:
         """Return the predictions with their dev rows under the uids that the user's gold gives them."""
@@ -143,21 +128,21 @@ class Submission:
         That is its meta file, whose "track" is no narrower than its rows say. It is empty if neither tells anything.
         A meta file that cannot be read raises InputError.
         """
-        return self._with_rows([read_meta(Path(file)) or {} for file in self.files])
+        return self._with_rows([writing.read_meta(Path(file)) or {} for file in self.files])
 
     @property
     def track(self) -> str:
         """The run's track: one of TRACKS, one with "or wider" after it, or "unknown"."""
         with suppress(InputError):  # predictions can be scored without their meta file
-            return row_track(*self.metas())
-        return row_track(*self._with_rows([{} for _ in self.files]), {})
+            return writing.row_track(*self.metas())
+        return writing.row_track(*self._with_rows([{} for _ in self.files]), {})
 
     def _with_rows(self, metas: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Return the meta of each file, widened by the tracks that its rows state."""
         if not self.files:
-            return [with_tracks_of_rows(self.meta, set().union(*self.row_tracks.values()), self.name)]
+            return [writing.with_tracks_of_rows(self.meta, set().union(*self.row_tracks.values()), self.name)]
         return [
-            with_tracks_of_rows(meta, self.row_tracks.get(sources.name_of(file), ()), Path(file).name)
+            writing.with_tracks_of_rows(meta, self.row_tracks.get(sources.name_of(file), ()), Path(file).name)
             for file, meta in zip(self.files, metas, strict=True)
         ]
 
@@ -167,19 +152,25 @@ def parts_of(argument: str) -> list[str]:
     return [argument] if os.path.lexists(argument) else argument.split(",")
 
 
+def _are_paths(run: Any) -> TypeGuard[list[str]]:
+    return isinstance(run, list | tuple) and bool(run) and all(isinstance(part, str | os.PathLike) for part in run)
+
+
 def _read(system: Run, loader: TaskLoader, split: str, options: ReadOptions, problems: Problems) -> Predictions:
     """Return the predictions in any form of run: files, Predictions, a mapping, a data frame or an array."""
-    if isinstance(system, str | os.PathLike):
-        return read_parts([system], options, loader.custom_labels, problems)
-    if isinstance(system, list | tuple) and system and all(isinstance(part, str | os.PathLike) for part in system):
-        return read_parts(system, options, loader.custom_labels, problems)
+    if _are_paths(parts := [system] if isinstance(system, str | os.PathLike) else system):
+        return read_parts(parts, options, loader.custom_labels, problems)
     if isinstance(system, Predictions):
         given = {key: value for key in ("label_order", "invalid", "smooth") if (value := getattr(options, key))}
         return replace(system, _options=replace(system._options, **given))
     if isinstance(system, Mapping):
-        return from_fields(({"uid": uid, "probs": value} for uid, value in system.items()), (), options, "<mapping>")
+        rows = (
+            {"uid": uid, VALUE if value is None or np.isscalar(value) else "probs": value}
+            for uid, value in system.items()
+        )
+        return reading.from_fields(rows, (), options, "<mapping>")
     if is_frame(system) and _names_its_items(system, loader, options):
-        return from_fields(frame_rows(system), loader.custom_labels, options, "<data frame>")
+        return reading.from_fields(reading.frame_rows(system), loader.custom_labels, options, "<data frame>")
     if hasattr(system, "run"):
         raise UsageError("A predictor holds no predictions yet. Make them with its run(task).")
     if isinstance(system, list | tuple) and system and isinstance(system[0], Predictions):
@@ -189,8 +180,8 @@ def _read(system: Run, loader: TaskLoader, split: str, options: ReadOptions, pro
     if loader.own:  # its items are sorted, so rows in the order of the user's file would be mismatched
         raise UsageError("For your own gold, say which row is which: Predictions.from_arrays(uids, probs=…).")
     task = loader.task(loader.asked[0])
-    items = task.full if len(as_rows(system, "<array>")) == len(task.full) else task.full.take(task.rows(split))
-    return from_one_array(items.uids, "probs", system, options, "<array>")
+    items = task.full if len(reading.as_rows(system, "<array>")) == len(task.full) else task.full.take(task.rows(split))
+    return reading.from_one_array(items.uids, "probs", system, options, "<array>")
 
 
 def _names_its_items(frame: Any, loader: TaskLoader, options: ReadOptions) -> bool:
@@ -215,11 +206,10 @@ def _warn_of_other_gold(predictions: Predictions, task: Task, problems: Problems
 
     A user's ids are often 1, 2, 3 in every file, so the ids cannot show that.
     """
-    if task.name in SPECS:
-        return
-    metas: list[Mapping[str, Any] | Path] = [meta_path(Path(file)) for file in predictions._files if Path(file).name]
-    for meta in [predictions.meta, *metas]:
-        if (data := stated_fingerprint(meta, task.name)) not in (None, task.data):
+    metas: list[Mapping[str, Any] | Path] = [predictions.meta]
+    metas += [writing.meta_path(Path(file)) for file in predictions._files if Path(file).name]
+    for meta in metas:
+        if (data := writing.stated_fingerprint(meta, task.name)) not in (None, task.data):
             problems.warn(
                 f"{predictions.name}: was made for other gold than this (data {data}, not {task.data}), or for this "
                 "gold when it was read in another way. Make sure that its uids mean the same items."
@@ -234,9 +224,8 @@ def check_submission(
     All faults, with those already in `problems`, are raised as one InputError.
     """
     name, predictions = predictions.name, loader.with_gold_uids(predictions)
-    record_inputs(*predictions._files)
     for file in predictions._files:
-        record_provenance(Path(file))
+        writing.record_provenance(Path(file))
     tasks = [loader.task(task) for task in loader.asked or candidate_tasks(predictions)]
     for warning in (*(warning for task in tasks for warning in task.warnings), *predictions.warnings):
         problems.warn(warning)
@@ -245,10 +234,10 @@ def check_submission(
         if aligned and task not in aligned and not (loader.may_lack_own and task not in SPECS):
             remedy = "Predict it, leave it out of --task, or join one run's files with commas: A.jsonl,B.jsonl"
             problems.add("Missing task", name, f"holds no item of {task}. {remedy}")
-    for result in aligned.values():
-        _warn_of_other_gold(predictions, result.task, problems)
     kept = {}
     for task, result in aligned.items():
+        if task not in SPECS:
+            _warn_of_other_gold(predictions, result.task, problems)
         if not len(result.task.rows(split)):
             problems.warn(f"{task} has no dev split, so it was skipped.")
             continue
@@ -435,32 +424,23 @@ def files_of(systems: Sequence[Named]) -> list[str]:
     return [path for system in systems for run in system.runs for path in run]
 
 
-def _is_in_entry(run: RunFiles) -> bool:
-    """Return whether a run's files all lie in an entry's folder."""
-    return all(Path(path).parent.name == "runs" and (Path(path).parent.parent / "entry.toml").is_file() for path in run)
-
-
-def _open_files(run: RunFiles, loader: TaskLoader, split: str, options: ReadOptions) -> Submission:
-    """Open one run. The reading options describe the user's own files, so an entry's run is read as it is stored."""
-    if _is_in_entry(run):
-        options = ReadOptions(allow_partial=options.allow_partial)
-    return open_submission(run, loader, split, options)
-
-
-def _system(name: str, runs: list[Submission]) -> System:
-    """Return the system of these runs, which must all cover the same tasks."""
+def _open_system(name: str, runs: Sequence[Run], loader: TaskLoader, split: str, options: ReadOptions) -> System:
+    """Open a system's runs. The `options` describe the user's own files, so an entry's run is read as it is stored."""
+    opened, as_stored = [], ReadOptions(allow_partial=options.allow_partial)
     for run in runs:
-        if run.tasks.keys() != runs[0].tasks.keys():
+        is_in_entry = _are_paths(run) and all(writing.entry_file(Path(path)) for path in run)
+        opened.append(open_submission(run, loader, split, as_stored if is_in_entry else options))
+        if opened[-1].tasks.keys() != opened[0].tasks.keys():
             raise InputError(
-                f"{run.name}: covers other tasks than {runs[0].name}, another run of {quoted(name)}. Choose "
+                f"{opened[-1].name}: covers other tasks than {opened[0].name}, another run of {quoted(name)}. Choose "
                 "tasks with --task, or join the parts of each run with commas, as in 'NAME=*-s.jsonl,*-m.jsonl'."
             )
-    return System(name, runs)
+    return System(name, opened)
 
 
 def open_system(named: Named, loader: TaskLoader, split: str, options: ReadOptions) -> System:
     """Read and check each run of a system whose files were found."""
-    return _system(named.name, [_open_files(run, loader, split, options) for run in named.runs])
+    return _open_system(named.name, named.runs, loader, split, options)
 
 
 def open_given(given: Named | Run, loader: TaskLoader, split: str, options: ReadOptions) -> System:
@@ -488,17 +468,13 @@ def open_runs(name: str, given: Run | Sequence[Run], loader: TaskLoader, split: 
     if isinstance(given, list | tuple) and not given:
         raise UsageError(f"{quoted(name)} has no run. Give it one, or leave it out.")
     listed: Any = [given] if _is_one_run(given, loader) else given
-    runs, files = [], []
+    runs: list[Run] = []
     for source in listed:
-        if not isinstance(source, str | os.PathLike):
-            runs.append(open_submission(source, loader, split, options))
-        elif found := _runs(os.fspath(source)):
-            files += found
-            runs += [_open_files(run, loader, split, options) for run in found]
-        else:
+        if not (found := _runs(os.fspath(source)) if isinstance(source, str | os.PathLike) else [source]):
             raise InputError(f"{source}: matches no file. Give a file, a glob or an entry's folder.")
-    _check_each_file_once(name, files)
-    return _system(name, runs)
+        runs += found
+    _check_each_file_once(name, [run for run in runs if _are_paths(run)])
+    return _open_system(name, runs, loader, split, options)
 
 
 def on_shared_items(systems: Sequence[System], task: str) -> list[list[Aligned]]:

@@ -11,7 +11,6 @@ import io
 import json
 import os
 import shutil
-import tomllib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -21,30 +20,16 @@ import numpy as np
 
 from dnli_bench.data import Distributions
 from dnli_bench.data.task import Task
+from dnli_bench.io import files
 from dnli_bench.io.errors import InputError, UsageError
-from dnli_bench.io.files import (
-    Paths,
-    check_writable,
-    foreign_file_error,
-    is_device,
-    own_record,
-    record_inputs,
-    release,
-    streamed_file,
-    write_file,
-)
 from dnli_bench.io.messages import note, quoted
 from dnli_bench.io.sources import read_bytes, read_json, read_text
 from dnli_bench.predictions.matching import Aligned
 
-TRACKS = NO_SOFT_LABELS, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, OPEN = (
-    "no-soft-labels",
-    "dev-soft-labels",
-    "extra-soft-labels",
-    "open",
-)
+TRACKS = ("no-soft-labels", "dev-soft-labels", "extra-soft-labels", "open")
 """The tracks from the strictest to the widest. Each allows all that the one before it does."""
 
+NO_SOFT_LABELS, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, OPEN = TRACKS
 RANKED = (NO_SOFT_LABELS, DEV_SOFT_LABELS, EXTRA_SOFT_LABELS)
 ALL = "all"
 """The name of the table that holds every ranked track. No entry has this track."""
@@ -76,9 +61,8 @@ def row_track(*metas: Mapping[str, Any]) -> str:
     If some source's track is not known, that is "unknown", or what is known with "or wider" after it.
     """
     track = widest(meta["track"] for meta in metas if meta.get("track") in TRACKS)
-    if track == OPEN or (
-        metas and all(meta.get("track") in TRACKS and not meta.get("unknown_tracks") for meta in metas)
-    ):
+    are_known = metas and all(meta.get("track") in TRACKS and not meta.get("unknown_tracks") for meta in metas)
+    if track == OPEN or are_known:
         return track
     return UNKNOWN_TRACK if track == NO_SOFT_LABELS else track + _OR_WIDER
 
@@ -117,15 +101,15 @@ def _meta_files(predictions: Path) -> list[Path]:
     return [path for path in dict.fromkeys(places) if path.is_file()]
 
 
-def _entry_file(predictions: Path) -> Path | None:
+def entry_file(predictions: Path) -> Path | None:
     """Return the entry.toml of a run that lies in an entry's folder."""
     runs = Path(os.path.realpath(predictions)).parent
     return path if runs.name == "runs" and (path := runs.with_name("entry.toml")).is_file() else None
 
 
 def record_provenance(predictions: Path) -> None:
-    """Count as inputs of the command the files that say where some predictions came from."""
-    record_inputs(*_meta_files(predictions), _entry_file(predictions) or "")
+    """Count as inputs of the command some predictions, and the files that say where they came from."""
+    files.record_inputs(predictions, *_meta_files(predictions), entry_file(predictions) or "")
 
 
 def _digest(predictions: Path) -> str | None:
@@ -151,8 +135,10 @@ def _parsed(path: Path) -> dict[str, Any]:
 
 def _of_entry(predictions: Path) -> dict[str, Any] | None:
     """Return the meta of a run in an entry's folder, which entry.toml holds with its track, or None."""
-    if not (path := _entry_file(predictions)):
+    if not (path := entry_file(predictions)):
         return None
+    import tomllib  # a plain `score` is spared the import
+
     try:
         entry = tomllib.loads(read_text(path))
         meta = dict(entry.get("meta", {}).get(predictions.resolve().stem, {}), track=entry["track"])
@@ -163,7 +149,7 @@ def _of_entry(predictions: Path) -> dict[str, Any] | None:
 
 
 def read_meta(predictions: Path) -> dict[str, Any] | None:
-    """Return what lies beside some predictions of their meta, or None. `Provenance` adds what their rows say.
+    """Return what lies beside some predictions of their meta, or None. `Submission.metas` adds what their rows say.
 
     Of a meta file that describes other predictions, only the track is taken.
     """
@@ -284,7 +270,7 @@ def _check_replaceable(output: Path, is_named: bool) -> None:
         with suppress(InputError):
             meta = _parsed(path)
         if not (isinstance(meta.get("versions"), dict) and "dnli-bench" in meta["versions"]):
-            raise foreign_file_error(path)
+            raise files.foreign_file_error(path)
         digest = meta.get("sha256")
         sharing = [other for other in sorted(path.parent.iterdir()) if other.is_file() and _beside(other) == path]
         for other in sharing:
@@ -295,23 +281,23 @@ def _check_replaceable(output: Path, is_named: bool) -> None:
                     "Choose a name that differs before the dot."
                 )
     if not is_named and output.is_file() and not (meta and meta.get("sha256") in (None, _digest(output))):
-        raise foreign_file_error(output)
+        raise files.foreign_file_error(output)
 
 
-def check_output(path: Path, inputs: Paths = (), *, is_named: bool = True) -> None:
+def check_output(path: Path, inputs: files.Paths = (), *, is_named: bool = True) -> None:
     """Find out before a long run that its predictions can be written as their name says, and that nothing is lost.
 
     A file that is not named by the user, such as a seed's, is replaced only if dnli-bench wrote it.
     """
     inputs = list(inputs)
-    check_writable(path, inputs)
+    files.check_writable(path, inputs)
     if _form_of(path) in _NOT_WRITTEN or path.name.casefold().endswith(".meta.json"):
         form = _form_of(path) if _form_of(path) in _NOT_WRITTEN else ".meta.json"
         raise UsageError(f"{path}: predictions are not written as {form}. Name a .jsonl, .json, .csv or .tsv file.")
-    if not is_device(path):
+    if not files.is_device(path):
         _settle_meta(path)
-        check_writable(meta_path(path), inputs)
-        with own_record():
+        files.check_writable(meta_path(path), inputs)
+        with files.own_record():
             _check_replaceable(path, is_named)
 
 
@@ -319,7 +305,7 @@ def _settle_meta(predictions: Path) -> None:
     """Of the meta files that wait under hidden names, put in place the one that describes the predictions."""
     path = meta_path(predictions)
     new, old = _waiting(path)
-    with own_record():
+    with files.own_record():
         if not path.exists():
             is_replaced = new.is_file() and _parsed(new).get("sha256") == _digest(predictions)
             with suppress(FileNotFoundError):
@@ -340,22 +326,22 @@ def write_predictions(path: Path, rows: Iterable[Mapping[str, Any]], meta: Calla
     new, old = _waiting(meta_file)
 
     def set_metas_aside() -> None:
-        check_writable(meta_file)
-        write_file(new, json.dumps({**meta(), "sha256": digest.hexdigest()}, indent=2, allow_nan=False) + "\n")
+        files.check_writable(meta_file)
+        files.write_file(new, json.dumps({**meta(), "sha256": digest.hexdigest()}, indent=2, allow_nan=False) + "\n")
         if meta_file.is_file():
             shutil.copymode(meta_file, new)
             meta_file.replace(old)
 
     try:
-        with streamed_file(path, set_metas_aside) as file:
+        with files.streamed_file(path, set_metas_aside) as file:
             is_compressed = path.name.casefold().endswith(".gz")
             with gzip.GzipFile("", "wb", fileobj=file, mtime=0) if is_compressed else nullcontext(file) as stream:
                 for line in _table_lines(rows, delimiter, path) if delimiter else json_for(path, rows):
                     stream.write(data := line.encode("utf-8", "replace"))
                     digest.update(data.replace(b"\r\n", b"\n"))
-        if not is_device(path):
+        if not files.is_device(path):
             new.replace(meta_file)
     finally:
         if new.is_file() or old.is_file():
             _settle_meta(path)
-    release(meta_file)
+    files.release(meta_file)

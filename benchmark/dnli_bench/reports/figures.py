@@ -20,7 +20,7 @@ from dnli_bench.scoring.comparison import TEST, level_with_best
 from dnli_bench.scoring.scores import estimate, measure_runs, signature, treatment_of
 from dnli_bench.scoring.slices import By, Slicing, slicing_for
 
-HUMAN, PAPER = "Human", "Zhou et al. (2022)"
+REFERENCES = PAPER, HUMAN = "Zhou et al. (2022)", "Human"
 
 _FAVOUR_OVERCONFIDENCE = ("jsd", "js_divergence", "js_divergence_bits", "tvd", "manhattan", "wasserstein", "entce")
 """The metrics on which a system that is too sure can beat the true distribution, if items have few votes."""
@@ -241,9 +241,9 @@ def tabulate(
     tasks = []
     for task, _ in scored:
         covering = [system for system in systems if task.name in system.tasks]
-        tasks.append(
-            _task_figures(task.name, covering, metrics or headline(task.main_metric), digits, slicing, unranked)
-        )
+        each = _task_figures(task.name, covering, metrics or headline(task.main_metric), digits, slicing, unranked)
+        heading = title if title and task.name == CUSTOM else task.title
+        tasks.append(replace(each, title=heading, references=each.references if references else {}))
     check_measured(list(metrics), (key for each in tasks for key in each.available))
     for each in tasks:
         if not each.metrics:
@@ -253,10 +253,6 @@ def tabulate(
     if slicing:
         warnings += slicing.warnings
     tasks = [each for each in tasks if each.metrics]
-    if not references:
-        tasks = [replace(each, references={}) for each in tasks]
-    if title:
-        tasks = [replace(each, title=title) if each.task.name == CUSTOM else each for each in tasks]
     stamp = signature(split, any(each.partial for each in tasks), treatment_of(systems)) + f"|{TEST}"
     runs = {system.name: len(system.runs) for system in systems}
     return Tabulation(split, runs, tasks, digits, slicing, saw_votes, unranked, stamp, warnings)

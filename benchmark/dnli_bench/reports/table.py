@@ -2,9 +2,11 @@
 
 import itertools
 import os
+import tomllib
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from dnli_bench.io.errors import UsageError
@@ -13,53 +15,16 @@ from dnli_bench.io.sources import PathLike
 from dnli_bench.metrics.catalogue import METRICS, metric_keys
 from dnli_bench.predictions.rows import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.systems import Run, TaskChoice, TaskLoader, find_systems, open_runs, open_system
-from dnli_bench.reports.figures import (
-    HUMAN,
-    PAPER,
-    Figure,
-    SliceFigures,
-    Tabulation,
-    TaskFigures,
-    papers_best,
-    tabulate,
-)
+from dnli_bench.reports.figures import REFERENCES, Figure, SliceFigures, Tabulation, TaskFigures, papers_best, tabulate
 from dnli_bench.reports.pages import render
 from dnli_bench.scoring.slices import FEWEST_ITEMS, By
 
 LEVEL_MARK = "†"
 _MOST_COLUMNS_WITH_SD, _MOST_COLUMNS = 4, 6  # what a page of a paper takes beside the names
 
-_SIGNS = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "`": r"\textasciigrave{}",
-    '"': "''",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "−": "$-$",
-    "≈": r"$\approx$",
-    "→": r"$\rightarrow$",
-    "↓": r"$\downarrow$",
-    "↑": r"$\uparrow$",
-    "–": "--",
-    "—": "---",
-    "’": "'",
-    "µ": r"$\mu$",
-    LEVEL_MARK: r"$\dagger$",
-}
-_SIGNS |= {
-    letter: f"\\{name}{{}}" for letter, name in zip("ßøØłŁæÆ", ("ss", "o", "O", "l", "L", "ae", "AE"), strict=True)
-}
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
-_SIGNS |= {letter: f"$\\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστφχψω", _GREEK.split(), strict=True)}
-_SIGNS |= {letter: f"$\\{_SIGNS[letter.lower()][2:].capitalize()}" for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
-_ACCENTS = dict(
-    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
-)
+_LATEX = tomllib.loads(Path(__file__).with_name("latex.toml").read_text(encoding="utf-8"))
+_SIGNS: dict[str, str] = _LATEX["signs"]
+_ACCENTS: dict[str, str] = _LATEX["accents"]
 _LONG_NAME = 24
 _CHARACTERS_IN_A_COLUMN = 48  # of a two-column paper, in small type
 
@@ -129,22 +94,16 @@ def _quoted_cell(value: float | None, digits: int) -> Cell:
 
 def panel_of(table: Tabulation, tasks: Sequence[TaskFigures], with_intervals: bool = False) -> Panel:
     """Lay out some tasks side by side, with a row for each system or reference that covers any of them."""
-    digits = table.digits
     columns = [(each, metric) for each in tasks for metric in each.metrics]
-    systems = [
-        PanelRow(
-            name, runs, [_cell(each.systems.get(name, {}).get(key), digits, with_intervals) for each, key in columns]
-        )
-        for name, runs in table.runs.items()
-        if any(name in each.systems for each in tasks)
-    ]
-    references = [
-        PanelRow(
-            name, None, [_quoted_cell(each.references.get(name, {}).get(metric), digits) for each, metric in columns]
-        )
-        for name in (PAPER, HUMAN)
-        if any(name in each.references for each in tasks)
-    ]
+    systems, references = [], []
+    for name, runs in table.runs.items():
+        if any(name in each.systems for each in tasks):
+            cells = [_cell(each.systems.get(name, {}).get(key), table.digits, with_intervals) for each, key in columns]
+            systems.append(PanelRow(name, runs, cells))
+    for name in REFERENCES:
+        if any(name in each.references for each in tasks):
+            cells = [_quoted_cell(each.references.get(name, {}).get(key), table.digits) for each, key in columns]
+            references.append(PanelRow(name, None, cells))
     titles = [f"{each.title} (PARTIAL, n = {len(each.items):,})" if each.partial else each.title for each in tasks]
     groups = [
         (title, [METRICS[key].heading for key in each.metrics]) for title, each in zip(titles, tasks, strict=True)

@@ -1,22 +1,30 @@
-"""Reading an entry's folder: its entry.toml, its runs, and its saved predictors, none of whose models is loaded."""
+"""An entry's folder: reading its entry.toml, runs and saved predictors, and the rules for a new or changed one.
 
+The board itself loads whatever was once accepted. No predictor's model is loaded here.
+"""
+
+import itertools
 import json
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import jsonschema
+import numpy as np
 
 from dnli_bench.data import Floats
 from dnli_bench.data.built_in import BENCHMARK
-from dnli_bench.io.errors import InputError
+from dnli_bench.data.task import Task
+from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.files import sha256_of
 from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.io.sources import read_json, read_text
+from dnli_bench.predictions.reading import read_predictions
 from dnli_bench.predictions.rows import ReadOptions
 from dnli_bench.predictions.systems import Submission, TaskLoader, open_submission, run_files
 from dnli_bench.predictions.writing import LABELS_SEEN, TRACKS, widest
@@ -33,6 +41,27 @@ _NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,62}[A-Za-z0-9])?")
 _WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")
 _ADAPTER_FILE = re.compile(r"adapters/[0-9a-f]{16}/(?:adapter_config\.json|adapter_model\.safetensors|config\.json)")
 _VALIDATOR = jsonschema.Draft202012Validator(json.loads(SCHEMA_FILE.read_text(encoding="utf-8")))
+
+SAME_WITHIN = 0.005
+"""Two runs are the same if an item's probabilities differ by less than this, on average.
+
+Rounding to two decimals moves an item by less. Seeds of even a short fine-tuning move it by 0.02.
+"""
+
+PUBLIC_KEYS = ("checkpoint", "training_data", "command", "meta")
+"""The keys of entry.toml that come from meta files, and so may hold local paths."""
+
+_SHORTEST_QUOTE = 20  # characters; a shorter text of the gold, such as "Thank you.", can be anywhere by chance
+
+_FILLER = "the|s|best|upper|bound|estimate|performance|baseline|level|annotators?|raters?|votes?|reported|v"
+_REFERENCE_ROW = re.compile(rf"(?:{_FILLER})*(?:hu(?:m|rn)an|people|paper)(?:{_FILLER})*")
+
+_START = r"(?:file://|(?:~[\w.-]*|\$HOME)[/\\]|/(?=[^\s/]+/[^\s/])|[A-Za-z]:(?:\\|/(?!/))|\\\\(?=\w))"
+_PATH = re.compile(
+    rf"(?<=['\"]){_START}[^'\"\n]*(?=['\"])"  # in quotes, it may hold spaces
+    rf"|(?<![^\s=,:(\['\"]){_START}[^\s,:;'\")\]]*"
+)
+_HOME = re.compile(r"(?i)(?:file://)?(?:[a-z]:)?/(?:home|users)/[^/]+")
 
 
 @dataclass(frozen=True)
@@ -241,3 +270,162 @@ def obstacle_to_checking(folder: Path, tasks: Sequence[str]) -> str | None:
     except InputError:
         return "Its adapters are missing, altered or too large."
     return None
+
+
+def _last_name(path: str) -> str:
+    """Return the last part of a path, or "~" for a home folder, whose last part is a user's name."""
+    path = path.replace("\\", "/").rstrip("/")
+    return "~" if _HOME.fullmatch(path) else path.rpartition("/")[2]
+
+
+def _cut_paths(text: str, is_command: bool, found: list[str]) -> str:
+    """Return the text with each path cut to its last name, and add the paths to `found`.
+
+    A text that starts as a path is one whole path, spaces included, unless it is a command.
+    """
+
+    def record_and_shorten(match: re.Match[str]) -> str:
+        found.append(match[0])
+        return _last_name(match[0])
+
+    if not is_command and (whole := re.fullmatch(f"{_START}.*", text)):
+        return record_and_shorten(whole)
+    return _PATH.sub(record_and_shorten, text)
+
+
+def made_public(value: Any) -> tuple[Any, list[str]]:
+    """Return a meta file's or a predictor's data as an entry may hold it, and the local paths that it held.
+
+    Warnings are left out, since they may quote the gold. Each absolute path is cut to its last name, since it tells
+    the world a user's name and folders, and helps nobody to repeat a run.
+    """
+    found: list[str] = []
+
+    def walk(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {walk(name): walk(item, name) for name, item in value.items() if not _is_warnings(name, item)}
+        if isinstance(value, list):
+            return [walk(item, key) for item in value]
+        return _cut_paths(value, key == "command", found) if isinstance(value, str) else value
+
+    return walk(value), list(dict.fromkeys(found))
+
+
+def _is_warnings(key: str, value: Any) -> bool:
+    """Say whether a key holds any warning. A task may be named "warnings" too, but it holds a table."""
+    return key == "warnings" and bool(value) and not isinstance(value, dict)
+
+
+def check_quotes_no_gold(content: Any, tasks: Iterable[Task], where: object) -> None:
+    """Refuse data that holds a text of the tasks' items, as a prompt or its examples may."""
+    stored = json.dumps(content, ensure_ascii=False, default=str)
+    for task in tasks:
+        for texts in (*task.full.texts, *task.train.texts):
+            quotes = [json.dumps(text, ensure_ascii=False)[1:-1] for text in texts if len(text) >= _SHORTEST_QUOTE]
+            as_example = f'"texts": {json.dumps(texts, ensure_ascii=False)}'
+            if any(quote in stored for quote in (*quotes, as_example)):
+                raise InputError(
+                    f"{where}: quotes an item of {task.name}, and an entry is public. Take the text out of the "
+                    "description, the meta file or the prompt, or submit without --predictor."
+                )
+
+
+def check_predictor(stored: dict[str, Any], entry: Entry, tasks: Iterable[Task], where: Path) -> None:
+    """Refuse a predictor that quotes the gold, or whose track is wider than its entry's."""
+    check_track(entry, stored.get("track"), f"the predictor's is {stored.get('track')}", where)
+    check_quotes_no_gold(stored, tasks, where)
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """An entry that is on the board already, with the runs that a new entry must not copy."""
+
+    entry: Entry
+    runs: Sequence[RunProbs]
+
+
+def check_new_name(name: str, taken: Iterable[str]) -> None:
+    """Refuse a name that differs from a taken one only in case, or that would pass for a reference row."""
+    for other in taken:
+        if other != name and other.casefold() == name.casefold():
+            raise InputError(
+                f"{other} exists already, and on Windows and macOS {name} would be the same folder. "
+                "Choose another name."
+            )
+    check_title(name)
+
+
+def check_title(title: str | None) -> None:
+    """Refuse a title that a reader would take for the board's row for people or for the paper."""
+    if title and _REFERENCE_ROW.fullmatch(re.sub(r"[\W\d_]", "", title.casefold())):
+        raise InputError(
+            f"{quoted(title)} would pass for the board's row for people or for the paper. Name it for your system."
+        )
+
+
+def _tasks_with_same_probs(a: RunProbs, b: RunProbs) -> list[str]:
+    def is_same(first: Floats, second: Floats) -> bool:
+        width = min(first.shape[1], second.shape[1])  # UNLI takes one score, or three probabilities
+        return bool(np.abs(first[:, :width] - second[:, :width]).max(axis=1).mean() < SAME_WITHIN)
+
+    return [task for task in a if task in b and is_same(a[task], b[task])]
+
+
+def check_no_copy(entry: Entry, runs: Sequence[RunProbs], names: Sequence[str], rivals: Sequence[Rival]) -> None:
+    """Refuse an entry that has one run twice, or that copies a run of one of its `rivals` on some task.
+
+    The rivals may include the entry's own earlier version, whose runs it may keep. Authors may also carry a run of
+    theirs into an entry that adds tasks or seeds to it.
+    """
+    for (a, first), (b, second) in itertools.combinations(zip(runs, names, strict=True), 2):
+        if len(_tasks_with_same_probs(a, b)) == len(a):
+            raise InputError(
+                f"{first} and {second} are the same run, rounding aside, which would shrink the spread over runs. "
+                "Give each run once."
+            )
+    former = [run for rival in rivals if rival.entry.name == entry.name for run in rival.runs]
+    for rival, (run, name) in itertools.product(rivals, zip(runs, names, strict=True)):
+        kept = {task for other in former for task in _tasks_with_same_probs(run, other)}
+        is_own = bool(entry.authors) and set(entry.authors) == set(rival.entry.authors)
+        for other in rival.runs:
+            same = [task for task in _tasks_with_same_probs(run, other) if task not in kept]
+            if same and not (is_own and (len(same) < len(run) or len(runs) > len(rival.runs))):
+                raise InputError(
+                    f"{name}: is a copy of a run of the entry {rival.entry.name} on {', '.join(same)}, rounding aside. "
+                    "Enter your own predictions; to change an entry of yours, submit under its name with --force."
+                )
+
+
+def _stored_run(path: Path, tasks: Sequence[Task]) -> RunProbs:
+    """Return a stored run's probabilities on those of the tasks that it covers whole."""
+    predictions = read_predictions(path)
+    run: dict[str, Floats] = {}
+    for task in tasks:
+        with suppress(InputError):
+            run |= probs_on_test(open_submission(predictions, TaskLoader.of(task), "test", ReadOptions()))
+    return run
+
+
+def read_rivals(folders: Iterable[Path], tasks: Sequence[Task]) -> list[Rival]:
+    """Read the entries in these folders, on the given tasks alone, since the user may have no other gold.
+
+    A broken entry is skipped, as it is not the user's fault.
+    """
+    rivals = []
+    for folder in folders:
+        with suppress(InputError):
+            rivals.append(Rival(read_entry(folder), [_stored_run(path, tasks) for path in run_files(folder)]))
+    return rivals
+
+
+def open_to_verify(folder: Path, gold: TaskLoader) -> dict[Path, Submission]:
+    """Return each run of an entry by its file, having checked all that its predictors will be given."""
+    check_no_links(folder)
+    name, files = read_entry(folder.resolve()).name, run_files(folder)
+    opened = open_whole_runs([[str(path)] for path in files], gold, ReadOptions())
+    if gold.asked:
+        covered = {row.task for path in files for row in read_predictions(path)._rows if row.task}
+        if unchecked := sorted(covered - opened[0].tasks.keys()):
+            raise UsageError(f"{name}: also covers {some(unchecked)}. Give a --task for each task of the entry.")
+    adapter_files(list(stored_predictors(folder).values()))  # this refuses any that are missing, altered or too large
+    return dict(zip(files, opened, strict=True))
