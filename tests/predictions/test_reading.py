@@ -171,49 +171,57 @@ def test_an_order_must_name_each_label_once(score, order):
 
 def test_one_of_several_systems_must_be_picked(score):
     content = json.dumps({"flat": {uid: [1 / 3] * 3 for uid in CLEAN}, "good": CLEAN})
-    assert '"flat", "good". Pick one with --system' in score(content).err
+    assert re.search('"flat", "good".*--system', score(content).err)
     assert score(content, "--system", "good").value() == CLEAN_JSD
     assert score(content, "--system", "typo").code == 1
 
 
+# What each file is refused with: its place, and the value or the flag that the message names.
 REFUSED = {
-    'run:1: the key "probs" appears twice': JSONL.replace('"probs"', '"probs": [1, 0, 0], "probs"', 1),
-    'the key "e" appears twice': JSONL.replace("[0.6, 0.3, 0.1]", '{"e": 0.1, "e": 0.6, "n": 0.3, "c": 0.1}'),
-    "name a label twice": JSONL.replace("[0.6, 0.3, 0.1]", '{"e": 0.6, "Entailment": 0.3, "c": 0.1}'),
-    "lines 2 and 5": '{\n"a": [1, 0, 0],\n"b": [1, 0, 0],\n"c": [1, 0, 0],\n"a": [0, 1, 0]\n}',
-    "two columns are named": CSV.replace("neutral", "entailment"),
-    "run:2: 7 cells": CSV.replace(".", ","),
-    "top_k=None": lines(lambda uid, p: {"uid": uid, "probs": [{"label": "entailment", "score": 0.99}]}),
-    "confidence in that label": lines(lambda uid, p: {"uid": uid, "label": "neutral", "score": 0.9}),
-    "UNLI only": lines(lambda uid, p: {"uid": uid, "score": 0.9}),
-    "sum to 1.1": JSONL.replace("0.3", "0.4"),
-    "Use one scale": JSONL.replace("[0.6, 0.3, 0.1]", "[60, 30, 10]"),
-    "has 2 values": JSONL.replace("0.3, 0.1", "0.4"),
-    'has "True"': JSONL.replace("[0.6, 0.3, 0.1]", "[true, false, false]"),
-    "NaN or infinity": JSONL.replace("0.3", "1e999"),
-    "with no separator": table("uid;count_e;count_n;count_c", lambda uid, p: [uid, "1.200", 600, 200], ";"),
-    "use json.dumps": "\n".join(map(str, ROWS)),
-    'filed under "a"': json.dumps({"m": {"a": ROWS[1], "b": ROWS[0], "c": ROWS[2]}}),
-    "none of its uids": JSONL.replace('"uid": "', '"uid": "x'),
-    "no header": "a,0.6,0.3,0.1\n",
-    "cut short": gzip.compress(JSONL.encode())[:-9],
-    "Excel workbook": b"PK\x03\x04...",
-    "limit of 64 levels": JSONL + '{"uid": "d", "x": ' + "[" * 70 + "]" * 70 + "}",
-    "nested deeper": "[" * 100_000,
+    "a repeated field": (JSONL.replace('"probs"', '"probs": [1, 0, 0], "probs"', 1), 'run:1: .*"probs"'),
+    "a repeated label": (JSONL.replace("[0.6, 0.3, 0.1]", '{"e": 0.1, "e": 0.6, "n": 0.3, "c": 0.1}'), 'run:1: .*"e"'),
+    "two spellings": (JSONL.replace("[0.6, 0.3, 0.1]", '{"e": 0.6, "Entailment": 0.3, "c": 0.1}'), "run:1: .*Entail"),
+    "a repeated uid": ('{\n"a": [1, 0, 0],\n"b": [1, 0, 0],\n"c": [1, 0, 0],\n"a": [0, 1, 0]\n}', 'run:5: uid "a"'),
+    "a repeated column": (CSV.replace("neutral", "entailment"), 'run:1: .*"entailment"'),
+    "decimal commas among commas": (CSV.replace(".", ","), "run:2: 7"),
+    "a pipeline's top label": (
+        lines(lambda uid, p: {"uid": uid, "probs": [{"label": "entailment", "score": 0.99}]}),
+        "top_k=None",
+    ),
+    "a confidence": (lines(lambda uid, p: {"uid": uid, "label": "neutral", "score": 0.9}), 'run:1: .*"label"'),
+    "one number": (lines(lambda uid, p: {"uid": uid, "score": 0.9}), "run:1: .*UNLI"),
+    "a wrong sum": (JSONL.replace("0.3", "0.4"), r"run:1: .*1\.1"),
+    "one row of percentages": (JSONL.replace("[0.6, 0.3, 0.1]", "[60, 30, 10]"), "run:1: .*100"),
+    "too few values": (JSONL.replace("0.3, 0.1", "0.4"), "run:1: .* 2 "),
+    "truth values": (JSONL.replace("[0.6, 0.3, 0.1]", "[true, false, false]"), 'run:1: .*"True"'),
+    "infinity": (JSONL.replace("0.3", "1e999"), "run:1: .*infinity"),
+    "thousands": (
+        table("uid;count_e;count_n;count_c", lambda uid, p: [uid, "1.200", 600, 200], ";"),
+        r'run:2: .*"1\.200"',
+    ),
+    "Python's str": ("\n".join(map(str, ROWS)), r"run:1: .*json\.dumps"),
+    "two uids": (json.dumps({"m": {"a": ROWS[1], "b": ROWS[0], "c": ROWS[2]}}), 'run:1: .*"a".*"b"'),
+    "other uids": (JSONL.replace('"uid": "', '"uid": "x'), 'run: .*"xa"'),
+    "no header": ("a,0.6,0.3,0.1\n", "run:1: .*--columns"),
+    "cut gzip": (gzip.compress(JSONL.encode())[:-9], "run: .*gzip"),
+    "a workbook": (b"PK\x03\x04...", "run: .*Excel"),
+    "a deep row": (JSONL + '{"uid": "d", "x": ' + "[" * 70 + "]" * 70 + "}", "run:4: .*64"),
+    "a deep document": ("[" * 100_000, "run:1: .*64"),
 }
 
 
-@pytest.mark.parametrize("said", REFUSED)
-def test_what_is_wrong_or_ambiguous_is_refused_with_its_cause(score, said):
-    result = score(REFUSED[said])
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_is_wrong_or_ambiguous_is_refused_with_its_cause(score, case):
+    content, named = REFUSED[case]
+    result = score(content)
     assert (result.code, result.out) == (1, "")
-    assert said in result.err
+    assert re.search(named, result.err), result.err
 
 
 def test_the_limit_on_size(score, monkeypatch):
     monkeypatch.setattr(decoding, "MAX_BYTES", 5000)
-    assert "over the limit" in score(JSONL * 100).err
-    assert "over the limit" in score(gzip.compress(b" " * 10**6)).err
+    assert "MiB" in score(JSONL * 100).err
+    assert "MiB" in score(gzip.compress(b" " * 10**6)).err
     assert score(JSONL).value() == CLEAN_JSD
 
 
@@ -229,7 +237,7 @@ def test_parts_join_but_two_runs_do_not(score):
     rest = write_jsonl("rest.jsonl", ROWS[1:])
     assert score(json.dumps(ROWS[0]), rest).value() == CLEAN_JSD
     assert "dnli-bench compare" in score(JSONL, rest).err
-    assert "with 1 more uid." in score(JSONL, rest).err
+    assert "rest.jsonl:1" in score(JSONL, rest).err
     assert "deep_ensemble" in score(JSONL, "run").err
 
 

@@ -134,6 +134,74 @@ IN_DOUBT = {
     "a fourth label of NLI": (rows("votes", [[*"eencx"]]), "--drop-vote x", {"drop_votes": "X"}, [2, 1, 1]),
     "a mark that is a label": (rows("votes", [["-", "-", "+"]]), "--gold-labels", {"labels": "+,-"}, [1, 2]),
     "a mark that is none": (rows("votes", [["a", "a", "b", "NA"]]), "--gold-labels", {"labels": "a,b"}, [2, 1]),
+    "a total among prefixed counts": (
+        "id,count_x,count_y,count_all\na,3,1,4\nb,2,3,5\n",
+        "--drop-vote all",
+        {"drop_votes": "all"},
+        [3, 1],
+    ),
+    "a total among keyed counts": (
+        rows("counts", [{"x": 2, "y": 1, "n_votes": 3}, {"x": 1, "y": 3, "n_votes": 4}]),
+        "--drop-vote n_votes",
+        {"drop_votes": "n_votes"},
+        [2, 1],
+    ),
+    "an item called total": ("id,yes,no\nTotal,3,4\na,1,2\nb,2,2\n", "item=id", {"columns": "item=id"}, [3, 4]),
+    "a label counted twice": (
+        "item,question,label,count\na,q1,x,3\na,q1,y,1\na,q2,x,2\na,q2,y,2\n",
+        "--keep",
+        {"keep": "question=q1"},
+        [3, 1],
+    ),
+    "counts in a text": ('id,votes\na,"3,1"\nb,"2,2"\n', "counts=", {"columns": "votes=votes"}, [1, 0, 1]),
+    "a rater who has no number": (
+        "id,rater1,rater2,rater_kim\na,x,y,x\nb,x,x,y\n",
+        "rater_kim",
+        {"columns": "votes=rater*"},
+        [2, 1],
+    ),
+    "a second header": (
+        "id,rater1,rater2\nItem,Kim,Lee\na,x,y\nb,x,x\nc,y,y\n",
+        "--gold-labels",
+        {"labels": "x,y", "drop_votes": ["Kim", "Lee"]},
+        [1, 1],
+    ),
+    "two spellings of a word": (
+        rows("votes", [["not sure", "Not_sure", "sure", "sure"]]),
+        "--gold-labels",
+        {"labels": "not sure,sure"},
+        [2, 2],
+    ),
+    "two spellings of a number": (rows("votes", [["0,5", "0.50", 1, 1]]), "--gold-labels", {"labels": "0.5,1"}, [2, 2]),
+    "labels that differ in a sign": (rows("votes", [["A+", "A", "A"]]), "--gold-labels", {"labels": "A+,A"}, [1, 2]),
+    "other marks": (rows("votes", [["a", "a", "b", "--", "N.A.", "."]]), "--drop-vote", {"labels": "a,b"}, [2, 1]),
+    "a split by another name": (
+        "id,set,yes,no\na,train,1,2\nb,test,2,1\n",
+        "split=set",
+        {"columns": "split=set"},
+        [2, 1],
+    ),
+    "a nested split": (
+        [
+            {"id": part, "meta": {"split": part}, "votes": [*votes]}
+            for part, votes in (("train", "xxy"), ("test", "xyy"))
+        ],
+        "split=meta.split",
+        {"columns": "split=meta.split"},
+        [1, 2],
+    ),
+    "a record with two answers": (
+        rows("annotations", [[{"label": label, "value": 0.5} for label in "xyy"]]),
+        "votes=",
+        {"columns": "votes=annotations.label"},
+        [1, 2],
+    ),
+    "records of counts": (
+        rows("votes", [[{"label": "x", "count": 7}, {"label": "y", "count": 2}], [{"label": "x", "count": 7}]]),
+        "--gold-columns",
+        {"columns": "counts=votes"},
+        [7, 2],
+    ),
     "no header": ("yes,no,yes\nno,no,yes\n", "@row", {"columns": "item=@row,votes=1+2+3"}, [1, 2]),
 }
 
@@ -165,6 +233,11 @@ def test_a_refusal_profiles_the_columns():
             [[1] * 3, [2, 0, 0]],
         ),
         (rows("counts", [{"x": 1, "y": 2}], label="y"), ("x", "y"), [[1, 2]]),
+        (f'id,votes\na,"{np.array(["not so", "so", "so"])}"\n', ("not so", "so"), [[1, 2]]),
+        ('id,votes\na,"[not so, so, so]"\n', ("not so", "so"), [[1, 2]]),
+        (rows("votes", [[0, 1, 1], 0]), ("0", "1"), [[1, 2], [1, 0]]),
+        (rows("votes", [["c", "n", "n"]]), ("c", "n"), [[1, 2]]),
+        ("item,worker,label\na,NA,x\na,NA,x\na,lee,y\n", ("x", "y"), [[2, 1]]),
         ("id,yes,no,Note,note\na,3,1,fine,ok\n", ("yes", "no"), [[3, 1]]),
     ],
 )
@@ -199,12 +272,52 @@ def test_a_last_row_of_ratings_is_a_total_only_if_it_is_off_the_scale():
         ('id,text,yes,no\na,"two\nlines",1,2\nb,one,-1,2\n', "gold:4"),
         ("id,yes,no\na,1,2\n,3,0\n", "gold:3"),
         ("item,worker,label\na,w1,no\na,w2,yes\n#N/A,w1,no\n", "gold:4"),
+        ("item,worker,label\na,w1,no\na,w2,yes\n1.23457E+17,w1,no\n", "gold:4"),
+        ('id,votes\na,"[0 0]"\nb,"[0 1 1 ... 0 0 1]"\n', "gold:3"),
+        ("id,votes\na,\"['yes', 'yes']\"\nb,\"['yes', 'no', 'no\"\n", "gold:3"),
+        ("id,yes,no,unsure\na,1,2,-\nb,0,1,-\nc,1,1,2\n", "unsure"),
         ('{"uid": "a", "counts": {"x": NaN, "y": 2}}', "gold:1"),
     ],
 )
 def test_a_fault_is_refused_with_its_place(content, place):
     with pytest.raises(dnli_bench.InputError, match=place):
         gold_of(content)
+
+
+def label_studio(*results):
+    return rows("annotations", [[{"completed_by": who, "result": [each]} for who, each in enumerate(results)]], data={})
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "named"),
+    [
+        (label_studio(*({"from_name": q, "value": {"choices": [q[0]]}} for q in ("tone", "tone", "aim"))), {}, "aim"),
+        (label_studio(*({"value": {"start": 0, "end": 3, "labels": [tag]}} for tag in "xxy")), {}, "start"),
+        ("id,yes,no,not sure\na,1,2,3\n", {"labels": "yes,no,unsure"}, "not sure"),
+        ("item,label,task:status\na,x,REJECTED\na,y,APPROVED\n", {"columns": "vote=label"}, "status=task:status"),
+        ("item,label\na,x\na,y\n", {"columns": "vote=label,tally=label"}, "tally"),
+        ("id,yes,no\na,1,2\n", {"dev": pd.DataFrame([{"id": "b", "count_0": 1, "count_1": 2}])}, "--gold-labels"),
+        ("id,yes,no\na,1,2\n", {"dev": [{"id": "b"}]}, "DataFrame"),
+    ],
+)
+def test_votes_that_may_not_belong_together_are_refused(content, options, named):
+    with pytest.raises(dnli_bench.DnliError, match=named):
+        gold_of(content, **options)
+
+
+def test_rounded_percentages_are_no_numbers_of_votes():
+    task = gold_of("id,e,n,c\na,33,33,33\nb,67,33,0\n")
+    assert (task.test.vote_totals, task.test.human[0]) == (None, pytest.approx([1 / 3] * 3))
+
+
+def test_all_other_columns_as_votes_leave_the_id_the_text_and_the_split_their_roles():
+    task = gold_of("id,text,split,kim,lee\na,one,train,x,x\nb,two,test,x,y\n", columns="votes=*")
+    assert (task.train.uids, task.test.texts, counts_of(task)) == (("a",), (("two",),), [[1, 1]])
+
+
+def test_a_series_of_counts_is_read():
+    counts = LONG.groupby("item")["label"].value_counts()
+    assert counts_of(dnli_bench.load_gold(counts)) == [[1, 2, 0], [1, 0, 2], [0, 3, 0], [2, 0, 1]]
 
 
 def test_rows_may_differ_in_their_kind_of_answer_if_both_are_stated():
@@ -276,9 +389,9 @@ def test_made_splits_need_three_percentages(sizes):
         gold_of(rows("votes", [[0, 1, 1]]), make_splits=sizes)
 
 
-@pytest.mark.parametrize("has_texts", [True, False])
-def test_an_export_never_has_the_votes_of_a_test_item_that_dev_repeats(cli, has_texts):
-    items = [{"uid": n, "counts": {"x": n, "y": 9}} | ({"text": f"Item {n}."} if has_texts else {}) for n in range(4)]
+@pytest.mark.parametrize("texts", ["abcd", [None] * 4, [None, *"bcd"], ["a", "", "c", "d"]])
+def test_an_export_never_has_the_votes_of_a_test_item_that_dev_repeats(cli, texts):
+    items = [{"uid": n, "counts": {"x": n, "y": 9}, "text": text} for n, text in enumerate(texts)]
     files = ["--gold", write_jsonl("test", items[:3]), "--gold-dev", write_jsonl("dev", items[1:])]
     exported = [json.loads(line) for line in cli("tasks", "export", *files).out.splitlines()]
     assert [row["human_votes"] for row in exported if "human_votes" in row] == [{"x": 3, "y": 9}]
@@ -292,6 +405,10 @@ def test_ids_that_are_texts_become_digests_and_predictions_may_use_either(cli):
     assert cli("baseline", "chance", *flags, "--format", "json").value("tvd") == pytest.approx(0.375)
     assert "secret" not in Path("chance.jsonl").read_text() + Path("chance.meta.json").read_text()
     assert "secret" not in str([json.loads(line)["uid"] for line in cli("tasks", "export", *flags).out.splitlines()])
+
+
+def test_an_id_that_is_a_sentence_without_spaces_becomes_a_digest():
+    assert gold_of("id,yes,no\n这是一个私人的句子。,1,2\n").test.uids[0].isascii()
 
 
 def test_a_dropped_annotator_changes_the_gold_and_its_fingerprint():

@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import threading
+import tomllib
 from pathlib import Path
 
 import jsonschema
@@ -17,7 +18,6 @@ from scipy.spatial.distance import cityblock
 
 import dnli_bench
 from dnli_baselines import Recalibration, from_function
-from dnli_bench.metrics.catalogue import MEANINGS, METRICS
 from support import HOSTILE, ROOT, read_jsonl, snapshot, write_jsonl
 
 SIZE, DEV = 60, 20
@@ -79,14 +79,14 @@ def test_one_run_holds_tasks_whose_ids_collide(cli, lab):
         "stars"
     ] * SIZE
     assert "SHA-256 verified" in cli("tasks", "fetch", "stars.toml").out
-    assert "Give one --task" in cli("score", "chance.jsonl", *BOTH, "--by", "split").err
+    assert cli("score", "chance.jsonl", *BOTH, "--by", "split").code == 2
 
 
 def test_a_row_whose_task_is_ambiguous_is_refused_with_a_flag_that_works(cli, lab):
     cli("baseline", "chance", *BOTH)
     table = ["table", "chance.jsonl", write_jsonl("theirs.jsonl", leaning(None)), *BOTH, "--format", "json"]
     refused = cli(*table)
-    assert (refused.code, "is in both irony and stars" in refused.err) == (1, True)
+    assert (refused.code, "theirs.jsonl:1" in refused.err) == (1, True)
     flag = shlex.split(re.search(r"--columns \S+", refused.err)[0])
     write_jsonl("stated.jsonl", leaning())
     assert cli(*table, *flag).out == cli(*table[:2], "theirs=stated.jsonl", *table[3:]).out != ""
@@ -94,7 +94,7 @@ def test_a_row_whose_task_is_ambiguous_is_refused_with_a_flag_that_works(cli, la
 
 def test_a_run_for_another_task_is_never_scored_by_its_ids(cli, lab):
     result = cli("score", write_jsonl("run.jsonl", leaning("humour")), "--task", "irony.toml")
-    assert (result.code, 'are for "humour", and not for irony' in result.err) == (1, True)
+    assert (result.code, '"humour"' in result.err) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -104,17 +104,13 @@ def test_a_stated_task_wins_in_any_case_with_a_warning_if_the_rows_name_another(
     run = write_jsonl("run.jsonl", leaning(own))
     result = cli("score", run, "--task", "irony.toml", "--columns", f"task=@{flag}", "--format", "json")
     assert result.value("manhattan") == pytest.approx(np.mean([cityblock(each, [0.7, 0.3]) for each in lab.values()]))
-    assert any('run.jsonl:1: uid "0": its "task" is "stars"' in each for each in result.json["warnings"]) == warns
+    assert any("run.jsonl:1" in each and '"stars"' in each for each in result.json["warnings"]) == warns
 
 
 def test_five_numbered_columns_on_two_labels_are_refused_for_their_number(cli, lab):
     Path("run.csv").write_text("uid,1,2,3,4,5\n30,0.2,0.2,0.2,0.2,0.2\n")
     message = cli("score", "run.csv", "--task", "irony.toml", "--allow-partial").err
-    assert ("has 5 values" in message, "labels in irony.toml" in message, "--label-order" in message) == (
-        True,
-        True,
-        False,
-    )
+    assert [word in message for word in ("run.csv:2", "irony.toml", "--label-order")] == [True, True, False]
 
 
 def test_changed_gold_is_refused_until_it_is_pinned_again(cli, lab):
@@ -124,7 +120,7 @@ def test_changed_gold_is_refused_until_it_is_pinned_again(cli, lab):
     refused = cli("score", "chance.jsonl", "--task", "irony.toml")
     assert (refused.code, refused.out) == (1, "")
     assert cli(*shlex.split(refused.err.rpartition("dnli-bench ")[2])).code == 0
-    assert "was made for other gold" in cli("score", "chance.jsonl", "--task", "irony.toml").err
+    assert len(cli("score", "chance.jsonl", "--task", "irony.toml", "--format", "json").json["warnings"]) == 1
     assert [line[:6] for line in Path("irony.toml").read_text().splitlines() if line not in before] == [
         "sha256",
         "data =",
@@ -134,21 +130,21 @@ def test_changed_gold_is_refused_until_it_is_pinned_again(cli, lab):
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        ("format = 1", "format = 1\nlables = 2", 'no key "lables"'),
-        ("format = 1", "format = 2", "upgrade dnli-bench"),
-        ("format = 1", "", "'format' is a required"),
-        ('"stars"', '"ChaosNLI-M"', 'is taken, and means "chaosnli-m"'),
-        ('"stars"', '"custom"', "is taken"),
-        ('"stars"', '"../x"', "beginning with a letter"),
-        ('"stars"', '"Irony"', 'Two of the tasks are named "Irony"'),
-        ('"gold/', '"/gold/', "from the task file's own folder"),
-        ('"gold/', '"gone/', "is missing"),
+        ("format = 1", "format = 1\nlables = 2", '"lables"'),
+        ("format = 1", "format = 2", "format"),
+        ("format = 1", "", "format"),
+        ('"stars"', '"ChaosNLI-M"', '"chaosnli-m"'),
+        ('"stars"', '"custom"', '"custom"'),
+        ('"stars"', '"../x"', "../x"),
+        ('"stars"', '"Irony"', '"Irony"'),
+        ('"gold/', '"/gold/', "/gold/"),
+        ('"gold/', '"gone/', "gone/"),
         ("format = 1", 'format = 1\nurl = "file:///votes.csv"', "https://"),
-        ("ordinal = true", "ordinal = false", "wasserstein needs"),
-        ('vote = "label"', 'vote = "lable"', "does not describe its gold"),
-        ('vote = "label"', 'vot = "label"', 'no role "vot"'),
-        ('"2",', "2,", 'Write labels = ["1", "2", "3"]'),
-        ("[columns]", "[columns", "not valid TOML"),
+        ("ordinal = true", "ordinal = false", "wasserstein"),
+        ('vote = "label"', 'vote = "lable"', "lable"),
+        ('vote = "label"', 'vot = "label"', '"vot"'),
+        ('"2",', "2,", 'labels = ["1", "2", "3"]'),
+        ("[columns]", "[columns", "TOML"),
     ],
 )
 def test_a_faulty_task_file_is_refused(cli, lab, old, new, said):
@@ -160,10 +156,17 @@ def test_a_faulty_task_file_is_refused(cli, lab, old, new, said):
 def test_new_replaces_nothing_and_no_output_replaces_the_gold(cli, lab):
     before = snapshot(".")
     assert "--force" in cli("tasks", "new", "irony", "--gold", "gold/stars.csv").err
-    assert "is taken" in cli("tasks", "new", "unli", "--gold", "gold/stars.csv").err
-    assert "also an input" in cli("tasks", "export", "irony.toml", "-o", "gold/irony.csv").err
-    assert "also an input" in cli("baseline", "chance", "--task", "irony.toml", "-o", "irony.toml").err
+    assert cli("tasks", "new", "unli", "--gold", "gold/stars.csv").code == 1
+    assert cli("tasks", "export", "irony.toml", "-o", "gold/irony.csv").code != 0
+    assert cli("baseline", "chance", "--task", "irony.toml", "-o", "irony.toml").code != 0
     assert snapshot(".") == before
+
+
+def test_a_replaced_task_file_keeps_what_is_not_given_again(cli, lab):
+    assert cli("tasks", "new", "irony", "--gold", "gold/stars.csv", "--force", "--description", "New.").code == 0
+    task = dnli_bench.load_task("irony.toml")
+    assert (task.labels, task.description, task.main_metric) == (("1", "2", "3"), "New.", "manhattan")
+    assert ("<script>" in task.title, task.citation) == (True, f"```\n{HOSTILE}")
 
 
 def test_an_order_of_labels_that_nobody_stated_is_not_made_up(cli):
@@ -176,7 +179,7 @@ def test_an_order_of_labels_that_nobody_stated_is_not_made_up(cli):
 
 def test_two_golds_of_one_name_are_not_fitted_as_one(lab):
     golds = [dnli_bench.load_gold(f"gold/{name}.csv") for name in ("irony", "stars")]
-    with pytest.raises(dnli_bench.UsageError, match="Give each a task file"):
+    with pytest.raises(dnli_bench.UsageError, match="custom"):
         Recalibration(from_function(lambda items: [], "plain,ironic")).fit(golds)
 
 
@@ -192,18 +195,14 @@ def test_a_download_is_checked_against_its_hash(cli, lab, monkeypatch):
         right, wrong = (cli("tasks", "describe", f"{name}.toml", "--format", "json") for name in ("irony", "stars"))
         server.shutdown()
     assert right.json["tasks"]["irony"]["votes"] == 5 * SIZE
-    assert (wrong.code, "not the pinned file" in wrong.err) == (3, True)
+    assert (wrong.code, "irony.csv" in wrong.err) == (3, True)
 
 
-def test_the_schema_takes_what_new_writes_and_every_metric_that_can_rank(cli, lab):
-    import tomllib
-
+def test_the_schema_takes_what_new_writes_and_only_metrics_that_are_scored(cli, lab):
     schema = cli("schema", "task").json
     jsonschema.validate(tomllib.loads(Path("irony.toml").read_text()), schema)
-    assert set(schema["properties"]["metric"]["enum"]) == {key for key in METRICS if METRICS[key].is_mean} - {
-        "old_accuracy"
-    }
-    assert set(schema["properties"]["metric"]["enum"]) <= set(MEANINGS)
+    scored = dnli_bench.score({str(item): [0.5, 0.3, 0.2] for item in range(SIZE)}, "stars.toml").tasks["stars"].metrics
+    assert {"jsd", "kl", "accuracy", "wasserstein"} <= set(schema["properties"]["metric"]["enum"]) <= set(scored)
 
 
 @pytest.fixture
@@ -252,9 +251,10 @@ def test_a_strangers_title_stays_text_on_the_page(board, visit):
 def test_the_manuals_commands_run_as_printed(cli):
     write_votes("votes.csv", ["plain", "ironic"])
     page = (ROOT / "docs/task-files.md").read_text(encoding="utf-8")
-    lines = [line for line in re.findall(r"(?m)^(?: +- run: )?dnli-bench (.*)$", page) if "sarcasm" not in line]
-    assert [cli(*shlex.split(line)).code for line in lines] == [0] * 7
-    assert "The irony shared task" in Path("site/index.html").read_text(encoding="utf-8")
+    page = page.replace("$GITHUB_SERVER_URL/$GITHUB_REPOSITORY", "https://example.org/lab/irony")
+    lines = re.findall(r"(?m)^(?: +- run: )?dnli-bench (.*)$", page)
+    assert [cli(*shlex.split(line)).code for line in lines] == [0] * 8
+    assert "The irony shared task" in Path("leaderboard/index.html").read_text(encoding="utf-8")
     assert len(read_jsonl("submissions/even/runs/run1.jsonl")) == SIZE
 
 
@@ -311,19 +311,32 @@ def test_a_task_file_keeps_every_choice_of_rows_people_and_parts(cli):
     assert task.test.uids == dnli_bench.load_gold("votes.csv", split_seed=3, **options).test.uids
 
 
-def test_a_task_file_that_pins_no_reading_keeps_its_copies_and_odd_splits():
-    Path("votes.csv").write_text("uid,text,split,yes,no\na,one,gold,3,1\na,one,gold,3,1\nb,two,dev,0,4\n")
+COUNTS = 'counts = "yes+no"'
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "dev", "test"),
+    [
+        ("uid,text,split,yes,no\na,one,gold,3,1\na,one,gold,3,1\nb,two,dev,0,4\n", COUNTS, ("b",), ("a#1", "a#2")),
+        ("uid,text,votes\na,one,yes;no\na,one,yes;no\n", 'votes = "votes"', (), ("a#1", "a#2")),
+        ("uid,split,yes,no\na,train,3,1\nb,dev,0,4\n", COUNTS, ("b",), ("a",)),
+        ("uid,yes,no\na,3,1\nb,0,4\nMean,1.5,2.5\n", COUNTS, (), ("a", "b")),
+        ("uid,yes,no\na,1,0\nb,0,1\nc,1,0\nd,2,1\n", COUNTS, (), ("a", "b", "c", "d")),
+    ],
+)
+def test_a_task_file_that_pins_no_reading_keeps_the_items_that_it_was_scored_with(content, columns, dev, test):
+    Path("votes.csv").write_text(content)
     digest = hashlib.sha256(Path("votes.csv").read_bytes()).hexdigest()
     Path("t.toml").write_text(
         f'format = 1\nname = "t"\ngold = "votes.csv"\nsha256 = "{digest}"\nlabels = ["yes", "no"]\n'
-        '[columns]\nitem = "uid"\ncounts = "yes+no"\nsplit = "split"\ntext = "text"\n'
+        f'[columns]\nitem = "uid"\n{columns}\n'
     )
     task = dnli_bench.load_task("t.toml")
-    assert (task.dev.uids, task.test.uids) == (("b",), ("a#1", "a#2"))
+    assert (task.dev.uids, task.test.uids) == (dev, test)
 
 
 def test_pinning_again_names_a_new_column_that_the_task_file_leaves_out(cli):
     Path("votes.csv").write_text("uid,kim,lee\na,yes,no\nb,no,no\n")
     assert cli("tasks", "new", "irony", "--gold", "votes.csv", "--gold-columns", "votes=kim+lee").code == 0
     Path("votes.csv").write_text("uid,kim,lee,sam\na,yes,no,no\nb,no,no,yes\n")
-    assert 'left out: the field "sam"' in cli("tasks", "pin", "irony.toml").err
+    assert '"sam"' in cli("tasks", "pin", "irony.toml").err

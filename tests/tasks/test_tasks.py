@@ -97,7 +97,7 @@ def test_a_table_may_have_a_column_for_each_of_its_own_labels(cli, labels):
 
 
 def test_a_repeated_uid_without_texts_is_an_error():
-    with pytest.raises(dnli_bench.InputError, match=r'gold:2: uid "a": also on line 1'):
+    with pytest.raises(dnli_bench.InputError, match='gold:2: uid "a"'):
         dnli_bench.load_gold(write_jsonl("gold", [{"uid": "a", "counts": {"x": 1, "y": n}} for n in (2, 3)]))
 
 

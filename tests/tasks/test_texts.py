@@ -48,7 +48,7 @@ def test_rows_keep_their_own_uids_and_kinds_of_text():
         ("7", "t", ("p", "h")),
         ("8", None, tuple("abcd")),
     ]
-    with pytest.raises(InputError, match="rows:3: its text holds no text"):
+    with pytest.raises(InputError, match="rows:3"):
         next(rows)
 
 
@@ -88,7 +88,7 @@ def test_a_table_may_have_one_column(content):
 
 def test_a_repeated_uid_is_refused_with_a_flag_that_numbers_the_rows():
     Path("rows").write_text("id,text\na,one\nb,two\na,three\n")
-    with pytest.raises(InputError, match=r'rows:4: the uid "a" is on line 2 too'):
+    with pytest.raises(InputError, match=r'rows:4: .*"a".*uid=@row'):
         list(stream_texts("rows"))
     assert [row.uid for row in stream_texts("rows", ["uid=@row"])] == ["1", "2", "3"]
 

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from dnli_baselines.training.corpus import Corpus
-from dnli_bench.data.labels import ABDUCTIVE_LABELS, NLI_LABELS, label_index, label_number
+from dnli_bench.data.labels import ABDUCTIVE_LABELS, NLI_LABELS, is_no_vote, label_index, label_number
 from dnli_bench.data.layouts import ROLES, Layout, Stated, find_layout, find_texts, matching_layouts, open_table
 from dnli_bench.data.task import ABDUCTIVE, PAIR, Inputs
-from dnli_bench.data.votes import VoteFile, drop_flags, is_no_vote, parts_of, read_votes
+from dnli_bench.data.votes import VoteFile, drop_flags, parts_of, read_votes
 from dnli_bench.io.errors import InputError, Problems, RowError, UnavailableError, UsageError
 from dnli_bench.io.fields import ROW, Field, check_targets, joined_names, number_in, pairs_for, parse_pairs
 from dnli_bench.io.formats import Row
 from dnli_bench.io.messages import counted, note, quoted, some, warn
 from dnli_bench.io.sources import GITHUB, DataFile, PathLike, obtain_path, read_text
-from dnli_bench.io.tables import Column, Table
+from dnli_bench.io.tables import Column, FileTable
 
 HUB_ROWS = {"stanfordnlp/snli:train": 550_152, "nyu-mll/multi_nli:train": 392_702, "allenai/art:train": 169_654}
 """From the data sets' cards, so that a dry run needs no download."""
@@ -58,7 +58,7 @@ def file_options(
     }
 
 
-def _with_labels_beside(table: Table) -> Table:
+def _with_labels_beside(table: FileTable) -> FileTable:
     """Return the table with a column for the labels that αNLI keeps in a file of their own, if there is one."""
     path = Path(table.source)
     listed = path.with_name(f"{path.name.removesuffix('.gz').removesuffix('.jsonl')}-labels.lst")
@@ -70,7 +70,7 @@ def _with_labels_beside(table: Table) -> Table:
     return table.with_columns({_BESIDE.key: Column.of(labels)})
 
 
-def _label_of_rows(table: Table, stated: Stated) -> Field | None:
+def _label_of_rows(table: FileTable, stated: Stated) -> Field | None:
     """Return the field that gives each row its one label, or None if the file is to be read as people's votes."""
     roles = stated.roles(table)
     if stated.says_where_votes_are or "label" in roles:
@@ -91,7 +91,7 @@ def _label_of_rows(table: Table, stated: Stated) -> Field | None:
     return usual[0]
 
 
-def _read(table: Table, stated: Stated, part: str, label: Field | None) -> tuple[VoteFile, list[bool]]:
+def _read(table: FileTable, stated: Stated, part: str, label: Field | None) -> tuple[VoteFile, list[bool]]:
     """Return a file's votes, or with `label` its one label a row, and which items are in the wanted part."""
     if not (texts := find_texts(table, stated)):
         remedy = f"Name them: {_FLAG} text=FIELD, or premise=FIELD,hypothesis=FIELD"
@@ -136,7 +136,7 @@ def _is_code_for(labels: tuple[str, ...], code: Mapping[str, str]) -> bool:
     return all(meaning in ("-", "-1") or label_index(meaning, labels) is not None for meaning in code.values())
 
 
-def _corpus_of(table: Table, options: FileOptions, labels: tuple[str, ...], part: str) -> Corpus:
+def _corpus_of(table: FileTable, options: FileOptions, labels: tuple[str, ...], part: str) -> Corpus:
     """Return the corpus in a table, and say what was read. A data set from the hub has no hash."""
     name, stated, problems = table.source, Stated(options.columns, labels, options.dropped, _FLAG), Problems()
     label = _label_of_rows(table, stated)
@@ -174,7 +174,7 @@ def _corpus_of(table: Table, options: FileOptions, labels: tuple[str, ...], part
     )
 
 
-def _graded_corpus(table: Table, stated: Stated, part: str) -> Corpus:
+def _graded_corpus(table: FileTable, stated: Stated, part: str) -> Corpus:
     """Return pairs of texts whose label, in the field of the role `score`, is a number from 0 to 1."""
     score, problems = table.one(stated.columns["score"], _FLAG), Problems()
     votes, is_wanted = _read(table, stated, part, Field(ROW))
@@ -229,7 +229,7 @@ def hub_corpus(name: str) -> Corpus:
     code = {str(number): label for number, label in enumerate(names)} if names and len(names) == 3 else _HUB_CODE
     is_alpha = "observation_1" in rows.features
     rows = rows.remove_columns([column for column in rows.features if column.endswith("_parse")])  # most of MNLI's size
-    table = Table.of(name, (Row(number, row, "") for number, row in enumerate(rows, 1)))
+    table = FileTable.of(name, (Row(number, row, "") for number, row in enumerate(rows, 1)))
     return _corpus_of(table, FileOptions(code={} if is_alpha else code), NLI_LABELS, "train")
 
 

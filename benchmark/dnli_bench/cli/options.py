@@ -40,100 +40,50 @@ class InvalidName(StrEnum):
     uniform = "uniform"
 
 
-_GOLD, _READING = "Gold", "Reading predictions"
 _GIVEN_ONCE = {"gold", "gold_dev", "gold_train"}
+_GOLD_COLUMNS = (
+    "Which field of --gold is what: item, annotator, vote, votes, counts, probs, items, labels, label, split, "
+    "status, premise, hypothesis, text. `a+b` names several fields, `a*` all that begin with a, `a.b` a nested "
+    "one, `@key` a JSON object's keys, `@row` the row's number, and `@none` no field."
+)
+_COLUMNS = (
+    "Which field is what: uid, probs, logits, log_probs, counts, label. In training data: premise, "
+    "hypothesis, text, label, and the roles of --gold-columns."
+)
 
-Tasks = Annotated[
-    list[str] | None,
-    typer.Option("--task", "-t", help="A task, a task file, or `all`. Repeat it for several.", rich_help_panel=_GOLD),
-]
-SplitOption = Annotated[SplitName, typer.Option("--split", help="The items to use.", rich_help_panel=_GOLD)]
-GoldFile = Annotated[
-    str | None,
-    typer.Option("--gold", metavar="FILE", help="Your own votes, in place of a task.", rich_help_panel=_GOLD),
-]
-GoldLabels = Annotated[
-    str | None,
-    typer.Option(
-        "--gold-labels", metavar="A,B,C", help="The labels of --gold, in its lists' order.", rich_help_panel=_GOLD
-    ),
-]
-GoldColumns = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--gold-columns",
-        metavar="ROLE=FIELD,…",
-        help="Which field of --gold is what: item, annotator, vote, votes, counts, probs, items, labels, label, split, "
-        "status, premise, hypothesis, text. `a+b` names several fields, `a*` all that begin with a, `a.b` a nested "
-        "one, `@key` a JSON object's keys, `@row` the row's number, and `@none` no field.",
-        rich_help_panel=_GOLD,
-    ),
-]
-GoldDev = Annotated[
-    str | None, typer.Option("--gold-dev", metavar="FILE", help="The dev split of --gold.", rich_help_panel=_GOLD)
-]
-GoldTrain = Annotated[
-    str | None, typer.Option("--gold-train", metavar="FILE", help="The train part of --gold.", rich_help_panel=_GOLD)
-]
-MakeSplits = Annotated[
-    str | None,
-    typer.Option(
-        "--make-splits", metavar="70,15,15", help="Deal --gold into train, dev and test.", rich_help_panel=_GOLD
-    ),
-]
-SplitSeed = Annotated[int, typer.Option("--split-seed", help="The seed of --make-splits.", rich_help_panel=_GOLD)]
-Keep = Annotated[
-    list[str] | None,
-    typer.Option("--keep", metavar="FIELD=VALUE", help="Read only these rows of --gold.", rich_help_panel=_GOLD),
-]
-DropAnnotator = Annotated[
-    list[str] | None,
-    typer.Option("--drop-annotator", metavar="ID", help="Leave out this person's votes.", rich_help_panel=_GOLD),
-]
-DropVote = Annotated[
-    list[str] | None,
-    typer.Option("--drop-vote", metavar="VALUE", help="A spoilt vote, dropped and counted.", rich_help_panel=_GOLD),
-]
-Ordinal = Annotated[
-    bool,
-    typer.Option("--ordinal", help="The labels are a scale, in numeric or --gold-labels order.", rich_help_panel=_GOLD),
-]
+
+def _gold(flags: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*flags.split(), help=help, metavar=metavar, rich_help_panel="Gold")
+
+
+def _reading(flag: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(flag, help=help, metavar=metavar, rich_help_panel="Reading predictions")
+
+
+Tasks = Annotated[list[str] | None, _gold("--task -t", "A task, a task file, or `all`. Repeat it for several.")]
+SplitOption = Annotated[SplitName, _gold("--split", "The items to use.")]
+GoldFile = Annotated[str | None, _gold("--gold", "Your own votes, in place of a task.", "FILE")]
+GoldLabels = Annotated[str | None, _gold("--gold-labels", "The labels of --gold, in its lists' order.", "A,B,C")]
+GoldColumns = Annotated[list[str] | None, _gold("--gold-columns", _GOLD_COLUMNS, "ROLE=FIELD,…")]
+GoldDev = Annotated[str | None, _gold("--gold-dev", "The dev split of --gold.", "FILE")]
+GoldTrain = Annotated[str | None, _gold("--gold-train", "The train part of --gold.", "FILE")]
+MakeSplits = Annotated[str | None, _gold("--make-splits", "Deal --gold into train, dev and test.", "70,15,15")]
+SplitSeed = Annotated[int, _gold("--split-seed", "The seed of --make-splits.")]
+Keep = Annotated[list[str] | None, _gold("--keep", "Read only these rows of --gold.", "FIELD=VALUE")]
+DropAnnotator = Annotated[list[str] | None, _gold("--drop-annotator", "Leave out this person's votes.", "ID")]
+DropVote = Annotated[list[str] | None, _gold("--drop-vote", "A spoilt vote, dropped and counted.", "VALUE")]
+Ordinal = Annotated[bool, _gold("--ordinal", "The labels are a scale, in numeric or --gold-labels order.")]
 DataDir = Annotated[
-    Path | None,
-    typer.Option(
-        "--data-dir", help="Read gold here instead of downloading. Default: DNLI_BENCH_DATA.", rich_help_panel=_GOLD
-    ),
+    Path | None, _gold("--data-dir", "Read gold here instead of downloading. Default: DNLI_BENCH_DATA.")
 ]
-LabelOrder = Annotated[
-    str | None,
-    typer.Option(
-        "--label-order", metavar="e,c,n", help="The labels of your lists, in order.", rich_help_panel=_READING
-    ),
-]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--columns",
-        metavar="[FILE:]ROLE=FIELD,…",
-        help="Which field is what: uid, probs, logits, log_probs, counts, label. In training data: premise, "
-        "hypothesis, text, label, and the roles of --gold-columns.",
-        rich_help_panel=_READING,
-    ),
-]
-Invalid = Annotated[
-    InvalidName | None,
-    typer.Option("--invalid", help="What an item with no usable answer gets.", rich_help_panel=_READING),
-]
-Smooth = Annotated[
-    float | None, typer.Option("--smooth", metavar="A", help="Add A to each label's count.", rich_help_panel=_READING)
-]
-SystemName = Annotated[
-    str | None, typer.Option("--system", help="Which system, in a file that holds several.", rich_help_panel=_READING)
-]
-AllowPartial = Annotated[
-    bool,
-    typer.Option("--allow-partial", help="Use the items covered; mark the result partial.", rich_help_panel=_READING),
-]
+
+LabelOrder = Annotated[str | None, _reading("--label-order", "The labels of your lists, in order.", "e,c,n")]
+Columns = Annotated[list[str] | None, _reading("--columns", _COLUMNS, "[FILE:]ROLE=FIELD,…")]
+Invalid = Annotated[InvalidName | None, _reading("--invalid", "What an item with no usable answer gets.")]
+Smooth = Annotated[float | None, _reading("--smooth", "Add A to each label's count.", "A")]
+SystemName = Annotated[str | None, _reading("--system", "Which system, in a file that holds several.")]
+AllowPartial = Annotated[bool, _reading("--allow-partial", "Use the items covered; mark the result partial.")]
+
 Metrics = Annotated[
     list[str] | None, typer.Option("--metric", "-m", help="A metric's key, or `all`. Repeat it for several.")
 ]

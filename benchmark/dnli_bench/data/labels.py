@@ -41,6 +41,12 @@ _AFFIXED = (
 )
 _NUMBER_IN_NAME = re.compile(r"(?:(?<![^_( ])-)?[0-9]+(?:\.[0-9]+)?")
 _SUM_TOLERANCE = 0.02 + 1e-9
+_NO_VOTE = re.compile(r"(?i:n[/.]?a\.?|nan|<na>|null|skip|skipped)|None|NaT|undefined|\\N|[-–—]+|[.?]|#[A-Z/0]+[!?]?")
+
+
+def is_no_vote(name: str) -> bool:
+    """Return whether a name is what people and programs write where there is no vote, such as `NA` or `#DIV/0!`."""
+    return bool(_NO_VOTE.fullmatch(name))
 
 
 def usual_label(name: str) -> str | None:
@@ -48,9 +54,12 @@ def usual_label(name: str) -> str | None:
     return None if name.strip().startswith("-") else _USUAL.get(plain(name))
 
 
-def _unpunctuated(name: str) -> str:
-    """Return a word without its case and punctuation. A number keeps them, since -1 and 1 are different labels."""
-    return plain(name) if name[:1].isalpha() else name
+def loose_spelling(name: str) -> str:
+    """Return what the spellings of one label share: a word without its case and punctuation, or a number's value."""
+    if name[:1].isalpha():
+        return plain(name)
+    number = number_in(name.replace("_", "."))  # a column's name may have 0_5 for 0.5
+    return name if number is None else repr(number)
 
 
 class LabelIndex:
@@ -62,7 +71,7 @@ class LabelIndex:
     _FORMS: tuple[Callable[[str], str | None], ...] = (
         str.casefold,
         lambda name: (as_name(name) or name).casefold(),
-        _unpunctuated,
+        loose_spelling,
         usual_label,
     )
 

@@ -1,6 +1,7 @@
 """A file's layout says which field plays which role. The user states it, or it is one of a closed table of layouts."""
 
 import functools
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,21 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnli_bench.data import Floats
-from dnli_bench.data.labels import (
-    LOGARITHMS,
-    NLI_LABELS,
-    label_column,
-    label_columns,
-    label_index,
-    labels_of_columns,
-)
-from dnli_bench.data.task import ABDUCTIVE, PAIR, SINGLE, TEXT_NAMES
+from dnli_bench.data import labels as labelling
+from dnli_bench.data.labels import LOGARITHMS, NLI_LABELS, is_near, is_no_vote, label_column, label_index
+from dnli_bench.data.task import ABDUCTIVE, PAIR, PARTS, SINGLE, TEXT_NAMES
 from dnli_bench.io.errors import InputError, Problems, UsageError
 from dnli_bench.io.fields import (
     ANNOTATOR_NAMES,
-    INDEX,
     KEY,
     UID_NAMES,
+    UNNAMED_NAMES,
     WRAPPERS,
     Field,
     Fields,
@@ -38,7 +33,7 @@ from dnli_bench.io.fields import (
 )
 from dnli_bench.io.formats import Expected, Row, twin_of
 from dnli_bench.io.messages import quoted, some
-from dnli_bench.io.tables import Table, read_table
+from dnli_bench.io.tables import FileTable, read_table
 
 ANSWER_ROLES = ("vote", "counts", "votes", "probs", *LOGARITHMS)
 """The roles that say where the votes are."""
@@ -85,7 +80,8 @@ _KNOWN_SETS = (
     ("positive", "negative"),
     ("positive", "negative", "neutral"),
 )
-_UNNAMED = (INDEX, "index", "unnamed_0")
+_NO_ANSWERS = {*UNNAMED_NAMES}.union(*(USUAL_NAMES[role] for role in ("item", "annotator", "label", "split")))
+_NO_ANNOTATORS = _NO_ANSWERS.union(*TEXT_NAMES.values())
 _ITEM, _VOTE = Field("<item>"), Field("<vote>")
 _SHAPES = {
     "one row a vote": "item=FIELD,annotator=FIELD,vote=FIELD",
@@ -99,12 +95,32 @@ _SHAPES = {
 Roles = dict[str, tuple[Field, ...]]
 
 
+def _fields_in(roles: Roles) -> set[Field]:
+    return {each for fields in roles.values() for each in fields}
+
+
+def _voted(roles: Roles) -> tuple[Field, ...]:
+    """Return the fields that hold the votes, or none if no role says so yet."""
+    return next((roles[role] for role in ANSWER_ROLES if roles.get(role)), ())
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return the elements of a list, or of a text such as "yes,no". An empty cell has none, and another value one."""
+    value = as_collection(value)
+    if value is None or value == "":
+        return []
+    if isinstance(value, str):
+        return JOINED.split(value.strip())
+    return value if isinstance(value, list) else [value]
+
+
 @dataclass(frozen=True)
 class Stated:
     """What the user says of a file: the fields of some roles (through `flag`), its labels, and what to leave out.
 
     `keep` has the values that a row may have in each of some fields. `is_unpinned` marks a task file that does not pin
-    its reading. Such a file was scored with its copied rows and unknown splits, and still is.
+    its reading. Such a file keeps the copied rows, totals and splits that it was scored with. The other fields are
+    arguments of `load_gold`.
     """
 
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -113,6 +129,9 @@ class Stated:
     flag: str = "--gold-columns"
     keep: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     dropped_annotators: tuple[str, ...] = ()
+    ordinal: bool = False
+    make_splits: tuple[float, ...] = ()
+    split_seed: int = 0
     is_unpinned: bool = False
 
     @property
@@ -124,10 +143,15 @@ class Stated:
         return any((as_name(vote) or vote).casefold() == (as_name(each) or each).casefold() for each in self.dropped)
 
     def roles(self, fields: Fields) -> Roles:
-        """Return the fields of each stated role but `items`. A name with `*` takes no field of another role."""
+        """Return the fields of each stated role but `items`.
+
+        A name with `*` takes no field of another role, nor does `votes=*` take one with a usual name for another role.
+        """
         names = {"item" if role == "uid" else role: name for role, name in self.columns.items() if role != "items"}
         found = {role: () if name == NONE else fields.named(name, self.flag) for role, name in names.items()}
         taken = {each for role, name in names.items() if "*" not in name for each in found[role]}
+        if names.get("votes") == "*":
+            taken.update(fields.all_usual(_NO_ANNOTATORS))
         for role, name in names.items():
             if "*" in name and name not in fields.keys:
                 found[role] = tuple(each for each in found[role] if each not in taken)
@@ -181,11 +205,11 @@ class Layout:
         return ", ".join(f"{role}={name if len(name) < 100 else name[:99] + '…'}" for role, name in played.items())
 
 
-def refusal(table: Table, why: str, stated: Stated) -> InputError:
+def refusal(table: FileTable, why: str, stated: Stated) -> InputError:
     """Return the error for a file whose layout is in doubt, with a profile of its fields and the shapes of votes."""
     lines = [f"{table.source}: {why}.", f"  {'Field':<32} {'Kind':<7} {'Distinct':>8}  Example"]
     for each in table.all[:40]:
-        values = _filled(table, each)
+        values = list(_filled(table, each))
         kind = "number" if _holds_numbers(table, each) else "text"
         if values and isinstance(first := as_collection(values[0]), list | dict):
             kind = "list" if isinstance(first, list) else "object"
@@ -200,25 +224,25 @@ def refusal(table: Table, why: str, stated: Stated) -> InputError:
     return InputError("\n".join(lines))
 
 
-def _filled(table: Table, each: Field) -> list[Any]:
-    """Return the values of a field that are not empty, each at least once."""
-    return [value for value in table.column(each).values if value is not None and value != ""]
-
-
-def _holds(table: Table, each: Field, kinds: type | tuple[type, ...] = (list, dict)) -> bool:
-    """Return whether a field's first value is a list or a map."""
+def _filled(table: FileTable, each: Field) -> Iterator[Any]:
+    """Yield the values of a field that are not empty, each at least once."""
     cells = (each.of({each.key: value}) for value in table.held(each.key))
-    return isinstance(as_collection(next((cell for cell in cells if cell not in (None, "")), None)), kinds)
+    return (cell for cell in cells if cell not in (None, ""))
 
 
-def _holds_numbers(table: Table, each: Field) -> bool:
+def _holds(table: FileTable, each: Field, kinds: type | tuple[type, ...] = (list, dict)) -> bool:
+    """Return whether a field's first value is a list or a map."""
+    return isinstance(as_collection(next(_filled(table, each), None)), kinds)
+
+
+def _holds_numbers(table: FileTable, each: Field) -> bool:
     """Return whether at least half of a field's filled cells are numbers, so that a typing error hides no column."""
     column = table.column(each).take(np.arange(min(len(table), 1000)))
-    cells = [cell for cell in column.at() if cell not in (None, "")]
+    cells = [cell for cell in column.at() if cell not in (None, "") and not is_no_vote(str(cell))]
     return 2 * sum(number_in(cell) is not None for cell in cells) >= len(cells) > 0
 
 
-def numbers_in(table: Table, fields: Sequence[Field]) -> Floats:
+def numbers_in(table: FileTable, fields: Sequence[Field]) -> Floats:
     """Return some columns as (rows, fields). An empty cell is 0, and one that holds no number is NaN."""
     columns = [table.column(each).map(lambda cell: number_in(cell or 0)) for each in fields]
     numbers = np.column_stack([np.array(column.values, dtype=float)[column.codes] for column in columns])
@@ -230,18 +254,24 @@ def ends_in_total(numbers: Floats) -> bool:
     return len(numbers) > 3 and np.allclose(numbers[-1], numbers[:-1].sum(axis=0))
 
 
-def _without_total(table: Table, fields: Sequence[Field]) -> tuple[Field, ...]:
+def _item_numbers(table: FileTable, fields: Sequence[Field]) -> Floats:
+    """Return what `numbers_in` does, without a row of totals."""
+    numbers = numbers_in(table, fields)
+    return numbers[:-1] if ends_in_total(numbers) else numbers
+
+
+def _without_total(table: FileTable, fields: Sequence[Field]) -> tuple[Field, ...]:
     """Return the columns without the one, if there is just one, that is the sum of two or more others."""
     numbers = numbers_in(table, fields)
     is_total = np.isclose(2 * numbers, numbers.sum(axis=1, keepdims=True)).all(axis=0)
     has_total = len(fields) > 2 and is_total.sum() == 1
-    return tuple(each for each, total in zip(fields, is_total, strict=True) if not (has_total and total))
+    return tuple(itertools.compress(fields, ~is_total)) if has_total else tuple(fields)
 
 
 class _Unplaced(NamedTuple):
     """A table's fields that have no role yet."""
 
-    table: Table
+    table: FileTable
     fields: list[Field]
     stated: Stated
 
@@ -273,40 +303,62 @@ def _prefixed_columns(free: _Unplaced, role: str) -> list[tuple[Field, ...]]:
     return [tuple(group) for group in groups.values() if len(group) > 1]
 
 
-def _annotator_columns(free: _Unplaced, role: str) -> list[tuple[Field, ...]]:
-    """Find each set of two or more numbered columns: `rater1`, or `label1` if it holds words or has a rival."""
-    people, answers = (defaultdict[tuple[str, ...], list[Field]](list) for _ in range(2))
+def _numbered_columns(free: _Unplaced, pattern: re.Pattern[str]) -> list[tuple[Field, ...]]:
+    """Return each set of two or more columns whose names fit the pattern, and differ only in their number."""
+    groups = defaultdict(list)
     for each in free.fields:
-        for pattern, groups in ((_NUMBERED_PERSON, people), (NUMBERED_ANSWER, answers)):
-            if found := pattern.fullmatch(plain(each.key)):
-                groups[found.groups()].append(each)
-    worded = [group for group in answers.values() if people or not _holds_numbers(free.table, group[0])]
-    return [tuple(group) for group in (*people.values(), *worded) if len(group) > 1]
+        if found := pattern.fullmatch(plain(each.key)):
+            groups[found.groups()].append(each)
+    return [tuple(group) for group in groups.values() if len(group) > 1]
+
+
+def _annotator_columns(free: _Unplaced, role: str) -> list[tuple[Field, ...]]:
+    """Find numbered columns: `rater1`, or `label1` if it holds words or has such a rival.
+
+    A column such as `rater_kim`, which begins as they do and holds only their votes, makes a second such set.
+    """
+    people, answers = _numbered_columns(free, _NUMBERED_PERSON), _numbered_columns(free, NUMBERED_ANSWER)
+    if not people:
+        return [group for group in answers if not _holds_numbers(free.table, group[0])]
+    group = people[0]
+    start = re.split(r"[0-9_]", plain(group[0].key))[0]
+    votes = {as_vote(cell) for each in group for cell in _filled(free.table, each)}
+    for each in free.fields:
+        is_named_alike = each not in group and plain(each.key).startswith(start)
+        if is_named_alike and (cells := set(map(as_vote, _filled(free.table, each)))) and cells <= votes:
+            return [group, (*group, each)]
+    return people + answers
+
+
+def _have_one_sum(table: FileTable, fields: Sequence[Field]) -> bool:
+    """Return whether columns of numbers all vary, and yet have one sum in every row."""
+    numbers = _item_numbers(table, fields)
+    if np.isnan(numbers).any() or numbers.min() < 0:
+        return False
+    sums = numbers.sum(axis=1)
+    rounding = 0.03 * sums[0] if (numbers % 1).any() else 0
+    # A column that never changes keeps any sum the same, so only a step of a scale that got no vote may be one.
+    is_unused_step = ~numbers.any(axis=0) & np.array([number_in(each.key) is not None for each in fields])
+    varies = np.ptp(numbers, axis=0) > 0
+    return np.allclose(sums, sums[0], rtol=0, atol=rounding) and bool((varies | is_unused_step).all())
 
 
 def _label_columns(free: _Unplaced, role: str) -> list[tuple[Field, ...]]:
     """Find number columns with no prefix that are stated labels, make up a known set, or have one sum in every row."""
     table, labels = free.table, free.stated.labels
-    if labels:
-        named = tuple(each for each in free.fields if label_index(each.key, labels) is not None)
-        return [named] if len(named) > 1 else []
     affixed = {each for kind in ("counts", "probs") for group in _prefixed_columns(free, kind) for each in group}
     columns = tuple(each for each in free.fields if each not in affixed and _holds_numbers(table, each))
+    if labels:
+        named = tuple(each for each in free.fields if label_index(each.key, labels) is not None)
+        may_be_misspelt = len(named) < len(labels) and not set(columns) <= set(named)
+        return [named] if len(named) > 1 and not may_be_misspelt else []
     if len(columns) < 2:
         return []
     for fields in (columns, _without_total(table, columns)):
-        if any(len(fields) == len(known) and label_columns([f.key for f in fields], known) for known in _KNOWN_SETS):
+        keys = [each.key for each in fields]
+        if any(len(keys) == len(known) and labelling.label_columns(keys, known) for known in _KNOWN_SETS):
             return [fields]
-    numbers = numbers_in(table, fields)
-    numbers = numbers[:-1] if ends_in_total(numbers) else numbers
-    if np.isnan(sums := numbers.sum(axis=1)).any():
-        return []
-    has_one_sum = np.allclose(sums, sums[0], rtol=0, atol=0 if (numbers % 1 == 0).all() else 0.03 * abs(sums[0]))
-    # A column that never changes keeps any sum the same, so only a step of a scale that got no vote may be one.
-    is_unused_step = ~numbers.any(axis=0) & np.array([number_in(each.key) is not None for each in fields])
-    return (
-        [fields] if has_one_sum and numbers.min() >= 0 and (np.ptp(numbers, axis=0) > 0)[~is_unused_step].all() else []
-    )
+    return [fields] if _have_one_sum(table, fields) else []
 
 
 class KnownLayout(NamedTuple):
@@ -332,28 +384,40 @@ LAYOUTS = (
 
 
 class Platform(NamedTuple):
-    """The export of a platform or a shared task. A file with all of `signature` gives `roles` those that it has."""
+    """The export of a platform or a shared task, which is a file with all the fields of `signature`.
+
+    `roles` names the field of each role, and `{votes}` there stands for the name of the votes' field. With `only_for`,
+    those roles do not hold if the user takes the votes from any other field.
+    """
 
     name: str
     signature: tuple[str, ...]
     roles: Mapping[str, str]
+    only_for: tuple[str, ...] = ()
 
 
+_ARGILLA_NESTED = Platform("Argilla, nested", ("fields", "responses.*"), {"votes": "responses.*"})
 PLATFORMS = (
     Platform(
         "LeWiDi",
         ("soft_label", "annotations", "annotators"),
         {"probs": "soft_label", "tally": "annotations", "annotator": "annotators", "label": "hard_label"},
+        only_for=("soft_label", "annotations"),
     ),
     Platform("ChaosNLI", ("label_counter", "label_count", "label_dist"), {"counts": "label_counter"}),
-    Platform("Label Studio", ("data", "annotations.result"), {"votes": "annotations", "item": "data.uid|data.id|id"}),
-    Platform("Argilla, nested", ("fields", "responses.*"), {"votes": "responses.*"}),
-    Platform("Argilla, flat", ("*.responses",), {"votes": "*.responses", "annotator": "&.users", "status": "&.status"}),
+    Platform("Label Studio", ("data.uid", "annotations.result"), {"votes": "annotations", "item": "data.uid"}),
+    Platform("Label Studio", ("data.id", "annotations.result"), {"votes": "annotations", "item": "data.id"}),
+    Platform("Label Studio", ("data", "annotations.result"), {"votes": "annotations", "item": "id"}),
+    _ARGILLA_NESTED,
+    Platform(
+        "Argilla, flat",
+        ("*.responses",),
+        {"votes": "*.responses", "annotator": "{votes}.users", "status": "{votes}.status"},
+    ),
     Platform("MTurk", ("HITId", "WorkerId", "AssignmentStatus"), {"status": "AssignmentStatus"}),
     Platform("Prolific", ("Submission id", "Participant id", "Status"), {"status": "Status"}),
     Platform("Prolific", ("session_id", "participant_id", "status"), {"status": "status"}),
 )
-"""In a role's name, `a|b` is the first of those fields that the file has, and `&` is the field of the votes."""
 
 
 def _only(table: Fields, role: str, candidates: Sequence[Field], stated: Stated) -> tuple[Field, ...]:
@@ -371,7 +435,7 @@ def find_texts(fields: Fields, stated: Stated, taken: Iterable[Field] = ()) -> R
     named = {role: each for role, each in stated.roles(fields).items() if role in TEXT_NAMES}
     if not all(named.values()):
         return {}
-    taken = {*taken, *(each for group in named.values() for each in group)}
+    taken = {*taken, *_fields_in(named)}
     usual = {
         role: [each for each in fields.all_usual(names, WRAPPERS) if each not in taken]
         for role, names in TEXT_NAMES.items()
@@ -402,47 +466,45 @@ def texts_of(row: Mapping[str, Any], texts: Roles) -> tuple[str, ...] | None:
         return None
 
 
-def _platform_roles(table: Table, stated: Stated, roles: Roles) -> Roles:
-    """Return the roles that the file's platform gives its fields. They go with its own votes, not with others."""
+def _with_platform_roles(table: FileTable, stated: Stated, roles: Roles) -> Roles:
+    """Return the stated roles, and those others that the file's platform gives to its fields."""
     platform = next((each for each in PLATFORMS if all(map(table.matching, each.signature))), None)
+    if platform is None or (platform.only_for and _voted(roles) and _voted(roles)[0].name not in platform.only_for):
+        return roles
     found = dict(roles)
-    for role, names in platform.roles.items() if platform else ():
-        voted = next((found[each][0].name for each in ANSWER_ROLES if found.get(each)), "")
-        fields = next(filter(None, (table.matching(name.replace("&", voted)) for name in names.split("|"))), [])
-        if role in ANSWER_ROLES and stated.says_where_votes_are:
-            if role not in ("votes", "counts") and voted not in (names, "annotations"):
-                break
-        elif fields and role not in found and not {*fields} & {each for group in found.values() for each in group}:
+    for role, name in platform.roles.items():
+        if role in found or (role in ANSWER_ROLES and stated.says_where_votes_are):
+            continue
+        fields = table.matching(name.format(votes=joined_names(_voted(found)[:1])))
+        if fields and _fields_in(found).isdisjoint(fields):
             found[role] = _only(table, role, fields, stated)
-    votes = found.get("votes", ())
-    is_nested = platform and platform.name == "Argilla, nested" and votes and votes[0].key == "responses"
-    if is_nested and "status" not in found and not table.find(f"responses.{votes[0].inner[0]}.status"):
-        raise InputError(
-            f"{table.source}: Argilla's nested records do not say which responses were drafts or discarded. Export "
-            f"them with to_list(flatten=True) or, to count them all, pass {stated.flag} status=@none"
-        )
+    if platform is _ARGILLA_NESTED and "status" not in found:
+        questions = [each.inner[0] for each in found.get("votes", ()) if each.key == "responses" and each.inner]
+        if questions and not table.find(f"responses.{questions[0]}.status"):
+            raise InputError(
+                f"{table.source}: Argilla's nested records do not say which responses were drafts or discarded. Export "
+                f"them with to_list(flatten=True) or, to count them all, pass {stated.flag} status=@none"
+            )
     return found
 
 
-def matching_layouts(table: Table, stated: Stated, roles: Roles) -> list[tuple[KnownLayout, Roles]]:
+def matching_layouts(table: FileTable, stated: Stated, roles: Roles) -> list[tuple[KnownLayout, Roles]]:
     """Return each row of the table of layouts that the file matches, with the roles that this gives."""
-    taken = {each for fields in roles.values() for each in fields}
-    others = {name for role in ("item", "annotator", "label", "split") for name in USUAL_NAMES[role]} | {*_UNNAMED}
-    fields = [Field(key) for key in table.keys if key != KEY and Field(key) not in taken]
-    everything = _Unplaced(table, fields, stated)
-    free = everything._replace(fields=[each for each in fields if plain(each.key) not in others])
+    taken = _fields_in(roles)
+    everything = _Unplaced(table, [Field(key) for key in table.keys if key != KEY and Field(key) not in taken], stated)
+    free = everything._replace(fields=[each for each in everything.fields if plain(each.key) not in _NO_ANSWERS])
+    if any(_holds(table, each, list) for each in free.usual("counts") + free.usual("probs")):
+        free = free._replace(fields=[each for each in free.fields if plain(each.key) != "labels"])  # the list's names
     found = []
     for layout in LAYOUTS:
         needed = {role: [each for each in everything.usual(role) if not _holds(table, each)] for role in layout.needs}
         if layout.role not in roles and all(roles.get(role, needed[role]) for role in needed):
             weight = {"counts": tuple(needed["counts"])} if "counts" in needed else {}
             found += [(layout, {layout.role: fields} | weight) for fields in layout.find(free, layout.role)]
-    if any(role in ("counts", "probs") and _holds(table, own[role][0], list) for (_, role, *_), own in found):
-        found = [(layout, own) for layout, own in found if plain(own[layout.role][0].key) != "labels"]  # their names
     return found
 
 
-def _recognised(table: Table, stated: Stated, roles: Roles) -> Roles:
+def _recognised(table: FileTable, stated: Stated, roles: Roles) -> Roles:
     """Return the roles of the one known layout that the file matches, or refuse it."""
     found = matching_layouts(table, stated, roles)
     if len(found) != 1:
@@ -450,34 +512,30 @@ def _recognised(table: Table, stated: Stated, roles: Roles) -> Roles:
         raise refusal(table, f"could be read as {names}" if found else "cannot tell where the votes are", stated)
     ((layout, own),) = found
     if layout.find is _label_columns:
-        numbers = numbers_in(table, own["counts"])
-        numbers = numbers[:-1] if ends_in_total(numbers) else numbers
-        if (numbers % 1 > 0).any() or (numbers.sum(axis=1) == 100).all():
+        numbers = _item_numbers(table, own["counts"])
+        if (numbers % 1 > 0).any() or all(is_near(total, 100) for total in numbers.sum(axis=1)):
             return {"probs": own["counts"]}
     if layout.role == "votes" and layout.find is _one_field:
         _check_not_counts(table, own["votes"][0], stated)
-    status = table.usual(["status"])
-    if status and "status" not in roles and any(plain(str(cell)) in WITHDRAWN for cell in table.held(status.key)):
-        raise InputError(
-            f"{table.source}: {quoted(status.name)} may mark votes that do not count. To leave those out, pass "
-            f"{stated.flag} status={status.name}, and else status=@none"
-        )
     return own
 
 
-def _check_not_counts(table: Table, votes: Field, stated: Stated) -> None:
+def _check_not_counts(table: FileTable, votes: Field, stated: Stated) -> None:
     """Refuse numbers that could be votes or counts: lists with one sum, ticks, and maps whose keys name no people."""
-    cells = [as_collection(value) for value in _filled(table, votes)]
-    values = [list(cell.values()) if isinstance(cell, dict) else cell for cell in cells]
-    if not all(isinstance(row, list) and all(number_in(value or 0) is not None for value in row) for row in values):
-        return
-    if isinstance(cells[0], dict):
-        is_in_doubt = not all(_NUMBERED_PERSON.fullmatch(plain(key)) for cell in cells for key in cell)
+    rows, keys = [], set[str]()
+    for cell in map(as_collection, _filled(table, votes)):
+        if isinstance(cell, dict):
+            keys.update(cell)
+        numbers = [number_in(value or 0) for value in (cell.values() if isinstance(cell, dict) else as_list(cell))]
+        if None in numbers:
+            return
+        rows.append([number or 0 for number in numbers])
+    if keys:
+        is_in_doubt = not all(_NUMBERED_PERSON.fullmatch(plain(key)) for key in keys)
     else:
-        numbers = [[number_in(value or 0) or 0 for value in row] for row in values]
-        may_be_ticks = plain(votes.key) == "labels" and {number for row in numbers for number in row} <= {0, 1}
-        has_one_sum = len(numbers) > 1 and len({round(sum(row), 1) for row in numbers}) == 1
-        is_in_doubt = len(set(map(len, numbers))) == 1 and (may_be_ticks or has_one_sum)
+        may_be_ticks = plain(votes.key) == "labels" and {number for row in rows for number in row} <= {0, 1}
+        has_one_sum = len(rows) > 1 and len({round(sum(row), 1) for row in rows}) == 1
+        is_in_doubt = len(set(map(len, rows))) == 1 and (may_be_ticks or has_one_sum)
     if is_in_doubt:
         raise InputError(
             f"{table.source}: the numbers in {quoted(votes.name)} may be votes, or one for each label. Say which with "
@@ -485,27 +543,50 @@ def _check_not_counts(table: Table, votes: Field, stated: Stated) -> None:
         )
 
 
-def _usual_item(table: Table, stated: Stated, roles: Roles) -> tuple[Field, ...]:
+def _check_unused_fields(table: FileTable, stated: Stated, roles: Roles, is_recognised: bool) -> None:
+    """Refuse a field that has no role, but seems to say which rows are for training, or which votes do not count."""
+    withdrawn = {"rejected"} if "vote" in roles else set()  # an item can be "returned" or a "draft" too
+    if is_recognised:
+        withdrawn = WITHDRAWN
+    taken = _fields_in(roles)
+    for each in table.all:
+        if each in taken or (each.inner and plain(each.last_key) != "split"):
+            continue
+        words = (plain(str(cell)) for cell in _filled(table, each))
+        if plain(each.key).endswith("status") and "status" not in stated.columns and "status" not in roles:
+            role, is_in_doubt = "status", not withdrawn.isdisjoint(words)
+        elif "split" not in stated.columns and "split" not in roles and all(word in PARTS for word in words):
+            role, is_in_doubt = "split", len({PARTS[plain(str(cell))] for cell in _filled(table, each)}) > 1
+        else:
+            continue
+        if is_in_doubt:
+            raise InputError(
+                f"{table.source}: {quoted(each.name)} may say which rows count. If it is their {role}, pass "
+                f"{stated.flag} {role}={each.name}, and else {role}=@none"
+            )
+
+
+def _usual_item(table: FileTable, stated: Stated, roles: Roles) -> tuple[Field, ...]:
     """Return the field that names the item. An unnamed column does only if every other column has a role."""
-    taken = {each for fields in roles.values() for each in fields}
+    taken = _fields_in(roles)
     named = [each for each in table.all_usual(USUAL_NAMES["item"]) if each not in taken]
     named = named or table.all_usual(UID_NAMES, WRAPPERS)
-    if KEY in table.keys:  # which may only number the rows, or repeat their id
-        keys = table.columns[KEY].at()
-        copies = [list(map(str, range(len(table)))), *(table.column(each).map(as_name).at() for each in named)]
-        named += [] if named and keys in copies else [Field(KEY)]
+    if KEY in table.keys:
+        numbers, ids = list(map(str, range(len(table)))), [table.column(each).map(as_name).at() for each in named]
+        if not named or table.columns[KEY].at() not in [numbers, *ids]:  # keys that say no more are no rival
+            named.append(Field(KEY))
     without_role = [Field(key) for key in table.keys if key not in {each.key for each in taken}]
-    if not named and len(without_role) == 1 and plain(without_role[0].key) in _UNNAMED:
+    if not named and len(without_role) == 1 and plain(without_role[0].key) in UNNAMED_NAMES:
         named = without_role
     if not named:
         raise refusal(table, f"no field names the item. To number the rows, pass {stated.flag} item=@row", stated)
     return _only(table, "item", named, stated)
 
 
-def _with_usual_roles(table: Table, stated: Stated, roles: Roles) -> Roles:
+def _with_usual_roles(table: FileTable, stated: Stated, roles: Roles) -> Roles:
     """Return the roles with each optional one that exactly one field has a usual name for."""
     taken = {each for role, fields in roles.items() if role != "item" for each in fields}
-    voted = next(roles[role] for role in ANSWER_ROLES if roles.get(role))
+    voted = _voted(roles)
     candidates = {"split": table.all_usual(["split"], WRAPPERS)}
     if not stated.dropped_annotators:  # a stored majority counts their votes too
         candidates["label"] = table.all_usual(USUAL_NAMES["label"])
@@ -530,51 +611,71 @@ def _names_of_columns(stated: Stated, role: str, fields: tuple[Field, ...]) -> t
     start, star, end = stated.columns.get(role, "").partition("*")
     if star and not {"+", "*"} & set(start + end):
         return tuple(each.name.removeprefix(start).removesuffix(end) for each in fields)
-    return labels_of_columns(fields, stated.labels)
+    return labelling.labels_of_columns(fields, stated.labels)
 
 
-def find_layout(table: Table, stated: Stated, needs_item: bool = True) -> Layout:
+def _check_roles(table: FileTable, stated: Stated, roles: Roles) -> None:
+    """Refuse roles that contradict each other, or whose field is not the only one of its name."""
+    answers = [role for role in ANSWER_ROLES if role in roles]
+    if "vote" in roles and answers not in (["vote"], ["vote", "counts"]):
+        raise UsageError(f"{stated.flag}: {' and '.join(answers)} each say where the votes are. Give one of them.")
+    if "tally" in roles and "vote" in roles:
+        raise UsageError(f"{stated.flag}: tally names the votes behind an item's shares, so it cannot go with vote.")
+    if set(_voted(roles)) & set(roles.get("item", ())):
+        raise UsageError(f"{stated.flag}: {joined_names(_voted(roles))} cannot both name the item and hold its votes.")
+    for role, fields in roles.items():
+        if len(fields) > 1 and (role in _OPTIONAL_ROLES[1:] or (role == "counts" and "vote" in roles)):
+            raise UsageError(f"{stated.flag}: the role {role} takes one field, not {joined_names(fields)}.")
+        _check_no_twins(table, fields)
+
+
+def _check_no_twins(table: Fields, fields: Iterable[Field]) -> None:
+    keys = set(table.keys)
+    if twins := [each.key for each in fields if twin_of(each.key) in keys]:
+        raise InputError(f"{table.source}: two columns are named {quoted(twins[0])}. Rename one.")
+
+
+def _as_columns(stated: Stated, roles: Roles) -> dict[str, str]:
+    """Return what --gold-columns would have to say for the whole layout, with every role that is not played."""
+    columns = {role: stated.columns.get(role) or joined_names(fields) for role, fields in roles.items()}
+    if "items" in stated.columns:
+        del columns["item"], columns["vote"]
+        columns = {"items": stated.columns["items"], **columns}
+    unplayed = _OPTIONAL_ROLES if roles.keys() & TEXT_NAMES.keys() else (*_OPTIONAL_ROLES, "text")
+    return columns | {role: NONE for role in unplayed if role not in columns}
+
+
+def find_layout(table: FileTable, stated: Stated, needs_item: bool = True) -> Layout:
     """Return a table's layout: what the user stated, and what a known layout and the usual names add to that.
 
     Without `needs_item`, only rows that are single votes need a field that names their item.
     """
-    roles = stated.roles(table) | ({"item": (_ITEM,), "vote": (_VOTE,)} if "items" in stated.columns else {})
-    roles = _platform_roles(table, stated, roles)
-    if not any(roles.get(role) for role in ANSWER_ROLES):
-        texts = {each for fields in find_texts(table, stated).values() for each in fields}
-        roles |= _recognised(table, stated, roles | {"texts": tuple(texts)})
+    roles = stated.roles(table)
+    if "items" in stated.columns:
+        roles |= {"item": (_ITEM,), "vote": (_VOTE,)}
+    roles = _with_platform_roles(table, stated, roles)
+    if is_recognised := not _voted(roles):
+        roles |= _recognised(table, stated, roles | find_texts(table, stated))
     roles = _with_usual_roles(table, stated, roles)
     if not roles.get("item") and (needs_item or roles.get("vote")):
         roles["item"] = _usual_item(table, stated, roles)
     roles = {role: roles[role] for role in ROLES if roles.get(role)}
-    answers = [role for role in ANSWER_ROLES if role in roles]
-    if "vote" in roles and answers not in (["vote"], ["vote", "counts"]):
-        raise UsageError(f"{stated.flag}: {' and '.join(answers)} each say where the votes are. Give one of them.")
-    if set(voted := roles[answers[0]]) & set(roles.get("item", ())):
-        raise UsageError(f"{stated.flag}: {joined_names(voted)} cannot both name the item and hold its votes.")
-    for role, fields in roles.items():
-        if len(fields) > 1 and (role in _OPTIONAL_ROLES[1:] or (role == "counts" and "vote" in roles)):
-            raise UsageError(f"{stated.flag}: the role {role} takes one field, not {joined_names(fields)}.")
-        if twins := [each.key for each in fields if twin_of(each.key) in table.keys]:
-            raise InputError(f"{table.source}: two columns are named {quoted(twins[0])}. Rename one.")
-    columns = {role: stated.columns.get(role) or joined_names(fields) for role, fields in roles.items()}
-    if "items" in stated.columns:
-        columns = {"items": stated.columns["items"]} | {r: n for r, n in columns.items() if r not in ("item", "vote")}
-    unplayed = _OPTIONAL_ROLES if roles.keys() & TEXT_NAMES.keys() else (*_OPTIONAL_ROLES, "text")
-    columns |= {role: NONE for role in unplayed if role not in columns}
-    return Layout(roles, _names_of_columns(stated, answers[0], voted), columns)
+    _check_roles(table, stated, roles)
+    if not stated.is_unpinned:
+        _check_unused_fields(table, stated, roles, is_recognised)
+    answer = next(role for role in ANSWER_ROLES if role in roles)
+    return Layout(roles, _names_of_columns(stated, answer, roles[answer]), _as_columns(stated, roles))
 
 
 def _a_row_for_each_vote(stated: Stated, source: str, rows: Iterable[Row]) -> Iterator[Row]:
     """Yield a row for each vote in rows that hold an annotator's votes, with a field for each item."""
     rows = list(rows)
     fields = Fields(source, [row.fields for row in rows])
-    taken = {each for group in stated.roles(fields).values() for each in group} | {*map(fields.find, stated.keep)}
+    taken = {*_fields_in(stated.roles(fields)), *map(fields.find, stated.keep)}
     items = [each for each in fields.named(stated.columns["items"], stated.flag) if each not in taken]
+    _check_no_twins(fields, items)
     inside = defaultdict(list)
     for each in items:
-        if twin_of(each.key) in fields.keys:
-            raise InputError(f"{source}: two columns are named {quoted(each.key)}. Rename one.")
         inside[each.key].append(each)
     for number, (line, row, _) in enumerate(rows, 1):
         own = {key: value for key, value in row.items() if key not in inside} | {"@row": number}
@@ -582,7 +683,7 @@ def _a_row_for_each_vote(stated: Stated, source: str, rows: Iterable[Row]) -> It
             yield Row(line, own | {_ITEM.key: each.last_key, _VOTE.key: each.of(row)}, "")
 
 
-def open_table(file: Any, stated: Stated, problems: Problems, other_names: Iterable[str] = ()) -> Table:
+def open_table(file: Any, stated: Stated, problems: Problems, other_names: Iterable[str] = ()) -> FileTable:
     """Return the rows of a file of votes, or of a data frame, that the user keeps.
 
     `other_names` are those of further fields by which the header can be known.

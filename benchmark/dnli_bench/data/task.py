@@ -10,7 +10,7 @@ import numpy as np
 
 from dnli_bench.data import Bools, Floats, Indices
 from dnli_bench.io.errors import UsageError
-from dnli_bench.io.tables import Column, Table
+from dnli_bench.io.tables import Column, FileTable
 
 PAIR = ("premise", "hypothesis")
 ABDUCTIVE = ("obs1", "obs2", "hyp1", "hyp2")
@@ -34,6 +34,8 @@ HOW_TO_NAME_TEXTS = (
 
 SPLITS = ("test", "dev", "full")
 DEV_SPLITS = ("dev", "val", "valid", "validation", "development")
+PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(DEV_SPLITS, "dev")
+"""The part that each value of the role `split` means."""
 DEV_PREFIX = "dev:"
 """What a dev file's uids begin with, if that file uses ids of the test file again."""
 
@@ -208,13 +210,15 @@ class Split:
 class GoldRows(NamedTuple):
     """The rows of a user's gold file, with each row's dev or test uid and its annotator, where it has them."""
 
-    table: Table
+    table: FileTable
     uids: Column
     annotators: Column
 
 
-def _joined(first: Split, second: Split) -> Split:
+def joined_splits(first: Split, second: Split) -> Split:
     """Return the items of two splits of a user's gold as one split."""
+    if not len(first):
+        return second
     totals = right = votes = None
     if first.vote_totals is not None and second.vote_totals is not None:
         totals = np.concatenate([first.vote_totals, second.vote_totals])
@@ -336,7 +340,7 @@ class Task:
         train = self.train_part
         if not set(train.uids).isdisjoint(self.full.uids):
             train = replace(train, uids=tuple(f"train:{uid}" for uid in train.uids))
-        return _joined(train, self.full)
+        return joined_splits(train, self.full)
 
     def has_field(self, name: str) -> bool:
         """Return whether a user's gold has a field of this name."""

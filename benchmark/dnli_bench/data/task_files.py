@@ -7,11 +7,10 @@ import json
 import os
 import re
 import shlex
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +21,9 @@ from dnli_bench.io.fields import as_vote
 from dnli_bench.io.files import check_writable, own_record, sha256_of, write_file
 from dnli_bench.io.messages import one_line, quoted
 from dnli_bench.io.sources import MAX_BYTES, DataFile, PathLike, fault_in, obtain, obtain_path, read_text
+
+if TYPE_CHECKING:
+    from dnli_bench.data.layouts import Stated
 
 SCHEMA_FILE = Path(__file__).with_name("task-1.schema.json")
 
@@ -124,10 +126,16 @@ def _check_settings(settings: Mapping[str, Any], where: str) -> None:
         )
 
 
+def _read_toml(path: PathLike) -> dict[str, Any]:
+    import tomllib  # a plain `score` is spared the import
+
+    return tomllib.loads(read_text(path))
+
+
 def _read_settings(path: PathLike) -> dict[str, Any]:
     """Return a task file's checked keys. The gold is not touched."""
     try:
-        settings = tomllib.loads(read_text(path))
+        settings = _read_toml(path)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path}: not valid TOML: {error}. Correct it, or run `dnli-bench tasks new` again."
@@ -159,10 +167,10 @@ def _pinned_file(path: Path, settings: Mapping[str, Any], key: str) -> Path:
 
 def _task_from(settings: Mapping[str, Any], files: Mapping[str, Path]) -> Task:
     """Read the gold in `files` as checked settings say."""
-    from dnli_bench.data.gold import Reading, read_gold  # a plain `score` is spared the import
+    from dnli_bench.data.gold import read_gold, stated_by  # a plain `score` is spared the import
 
-    reading = Reading.of(**{key: settings[key] for key in _READING_KEYS if key in settings})
-    task = read_gold(files, replace(reading, stated=replace(reading.stated, is_unpinned="data" not in settings)))
+    stated = stated_by(**{key: settings[key] for key in _READING_KEYS if key in settings})
+    task = read_gold(files, replace(stated, is_unpinned="data" not in settings))
     return replace(
         task,
         name=settings["name"],
@@ -218,6 +226,35 @@ def _is_same_gold(first: Task, second: Task) -> bool:
     return a.uids == b.uids and a.texts == b.texts and np.allclose(a.human, b.human[:, columns], rtol=0, atol=1e-12)
 
 
+def _earlier_settings(path: Path) -> dict[str, Any]:
+    """Return the keys of a task file that is about to be replaced, or none if it is missing or no TOML."""
+    try:
+        with own_record():
+            return _read_toml(path)
+    except (InputError, ValueError, RecursionError):
+        return {}
+
+
+def _settings_of_reading(task: Task, stated: "Stated") -> dict[str, Any]:
+    """Return the keys that state how a task's gold was read, so that nothing has to be recognised again."""
+    labels = tuple(task.labels[index] for index in task.full.scale or range(len(task.labels)))
+    settings = {
+        "data": task.data,
+        "labels": list(labels),
+        "ordered": task.labels_are_ordered and labels == task.labels,
+        "ordinal": stated.ordinal,
+        "drop_votes": list(stated.dropped),
+        "columns": dict(task.columns),
+    }
+    if stated.keep:
+        settings["keep"] = {field: list(values) for field, values in stated.keep.items()}
+    if stated.dropped_annotators:
+        settings["drop_annotators"] = list(stated.dropped_annotators)
+    if stated.make_splits:
+        settings |= {"make_splits": list(stated.make_splits), "split_seed": stated.split_seed}
+    return settings
+
+
 def new_task(
     name: str,
     gold: PathLike,
@@ -244,7 +281,7 @@ def new_task(
         description: A sentence on what its items are.
         citation: What to cite, as a sentence or as BibTeX.
         metric: The key of the metric that ranks systems. The default is "kl" with few votes an item, and else "jsd".
-        force: Replace a file that exists.
+        force: Replace a file that exists. Its title, description, citation and metric stay unless others are given.
         options: The other arguments of `load_gold`, such as `labels`, `columns`, `drop_votes` and `ordinal`.
 
     Returns:
@@ -256,7 +293,7 @@ def new_task(
     >>> dnli_bench.load_task("irony.toml").test.human.tolist()
     [[0.5, 0.5], [1.0, 0.0]]
     """
-    from dnli_bench.data.gold import Reading, read_gold
+    from dnli_bench.data.gold import read_gold, stated_by
 
     path, given = Path(output), {"gold": gold, "dev": dev, "train": train}
     if not is_task_file(path):
@@ -267,19 +304,17 @@ def new_task(
     check_writable(path, files.values())
     if path.exists() and not force:
         raise InputError(f"{path}: exists already. Choose another name, or replace it with --force.")
-    reading = Reading.of(**options)
-    found, stated = read_gold(files, reading), reading.stated
-    labels = [found.labels[index] for index in found.full.scale or range(len(found.labels))]
-    settings: dict[str, Any] = {"format": 1, "name": name, "title": title, "description": description}
-    settings |= {"citation": citation, "metric": metric or found.main_metric, "data": found.data, "labels": labels}
-    settings |= {"ordered": found.labels_are_ordered and tuple(labels) == found.labels, "ordinal": reading.ordinal}
-    settings |= {"drop_votes": list(stated.dropped), "columns": dict(found.columns)}
-    if stated.keep:
-        settings["keep"] = {field: list(values) for field, values in stated.keep.items()}
-    if stated.dropped_annotators:
-        settings["drop_annotators"] = list(stated.dropped_annotators)
-    if reading.make_splits:
-        settings |= {"make_splits": list(reading.make_splits), "split_seed": reading.split_seed}
+    stated, earlier = stated_by(**options), _earlier_settings(path)
+    found = read_gold(files, stated)
+    settings = {
+        "format": 1,
+        "name": name,
+        "title": title or earlier.get("title", ""),
+        "description": description or earlier.get("description", ""),
+        "citation": citation or earlier.get("citation", ""),
+        "metric": metric or earlier.get("metric", found.main_metric),
+        **_settings_of_reading(found, stated),
+    }
     for key, file in files.items():
         if not file.is_file():
             raise InputError(f"{file}: cannot be pinned, as it is no file on disk. Save the votes to one.")

@@ -8,7 +8,7 @@ from dnli_bench.data.built_in import known_name
 from dnli_bench.data.layouts import USUAL_NAMES, Roles, Stated, find_texts, texts_of
 from dnli_bench.data.task import TEXT_NAMES
 from dnli_bench.io.errors import InputError, Problems, RowError, place
-from dnli_bench.io.fields import INDEX, ROW, WRAPPERS, Field, Fields, as_id, check_targets, pairs_for, read_uid
+from dnli_bench.io.fields import ROW, UNNAMED_NAMES, WRAPPERS, Field, Fields, as_id, check_targets, pairs_for, read_uid
 from dnli_bench.io.formats import Row, rows_in
 from dnli_bench.io.messages import quoted, warn
 from dnli_bench.io.sources import PathLike, name_of, streamed
@@ -38,7 +38,7 @@ def _roles(fields: Fields, stated: Stated) -> tuple[tuple[Field, ...], Roles, Fi
             f"{fields.source}: no premise and hypothesis, and no text, among {fields}. Give {_FLAG} the fields of the "
             "roles premise and hypothesis, or of the role text."
         )
-    usual = fields.uid() or fields.usual((*USUAL_NAMES["item"], INDEX, "index", "unnamed_0"), WRAPPERS)
+    usual = fields.uid() or fields.usual((*USUAL_NAMES["item"], *UNNAMED_NAMES), WRAPPERS)
     item = stated.roles(fields).get("item", (usual,) if usual else ())
     return () if item == (Field(ROW),) else item, texts, fields.usual(["task"]), fields.usual(["split"])
 

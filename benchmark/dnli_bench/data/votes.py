@@ -1,5 +1,6 @@
 """Reading a table by its layout, into columns of item, annotator and label. Gold, training and the audit start here."""
 
+import itertools
 import math
 import re
 import shlex
@@ -11,29 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from dnli_bench.data import Floats, Indices
-from dnli_bench.data.labels import (
-    LOGARITHMS,
-    NLI_LABELS,
-    LabelIndex,
-    as_numbers,
-    sums_as_shares,
-    usual_label,
-    values_by_label,
-)
-from dnli_bench.data.layouts import (
-    JOINED,
-    NONE,
-    NUMBERED_ANSWER,
-    USUAL_NAMES,
-    WITHDRAWN,
-    Layout,
-    Stated,
-    ends_in_total,
-    numbers_in,
-    texts_of,
-)
-from dnli_bench.data.task import DEV_SPLITS, text_key
+from dnli_bench.data import Floats, Indices, layouts
+from dnli_bench.data import labels as labelling
+from dnli_bench.data.labels import LOGARITHMS, NLI_LABELS, LabelIndex, as_numbers, is_no_vote, usual_label
+from dnli_bench.data.layouts import JOINED, NONE, USUAL_NAMES, Layout, Stated, as_list
+from dnli_bench.data.task import DEV_SPLITS, PARTS, GoldRows, text_key
 from dnli_bench.io.errors import InputError, Problems, RowError
 from dnli_bench.io.fields import (
     ANNOTATOR_NAMES,
@@ -45,17 +28,18 @@ from dnli_bench.io.fields import (
     as_name,
     as_number,
     as_vote,
+    format_pairs,
     joined_names,
     plain,
 )
 from dnli_bench.io.messages import counted, quoted, some
-from dnli_bench.io.tables import Column, Groups, Table, grouped
+from dnli_bench.io.tables import Column, FileTable, Groups, grouped
 
 MAX_LABELS = 1000
 _MULTI_LABEL = "multi-label gold cannot be scored, since a distribution needs each vote to be for one label"
-_NO_VOTE = re.compile(r"(?i:na|n/a|nan|<na>|null|skip|skipped)|None|[-?]|#[A-Z/0]+[!?]?")  # or a spreadsheet's error
 _CHOICE_KEYS = ("result", "value", "choices", *USUAL_NAMES["vote"], "labels")
-_PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(DEV_SPLITS, "dev")
+_ROUNDED_ID = re.compile(r"[1-9](?:[.,][0-9]+)?E\+[0-9]+")  # as a spreadsheet saves a long number
+_TOTALS = ("total", "totals", "grand_total")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +62,7 @@ class VoteFile:
     `tally` has the votes behind stored shares. `left_out` counts what was not taken, by its noun and the reason.
     """
 
-    table: Table
+    table: FileTable
     layout: Layout
     items: Groups
     uids: list[str]
@@ -91,13 +75,19 @@ class VoteFile:
     def has_single_votes(self) -> bool:
         return self.layout.answers in (["vote"], ["votes"]) and "counts" not in self.layout.roles
 
-    def annotator_of_rows(self) -> Column:
-        """Return each row's annotator, or None for a row that is not one person's."""
-        return _annotators_of_rows(self.table, self.layout) or Column([None], np.zeros(len(self.table), np.intp))
+    def rows_by(self, uids: Sequence[str | None]) -> GoldRows:
+        """Return the file's rows, given a uid or None for each item."""
+        nobody = Column([None], np.zeros(len(self.table), np.intp))
+        annotators = _annotators_of_rows(self.table, self.layout) or nobody
+        return GoldRows(self.table, Column(uids, self.items.codes), annotators)
 
     def place(self, item: int) -> str:
         """Return the start of a message about an item."""
         return self.table.place(self.items.first[item], self.uids[item] if "item" in self.layout.roles else None)
+
+    def place_of(self, name: str) -> str:
+        """Return the start of a message about the first vote for a label."""
+        return self.table.place(next(iter(self.rows_with(name)), 0))
 
     def rows_with(self, name: str | int) -> list[int]:
         """Return the first rows that give a label some weight."""
@@ -127,25 +117,36 @@ class VoteFile:
         """Return the weights as (items, width), given each entry's column, which is -1 to leave it out."""
         entries = entries or self.entries
         cells = (self.items.codes[entries.row] * width + columns)[columns >= 0]
-        return np.bincount(cells, entries.weight[columns >= 0], len(self.uids) * width).reshape(-1, width).astype(float)
+        sums = np.bincount(cells, entries.weight[columns >= 0], len(self.uids) * width)
+        return sums.astype(float, copy=False).reshape(-1, width)
 
 
-def _choices(value: Any, field: Field) -> Iterator[str]:
-    """Yield the labels that one vote is for, from whatever lists and objects a tool wrapped around them."""
+def _choices(value: Any, field: Field, question: str = "") -> Iterator[tuple[str, str]]:
+    """Yield each label that one vote is for, from whatever lists and objects a tool wrapped around it.
+
+    With it comes the question that it answers, if Label Studio names one.
+    """
     value = as_collection(value)
     if isinstance(value, list):
         for item in value:
-            yield from _choices(item, field)
+            yield from _choices(item, field, question)
     elif not isinstance(value, dict):
         if name := as_vote(value):
-            yield name
-    elif key := next((key for key in _CHOICE_KEYS if key in value), None):
-        yield from _choices(value[key], field)
+            yield name, question
+    elif key := _key_of_choice(value):
+        yield from _choices(value[key], field, str(value.get("from_name", question)))
     elif value and all(type(ticked) is bool for ticked in value.values()):  # MTurk's radio buttons
-        yield from (label for label, ticked in value.items() if ticked)
+        yield from ((label, question) for label, ticked in value.items() if ticked)
     elif value and value.keys() != {"text"}:  # Label Studio's free comment
         message = f"{quoted(field.name)} holds objects with the keys {some(list(value))}."
         raise RowError("Not a vote", f"{message} State the path to the votes, as in --gold-columns votes=a.b.c")
+
+
+def _key_of_choice(record: Mapping[str, Any]) -> str | None:
+    """Return the one key under which a record has its vote. A record of a count, or of a span of text, has none."""
+    keys = [key for key in _CHOICE_KEYS if record.get(key) is not None] or [k for k in _CHOICE_KEYS if k in record][:1]
+    is_other = "count" in record or record.keys() >= {"start", "end", "labels"}
+    return keys[0] if len(keys) == 1 and not is_other else None
 
 
 def _is_ticked(cell: Any, field: Field) -> bool:
@@ -156,21 +157,31 @@ def _is_ticked(cell: Any, field: Field) -> bool:
     return mark in ("1", "true")
 
 
-def _listed(value: Any, size: int, what: str) -> list[Any]:
-    """Return a list, or a text such as "Ann1,Ann2", that has an annotator or a status for each of a row's votes."""
-    value = as_collection(value)
-    values = JOINED.split(value) if isinstance(value, str) else value
-    if not isinstance(values, list) or len(values) != size:
+def _listed_votes(value: Any, field: Field) -> list[Any]:
+    """Return the votes in one cell, or refuse a list that was cut short, as by a spreadsheet or NumPy's printing."""
+    votes = as_list(value)
+    if "..." in votes or (isinstance(value, str) and value.startswith(("[", "{", "c("))):
+        raise RowError("Wrong shape", f"{quoted(field.name)} is {quoted(value)}, which is no whole list. Write JSON.")
+    return votes
+
+
+def _one_for_each(value: Any, size: int, what: str) -> list[Any]:
+    """Return the annotator or the status of each of a row's votes."""
+    is_one_name = size == 1 and as_name(as_collection(value))  # which may hold a comma
+    values = [value] if is_one_name else as_list(value)
+    if len(values) != size:
         message = f"its {what} {quoted(value)} does not go with its {counted(size, 'vote')}."
         raise RowError("Wrong shape", f"{message} List one for each, or state {what}=@none")
     return values
 
 
 def _person(value: Any) -> str | None:
-    """Return the id of an annotator. A tool may write a list of one, or an object with an id."""
+    """Return the id of an annotator, or None for a mark such as `NA`. A tool may write a list of one, or an object."""
     value = as_collection(value)
-    value = value[0] if isinstance(value, list) and len(value) == 1 else value
-    return as_name(value.get("id") if isinstance(value, dict) else value)
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    name = as_name(value.get("id") if isinstance(value, dict) else value)
+    return None if name is None or is_no_vote(name) else name
 
 
 class _Parser:
@@ -181,55 +192,61 @@ class _Parser:
         self.annotator: list[str | None] = []
         self.label: list[str | int] = []
         self.weight = array("d")
+        self.questions: set[str] = set()
 
-    def _cast(self, row: Mapping[str, Any], role: str) -> list[tuple[Any, Any]]:
+    def _votes_in(self, row: Mapping[str, Any], role: str) -> list[tuple[Any, Any]]:
         """Return the annotator, or None, and the value of each vote in a row."""
         fields, people = self.layout.roles[role], self.layout.roles.get("annotator", ())
-        value = as_collection(fields[0].of(row))
-        if role == "vote" and self.layout.names:
+        if role == "vote" and self.layout.names:  # one vote, as one-hot columns
             ticks = zip(self.layout.names, fields, strict=True)
             return [(None, [name for name, field in ticks if _is_ticked(field.of(row), field)])]
-        if len(fields) > 1:
-            cast = [(None if NUMBERED_ANSWER.fullmatch(plain(f.name)) else f.name, f.of(row)) for f in fields]
-        elif role == "vote" and not (isinstance(value, list) and (fields[0].inner or people)):
-            return [(None, value)]
-        elif isinstance(value, dict):
-            return list(value.items())
+        if len(fields) > 1:  # a column for each vote
+            votes = [field.of(row) for field in fields]
+            names = [None if layouts.NUMBERED_ANSWER.fullmatch(plain(field.name)) else field.name for field in fields]
         else:
-            values = JOINED.split(value.strip()) if isinstance(value, str) and value else value or []
-            cast = [(None, each) for each in (values if isinstance(values, list) else [values])]
-        if not people or not cast:
-            return cast
-        names = [each.of(row) for each in people] if len(people) > 1 else people[0].of(row)
-        names = _listed([names] if len(cast) == 1 and as_name(as_collection(names)) else names, len(cast), "annotator")
-        return [(name, vote) for name, (_, vote) in zip(names, cast, strict=True)]
+            value = as_collection(fields[0].of(row))
+            has_responses = isinstance(value, list) and bool(fields[0].inner or people)
+            if role == "vote" and not has_responses:
+                return [(None, value)]
+            if isinstance(value, dict):  # votes by annotator
+                return list(value.items())
+            votes = _listed_votes(value, fields[0])
+            names = [None] * len(votes)
+        if people and votes:
+            listed = [each.of(row) for each in people] if len(people) > 1 else people[0].of(row)
+            names = _one_for_each(listed, len(votes), "annotator")
+        return list(zip(names, votes, strict=True))
 
     def _add_votes(self, row: Mapping[str, Any], role: str, times: int) -> None:
         """Append the entries of a row that holds single votes."""
-        field, cast = self.layout.roles[role][0], self._cast(row, role)
+        field, cast = self.layout.roles[role][0], self._votes_in(row, role)
         counts = self.layout.one("counts") if role == "vote" else None
         weight = as_number(counts.of(row) or 0, counts.name, "counts") if counts else 1.0
         if not 0 <= weight < 1e15:
             raise RowError("Negative values", f"{weight:g} is no number of votes. Correct it.")
         status = as_collection(column.of(row)) if (column := self.layout.one("status")) else None
-        statuses = _listed(status, len(cast), "status") if isinstance(status, list) else [status] * len(cast)
+        statuses = _one_for_each(status, len(cast), "status") if isinstance(status, list) else [status] * len(cast)
         for (who, vote), status in zip(cast, statuses, strict=True):
             if isinstance(vote, dict):  # a tool's record of a vote
                 who = who or next((vote[key] for key in ANNOTATOR_NAMES if key in vote), None)
                 status = "cancelled" if vote.get("was_cancelled") else status or vote.get("status")
-            if isinstance(status, str) and plain(status) in WITHDRAWN:
+            if isinstance(status, str) and plain(status) in layouts.WITHDRAWN:
                 self.left_out["vote", f"marked {status.casefold()}"] += round(weight) * times
-            elif len(chosen := list(_choices(vote, field))) > 1:
-                raise RowError("Multi-label", f"one vote is for {some(chosen)}, and {_MULTI_LABEL}.")
-            elif chosen:
+                continue
+            chosen = list(_choices(vote, field))
+            self.questions.update(question for _, question in chosen)
+            if len(chosen) > 1 and len(self.questions) == 1:
+                labels = some([label for label, _ in chosen])
+                raise RowError("Multi-label", f"one vote is for {labels}, and {_MULTI_LABEL}.")
+            if chosen:
                 self.annotator.append(_person(who) if who is not None else None)
-                self.label.append(chosen[0])
+                self.label.append(chosen[0][0])
                 self.weight.append(weight)
 
     def _add_numbers(self, row: Mapping[str, Any], role: str) -> None:
         """Append the entries of a row that holds a count or a share for each label."""
         fields = self.layout.roles[role]
-        title, (names, values) = joined_names(fields), values_by_label(row, fields, self.layout.names)
+        title, (names, values) = joined_names(fields), labelling.values_by_label(row, fields, self.layout.names)
         if names is None and (names_in := self.layout.one("labels")):
             listed = as_collection(names_in.of(row))
             names = tuple(str(as_vote(name)) for name in listed) if isinstance(listed, list) else ()
@@ -244,7 +261,7 @@ class _Parser:
             values = [math.exp(value - max(values)) for value in values]
         if not (values and min(values) >= 0 and 0 <= sum(values) < 1e15):
             raise RowError("Negative values", f"{quoted(title)} is {quoted(values)}. Give each label 0 or more.")
-        if role == "probs" and not sums_as_shares(sum(values)):
+        if role == "probs" and not labelling.sums_as_shares(sum(values)):
             remedy = f"If each label has its own probability, {_MULTI_LABEL}." if max(values) <= 1 < sum(values) else ""
             fault = f"{quoted(title)} sums to {sum(values):.4g}, not 1."
             raise RowError("Not shares", f"{fault} {remedy or 'Correct it, or state these as counts.'}")
@@ -262,7 +279,7 @@ class _Parser:
             self._add_numbers(row, role)
 
 
-def _annotators_of_rows(table: Table, layout: Layout) -> Column | None:
+def _annotators_of_rows(table: FileTable, layout: Layout) -> Column | None:
     """Return each row's annotator, if rows are votes that name one person each."""
     fields = layout.roles.get("annotator", ())
     columns = [table.column(each) for each in fields]
@@ -282,7 +299,7 @@ def _joined(columns: Sequence[Column]) -> Column:
     return Column.of([None if None in row else "+".join(row) for row in rows]).take(groups.codes)
 
 
-def _read_entries(table: Table, layout: Layout, uids: Column, left_out: Counter[tuple[str, str]]) -> Entries:
+def _read_entries(table: FileTable, layout: Layout, uids: Column, left_out: Counter[tuple[str, str]]) -> Entries:
     """Return the entries of all rows, or raise InputError with every faulty one. Each distinct row is parsed once."""
     if (people := _annotators_of_rows(table, layout)) is not None:
         layout = replace(layout, roles={role: fields for role, fields in layout.roles.items() if role != "annotator"})
@@ -295,6 +312,8 @@ def _read_entries(table: Table, layout: Layout, uids: Column, left_out: Counter[
         except RowError as error:
             faults[number] = error
         ends.append(len(parser.label))
+    if len(parser.questions) > 1:
+        raise InputError(f"{table.source}: has the questions {some(sorted(parser.questions))}. Export one at a time.")
     for at in np.flatnonzero(np.isin(groups.codes, list(faults))).tolist() if faults else ():
         fault = faults[groups.codes[at]]
         problems.add(fault.kind, table.place(at, uids.values[uids.codes[at]]), fault)
@@ -307,27 +326,30 @@ def _read_entries(table: Table, layout: Layout, uids: Column, left_out: Counter[
     return Entries(row_of, annotator, Column.of(parser.label).take(places), np.asarray(parser.weight)[places])
 
 
-def _uids(table: Table, layout: Layout, stated: Stated) -> Column:
+def _uids(table: FileTable, layout: Layout, stated: Stated) -> Column:
     """Return each row's uid, which joins the values of the item's fields. Without such fields, rows are numbered."""
     fields = layout.roles.get("item", (Field("@row"),))
     uids, problems = _joined([table.column(each).map(as_id) for each in fields]), Problems()
-    may_gather = "vote" in layout.roles and "item" not in stated.columns  # the votes of all rows whose id is lost
-    lacking = {None, *(filter(_NO_VOTE.fullmatch, filter(None, uids.values)) if may_gather else ())}
-    for row in [] if lacking.isdisjoint(uids.values) else np.flatnonzero(uids.where(lacking.__contains__)).tolist():
-        message = (
-            f"{quoted(joined_names(fields))} holds no id. Fill it in, or state the field: {stated.flag} item=FIELD"
-        )
-        problems.add("No uid", table.place(row), message)
+    lost: set[str | None] = {None}
+    if "vote" in layout.roles and not stated.is_unpinned:  # an id that is lost would gather the votes of several items
+        ids = list(filter(None, uids.values))
+        lost.update(uid for uid in ids if "E+" in uid and _ROUNDED_ID.fullmatch(uid))
+        if "item" not in stated.columns:
+            lost.update(uid for uid in ids if is_no_vote(uid))
+    if not lost.isdisjoint(uids.values):
+        remedy = f"Fill it in, or state the field: {stated.flag} item=FIELD"
+        for row in np.flatnonzero(uids.where(lost.__contains__)).tolist():
+            problems.add("No uid", table.place(row), f"{quoted(joined_names(fields))} holds no whole id. {remedy}")
     problems.raise_if_any()
     return uids
 
 
-def _item_texts(table: Table, layout: Layout, items: Groups, stated: Stated) -> list[tuple[str, ...] | None]:
+def _item_texts(table: FileTable, layout: Layout, items: Groups, stated: Stated) -> list[tuple[str, ...] | None]:
     """Return each item's texts. Its rows may leave them empty, but differ in them only if the user stated both."""
     if not layout.texts:
         return [()] * len(items.first)
     rows, groups = table.distinct(layout.text_fields)
-    column = Column.of([texts_of(row, layout.texts) for row in rows]).take(groups.codes)
+    column = Column.of([layouts.texts_of(row, layout.texts) for row in rows]).take(groups.codes)
     filled = np.flatnonzero(column.where(lambda texts: texts and any(texts)))
     filled = filled[grouped(len(filled), [items.codes[filled], column.codes[filled]]).first]
     found, first_row = column.at(items.first), dict[int, int]()
@@ -344,14 +366,31 @@ def _item_texts(table: Table, layout: Layout, items: Groups, stated: Stated) -> 
     return found
 
 
-def _is_total(table: Table, layout: Layout) -> bool:
+def _is_total(table: FileTable, layout: Layout, stated: Stated) -> bool:
     """Return whether the last row sums up the others, and cannot be one more row of votes."""
     role = layout.answers[0]
-    if len(table) == 1 or len(layout.roles[role]) == 1:
+    if len(table) < 3 or len(layout.roles[role]) == 1:
         return False
-    numbers = numbers_in(table, layout.roles[role])
+    numbers = layouts.numbers_in(table, layout.roles[role])
+    if stated.is_unpinned:  # which went by the row's name too
+        name = plain(str(table.column(layout.one("item") or Field("@row")).at()[-1]))
+        if name in (*_TOTALS, "sum", "mean", "average", "all", "overall"):
+            is_mean = np.allclose(numbers[-1], numbers[:-1].mean(axis=0), rtol=0, atol=0.501)
+            return is_mean or np.allclose(numbers[-1], numbers[:-1].sum(axis=0))
+        return name.replace("_", "").isalpha() and len(table) > 4 and layouts.ends_in_total(numbers)
     could_be_votes = role in ("vote", "votes") and numbers[-1].max() <= numbers[:-1].max()
-    return ends_in_total(numbers) and not could_be_votes
+    return layouts.ends_in_total(numbers) and not could_be_votes
+
+
+def _keeps_copies(table: FileTable, layout: Layout, stated: Stated) -> bool:
+    """Return whether copied rows are items: without ids, or in an unpinned task file unless a tool exported them."""
+    if "item" not in layout.roles:
+        return True
+    if not (stated.is_unpinned and layout.texts):
+        return False
+    field = layout.one("votes")
+    lists = [cell for cell in map(as_collection, table.column(field).values if field else ()) if isinstance(cell, list)]
+    return not any(isinstance(vote, dict) for votes in lists for vote in votes)
 
 
 def _second_votes(votes: VoteFile, entries: Entries) -> Iterator[tuple[int, int]]:
@@ -380,7 +419,7 @@ def _rows_without_copies(votes: VoteFile) -> Indices:
     return grouped(len(table), codes).first
 
 
-def _read(table: Table, layout: Layout, stated: Stated) -> VoteFile:
+def _read(table: FileTable, layout: Layout, stated: Stated) -> VoteFile:
     uids, rows, left_out = _uids(table, layout, stated), np.arange(len(table)), Counter[tuple[str, str]]()
     items = Groups(rows, rows)
     if "vote" in layout.roles:
@@ -401,15 +440,16 @@ def _read(table: Table, layout: Layout, stated: Stated) -> VoteFile:
     return VoteFile(table, layout, items, uids.at(items.first), texts, entries, tally, left_out)
 
 
-def read_votes(table: Table, layout: Layout, stated: Stated) -> VoteFile:
+def read_votes(table: FileTable, layout: Layout, stated: Stated) -> VoteFile:
     """Return the votes in a table, without a last row of totals, and with each copied row once."""
     spare, problems = Counter[tuple[str, str]](), Problems()
-    if _is_total(table, layout):
-        table, spare["row", "of totals"] = table.take(np.arange(len(table) - 1)), 1
+    if _is_total(table, layout, stated):
+        spare["row", "of totals"] = 1
+        table = table.take(np.arange(len(table) - 1))
     votes = _read(table, layout, stated)
-    keeps_copies = stated.is_unpinned and layout.texts and "votes" not in layout.roles
-    if "item" in layout.roles and not keeps_copies and len(rows := _rows_without_copies(votes)) < len(table):
-        votes, spare["row", "that the file has twice"] = _read(table.take(rows), layout, stated), len(table) - len(rows)
+    if not _keeps_copies(table, layout, stated) and len(rows := _rows_without_copies(votes)) < len(table):
+        spare["row", "that the file has twice"] = len(table) - len(rows)
+        votes = _read(table.take(rows), layout, stated)
     entries = votes.entries
     has_unstated_list = "votes" in layout.roles and "annotator" in layout.roles.keys() - stated.columns.keys()
     for second, first in _second_votes(votes, entries):
@@ -435,14 +475,15 @@ def parts_of(votes: VoteFile, stated: Stated, wanted: str | None = None) -> list
     A file that the user gave as the part `wanted` is all that part, unless its splits differ.
     """
     split = votes.layout.one("split")
-    marks = (
-        votes.table.column(split).map(lambda cell: plain(as_vote(cell) or "")).at(votes.items.first) if split else []
-    )
-    if not marks or (wanted and len(set(marks)) == 1):
+    if split is None:
         return [wanted or "test"] * len(votes.uids)
-    parts = _PARTS if {_PARTS.get(mark) for mark in set(marks)} & {"train", "test"} else _PARTS | {"": "test"}
+    marks = votes.table.column(split).map(lambda cell: plain(as_vote(cell) or "")).at(votes.items.first)
+    if len(set(marks)) == 1 and (wanted or stated.is_unpinned):
+        return [wanted or "test"] * len(marks)
     if stated.is_unpinned:
-        return ["test"] * len(marks) if set(marks) == {"train"} else [parts.get(mark, "test") for mark in marks]
+        known = ("train", *DEV_SPLITS) if "test" in marks else ("dev",)
+        return [PARTS[mark] if mark in known else "test" for mark in marks]
+    parts = PARTS if {PARTS.get(mark) for mark in set(marks)} & {"train", "test"} else PARTS | {"": "test"}
     if unknown := [item for item, mark in enumerate(marks) if mark not in parts]:
         raise InputError(
             f"{votes.place(unknown[0])}: its split is {quoted(marks[unknown[0]])}, and not train, dev or test. Correct "
@@ -460,28 +501,60 @@ def drop_flags(votes: Sequence[str]) -> str:
     return " ".join(f"--drop-vote{'=' if vote.startswith('-') else ' '}{shlex.quote(vote)}" for vote in votes)
 
 
-def is_no_vote(name: str) -> bool:
-    """Return whether a name is what people and programs write where there is no vote, such as `NA` or `#DIV/0!`."""
-    return bool(_NO_VOTE.fullmatch(name))
+def _odd_names(votes: VoteFile, names: list[str]) -> list[str]:
+    """Return the names that may be no labels: marks, a fourth beside NLI's, a few words among numbers, or a total."""
+    if votes.has_single_votes:
+        words = [name for name in names if not as_numbers([name])]
+        if set(map(usual_label, names)) >= set(NLI_LABELS):
+            return [name for name in names if usual_label(name) not in NLI_LABELS]
+        if 2 * len(words) < len(names):
+            return words
+    elif len(names) > 2 and len(votes.uids) > 1:
+        entries, item = votes.entries, votes.items.codes[votes.entries.row]
+        heaviest = int(np.bincount(entries.label.codes, entries.weight).argmax())
+        own = np.bincount(item, entries.weight * (entries.label.codes == heaviest))
+        name = entries.label.values[heaviest]
+        if name in names and not usual_label(name) and np.allclose(2 * own, np.bincount(item, entries.weight)):
+            return [name]
+    return [name for name in names if is_no_vote(name)]
 
 
-def _check_names(votes: VoteFile, names: list[str], stated: Stated) -> None:
-    """Refuse names that may be no labels: marks for no vote, a few words among numbers, and several labels joined."""
-    usual, words = {name: usual_label(name) for name in names}, [name for name in names if not as_numbers([name])]
-    odd = [name for name in names if is_no_vote(name)]
-    if votes.has_single_votes and set(usual.values()) >= set(NLI_LABELS):
-        odd = [name for name in names if usual[name] not in NLI_LABELS]
-    elif votes.has_single_votes and 2 * len(words) < len(names):
-        odd = words
+def _check_names(votes: VoteFile, names: list[str]) -> None:
+    """Refuse names that are several labels joined, or that may be no labels."""
+    known = set(names)
     for name in names:
-        if sum(part in usual for part in JOINED.split(name)) > 1 and not as_numbers([name]):
-            where = votes.table.place((votes.rows_with(name) or [0])[0])
-            raise InputError(f"{where}: {quoted(name)} is a vote for several labels, and {_MULTI_LABEL}.")
-    if odd:
+        if sum(part in known for part in JOINED.split(name)) > 1 and not as_numbers([name]):
+            raise InputError(f"{votes.place_of(name)}: {quoted(name)} is for several labels, and {_MULTI_LABEL}.")
+    if odd := _odd_names(votes, names):
         raise InputError(
-            f"{votes.table.place((votes.rows_with(odd[0]) or [0])[0])}: {some(odd)} may be a label, or no vote. To "
-            f"leave it out, pass {drop_flags(odd[:5])}. To count it, list all labels in --gold-labels."
+            f"{votes.place_of(odd[0])}: {some(odd)} may be a label, or no vote. To leave it out, pass "
+            f"{drop_flags(odd[:5])}. To count it, list all labels in --gold-labels."
         )
+
+
+def _has_second_header(votes: VoteFile) -> bool:
+    """Return whether the first line's votes are words that nobody else uses, as a survey's questions are."""
+    lines, label = votes.table.lines[votes.entries.row], votes.entries.label
+    if not votes.has_single_votes or len(np.unique(lines[:10_000])) < 4:
+        return False
+    codes = label.codes[lines == lines[0]]
+    are_unique = (np.bincount(label.codes)[codes] == 1).all()
+    return len(codes) > 1 and are_unique and not any(as_numbers([label.values[code]]) for code in codes)
+
+
+def check_are_items(votes: VoteFile, stated: Stated) -> None:
+    """Refuse a first row that seems to be a second header, and a first or last item that is called a total."""
+    if not stated.labels and _has_second_header(votes):
+        raise InputError(
+            f"{votes.table.place(0)}: no other row has any of this one's votes. If it is a second header, remove it. "
+            "If not, list all labels in --gold-labels."
+        )
+    for item in (0, len(votes.uids) - 1):
+        if plain(votes.uids[item]) in _TOTALS and not stated.columns.keys() & {"item", "uid", "items"}:
+            raise InputError(
+                f"{votes.place(item)}: this may sum up other rows. Remove it or, if it is an item, pass "
+                f"{stated.flag} item={votes.layout.columns['item']}"
+            )
 
 
 def check_are_votes(votes: VoteFile, stated: Stated) -> None:
@@ -497,65 +570,97 @@ def check_are_votes(votes: VoteFile, stated: Stated) -> None:
         why = f"no two votes on an item agree, as if they were all the labels that apply, and {_MULTI_LABEL}"
     elif votes.has_single_votes and role == "vote" and labels_used.max() == 1:
         why = "its votes never differ within an item, as if they were the item's gold label"
+    elif role == "vote" and not votes.has_single_votes and len(cells.first) < len(item):
+        why = "it counts a label twice for one item, as if it had several questions. Choose one with --keep FIELD=VALUE"
     elif votes.has_single_votes and width > max(20, len(labels_used)):
         why = "it has more different votes than items, as if they were free text"
     else:
         return
-    flag = f"{stated.flag} {role}={votes.layout.columns[role]}"
-    raise InputError(f"{votes.table.source}: {why}. If they are votes, pass {flag}")
+    roles = format_pairs({each: name for each, name in votes.layout.columns.items() if each in (role, "counts")})
+    raise InputError(f"{votes.table.source}: {why}. If they are all votes, pass {stated.flag} {roles}")
 
 
-def _written_order(votes: VoteFile) -> tuple[str | int, ...] | None:
-    """Return the order in which every row of counts or shares has all the labels, if there is such an order."""
-    codes, width = votes.entries.label.codes, len(votes.entries.label.values)
-    if "vote" in votes.layout.roles or votes.has_single_votes or len(codes) != width * len(votes.table):
-        return None
-    return tuple(votes.entries.label.values) if (codes.reshape(-1, width) == np.arange(width)).all() else None
+def _names_in(votes: VoteFile, stated: Stated, needs_vote: bool) -> set[str]:
+    """Return the names of the labels in a file, or refuse it. With `needs_vote`, a name that got no vote is none."""
+    label, weight = votes.entries.label, votes.entries.weight
+    if any(isinstance(name, int) for name in label.values):
+        message = "its lists do not name their labels. Give them in the lists' order, as in --gold-labels yes,no"
+        raise InputError(f"{votes.table.source}: {message}")
+    names = list(label.values)
+    if needs_vote:
+        names = list(itertools.compress(names, np.bincount(label.codes, weight, len(names))))
+    names = [name.strip() for name in names if not stated.drops(name)]
+    unmarked = [name for name in names if not is_no_vote(name)]
+    if set(map(usual_label, unmarked)) == set(NLI_LABELS):  # whose labels are known, so that a mark is no vote
+        names = unmarked
+    _check_names(votes, names[: MAX_LABELS + 1])
+    return {as_name(name) or name for name in names}
+
+
+def _found_labels(files: Sequence[VoteFile], stated: Stated, train: VoteFile | None) -> tuple[str, ...]:
+    """Return the labels that some files name, in alphabetical order. Names that differ only in case are one label."""
+    names: set[str] = set()
+    for votes in files:
+        own = _names_in(votes, stated, needs_vote=votes is train)
+        index_of = LabelIndex(sorted(names))
+        if min(len(own), len(names)) > 1 and all(index_of(name) is None for name in own):
+            fault = f"its labels {some(sorted(own))} are none of {some(sorted(names))}, which the gold has."
+            raise InputError(f"{votes.table.source}: {fault} Write them alike, or list them all in --gold-labels.")
+        names |= own
+    spellings = {name.casefold(): name for name in sorted(names, reverse=True)}
+    labels, first_of = tuple(spellings[key] for key in sorted(spellings)), dict[str, str]()
+    for label in labels:
+        first = first_of.setdefault(labelling.loose_spelling(label), label)
+        if first != label and not usual_label(label):
+            raise InputError(
+                f"{files[0].table.source}: {some([first, label])} may be one label, or two. List all labels in "
+                "--gold-labels, with one of these or with both."
+            )
+    return labels
+
+
+def _natural_order(labels: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Return NLI's labels or numbers in their usual order, or None for any other labels."""
+    usual = set(map(usual_label, labels))
+    is_spelt_out = {label.casefold() for label in labels} <= set(NLI_LABELS)  # "c" and "n" alone can be anything
+    if usual <= set(NLI_LABELS) and ("entailment" in usual or is_spelt_out):
+        return tuple(label for label in NLI_LABELS if label in usual)
+    if numbers := as_numbers(labels):
+        return tuple(label for _, label in sorted(zip(numbers, labels, strict=True)))
+    return None
+
+
+def _written_orders(files: Sequence[VoteFile], labels: tuple[str, ...]) -> set[tuple[str, ...]]:
+    """Return the order of the labels in each file of counts or shares whose rows all have them in one order."""
+    orders, index_of = set(), LabelIndex(labels)
+    for votes in files:
+        names, codes = votes.entries.label
+        has_all_in_each_row = len(codes) == len(names) * len(votes.table) > 0
+        if "vote" in votes.layout.roles or votes.has_single_votes or not has_all_in_each_row:
+            continue
+        order = tuple(labels[index] for name in names if (index := index_of(str(name))) is not None)
+        if sorted(order) == sorted(labels) and (codes.reshape(-1, len(names)) == np.arange(len(names))).all():
+            orders.add(order)
+    return orders
 
 
 def find_labels(files: Sequence[VoteFile], stated: Stated, train: VoteFile | None) -> tuple[tuple[str, ...], bool]:
     """Return the labels of some files, and whether they have an order that a plain list of predictions may follow.
 
-    A label that only `train` names, and gives no vote, is none.
+    `train` may be one of the files. A label that it alone names, and gives no vote, is none.
     """
-    names: set[str] = set()
-    for votes in [] if stated.labels else [*files, *filter(None, [train])]:
-        label, weight = votes.entries.label, votes.entries.weight
-        if any(isinstance(name, int) for name in label.values):
-            message = "its lists do not name their labels. Give them in the lists' order, as in --gold-labels yes,no"
-            raise InputError(f"{votes.table.source}: {message}")
-        is_used = (
-            np.bincount(label.codes, weight, len(label.values)) > 0 if votes is train else [True] * len(label.values)
-        )
-        own = [
-            name.strip() for name, used in zip(label.values, is_used, strict=True) if used and not stated.drops(name)
-        ]
-        if all(usual_label(name) in NLI_LABELS or is_no_vote(name) for name in own) and len(own) > 2:
-            own = [name for name in own if not is_no_vote(name) or {*map(usual_label, own)} < {None, *NLI_LABELS}]
-        _check_names(votes, own[: MAX_LABELS + 1], stated)
-        names.update(own)
-    spellings = {(as_name(name) or name).casefold(): as_name(name) or name for name in sorted(names, reverse=True)}
-    labels = stated.labels or tuple(spellings[key] for key in sorted(spellings))
-    usual = [usual_label(label) for label in labels]
-    own_order = None
     if stated.labels:
-        own_order = tuple(map(str, usual)) if sorted(map(str, usual)) == sorted(NLI_LABELS) else labels
-    elif set(usual) <= set(NLI_LABELS):
-        own_order = tuple(label for label in NLI_LABELS if label in usual)
-    elif numbers := as_numbers(labels):
-        own_order = tuple(label for _, label in sorted(zip(numbers, labels, strict=True)))
-    labels = own_order or labels
+        usual = tuple(usual_label(label) or label for label in stated.labels)
+        return usual if sorted(usual) == sorted(NLI_LABELS) else stated.labels, True
+    labels = _found_labels(files, stated, train)
+    natural = _natural_order(labels)
+    labels = natural or labels
     if not 2 <= len(labels) <= MAX_LABELS:
         raise InputError(
             f"{files[0].table.source}: has {counted(len(labels), 'label')} in {files[0].layout}, not 2 to "
             f"{MAX_LABELS:,}. Name the labels with --gold-labels, or the right field with {stated.flag}."
         )
-    if stated.labels or labels == NLI_LABELS:
-        return labels, True
-    index_of = LabelIndex(labels)
-    orders = [order for votes in files if (order := _written_order(votes))]
-    written = {tuple(labels[at] for name in order if (at := index_of(str(name))) is not None) for order in orders}
-    written = {order for order in written if sorted(order) == sorted(labels)}
-    if own_order:
-        return labels, written <= {labels}
+    written = _written_orders([votes for votes in files if votes is not train], labels)
+    if natural:
+        return labels, labels == NLI_LABELS or written <= {labels}
     return (written.pop(), True) if len(written) == 1 else (labels, False)

@@ -27,6 +27,8 @@ ROW = "@row"
 """The row's number, from 1, which a user may name as if it were a field."""
 _UNNAMED = {"@key": KEY, "@value": VALUE, "<index>": INDEX}
 
+UNNAMED_NAMES = (INDEX, "index", "unnamed_0")
+"""The `plain` names that a data frame's index has after it was saved, reset or read again."""
 UID_NAMES = ("uid", "pairid", "pair_id", "id", "item_id", "example_id", "guid")
 ANNOTATOR_NAMES = (
     *("annotator", "annotator_id", "annotatorid", "annid", "ann_id", "anonid", "anon_id", "turkidanonymized"),
@@ -54,6 +56,8 @@ _CALL = r"(?:(?:np|numpy|torch|tf)\.)?(?:float[0-9]*|u?int[0-9]*|str_|bool_|[tT]
 _STARTS_WRAPPED = re.compile(_CALL)
 _WRAPPED = re.compile(rf"\b{_CALL}([^()]*)\)")
 _KEYWORD = re.compile(r",\s*(?:device|dtype|grad_fn|requires_grad|shape)=(?:\([^()]*\)|[^,()]*)")
+_BARE_LIST = re.compile(r"""[^'"\[\]{}()]*""")
+_ELEMENT = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s'"\[\]{}(),]++""")
 _BARE_WORD = re.compile(r"(?<=[\s:,\[(])-?(?:inf|nan)(?=\s*[,\]})])")
 
 
@@ -171,12 +175,14 @@ def as_collection(value: Any) -> Any:
     text = _unwrapped(value)
     if not text.startswith(("[", "{", "(")):
         return value
-    is_batch_of_one = text.startswith("[[") and text.count("[") == 2
-    inside = text[2:-2] if is_batch_of_one else text[1:-1]
-    separator = r"[\s,]+" if ", " in text or " " not in text else r"\s+"  # NumPy prints no commas
-    words = re.split(separator, inside.strip())
-    if text[0] == "[" and text[-1] == "]" and all(re.fullmatch(r"'[^' ,]*'|[^'\"\[\]{},]+", word) for word in words):
-        return [None if word in ("None", "null") else word.strip("'") for word in words]
+    if text[0] == "[" and text[-1] == "]":
+        is_batch_of_one = text.startswith("[[") and text.count("[") == 2
+        inside = text[2:-2] if is_batch_of_one else text[1:-1]
+        if _BARE_LIST.fullmatch(inside):
+            words = inside.rstrip(", ").split(",") if "," in inside else inside.split()
+            return [None if word in ("None", "null") else word for word in map(str.strip, words)]
+        if not _ELEMENT.sub("", inside).strip():  # NumPy prints no commas, and Python would join its texts
+            text = f"[{', '.join(_ELEMENT.findall(inside))}]"
     try:
         if '"' in text and text.count("[") + text.count("{") < 500 and "'" not in text[:4]:
             return json.loads(text, object_pairs_hook=_dict_without_repeats)

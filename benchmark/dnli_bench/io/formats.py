@@ -332,6 +332,8 @@ class JsonRows:
             raise InputError(f"{name}: the key {quoted(document.repeated)} appears twice. Keep the one you mean.")
         if wanted in systems or (wanted is None and len(systems) == 1):
             return wanted or systems[0]
+        if self._expected.any_header:
+            raise InputError(f"{name}: holds rows under each of {some(systems, 20)}. Save each as a file of its own.")
         lack = "" if wanted is None else f" none named {quoted(wanted)}, but"
         raise InputError(f"{name}: holds{lack} the systems {some(systems, 20)}. Pick one with --system.")
 

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import operator
+import os
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dnli_bench.io.errors import InputError, Problems, place
+from dnli_bench.io.errors import InputError, Problems, UsageError, place
 from dnli_bench.io.fields import INDEX, ROW, Field, Fields, as_collection, as_name, keys_in
 from dnli_bench.io.formats import BATCH, MARGINS, CsvRows, Expected, Row, rows_in
 from dnli_bench.io.messages import quoted
@@ -100,7 +101,7 @@ def grouped(size: int, columns: Iterable[Codes]) -> Groups:
     return Groups(is_first.cumsum()[starts] - 1, np.flatnonzero(is_first))
 
 
-class Table(Fields):
+class FileTable(Fields):
     """A file's rows, held by column. `lines` is each row's line in the file, and `sha256` is the file's hash."""
 
     def __init__(self, source: str, lines: Codes, columns: dict[str, Column], sha256: str = "") -> None:
@@ -109,7 +110,7 @@ class Table(Fields):
         columns.setdefault(ROW, Column(range(1, len(lines) + 1), np.arange(len(lines))))
 
     @staticmethod
-    def of(source: str, rows: Iterable[Row], sha256: str = "") -> "Table":
+    def of(source: str, rows: Iterable[Row], sha256: str = "") -> "FileTable":
         """Return the table of some rows. A field that a row lacks is None there."""
         lines, builders = array("i"), defaultdict[str, _ColumnBuilder](_ColumnBuilder)
         if isinstance(rows, CsvRows):
@@ -118,13 +119,13 @@ class Table(Fields):
                 for key, cells in zip(rows.keys, zip(*records, strict=True), strict=False):
                     builders[key].extend(cells, are_texts=True)
             columns = {key: each.column().map(lambda cell: cell.strip(MARGINS)) for key, each in builders.items()}
-            return Table(source, np.asarray(lines), columns, sha256)
+            return FileTable(source, np.asarray(lines), columns, sha256)
         remaining = iter(rows)
         while batch := list(itertools.islice(remaining, BATCH)):
             for key in keys_in([builders, *(row.fields for row in batch)]):
                 builders[key].extend([None] * (len(lines) - len(builders[key])) + [r.fields.get(key) for r in batch])
             lines.extend(row.line for row in batch)
-        return Table(source, np.asarray(lines), {key: each.column() for key, each in builders.items()}, sha256)
+        return FileTable(source, np.asarray(lines), {key: each.column() for key, each in builders.items()}, sha256)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -136,13 +137,13 @@ class Table(Fields):
         """Return the start of a message about a row."""
         return place(self.source, int(self.lines[row]), uid)
 
-    def take(self, rows: Codes) -> "Table":
+    def take(self, rows: Codes) -> "FileTable":
         """Return a table of these rows alone. They keep their numbers."""
         columns = {key: Column.of(column.at(rows)) for key, column in self.columns.items()}
-        return Table(self.source, self.lines[rows], columns, self.sha256)
+        return FileTable(self.source, self.lines[rows], columns, self.sha256)
 
-    def with_columns(self, columns: Mapping[str, Column]) -> "Table":
-        return Table(self.source, self.lines, self.columns | dict(columns), self.sha256)
+    def with_columns(self, columns: Mapping[str, Column]) -> "FileTable":
+        return FileTable(self.source, self.lines, self.columns | dict(columns), self.sha256)
 
     def column(self, field: Field) -> Column:
         """Return a field's values."""
@@ -179,6 +180,9 @@ class Table(Fields):
         return {key: value for key, (value, _) in found.items()}
 
 
+Table = FileTable
+
+
 def is_frame(value: Any) -> bool:
     """Return whether a value is a pandas DataFrame or Series, without importing pandas."""
     return hasattr(value, "iloc") and hasattr(value, "index")
@@ -193,20 +197,22 @@ def native(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _table_of_frame(frame: Any) -> Table:
+def _table_of_frame(frame: Any) -> FileTable:
     """Return a data frame as the table that its CSV file would give. Its hash is that of its content."""
+    if frame.ndim == 1:
+        frame = frame.to_frame()
     frame = frame.reset_index(names=[name or INDEX for name in frame.index.names], allow_duplicates=True)
     if frame.columns.has_duplicates:
         raise InputError(f"{FRAME}: two columns have the same name. Rename one, or drop the index.")
     cells = frame.astype(object).where(frame.notna(), None)
-    columns = {str(key): Column.of(cells[key].tolist()).map(native) for key in frame.columns}
+    columns = {str(key): Column.of(column.tolist()).map(native) for key, column in cells.items()}
     content = repr(
         [(key, column.values, hashlib.sha256(column.codes.data).digest()) for key, column in columns.items()]
     )
-    return Table(FRAME, np.arange(1, len(frame) + 1), columns, hashlib.sha256(content.encode()).hexdigest())
+    return FileTable(FRAME, np.arange(1, len(frame) + 1), columns, hashlib.sha256(content.encode()).hexdigest())
 
 
-def read_table(file: Any, expected: Expected, problems: Problems, reshape: Reshape | None = None) -> Table:
+def read_table(file: Any, expected: Expected, problems: Problems, reshape: Reshape | None = None) -> FileTable:
     """Return the table in a file or a data frame, or raise InputError with every broken row.
 
     `reshape` takes the file's name and its rows, and returns the rows of the table.
@@ -216,12 +222,14 @@ def read_table(file: Any, expected: Expected, problems: Problems, reshape: Resha
         if reshape:
             cells = zip(*(table.columns[key].at() for key in table.keys), strict=True)
             rows = (Row(line, dict(zip(table.keys, row, strict=True)), "") for line, row in enumerate(cells, 1))
-            table = Table.of(FRAME, reshape(FRAME, rows), table.sha256)
+            table = FileTable.of(FRAME, reshape(FRAME, rows), table.sha256)
+    elif not isinstance(file, str | os.PathLike):
+        raise UsageError(f"Give a file's path or a pandas DataFrame, not a {type(file).__name__}.")
     else:
         content, sha256 = read_bytes(file)
         name = name_of(file)
         found = rows_in(Source.of(name, content), expected, problems)
-        table = Table.of(name, reshape(name, found) if reshape else found, sha256)
+        table = FileTable.of(name, reshape(name, found) if reshape else found, sha256)
     problems.raise_if_any()
     if not (len(table) and table.keys):
         raise InputError(f"{table.source}: holds no rows. Check the path.")

@@ -17,15 +17,13 @@ from dnli_bench.data.task import DEV_PREFIX, DEV_SPLITS, Task
 from dnli_bench.io.errors import InputError, Problems, RowError, UsageError
 from dnli_bench.io.fields import plain
 from dnli_bench.io.messages import counted, quoted, some
-from dnli_bench.predictions.distributions import Distribution
 from dnli_bench.predictions.reading import SEVERAL_RUNS, Predictions
-from dnli_bench.predictions.rows import INVALID_REMEDY, Prediction, ReadOptions
+from dnli_bench.predictions.rows import INVALID_REMEDY, Distribution, Prediction, ReadOptions
 
 # Wide enough for probabilities rounded to two decimals beside their exact logits.
 _AGREEMENT = 0.011
-_UNUSABLE = {
-    *("refused", "refusal", "refusals", "invalid", "unparsed", "unparseable", "unusable", "no_answer", "error", ""),
-}
+_GAP_REMEDY = "To count it as no answer, pass --invalid uniform."
+_UNUSABLE = ("refused", "refusal", "refusals", "invalid", "unparsed", "unparseable", "unusable", "no_answer", "error")
 
 
 class LabelMatcher:
@@ -39,7 +37,7 @@ class LabelMatcher:
     """
 
     def __init__(self, task: Task, options: ReadOptions) -> None:
-        self._task, self._options, self._index = task, options, LabelIndex(task.labels)
+        self._task, self.options, self._index = task, options, LabelIndex(task.labels)
         entries = [entry.rpartition("=") for entry in options.order or ()]  # each is LABEL or NAME=LABEL
         stated = self._index.columns([label for _, _, label in entries]) if entries else None
         self.is_stated = stated is not None and len(stated) == len(task.labels)
@@ -79,13 +77,13 @@ class LabelMatcher:
         """Return whether a name stands for answers that are no label, such as "refused"."""
         if self._label(name) is not None:
             return False
-        if plain(name) in _UNUSABLE:
+        if plain(name) in _UNUSABLE or not plain(name):
             return True
-        return kind == "counts" and bool(self._options.invalid) and label_number(name) is None
+        return kind == "counts" and bool(self.options.invalid) and label_number(name) is None
 
     def _smoothed(self, values: Sequence[float], counts: Distribution) -> Sequence[float]:
         """Return the shares of sampled counts after any smoothing, and tally the answers that named no label."""
-        usable, added = counts.total, self._options.smooth
+        usable, added = counts.total, self.options.smooth
         for name, share in zip(counts.names or (), counts.values, strict=False):
             if share and self._is_unusable(name, "counts"):
                 self.unusable[name] += round(share * counts.total)
@@ -109,7 +107,7 @@ class LabelMatcher:
             return values
         if total := sum(values):
             return [value / total for value in values]
-        if not self._options.invalid:
+        if not (self.options.invalid or self.options.allows_gaps):
             raise RowError("No usable answer", f"none of its answers is a label. {INVALID_REMEDY}")
         self.uniform += 1
         return [1 / len(values)] * len(values)
@@ -121,11 +119,11 @@ class LabelMatcher:
             raise RowError("Wrong labels", f'one number is enough for UNLI only. Give "probs" over {some(labels)}.')
         if (index := self._label(found.names[0])) is not None:
             return [float(column == index) for column in range(len(labels))]
-        if not self._options.invalid:
+        is_gap = self.options.allows_gaps and self._is_unusable(found.names[0], "label")
+        if not (self.options.invalid or is_gap):
             fault = f"{quoted(found.names[0])} is not a label of {self._task.name}, which has {some(labels, 10)}."
-            raise RowError(
-                "Wrong labels", f"{fault} Correct it, or map it with --label-order NAME=LABEL,… {INVALID_REMEDY}"
-            )
+            remedy = _GAP_REMEDY if self.options.allows_gaps else INVALID_REMEDY
+            raise RowError("Wrong labels", f"{fault} Correct it, or map it with --label-order NAME=LABEL,… {remedy}")
         self.uniform += 1
         return [1 / len(labels)] * len(labels)
 
@@ -179,7 +177,7 @@ class LabelMatcher:
         """
         width, places = len(self.order), list(range(size))
         columns: list[int] | None = None
-        if names and self._options.names_may_mean_nothing and all(self._label(name) is None for name in names):
+        if names and self.options.names_may_mean_nothing and all(self._label(name) is None for name in names):
             names = None
         if names is not None:
             places = [at for at, name in enumerate(names) if not self._is_unusable(name, kind)]
@@ -214,7 +212,7 @@ DEV_IDS = (
 class Aligned:
     """A run's predictions for one task, in the order of `task.full`. Rows that are not `present` mean nothing.
 
-    `probs` is (n, labels), or (n, 1) for UNLI scores. `choice` is the predicted label after ties are broken.
+    `probs` is (n, labels), or (n, 1) for UNLI scores.
     `stated` is a row's own "predicted_label" where that is among the most probable, and else -1.
     `list_order` is the label order under which plain lists were read, or None if every value was named.
     `has_zero_counts` says that they came from sampled counts, unsmoothed, in which some label has none.
@@ -224,8 +222,8 @@ class Aligned:
     task: Task
     probs: Floats
     present: Bools
-    choice: Indices
-    list_order: list[int] | None
+    choice: Indices | None = None
+    list_order: list[int] | None = None
     has_zero_counts: bool = False
     written_at: Indices | None = None
     stated: Indices | None = None
@@ -387,21 +385,13 @@ def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, 
     if unusable := matcher.unusable.total():
         share = f"{unusable:,} of {counted(matcher.sampled, 'sampled answer')} ({unusable / matcher.sampled:.1%})"
         problems.warn(f"{task.name}: {share} name no label, and were left out: {some(list(matcher.unusable), 3)}.")
-    if matcher.uniform:
+    if matcher.uniform and not matcher.options.allows_gaps:
         share = f"{matcher.uniform:,} of {counted(len(rows), 'item')}"
         problems.warn(f"{task.name}: {share} had no usable answer, and got the uniform distribution.")
     written_at = np.zeros(len(present), dtype=np.intp)
     written_at[list(rows)] = range(len(rows))
-    return Aligned(
-        task,
-        probs,
-        present,
-        np.where(stated >= 0, stated, probs.argmax(axis=1)),
-        matcher.order if matcher.by_position else None,
-        matcher.has_zero_counts,
-        written_at,
-        stated,
-    )
+    list_order = matcher.order if matcher.by_position else None
+    return Aligned(task, probs, present, None, list_order, matcher.has_zero_counts, written_at, stated)
 
 
 def check_can_be_scored(task: Task) -> None:

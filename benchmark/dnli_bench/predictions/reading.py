@@ -19,8 +19,7 @@ from dnli_bench.io.fields import INDEX, VALUE, Field, Fields, pairs_for
 from dnli_bench.io.formats import Row, rows_in
 from dnli_bench.io.messages import counted, quoted
 from dnli_bench.io.sources import PathLike, Source, name_of, read_bytes
-from dnli_bench.io.tables import FRAME, native
-from dnli_bench.io.tables import is_frame as is_frame
+from dnli_bench.io.tables import FRAME, is_frame, native
 from dnli_bench.predictions.rows import (
     FLAG,
     ROLES,

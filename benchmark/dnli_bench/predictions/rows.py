@@ -1,11 +1,12 @@
-"""Reading rows as predictions: which field plays which role, and every check that needs no gold."""
+"""Reading rows as predictions: which field plays which role, its numbers, and every check that needs no gold."""
 
 import json
 import math
 import re
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from dnli_bench.data.labels import (
@@ -18,14 +19,16 @@ from dnli_bench.data.labels import (
     labels_of_columns,
     split_labels,
     sums_as_shares,
+    usual_label,
+    values_by_label,
 )
 from dnli_bench.data.task import TEXT_NAMES
 from dnli_bench.io.errors import InputError, NoAnswerError, Problems, RowError, UsageError, place
 from dnli_bench.io.fields import (
-    INDEX,
     KEY,
     ROW,
     UID_NAMES,
+    UNNAMED_NAMES,
     VALUE,
     WRAPPERS,
     Field,
@@ -35,27 +38,19 @@ from dnli_bench.io.fields import (
     as_id,
     as_name,
     as_number,
+    as_vote,
     format_pairs,
+    joined_names,
     number_in,
     plain,
     read_uid,
 )
 from dnli_bench.io.formats import Expected, Row
 from dnli_bench.io.messages import quoted, some
-from dnli_bench.predictions.distributions import (
-    HARNESS_FIELDS,
-    Answer,
-    Distribution,
-    read_distribution,
-    read_harness_sample,
-    read_label,
-)
 
 FLAG = "--columns"
 ANSWER_ROLES = ("logits", "log_probs", "probs", "counts", "votes", "label")
 ROLES = ("uid", "item", *ANSWER_ROLES, "labels", "split", "task")
-NO_ANSWER = Distribution("counts", (), (), 0.0)
-"""What stands for an unusable answer under --invalid: no vote for any label."""
 INVALID_REMEDY = "To score an item with no usable answer as uniform, pass --invalid uniform."
 
 # Names that often hold something else, such as gold copied along. They are read only if no other field lacks a role.
@@ -64,16 +59,12 @@ _LAST_RESORT = {
     **{"votes": "votes", "label": "label", "predicted_label": "label"},
 }
 _KNOWN = {*UID_NAMES, "item", *KIND_OF_FIELD, "scores", "score", "votes", "task", "label", "predicted_label", "doc_id"}
-_BESIDE_A_PREDICTION = {
-    "task",
-    "track",
-    "split",
-    "human_votes",
-    *(name for each in TEXT_NAMES.values() for name in each),
-}
+_BESIDE_A_PREDICTION = {"task", "track", "split", "human_votes", *UNNAMED_NAMES}.union(*TEXT_NAMES.values())
 _NAME_LISTS = ("labels", "label_names", "classes", "class_names", "label_order", "id2label")
 _VOTE_LISTS = {"votes", "annotator_labels", "annotations", "old_labels"}
 _LIKE_AN_ID = re.compile(r"(?:.*_)?(?:[a-z]?ids?|idx|index|ind|item)")
+_HARNESS_FIELDS = {"arguments", "filtered_resps"}  # which mark a sample log of lm-evaluation-harness
+_LOG_ROUNDING = 1e-3  # how far above 0 half precision can put the logarithm of 1
 
 ColumnChoice = str | Mapping[str, str] | None
 
@@ -83,6 +74,8 @@ class ReadOptions:
     """The options for reading a submission, and for how much must be there. `columns` holds the values of --columns.
 
     `names_may_mean_nothing` is for a data frame that stands for an array: if no column is a label, position counts.
+    `allows_gaps` is for a caller that counts gaps itself: a missing row, an empty answer or a refusal then passes
+    without a word, as a uniform row.
     """
 
     label_order: str | Sequence[str] | None = None
@@ -93,6 +86,7 @@ class ReadOptions:
     invalid: str | None = None
     smooth: float = 0.0
     names_may_mean_nothing: bool = False
+    allows_gaps: bool = False
 
     def __post_init__(self) -> None:
         if self.invalid not in (None, "uniform"):
@@ -117,6 +111,41 @@ def as_columns(choice: ColumnChoice) -> tuple[str, ...]:
     if isinstance(choice, Mapping):
         choice = format_pairs(choice)
     return (choice,) if choice else ()
+
+
+class Distribution(NamedTuple):
+    """One row's numbers for each label. `names` are the labels as the row spells them, or None for a plain list.
+
+    `values` sum to 1, except for the kind "score". The kind "label" is one hard label, with all the weight.
+    `total` is their sum as written, or for logarithms the logarithm of the sum of their exponentials.
+    """
+
+    kind: str
+    names: tuple[str, ...] | None
+    values: Sequence[float]
+    total: float
+
+    def as_written(self) -> list[float]:
+        """Return the values as the row had them, before they were normalised."""
+        if self.kind in LOGARITHMS:
+            return [math.log(value) + self.total if value else -math.inf for value in self.values]
+        return [value * self.total for value in self.values]
+
+
+class _Answer(NamedTuple):
+    """The place of a row's prediction: a single field, or a column for each of `names`.
+
+    `kind` says what is there, such as "probs" or "counts".
+    """
+
+    kind: str
+    fields: tuple[Field, ...]
+    names: tuple[str, ...] | None = None
+
+    @property
+    def title(self) -> str:
+        """Return what messages and flags call this answer's fields."""
+        return joined_names(self.fields)
 
 
 class Prediction(NamedTuple):
@@ -148,7 +177,7 @@ class _RowLayout:
     """
 
     uid: tuple[Field, ...]
-    answers: tuple[Answer, ...]
+    answers: tuple[_Answer, ...]
     names_in: Field | None
     marks: tuple[Field | None, ...]
     label: Field | None
@@ -176,7 +205,7 @@ def _listed_names(value: Any) -> list[str] | None:
     return [str(as_name(name)) for name in value] if isinstance(value, list) else None
 
 
-def _names_field(fields: Fields, answers: Sequence[Answer], labels: Sequence[str]) -> Field | None:
+def _names_field(fields: Fields, answers: Sequence[_Answer], labels: Sequence[str]) -> Field | None:
     """Return a field that lists the labels in the order of the row's values, by its name or by its content."""
     taken = {field for answer in answers for field in answer.fields}
     for field in fields.all_usual(_NAME_LISTS):
@@ -189,7 +218,7 @@ def _names_field(fields: Fields, answers: Sequence[Answer], labels: Sequence[str
     return None
 
 
-def _column_answers(keys: Sequence[str], labels: Sequence[str]) -> list[Answer]:
+def _column_answers(keys: Sequence[str], labels: Sequence[str]) -> list[_Answer]:
     """Return an answer for each group of two or more columns that share an affix and hold one label apiece."""
     groups: dict[tuple[str, str], dict[str, str]] = {}
     is_story = any(plain(key).startswith("obs") for key in keys)  # "hyp1" beside "obs1" is a sentence
@@ -197,22 +226,22 @@ def _column_answers(keys: Sequence[str], labels: Sequence[str]) -> list[Answer]:
         if not (is_story and plain(key).startswith("hyp")) and (column := label_column(key, labels)):
             groups.setdefault(column[:2], {})[key] = column[2]
     return [
-        Answer(kind, tuple(map(Field, label_of)), tuple(label_of.values()))
+        _Answer(kind, tuple(map(Field, label_of)), tuple(label_of.values()))
         for (_, kind), label_of in groups.items()
         if len(label_of) > 1
     ]
 
 
-def _answers(fields: Fields, stated: Mapping[str, str], labels: Sequence[str]) -> list[Answer]:
+def _answers(fields: Fields, stated: Mapping[str, str], labels: Sequence[str]) -> list[_Answer]:
     """Return the stated answers or else, by usual names, whole distributions, a column for each label, or one value."""
     if given := {role: fields.named(stated[role], FLAG) for role in ANSWER_ROLES if role in stated}:
         return [
-            Answer(role, each, labels_of_columns(each, labels) if each[1:] else None) for role, each in given.items()
+            _Answer(role, each, labels_of_columns(each, labels) if each[1:] else None) for role, each in given.items()
         ]
-    named = [Answer(kind, (field,)) for name, kind in KIND_OF_FIELD.items() if (field := fields.usual([name]))]
+    named = [_Answer(kind, (field,)) for name, kind in KIND_OF_FIELD.items() if (field := fields.usual([name]))]
     answers = named or _column_answers([key for key in fields.keys if key not in (KEY, VALUE)], labels)
     lone = fields.usual(["score"]) or (Field(VALUE) if VALUE in fields.keys else None)
-    return [Answer("probs", (lone,))] if lone and not answers else answers
+    return [_Answer("probs", (lone,))] if lone and not answers else answers
 
 
 def _uid_of_harness(fields: Fields) -> Field | None:
@@ -229,46 +258,199 @@ def _uid_of_harness(fields: Fields) -> Field | None:
     return fields.find("doc_id")
 
 
+def _uid_fields(fields: Fields, stated: Mapping[str, str], is_harness: bool) -> tuple[Field, ...]:
+    """Return the stated fields of the uid, or the one of a usual name, or none."""
+    if name := stated.get("uid") or stated.get("item"):
+        return fields.named(name, FLAG)
+    usual = _uid_of_harness(fields) if is_harness else fields.uid() or fields.usual(["item"], WRAPPERS)
+    return (usual,) if usual else ()
+
+
+def _keys_without_role(fields: Fields, layout: _RowLayout) -> list[str]:
+    """Return the keys that have no role, and are not known to be something else than a uid or a prediction."""
+    played = [*layout.uid, layout.names_in, *layout.marks]
+    for answer in layout.answers:
+        played += answer.fields
+    used = {KEY, ROW, *(field.key for field in played if field)}
+    return [key for key in fields.keys if key not in used and plain(key) not in _BESIDE_A_PREDICTION]
+
+
 def _find_layout(source: str, row: Mapping[str, Any], stated: Mapping[str, str], labels: Sequence[str]) -> _RowLayout:
     """Return the layout of all rows that have this one's keys. `stated` is the file's part of --columns."""
     fields = Fields(source, [row])
-    is_harness = stated.keys().isdisjoint(ANSWER_ROLES) and all(key in row for key in HARNESS_FIELDS)
+    is_harness = stated.keys().isdisjoint(ANSWER_ROLES) and row.keys() >= _HARNESS_FIELDS
     answers = [] if is_harness else _answers(fields, stated, labels)
-    last_resort = None if answers or is_harness else fields.usual(_LAST_RESORT)
-    if last_resort:
-        answers = [Answer(_LAST_RESORT[plain(last_resort.key)], (last_resort,))]
-    if name := stated.get("uid") or stated.get("item"):
-        uid = fields.named(name, FLAG)
-    else:
-        usual = _uid_of_harness(fields) if is_harness else fields.uid() or fields.usual(["item"], WRAPPERS)
-        uid = (usual,) if usual else ()
-    names_in = fields.one(stated["labels"], FLAG) if "labels" in stated else _names_field(fields, answers, labels)
+    is_clear = is_harness or bool(answers)
+    if not is_clear and (field := fields.usual(_LAST_RESORT)):
+        answers = [_Answer(_LAST_RESORT[plain(field.key)], (field,))]
     split = fields.one(stated["split"], FLAG) if "split" in stated else fields.usual(["split"], ["doc"])
-    marks = (fields.usual(["task"]), split, fields.usual(["track"]), fields.usual(["predicted_label"]))
-    used = {field.key for field in (*uid, names_in, *marks, *(f for each in answers for f in each.fields)) if field}
-    unnamed = [key for key in fields.keys if plain(key) in (INDEX, "index", "unnamed_0")]
-    others = [
-        key for key in fields.keys if key not in {*used, *unnamed, KEY, ROW} and plain(key) not in _BESIDE_A_PREDICTION
-    ]
-    if not (answers or is_harness) or (last_resort and others):
+    layout = _RowLayout(
+        uid=_uid_fields(fields, stated, is_harness),
+        answers=tuple(sorted(answers, key=lambda answer: answer.kind not in LOGARITHMS)),
+        names_in=fields.one(stated["labels"], FLAG) if "labels" in stated else _names_field(fields, answers, labels),
+        marks=(fields.usual(["task"]), split, fields.usual(["track"]), fields.usual(["predicted_label"])),
+        label=fields.usual(["label"]),
+    )
+    others = _keys_without_role(fields, layout)
+    if not is_clear and (others or not answers):
         roles = "probs=FIELD, logits=FIELD, counts=FIELD or, for one hard label, label=FIELD"
         raise RowError("No prediction", f"cannot tell which of {fields} is the prediction. Say so with {FLAG} {roles}")
-    if not uid and unnamed and others:
+    unnamed = [Field(key) for key in fields.keys if plain(key) in UNNAMED_NAMES]
+    if layout.uid or not unnamed:
+        return layout
+    if others:
         raise InputError(
             f"{source}: its unnamed index may only number the rows, and it also has {some(others)}. Say which is the "
-            f"gold's id: {FLAG} uid=FIELD, or uid={Field(unnamed[-1]).name}"
+            f"gold's id: {FLAG} uid=FIELD, or uid={unnamed[-1].name}"
         )
-    answers.sort(key=lambda answer: answer.kind not in LOGARITHMS)
-    return _RowLayout(uid or tuple(map(Field, unnamed[-1:])), tuple(answers), names_in, marks, fields.usual(["label"]))
+    return replace(layout, uid=(unnamed[-1],))
 
 
-def _read_answer(row: Mapping[str, Any], answer: Answer, layout: _RowLayout) -> Distribution:
+def _read_label(value: Any, title: str) -> Distribution:
+    """Return a hard label as a distribution that gives it all the weight."""
+    if (name := as_vote(value)) is None:
+        error = RowError if isinstance(value, list | dict) else NoAnswerError
+        raise error("No label", f"{quoted(title)} holds no label. Give one.")
+    return Distribution("label", (name,), [1.0], 1.0)
+
+
+def _counted(votes: list[Any], title: str) -> tuple[tuple[str, ...], list[int]]:
+    """Return the labels in a list of sampled votes, and how often each is there."""
+    if any(as_id(vote) is None and as_name(vote) not in (None, "true", "false") for vote in votes):
+        raise RowError("Wrong shape", f'{quoted(title)} must list labels. For probabilities, use "probs".')
+    counts = Counter(name for vote in votes if (name := as_name(vote)) not in (None, "-"))
+    return tuple(map(str, counts)), list(counts.values())
+
+
+def _from_logarithms(kind: str, names: tuple[str, ...] | None, values: Sequence[float], title: str) -> Distribution:
+    """Return the softmax of logits or log-probabilities. `title` names their field in messages."""
+    top = max(values)
+    if top == -math.inf:
+        raise NoAnswerError("Not a distribution", f"{quoted(title)} is minus infinity for every label. Give one more.")
+    if kind == "log_probs" and top > _LOG_ROUNDING:
+        raise RowError(
+            "Positive log-probabilities",
+            f"{quoted(title)} has the positive value {top:.4g}, which no log-probability is. If these are losses, "
+            'negate them; if they are logits or probabilities, name them "logits" or "probs".',
+        )
+    weights = [math.exp(value - top) for value in values]
+    mass = sum(weights)
+    return Distribution(kind, names, [weight / mass for weight in weights], top + math.log(mass))
+
+
+def _read_distribution(row: Mapping[str, Any], answer: _Answer) -> Distribution:
+    """Return a row's answer as a distribution, or raise RowError if its numbers cannot be one."""
+    kind = "counts" if answer.kind == "votes" else answer.kind
+    names, values = values_by_label(row, answer.fields, answer.names)
+    if answer.kind == "votes" and names is None:
+        names, values = _counted(values, answer.title)
+    types = set(map(type, values))
+    if types == {int} and max(map(abs, values)) < 1e15:
+        values = list(map(float, values))
+    elif types != {float} or not math.isfinite(sum(values)):
+        titles = [field.name for field in answer.fields] if answer.names else [answer.title] * len(values)
+        values = [
+            0.0 if value is None and kind == "counts" else as_number(value, title, kind)
+            for value, title in zip(values, titles, strict=True)
+        ]
+    if not values:
+        raise NoAnswerError("Wrong shape", f"{quoted(answer.title)} is empty. Give one number for each label.")
+    if kind in LOGARITHMS:
+        return _from_logarithms(kind, names, values, answer.fields[0].key)
+    total = sum(values)
+    if min(values) < 0:
+        rename = 'name the columns "logit_<label>"' if answer.names else 'name the field "logits"'
+        message = f"{quoted(answer.title)} sums to {total:.4g} and has negative values. If these are logits, {rename}."
+        raise RowError("Negative values", message)
+    if not 0 < total < math.inf:
+        message = f"{quoted(answer.title)} sums to {total:g}. Give at least one label some weight."
+        raise NoAnswerError("Not a distribution", message)
+    return Distribution(kind, names, [value / total for value in values], total)
+
+
+def _numbered(value: Any, prefix: str) -> Any:
+    """Return a list that newer logs write as an object, such as {"arg_0": …, "arg_1": …}."""
+    if not isinstance(value, dict):
+        return value
+    return [value[key] for number in range(len(value)) if (key := f"{prefix}{number}") in value]
+
+
+def _continuation(request: Any, doc: Any) -> str | None:
+    """Return the label that a request's continuation names, or None if the request has none.
+
+    αNLI's continuations are its hypotheses, which are known by the document's field that has the same text.
+    """
+    parts = _numbered(request, "arg_")
+    if not (isinstance(parts, list) and len(parts) == 2 and isinstance(parts[1], str)):
+        return None
+    text = parts[1].strip()
+    own = [key for key, value in doc.items() if usual_label(key) and value == text] if isinstance(doc, dict) else []
+    return own[0] if len(own) == 1 else text
+
+
+def _without_unconditional(requests: list[Any]) -> list[Any]:
+    """Return the requests without those that `acc_mutual_info` adds.
+
+    It asks for each continuation a second time with no prompt, which predicts nothing.
+    """
+    parts, half = [_numbered(request, "arg_") for request in requests], len(requests) // 2
+    if all(isinstance(each, list) for each in parts) and parts[half:] == [["", *each[1:]] for each in parts[:half]]:
+        return requests[:half]
+    return requests
+
+
+def _are_texts(replies: Any) -> bool:
+    return isinstance(replies, list) and bool(replies) and all(isinstance(reply, str) for reply in replies)
+
+
+def _only(listed: Any) -> Any:
+    """Return the element of a list of one, or None for any other value."""
+    return listed[0] if isinstance(listed, list) and len(listed) == 1 else None
+
+
+def _generated(row: Mapping[str, Any]) -> list[str] | None:
+    """Return all the replies of a task that generates them, or None for another kind of task.
+
+    The usual filters keep only one of its `repeats`. If a filter merged them, this raises RowError.
+    """
+    filtered, repeats = row["filtered_resps"], _only(row.get("resps"))
+    if _are_texts(_only(filtered)):
+        return list(filtered[0])
+    if not _are_texts(filtered):
+        return None
+    if not _are_texts(repeats) or len(repeats) <= len(filtered):
+        return list(filtered)
+    if filtered[0].strip() not in map(str.strip, repeats):
+        raise RowError(
+            "Repeats reduced to one",
+            f'its filter has made one answer of the {len(repeats)} replies in "resps", so their spread is lost. '
+            "Log the run with a filter that ends in neither take_first nor majority_vote.",
+        )
+    return list(repeats)
+
+
+def _read_harness_sample(row: Mapping[str, Any]) -> Distribution:
+    """Return the log-likelihoods of a multiple-choice task, or the votes of a task that generates its answers."""
+    if answers := _generated(row):
+        votes = Counter(answer.strip() for answer in answers)
+        return Distribution("counts", tuple(votes), [count / len(answers) for count in votes.values()], len(answers))
+    requests, replies = _numbered(row["arguments"], "gen_args_"), row["filtered_resps"]
+    if isinstance(requests, list) and isinstance(replies, list) and len(requests) == len(replies) > 0:
+        names = [_continuation(request, row.get("doc")) for request in _without_unconditional(requests)]
+        if None not in names and all(isinstance(reply, list) and reply for reply in replies):
+            values = [as_number(reply[0], "filtered_resps", "log_probs") for reply in replies[: len(names)]]
+            return _from_logarithms("log_probs", tuple(map(str, names)), values, "filtered_resps")
+    message = '"filtered_resps" must hold a log-likelihood for each continuation in "arguments". Log the run again.'
+    raise RowError("Wrong shape", message)
+
+
+def _read_answer(row: Mapping[str, Any], answer: _Answer, layout: _RowLayout) -> Distribution:
     """Return one of a row's answers as a distribution, a hard label, or the lone score that UNLI allows."""
     value = answer.fields[0].of(row)
     if answer.kind == "label":
-        return read_label(value, answer.title)
+        return _read_label(value, answer.title)
     if type(value) in (dict, list) or answer.names or answer.kind != "probs" or as_collection(value) is not value:
-        found = read_distribution(row, answer)
+        found = _read_distribution(row, answer)
         if found.kind == "probs" and not sums_as_shares(found.total):
             rename = '"logit_<label>" or "count_<label>"' if answer.names else '"logits" or "counts"'
             raise RowError(
@@ -283,7 +465,7 @@ def _read_answer(row: Mapping[str, Any], answer: Answer, layout: _RowLayout) -> 
         raise RowError("Top label only", message + remedy)
     if plain(answer.title) in ("score", *KIND_OF_FIELD):
         return Distribution("score", None, [as_number(value, answer.title)], 1.0)
-    label = read_label(value, answer.title)  # the task decides whether a lone number is a label or a score
+    label = _read_label(value, answer.title)  # the task decides whether a lone number is a label or a score
     number = number_in(value)
     return label if number is None or not math.isfinite(number) else Distribution("score", label.names, [number], 1.0)
 
@@ -291,7 +473,7 @@ def _read_answer(row: Mapping[str, Any], answer: Answer, layout: _RowLayout) -> 
 def _read_row(row: Mapping[str, Any], layout: _RowLayout) -> tuple[Distribution, ...]:
     """Return a distribution for each answer that a row has filled in."""
     if not (present := layout.answers):
-        return (read_harness_sample(row),)
+        return (_read_harness_sample(row),)
     if len(present) == 1:
         return (_read_answer(row, present[0], layout),)
     # Tables and data frames leave the unused one empty.
@@ -348,9 +530,8 @@ def _check_logarithms(rows: list[Prediction], stated: Mapping[str, str], problem
     firsts = [row.distributions[0] for row in rows]
     for total in (1, 100):
         written = (each.as_written() for each in firsts)
-        if firsts[0].kind == "logits" and all(
-            min(values) > -1e-9 and is_near(sum(values), total) for values in written
-        ):
+        are_shares = all(min(values) > -1e-9 and is_near(sum(values), total) for values in written)
+        if firsts[0].kind == "logits" and are_shares:
             fault = f'every row of "logits" is a distribution already (none negative, sum {total}).'
             problems.add("Probabilities as logits", rows[0].where, f'{fault} Name them "probs".')
     for base in () if "logits" in stated else (2, 10):
@@ -409,8 +590,8 @@ def read_rows(
                 filters[str(row.get("filter", "none"))] = None
             values = _read_row(row, layout)
         except NoAnswerError as error:
-            if options.invalid:
-                values = (NO_ANSWER,)
+            if options.invalid or options.allows_gaps:
+                values = (Distribution("counts", (), (), 0.0),)  # no vote for any label
             else:
                 problems.add(error.kind, place(name, line, uid), f"{error} {INVALID_REMEDY}")
         except RowError as error:

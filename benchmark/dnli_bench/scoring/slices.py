@@ -14,9 +14,9 @@ from dnli_bench.data.labels import as_numbers
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import InputError, Problems, UsageError
 from dnli_bench.io.fields import INDEX, UID_NAMES, Field, as_id, plain
-from dnli_bench.io.formats import Expected
+from dnli_bench.io.formats import Expected, Row
 from dnli_bench.io.messages import counted, quoted, some
-from dnli_bench.io.tables import Column, Table, native, read_table
+from dnli_bench.io.tables import Column, FileTable, native, read_table
 
 FEWEST_ITEMS = 30
 """On fewer items, a bootstrap interval is too narrow to trust, so a smaller slice is marked and never tested."""
@@ -118,7 +118,7 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
     return sorted(distinct, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold()))
 
 
-def _uid_column(table: Table, tasks: Sequence[Task]) -> Column:
+def _uid_column(table: FileTable, tasks: Sequence[Task]) -> Column:
     """Return the uids in the column "uid", or else in the only one with a usual name for ids that holds the gold's."""
     uids = {uid: uid for task in tasks for uid in task.full.uids}
     uids |= {text: uid for task in tasks for text, uid in task.uid_of_text.items()}
@@ -139,10 +139,10 @@ def _stated_groups(by: Any, tasks: Sequence[Task]) -> tuple[str, str, dict[str, 
     if len(set(uids)) < len(uids) and any(task.gold_rows for task in tasks):
         raise UsageError("--by finds an item's group by its uid, and these tasks share uids. Give one --task.")
     if not isinstance(by, str):
-        if not hasattr(by, "items"):
+        if not (hasattr(by, "items") and len(by)):
             raise UsageError('by takes "label", "agreement", a field, "FILE:COLUMN", or a mapping from uid to group.')
-        columns = {"uid": [native(uid) for uid, _ in by.items()], "group": [native(group) for _, group in by.items()]}
-        table = Table("<mapping>", np.arange(1, len(by) + 1), {key: Column.of(each) for key, each in columns.items()})
+        rows = ({"uid": native(uid), "group": native(group)} for uid, group in by.items())
+        table = FileTable.of("<mapping>", (Row(line, row, "") for line, row in enumerate(rows, 1)))
         return table.source, "group", table.values_by(_uid_column(table, tasks), Field("group"), "item")
     # Both a path and a column's name may hold a colon.
     for path, column in ((by[:at], by[at + 1 :]) for at, character in enumerate(by) if at and character == ":"):
