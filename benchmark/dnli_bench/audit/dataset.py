@@ -33,7 +33,7 @@ from dnli_bench.io.fields import (
 from dnli_bench.io.formats import Expected, Row, rows_in
 from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.io.sources import DataFile, PathLike, Source, name_of, obtain, read_bytes
-from dnli_bench.io.tables import Table, read_table
+from dnli_bench.io.tables import FileTable, read_table
 
 Matrix: TypeAlias = NDArray[np.float32]
 
@@ -170,8 +170,8 @@ class InputFile:
     writers: Sequence[str] = ()
 
     @cached_property
-    def table(self) -> Table:
-        return Table.of(self.name, self.rows)
+    def table(self) -> FileTable:
+        return FileTable.of(self.name, self.rows)
 
 
 def _read(name: str, content: bytes, is_stored: bool, columns: Columns, problems: Problems) -> InputFile:
@@ -192,7 +192,7 @@ def _read_map(path: str, columns: Columns, problems: Problems) -> dict[str, str]
     return table.values_by(table.column(uid).map(as_name), who, "id")
 
 
-def _writer_field(table: Table, columns: Columns) -> Field:
+def _writer_field(table: FileTable, columns: Columns) -> Field:
     """Return the field that names each row's writer or, where a map of writers is joined, its id."""
     if columns.annotators_file:
         usual = table.usual(_ID_NAMES) or table.uid() or table.find("<index>")
@@ -384,7 +384,7 @@ class _Example(NamedTuple):
     place: str
 
 
-def _text_fields(table: Table, columns: Columns) -> tuple[list[Field], list[Field]]:
+def _text_fields(table: FileTable, columns: Columns) -> tuple[list[Field], list[Field]]:
     """Return the fields of an example's texts and those of its choices. Either may be empty."""
     found = {} if columns.text else layouts.find_texts(table, layouts.Stated())
     pair, single = ([field for role in roles for field in found.get(role, ())] for roles in (PAIR, SINGLE))
@@ -429,7 +429,7 @@ def texts_of(file: InputFile, columns: Columns) -> list[tuple[str, ...]] | None:
     return found
 
 
-def _labels(table: Table, field: Field, has_choices: bool) -> dict[int, str]:
+def _labels(table: FileTable, field: Field, has_choices: bool) -> dict[int, str]:
     """Return the label of each row that has one. A class is read as a vote is, but a choice's text may be anything."""
     if has_choices:
         return {row: str(cell).strip() for row, cell in enumerate(table.column(field).at()) if cell not in (None, "")}

@@ -161,7 +161,8 @@ def _read(system: Run, loader: TaskLoader, split: str, options: ReadOptions, pro
     if _are_paths(parts := [system] if isinstance(system, str | os.PathLike) else system):
         return read_parts(parts, options, loader.custom_labels, problems)
     if isinstance(system, Predictions):
-        given = {key: value for key in ("label_order", "invalid", "smooth") if (value := getattr(options, key))}
+        keys = ("label_order", "invalid", "smooth", "allows_gaps")
+        given = {key: value for key in keys if (value := getattr(options, key))}
         return replace(system, _options=replace(system._options, **given))
     if isinstance(system, Mapping):
         rows = (
@@ -241,7 +242,8 @@ def check_submission(
         if not len(result.task.rows(split)):
             problems.warn(f"{task} has no dev split, so it was skipped.")
             continue
-        check_complete(result, split, name, options.allow_partial, problems)
+        if not options.allows_gaps:
+            check_complete(result, split, name, options.allow_partial, problems)
         if len(result.covered(split)):
             kept[task] = result
     problems.raise_if_any()

@@ -184,7 +184,7 @@ def rounded(probs: Iterable[float]) -> list[float]:
 
 def whole_task(task: Task, probs: Distributions) -> Aligned:
     """Return probabilities for all of a task's items, as (items, labels), as aligned predictions."""
-    return Aligned(task, probs, np.ones(len(probs), dtype=bool), probs.argmax(axis=1), None)
+    return Aligned(task, probs, np.ones(len(probs), dtype=bool))
 
 
 def rows_of(tasks: Iterable[Aligned]) -> Iterator[dict[str, Any]]:
