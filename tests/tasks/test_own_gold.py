@@ -202,6 +202,19 @@ IN_DOUBT = {
         {"columns": "counts=votes"},
         [7, 2],
     ),
+    "ticks beside a field that is named as votes are": (
+        "item,rater,answer,is_x,is_y\na,k,ok,1,0\na,l,so,0,1\na,m,ok,0,1\na,n,ok,0,0\n",
+        "is_x+is_y",
+        {"columns": "vote=is_*"},
+        [1, 2],
+    ),
+    "numbered votes": ("id,votes1,votes2\na,1,2\nb,2,2\n", "votes=", {"columns": "votes=votes*"}, [1, 1]),
+    "a status of items": (
+        "id,yes,no,status\na,1,2,rejected\nb,2,1,ok\n",
+        "status=status",
+        {"columns": "status=status", "labels": "yes,no"},
+        [2, 1],
+    ),
     "no header": ("yes,no,yes\nno,no,yes\n", "@row", {"columns": "item=@row,votes=1+2+3"}, [1, 2]),
 }
 
@@ -275,6 +288,7 @@ def test_a_last_row_of_ratings_is_a_total_only_if_it_is_off_the_scale():
         ("item,worker,label\na,w1,no\na,w2,yes\n1.23457E+17,w1,no\n", "gold:4"),
         ('id,votes\na,"[0 0]"\nb,"[0 1 1 ... 0 0 1]"\n', "gold:3"),
         ("id,votes\na,\"['yes', 'yes']\"\nb,\"['yes', 'no', 'no\"\n", "gold:3"),
+        ("id,rater1,rater2\na,1,2\nb,2,2\nMean,1.5,2\n", "gold:4"),
         ("id,yes,no,unsure\na,1,2,-\nb,0,1,-\nc,1,1,2\n", "unsure"),
         ('{"uid": "a", "counts": {"x": NaN, "y": 2}}', "gold:1"),
     ],
@@ -295,6 +309,9 @@ def label_studio(*results):
         (label_studio(*({"value": {"start": 0, "end": 3, "labels": [tag]}} for tag in "xxy")), {}, "start"),
         ("id,yes,no,not sure\na,1,2,3\n", {"labels": "yes,no,unsure"}, "not sure"),
         ("item,label,task:status\na,x,REJECTED\na,y,APPROVED\n", {"columns": "vote=label"}, "status=task:status"),
+        ("at,who,Q1\n9:00,k,x\n9:05,l,y\n9:09,m,y\n", {"columns": "annotator=who,items=*"}, 'uid "at"'),
+        (rows("probs", [{"x": 0.5, "y": 0.5}], n=4), {"columns": "tally=n"}, "tally=@none"),
+        ("id,yes,no\na,1,2\nb,2,2\n", {"make_splits": "70,15,15"}, "--make-splits"),
         ("item,label\na,x\na,y\n", {"columns": "vote=label,tally=label"}, "tally"),
         ("id,yes,no\na,1,2\n", {"dev": pd.DataFrame([{"id": "b", "count_0": 1, "count_1": 2}])}, "--gold-labels"),
         ("id,yes,no\na,1,2\n", {"dev": [{"id": "b"}]}, "DataFrame"),
@@ -303,6 +320,25 @@ def label_studio(*results):
 def test_votes_that_may_not_belong_together_are_refused(content, options, named):
     with pytest.raises(dnli_bench.DnliError, match=named):
         gold_of(content, **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("item,worker,label,split\na,k,x,test\na,l,y,Testing\na,m,y,test\n", {}, [1, 2]),
+        (rows("counts", [[1, 2, 3]]), {"labels": "a,b,c", "drop_votes": "c"}, [1, 2, 0]),
+        ("item,worker,label\na,k,x\na,l,y\na,m,y\na,s,x\na,s,y\n", {"drop_annotators": "s"}, [1, 2]),
+    ],
+)
+def test_each_vote_counts_for_its_own_label_and_item(content, options, expected):
+    assert counts_of(gold_of(content, **options)) == [expected]
+
+
+def test_columns_that_differ_only_in_a_sign_are_never_one_label():
+    content = "id,count_A+,count_A-,count_B\na,1,2,4\n"
+    with pytest.raises(dnli_bench.InputError, match="--gold-labels"):
+        gold_of(content)
+    assert counts_of(gold_of(content, columns="counts=count_*", labels="A+,A-,B")) == [[1, 2, 4]]
 
 
 def test_rounded_percentages_are_no_numbers_of_votes():

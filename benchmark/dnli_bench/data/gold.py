@@ -121,7 +121,7 @@ def _label_columns(votes: VoteFile, labels: Sequence[str], stated: Stated, probl
 
     def index_of(name: str | int) -> int:
         if isinstance(name, int):
-            return name if name < len(labels) else -1
+            return name if name < len(labels) and not stated.drops(labels[name]) else -1
         if stated.drops(name) or (known(name) is None and is_no_vote(name)):
             weights = votes.entries.weight[votes.entries.label.where(name.__eq__)]
             is_share = votes.layout.answers == ["probs"]
@@ -190,6 +190,9 @@ def _tally(votes: VoteFile, label: Indices, labels: Sequence[str], stated: State
     totals = np.bincount(votes.tally.row, is_cast, size).astype(float)
     index = np.array([-1 if (at := known(name)) is None else at for name in votes.tally.label.values], dtype=np.intp)
     cast = np.where(is_cast, index[votes.tally.label.codes], -1)
+    if is_cast.any() and cast.max() < 0:
+        fault = f"its tally lists no vote for {some(labels, 10)}."
+        raise InputError(f"{votes.table.source}: {fault} Name a field of votes, or pass {stated.flag} tally=@none")
     counts, shares = votes.weights(cast, width, votes.tally), votes.weights(label, width)
     agree = np.allclose(counts, shares * totals[:, None], atol=0.02 * totals.max())
     return totals, cast if agree else None
@@ -312,6 +315,8 @@ def _deal(items: _Items, stated: Stated) -> None:
     for group in sorted(groups, key=_hashed):
         items.move(groups[group], "train" if dealt < train_end else "dev" if dealt < dev_end else "test")
         dealt += len(groups[group])
+    if everything and "test" not in items.parts:
+        raise UsageError("--make-splits leaves no item to test on. Give the test part more, or collect more texts.")
 
 
 def _repeats(items: _Items, part: str, scored: _Items) -> list[int]:

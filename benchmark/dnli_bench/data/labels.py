@@ -145,7 +145,8 @@ def labels_of_columns(fields: Sequence[Field], labels: Sequence[str] = ()) -> tu
     keys = tuple(field.last_key for field in fields)
     found = [column for key in keys if (column := label_column(key, labels))]
     has_one_affix = len(found) == len(keys) and len({affix for affix, _, _ in found}) == 1
-    return tuple(label for _, _, label in found) if has_one_affix else keys
+    names = tuple(label for _, _, label in found)
+    return names if has_one_affix and len(set(names)) == len(keys) else keys  # count_A+ and count_A- stay two labels
 
 
 def values_by_label(

@@ -300,6 +300,9 @@ def _prefixed_columns(free: _Unplaced, role: str) -> list[tuple[Field, ...]]:
         affix, kind, label = label_column(each.key) or ("", "", "")
         if kind == role and affix not in ("", "score") and plain(each.key).startswith(affix) and label != "total":
             groups[affix].append(each)
+    votes = groups["votes"]
+    if votes and all(each.key[-1].isdigit() for each in votes) and not _have_one_sum(free.table, votes):
+        del groups["votes"]  # votes1 may be the first annotator's
     return [tuple(group) for group in groups.values() if len(group) > 1]
 
 
@@ -517,7 +520,21 @@ def _recognised(table: FileTable, stated: Stated, roles: Roles) -> Roles:
             return {"probs": own["counts"]}
     if layout.role == "votes" and layout.find is _one_field:
         _check_not_counts(table, own["votes"][0], stated)
+    if layout.role == "vote" and (ticks := _one_hot_columns(table)):
+        raise refusal(table, f"the vote may be {quoted(own['vote'][0].name)}, or be ticked in {ticks}", stated)
     return own
+
+
+def _one_hot_columns(table: FileTable) -> str:
+    """Return the names of columns such as `is_cat` and `is_dog` of which no row ticks two, or "" if there are none."""
+    groups = defaultdict(list)
+    for each in map(Field, table.keys):
+        if all(as_vote(cell) in ("0", "1") for cell in _filled(table, each)):
+            groups[plain(each.key).partition("_")[0]].append(each)
+    for group in groups.values():
+        if len(group) > 1 and numbers_in(table, group).sum(axis=1).max() == 1:
+            return joined_names(group)
+    return ""
 
 
 def _check_not_counts(table: FileTable, votes: Field, stated: Stated) -> None:

@@ -275,7 +275,7 @@ class _Parser:
         role = next((each for each in others if self.layout.roles[each][0].of(row) not in (None, "")), role)
         if role in ("vote", "votes"):
             self._add_votes(row, role, times)
-        else:
+        elif (status := self.layout.one("status")) is None or plain(str(status.of(row))) not in layouts.WITHDRAWN:
             self._add_numbers(row, role)
 
 
@@ -425,7 +425,8 @@ def _read(table: FileTable, layout: Layout, stated: Stated) -> VoteFile:
     if "vote" in layout.roles:
         items = grouped(len(table), [uids.codes])
         if split := layout.one("split"):
-            apart = grouped(len(table), [uids.codes, table.column(split).map(lambda cell: plain(str(cell))).codes])
+            marks = table.column(split).map(lambda cell: plain(str(cell)))
+            apart = grouped(len(table), [uids.codes, marks.map(lambda mark: PARTS.get(mark, mark)).codes])
             if len(apart.first) > len(items.first) and "split" not in stated.columns:
                 raise InputError(
                     f"{table.source}: {quoted(split.name)} differs between the votes on one item. If each split has "
@@ -458,12 +459,15 @@ def read_votes(table: FileTable, layout: Layout, stated: Stated) -> VoteFile:
             roles = {role: fields for role, fields in layout.roles.items() if role != "annotator"}
             layout = Layout(roles, layout.names, {**layout.columns, "annotator": NONE})
             break
-        row, who = entries.row[second], quoted(entries.annotator.at(np.array([second]))[0])
+        row, who = entries.row[second], entries.annotator.at(np.array([second]))[0]
+        if who in map(as_name, stated.dropped_annotators):
+            continue
         problems.add(
             "Two votes by one annotator",
             votes.table.place(row, votes.uids[votes.items.codes[row]]),
-            f"{who} voted on this item twice, first on line {votes.table.lines[entries.row[first]]}. If the file has "
-            f"several questions, choose one with --keep FIELD=VALUE. To count both, pass {stated.flag} annotator=@none",
+            f"{quoted(who)} voted on this item twice, first on line {votes.table.lines[entries.row[first]]}. If the "
+            "file has several questions, choose one with --keep FIELD=VALUE. To count both, pass "
+            f"{stated.flag} annotator=@none",
         )
     problems.raise_if_any()
     return replace(votes, layout=layout, entries=entries, left_out=votes.left_out + spare)
@@ -532,25 +536,28 @@ def _check_names(votes: VoteFile, names: list[str]) -> None:
         )
 
 
-def _has_second_header(votes: VoteFile) -> bool:
-    """Return whether the first line's votes are words that nobody else uses, as a survey's questions are."""
-    lines, label = votes.table.lines[votes.entries.row], votes.entries.label
-    if not votes.has_single_votes or len(np.unique(lines[:10_000])) < 4:
-        return False
-    codes = label.codes[lines == lines[0]]
-    are_unique = (np.bincount(label.codes)[codes] == 1).all()
-    return len(codes) > 1 and are_unique and not any(as_numbers([label.values[code]]) for code in codes)
+def _stands_apart(votes: VoteFile, group: Indices, fewest: int) -> Indices:
+    """Return the groups of entries that have `fewest` votes or more, each of them a word that the file has once."""
+    label = votes.entries.label
+    is_lone = (np.bincount(label.codes)[label.codes] == 1) & label.where(lambda name: not as_numbers([name]))
+    sizes = np.bincount(group)
+    return np.flatnonzero((np.bincount(group, is_lone) == sizes) & (sizes >= fewest))
 
 
 def check_are_items(votes: VoteFile, stated: Stated) -> None:
-    """Refuse a first row that seems to be a second header, and a first or last item that is called a total."""
-    if not stated.labels and _has_second_header(votes):
-        raise InputError(
-            f"{votes.table.place(0)}: no other row has any of this one's votes. If it is a second header, remove it. "
-            "If not, list all labels in --gold-labels."
-        )
+    """Refuse what seems to be no item: a second header, a survey's column of free text, or an item called a total."""
+    rows, lines = votes.entries.row, votes.table.lines
+    if votes.has_single_votes and not stated.labels and len(rows):
+        remedy = "remove it. If not, list all labels in --gold-labels."
+        if lines[-1] - lines[0] >= 3 and 1 in _stands_apart(votes, (lines[rows] == lines[0]).astype(np.intp), 2):
+            raise InputError(f"{votes.table.place(0)}: no other row has its votes. If it is a second header, {remedy}")
+        if "items" in stated.columns and len(apart := _stands_apart(votes, votes.items.codes[rows], 3)):
+            raise InputError(f"{votes.place(apart[0])}: no other item has its votes. If it is no item, {remedy}")
+    # Means of counts cannot be told from an item's counts, but means of ratings lie between the steps of the scale.
+    has_fractions = votes.has_single_votes and any("." in name for name in votes.entries.label.values)
+    summaries = (*_TOTALS, "mean", "average") if has_fractions else _TOTALS
     for item in (0, len(votes.uids) - 1):
-        if plain(votes.uids[item]) in _TOTALS and not stated.columns.keys() & {"item", "uid", "items"}:
+        if plain(votes.uids[item]) in summaries and not stated.columns.keys() & {"item", "uid", "items"}:
             raise InputError(
                 f"{votes.place(item)}: this may sum up other rows. Remove it or, if it is an item, pass "
                 f"{stated.flag} item={votes.layout.columns['item']}"

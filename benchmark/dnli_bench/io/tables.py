@@ -180,9 +180,6 @@ class FileTable(Fields):
         return {key: value for key, (value, _) in found.items()}
 
 
-Table = FileTable
-
-
 def is_frame(value: Any) -> bool:
     """Return whether a value is a pandas DataFrame or Series, without importing pandas."""
     return hasattr(value, "iloc") and hasattr(value, "index")
