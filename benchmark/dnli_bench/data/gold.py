@@ -391,7 +391,9 @@ def _share_annotators(files: Sequence[_Items]) -> tuple[str, ...]:
 def _digests(files: Sequence[_Items]) -> dict[str, str]:
     """Return the digest that stands for each id, if the ids are texts."""
     layout, uids = files[0].votes.layout, [uid for items in files for uid in items.split.uids]
-    if set(layout.text_fields).isdisjoint(layout.roles["item"]) and not _SENTENCE.search("\n".join(uids)):
+    lines = "\n".join(uids)
+    has_sentence = (" " in lines or not lines.isascii()) and _SENTENCE.search(lines)  # the first tests are far quicker
+    if set(layout.text_fields).isdisjoint(layout.roles["item"]) and not has_sentence:
         return {}
     return {uid: _hashed(uid)[:16] for uid in uids}
 

@@ -137,8 +137,8 @@ class Votes:
 
     def take(self, items: Indices) -> "Votes":
         """Return the votes on the items at these positions, with the items numbered in that order."""
-        starts = np.searchsorted(self.item, items)
-        sizes = np.searchsorted(self.item, items, side="right") - starts
+        bounds = np.searchsorted(self.item, np.arange(items.max(initial=0) + 2))
+        starts, sizes = bounds[items], np.diff(bounds)[items]
         chosen = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
         item = np.repeat(np.arange(len(items)), sizes)
         return Votes(item, self.annotator[chosen], self.label[chosen], self.annotators)

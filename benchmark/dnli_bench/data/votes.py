@@ -333,10 +333,10 @@ def _uids(table: FileTable, layout: Layout, stated: Stated) -> Column:
     lost: set[str | None] = {None}
     if "vote" in layout.roles and not stated.is_unpinned:  # an id that is lost would gather the votes of several items
         ids = list(filter(None, uids.values))
-        lost.update(uid for uid in ids if "E+" in uid and _ROUNDED_ID.fullmatch(uid))
+        lost.update([uid for uid in ids if "E+" in uid and _ROUNDED_ID.fullmatch(uid)])
         if "item" not in stated.columns:
-            lost.update(uid for uid in ids if is_no_vote(uid))
-    if not lost.isdisjoint(uids.values):
+            lost.update([uid for uid in ids if not uid[-1].isdigit() and is_no_vote(uid)])
+    if None in uids.values or len(lost) > 1:
         remedy = f"Fill it in, or state the field: {stated.flag} item=FIELD"
         for row in np.flatnonzero(uids.where(lost.__contains__)).tolist():
             problems.add("No uid", table.place(row), f"{quoted(joined_names(fields))} holds no whole id. {remedy}")

@@ -71,7 +71,7 @@ class _ColumnBuilder:
             start = len(self._unhashed)
             self._unhashed += cells
             cells = [(at,) for at in range(start, len(self._unhashed))]
-        self._codes.fromlist(list(map(self._code_of.__getitem__, cells)))
+        self._codes.frombytes(np.fromiter(map(self._code_of.__getitem__, cells), np.intc, len(cells)).tobytes())
 
     def column(self) -> Column:
         values = list(self._code_of)
