@@ -13,6 +13,7 @@ from dnli_bench.predictions.reading import Predictions, read_predictions
 from dnli_bench.scoring.scores import Estimate, Score, SliceScore, TaskScore, score
 
 if TYPE_CHECKING:
+    from dnli_bench.crowd.study import annotators
     from dnli_bench.data.gold import load_gold
     from dnli_bench.data.task_files import new_task
     from dnli_bench.reports.table import Table, table
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 else:
     # These are loaded on first use, since they would add a twentieth to the time of a plain `score`.
     _MODULES = {
+        "annotators": "crowd.study",
         "Comparison": "scoring.comparison",
         "Difference": "scoring.comparison",
         "compare": "scoring.comparison",
@@ -60,6 +62,7 @@ __all__ = [
     "UsageError",
     "VoteNoise",
     "__version__",
+    "annotators",
     "compare",
     "load_gold",
     "load_task",

@@ -32,6 +32,7 @@ COMMANDS = {
     "submit": "board",
     "verify": "board",
     "leaderboard": "board",
+    "annotators": "annotators",
     "audit": "audit",
     "audit-split": "audit",
     "audit-overlap": "audit",
