@@ -1,0 +1,1 @@
+"""Who voted how: each annotator's figures, careless voters, camps, and groups of annotators."""
