@@ -121,14 +121,23 @@ class Crowd:
         above: Floats = (values - self.of_others(values) / np.maximum(self.others, 1)) * self.is_shared
         return above
 
-    def counts(self, index: Indices, size: int) -> Floats:
+    def _counts(self, index: Indices, size: int) -> Floats:
         """Return the number of votes for each label at each index, as (labels, size). `index` has an entry a vote."""
         cells = np.bincount(self.label * size + index, minlength=len(self.labels) * size)
         return cells.reshape(-1, size).astype(float)
 
     @functools.cached_property
     def item_counts(self) -> Floats:
-        return self.counts(self.item, len(self.uids))
+        return self._counts(self.item, len(self.uids))
+
+    @functools.cached_property
+    def annotator_counts(self) -> Floats:
+        return self._counts(self.annotator, self.size)
+
+    @functools.cached_property
+    def votes(self) -> Floats:
+        """Each annotator's number of votes."""
+        return self.annotator_counts.sum(axis=0)
 
     @functools.cached_property
     def others(self) -> Floats:

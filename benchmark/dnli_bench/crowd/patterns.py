@@ -21,6 +21,7 @@ _CLEAR = 2.576  # standard errors at which votes are seen to depend on the items
 _CONSTANT = 0.9  # the share of one label from which an annotator is tested as constant
 _LEANING = 5.0  # the factor by which an honest annotator's odds of a favourite label may exceed the others'
 _STEEPEST = 4.0  # no reader is held to a steeper slope, so that a few slips among near-perfect voters prove nothing
+_STRAY = 0.6  # who follows the crowd less than this much of what is usual may belong to a minority
 _SAMPLED_VOTES = 20_000
 _CAMP_RATIO = 0.7  # camps correlate with each other at most this much of what they do within
 _HABIT_RATIO = 0.9  # and surely less than this much, which mere differences of habit reach
@@ -29,9 +30,9 @@ _KRYLOV_STEPS = 12
 
 def _deviations(crowd: Crowd) -> Floats:
     """Return each vote's vector less its annotator's mean, which for someone with few votes is nearer the crowd's."""
-    imagined, votes = 5, np.bincount(crowd.annotator, minlength=crowd.size)
-    habit = (crowd.by_annotator(crowd.vectors) + imagined * crowd.vectors.mean(axis=1)[:, None]) / (votes + imagined)
-    deviations: Floats = crowd.vectors - habit.take(crowd.annotator, axis=1)
+    imagined = 5 * (crowd.votes < FEWEST_ITEMS)
+    total = crowd.by_annotator(crowd.vectors) + imagined * crowd.vectors.mean(axis=1, keepdims=True)
+    deviations: Floats = crowd.vectors - (total / (crowd.votes + imagined)).take(crowd.annotator, axis=1)
     return deviations
 
 
@@ -39,19 +40,18 @@ class _Link(NamedTuple):
     """How annotators' votes go with a consensus, which is (dimensions, votes) and leaves each vote itself out.
 
     `has_peer` marks the votes that have a consensus, and `items` counts them for each annotator. `z` is the covariance
-    in standard errors of what shuffling the annotator's votes among those items would give.
+    in units of its `error`, which is its spread if the annotator's votes are shuffled among those items.
     """
 
     consensus: Floats
     has_peer: Bools
     items: Floats
     z: Floats
-    correlation: Floats
+    error: Floats
 
 
-def _link(crowd: Crowd, deviations: Floats, weights: Floats) -> _Link:
-    """Return how each annotator's votes go with the other votes, when each annotator counts for their weight."""
-    weight = weights.take(crowd.annotator)
+def _link(crowd: Crowd, deviations: Floats, weight: Floats) -> _Link:
+    """Return how each annotator's votes go with the other votes, when each vote counts for its weight."""
     peers = crowd.of_others(weight)
     has_peer = peers > 1e-9
     consensus = crowd.of_others(deviations * weight) * (has_peer / (peers + 1))
@@ -68,29 +68,50 @@ def _link(crowd: Crowd, deviations: Floats, weights: Floats) -> _Link:
         their_squares[first, second] += crowd.by_annotator(consensus[first] * consensus[second])
         their_squares[second, first] = their_squares[first, second]
     variance = ratio((own_squares * their_squares).sum(axis=(0, 1)), items - 1)
-    z = ratio(covariance, np.sqrt(np.where(variance > 1e-9, variance, 0)))
-    return _Link(consensus, has_peer, items, z, ratio(z, np.sqrt(items * len(code))))
+    error = np.sqrt(np.where(variance > 1e-9, variance, 0))
+    return _Link(consensus, has_peer, items, ratio(covariance, error), error)
+
+
+def _weights(crowd: Crowd, deviations: Floats) -> tuple[Floats, float]:
+    """Return each vote's weight in a consensus, and the usual correlation of an annotator with the others.
+
+    A weight is its annotator's correlation over the usual one, and is near 1 for someone with few votes. It leaves the
+    vote's own item out, or else the votes that it is compared with would have raised it.
+    """
+    link = _link(crowd, deviations, np.ones(len(crowd.item)))
+    root = np.sqrt(link.items / len(deviations))  # z times this is the correlation times the items
+    usual = max(float(link.z @ root / max(link.items.sum(), 1)), 0.01)
+    own_part = dot(deviations, link.consensus) * ratio(root, link.error).take(crowd.annotator)
+    earned = ((link.z * root).take(crowd.annotator) - own_part) / usual
+    return ((earned + FEWEST_ITEMS) / (link.items + FEWEST_ITEMS).take(crowd.annotator)).clip(0.05, 2), usual
 
 
 class _Readers:
     """A model of some annotators as readers: a class's odds are the annotator's taste for it times exp(slope × pull).
 
-    The pull is how far the consensus points to the class. With a slope of 0, the reader ignores the items.
+    The pull is how far the consensus points to the class. With a slope of 0, the reader ignores the items. If they
+    `may_lean`, what they use a favourite class beyond the crowd may be given whatever the item.
     """
 
-    def __init__(self, crowd: Crowd, link: _Link, chosen: Bools) -> None:
+    def __init__(self, crowd: Crowd, link: _Link, chosen: Bools, may_lean: bool = False) -> None:
         rows, (classes, code) = np.flatnonzero(chosen[crowd.annotator] & link.has_peer), crowd.coding
         self._who, self._size = crowd.annotator[rows], crowd.size
-        self._is_cast = classes[rows] == np.arange(code.shape[1])[:, None]
-        self._pull, self._used = code.T @ link.consensus[:, rows], sums(self._who, self._is_cast, self._size)
+        self._is_cast = (classes[rows] == np.arange(code.shape[1])[:, None]).astype(float)
+        self._pull, used = code.T @ link.consensus[:, rows], sums(self._who, self._is_cast, self._size)
+        self._votes, usual = used.sum(axis=0), np.bincount(classes, minlength=len(used))[:, None] / len(classes)
+        shares = ratio(used, self._votes)
+        excess = ratio(shares - np.sqrt(ratio(shares * (1 - shares), self._votes)) - usual, 1 - usual).clip(0)
+        self._leaning = may_lean * excess * (np.arange(len(used))[:, None] == excess.argmax(axis=0))
+        self._read = used - self._leaning * self._votes
 
-    def _probs(self, slope: float | Floats) -> Floats:
+    def _probs(self, slope: float) -> Floats:
         """Return the probabilities as (classes, votes), with the tastes that give each annotator their own shares."""
-        probs = np.exp(slope * (self._pull - self._pull.max(axis=0)))
+        probs: Floats = np.exp(slope * (self._pull - self._pull.max(axis=0)))
         for _ in range(15):
-            probs *= ratio(self._used, sums(self._who, probs, self._size)).take(self._who, axis=1)
-            probs /= probs.sum(axis=0)
-        return probs
+            probs *= ratio(self._read, sums(self._who, probs, self._size)).take(self._who, axis=1)
+            probs /= np.maximum(probs.sum(axis=0), 1e-300)
+        leaning: Floats = self._leaning.take(self._who, axis=1)
+        return leaning + probs * np.subtract(1, leaning.sum(axis=0))
 
     def usual_slope(self) -> float:
         """Return the slope that suits these annotators best, where each counts by the root of their votes."""
@@ -98,14 +119,12 @@ class _Readers:
         for _ in range(7):
             slope = (low + high) / 2
             surplus = sums(self._who, dot(self._is_cast - self._probs(slope), self._pull), self._size)
-            is_steeper = ratio(surplus, np.sqrt(self._used.sum(axis=0))).sum() > 0
-            low, high = (slope, high) if is_steeper else (low, slope)
+            low, high = (slope, high) if ratio(surplus, np.sqrt(self._votes)).sum() > 0 else (low, slope)
         return low
 
-    def log_likelihood(self, slopes: Floats) -> Floats:
-        """Return each annotator's log-likelihood with their slope."""
-        probs = self._probs(slopes.take(self._who))
-        return sums(self._who, np.log(dot(probs, self._is_cast.astype(float))), self._size)
+    def log_likelihood(self, slope: float) -> Floats:
+        """Return that of each annotator's votes."""
+        return sums(self._who, np.log(np.maximum(dot(self._probs(slope), self._is_cast), 1e-9)), self._size)
 
 
 def _p_of_readers(crowd: Crowd, link: _Link, suspects: Bools, readers: Bools) -> Floats:
@@ -114,20 +133,17 @@ def _p_of_readers(crowd: Crowd, link: _Link, suspects: Bools, readers: Bools) ->
     This is the likelihood-ratio test of the slope. The best slope gains about z²/2 over a slope of 0.
     """
     p = np.ones(crowd.size)
-    if suspects.any() and readers.any():
-        stride = math.ceil(link.items[readers].sum() / _SAMPLED_VOTES)
-        sampled = readers & (readers.cumsum() % min(stride, math.ceil(readers.sum() / 30)) == 0)
-        slopes, model = np.full(crowd.size, _Readers(crowd, link, sampled).usual_slope()), _Readers(crowd, link, suspects)
-        if crowd.positions is None:  # votes beyond the usual shares may be a leaning, which no item need prompt
-            counts = crowd.counts(crowd.annotator, crowd.size)
-            slopes *= np.minimum(ratio(counts, counts.sum(axis=0)).T, counts.sum(axis=1) / counts.sum()).sum(axis=1)
-        blind_gain = model.log_likelihood(0 * slopes) - model.log_likelihood(slopes)
+    if suspects.any():
+        stride = min(math.ceil(link.items[readers].sum() / _SAMPLED_VOTES), math.ceil(readers.sum() / 30))
+        slope = _Readers(crowd, link, readers & (readers.cumsum() % stride == 0)).usual_slope()
+        model = _Readers(crowd, link, suspects, may_lean=True)
+        blind_gain = model.log_likelihood(0) - model.log_likelihood(slope)
         for at in np.flatnonzero(suspects & (blind_gain > 0)):
             p[at] = NormalDist().cdf(-math.sqrt(2 * blind_gain[at] + max(link.z[at], 0) ** 2))
     return p
 
 
-def _p_of_leaning(crowd: Crowd, weights: Floats, suspects: Bools) -> Floats:
+def _p_of_leaning(crowd: Crowd, weight: Floats, suspects: Bools) -> Floats:
     """Return how often someone who leans far to a suspect's favourite label would leave it as seldom.
 
     Only items on which most others chose another label count. So where a label is rare, nobody need have used it.
@@ -135,8 +151,8 @@ def _p_of_leaning(crowd: Crowd, weights: Floats, suspects: Bools) -> Floats:
     p, rows = np.ones(crowd.size), np.flatnonzero(suspects[crowd.annotator])
     if not len(rows):
         return p
-    who, item, weight = crowd.annotator[rows], crowd.item[rows], weights[crowd.annotator]
-    favourite = crowd.counts(crowd.annotator, crowd.size).argmax(axis=0)[who]
+    who, item = crowd.annotator[rows], crowd.item[rows]
+    favourite = crowd.annotator_counts.argmax(axis=0)[who]
     is_kept, items = crowd.label[rows] == favourite, len(crowd.uids)
     support = sums(crowd.label * items + crowd.item, weight, len(crowd.labels) * items).reshape(-1, items)
     usual = support.sum(axis=1) / support.sum()
@@ -246,8 +262,8 @@ def _camps(crowd: Crowd, deviations: Floats, members: Bools) -> list[Division]:
     """Return the camps among some annotators, or none. Each camp is searched for camps in its turn."""
     if members.sum() < 4:
         return []
-    mean_square = crowd.by_annotator(dot(deviations, deviations)) / np.maximum(crowd.by_annotator(crowd.item >= 0), 1)
-    scores = deviations * ratio(members, np.sqrt(mean_square)).take(crowd.annotator)
+    mean_square = ratio(crowd.by_annotator(dot(deviations, deviations)), crowd.votes)
+    scores = deviations * ratio(members & (mean_square > 1e-12), np.sqrt(mean_square)).take(crowd.annotator)
     total = crowd.by_item(scores).take(crowd.item, axis=1)
     products = crowd.by_annotator(dot(scores, total))
     skill = ratio(products, crowd.by_annotator(dot(total, total)))
@@ -263,20 +279,24 @@ def _camps(crowd: Crowd, deviations: Floats, members: Bools) -> list[Division]:
     return []
 
 
-def _blind(crowd: Crowd, deviations: Floats, link: _Link, weights: Floats, is_tested: Bools) -> tuple[Floats, Bools]:
-    """Return each annotator's p-value of being a reader, and who was tested as constant."""
-    counts = crowd.counts(crowd.annotator, crowd.size)
-    is_constant = counts.max(axis=0) >= _CONSTANT * counts.sum(axis=0)
-    suspects = is_tested & (link.z > -_CLEAR) & (link.z < Z_95)
-    p = _p_of_readers(crowd, link, suspects & ~is_constant, is_tested)
-    # Those who do not follow the crowd may follow each other, though too few or too scattered to show as a camp.
-    strays = (p < LEVEL) | (is_tested & (weights < 0.6))
-    if strays.sum() > 1:
-        among = _link(crowd, deviations, strays.astype(float))
-        if among.z[strays].sum() > Z_95 * math.sqrt(2 * strays.sum()):
-            p[_p_of_readers(crowd, among, strays, strays & (among.z > 1)) > LEVEL / 5] = 1
-        p[among.z > _CLEAR] = 1
-    return np.minimum(p, _p_of_leaning(crowd, weights, suspects & is_constant)), is_constant
+def _may_be_minority(crowd: Crowd, deviations: Floats, strays: Bools, usual: float) -> Bools:
+    """Return which of those who do not follow the crowd may follow each other, though too thinly to show as a camp.
+
+    They are taken as a mixture of blind voters and a minority, whose correlation is some part of the `usual` one.
+    """
+    if strays.sum() < 2:
+        return np.zeros_like(strays)
+    among = _link(crowd, deviations, strays.astype(float).take(crowd.annotator))
+    z = among.z[strays]
+    due = np.array([0.5, 0.75, 1])[:, None] * usual * np.sqrt(among.items[strays] * len(deviations))
+    share = np.linspace(0.05, 0.95, 10)[:, None, None]
+    as_member = np.log(share) + z * due - due**2 / 2  # against a blind voter, as (shares, parts, strays)
+    as_either = np.logaddexp(as_member, np.log(1 - share))
+    best = np.unravel_index(as_either.sum(axis=2).argmax(), as_either.shape[:2])
+    found = strays & (among.z > _CLEAR)
+    if as_either[best].sum() > Z_95**2 / 2:
+        found[strays] |= as_member[best] - as_either[best] > math.log(LEVEL)
+    return found
 
 
 def find_patterns(crowd: Crowd) -> tuple[list[Verdict], list[Division]]:
@@ -284,14 +304,16 @@ def find_patterns(crowd: Crowd) -> tuple[list[Verdict], list[Division]]:
     is_tested = (crowd.shared >= FEWEST_ITEMS) & (np.arange(crowd.size) < len(crowd.names))
     deviations = _deviations(crowd)
     camps = _camps(crowd, deviations, is_tested)
-    # The consensus is sharper if those who follow it count for more. With few votes, one counts about as the mean does.
-    link = _link(crowd, deviations, np.ones(crowd.size))
-    usual = max(link.correlation @ link.items / max(link.items.sum(), 1), 0.01)
-    weights = ((link.items * link.correlation / usual + FEWEST_ITEMS) / (link.items + FEWEST_ITEMS)).clip(0.05, 2)
-    link = _link(crowd, deviations, weights)
-    p, is_constant = _blind(crowd, deviations, link, weights, is_tested)
+    weight, usual = _weights(crowd, deviations)
+    link = _link(crowd, deviations, weight)
+    is_constant = crowd.annotator_counts.max(axis=0) >= _CONSTANT * crowd.votes
     in_camp = sum((camp.members for camp in camps), np.zeros(crowd.size)) > 0
-    is_blind = _discoveries(np.where(in_camp, 1, p), int(is_tested.sum()))
+    suspects = is_tested & ~in_camp & (link.z > -_CLEAR) & (link.z < Z_95)
+    p = _p_of_readers(crowd, link, suspects & ~is_constant, is_tested)
+    strays = (p < LEVEL) | (is_tested & (crowd.by_annotator(weight) < _STRAY * crowd.votes))
+    p[_may_be_minority(crowd, deviations, strays, usual)] = 1
+    p = np.minimum(p, _p_of_leaning(crowd, weight, suspects & is_constant))
+    is_blind = _discoveries(p, int(is_tested.sum()))
     surely = min(NormalDist().inv_cdf(LEVEL / 2 / max(is_tested.sum(), 1)), -_CLEAR)
     cases: dict[Verdict, Bools] = {
         "camp": in_camp,

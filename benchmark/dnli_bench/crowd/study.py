@@ -79,7 +79,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Camp(Group):
-    """A group whose members go with each other far more than with another such group.
+    """A group of annotators. Votes go together more within camps than across, which skill does not explain.
 
     Attributes:
         members: Their ids.
@@ -190,8 +190,8 @@ class _Figures:
     def __init__(self, crowd: Crowd, labels: Sequence[str]) -> None:
         self._crowd, self._labels = crowd, labels
         self._order = [crowd.labels.index(label) for label in labels]
-        self._counts = crowd.counts(crowd.annotator, crowd.size)[self._order]
-        self._votes, self._offsets = self._counts.sum(axis=0), figures.offsets(crowd)
+        self._counts = crowd.annotator_counts[self._order]
+        self._votes, self._offsets = crowd.votes, figures.offsets(crowd)
 
     def _shares(self, rows: Sequence[Sequence[float]]) -> tuple[dict[str, float], dict[str, Interval]]:
         by_label = list(zip(self._labels, rows, strict=True))
