@@ -238,7 +238,10 @@ class _Sides:
 
 
 def _settled(crowd: Crowd, scores: Floats, members: Bools, is_first: Bools) -> _Sides:
-    """Return the sides once each member has joined the one that they go with more. Who goes with neither is on none."""
+    """Return the sides once each member has joined the one that they go with more.
+
+    A member must clearly go with that side, and at least half as much as its members do with each other.
+    """
     sides = _Sides(crowd, scores, members & is_first, members & ~is_first)
     for _ in range(5):
         if not sides.are_apart(_HABIT_RATIO):
@@ -249,7 +252,8 @@ def _settled(crowd: Crowd, scores: Floats, members: Bools, is_first: Bools) -> _
             products = dot(scores, crowd.of_others(scores * is_in))
             total = crowd.by_annotator(products)
             closeness.append(ratio(total, crowd.by_annotator(crowd.of_others(is_in))) / math.sqrt(within))
-            goes_with.append(total > Z_95 * np.sqrt(crowd.by_annotator(products**2)))
+            is_clear = total > Z_95 * np.sqrt(crowd.by_annotator(products**2))
+            goes_with.append(is_clear & (closeness[-1] > math.sqrt(within) / 2))
         is_first = closeness[0] > closeness[1]
         first, second = members & is_first & goes_with[0], members & ~is_first & goes_with[1]
         if np.array_equal([first, second], sides.sides):
