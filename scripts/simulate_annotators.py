@@ -113,7 +113,7 @@ def flags(corpora: Path, repeats: int) -> None:
 
 
 def threshold_task(random: Random, annotators: int, votes: int, rare: float, habit: float, minority: int = 0) -> Task:
-    """Return 1,000 yes-or-no items, judged by people of unequal skill and threshold. A minority judges another trait."""
+    """Return 1,000 yes-or-no items, judged by people of unequal skill and threshold. A minority has its own trait."""
     item, annotator = dealt(1000, votes, annotators, random)
     traits, noise = random.normal(size=(1000, 2)), random.uniform(0.3, 1.0, annotators)
     seen = traits[item, (annotator < minority).astype(int)] + noise[annotator] * random.normal(size=len(item))
@@ -162,7 +162,9 @@ def groups(corpora: Path, repeats: int) -> None:
             table[name][f"shuffle{number}"] = rows[at]
     tests = dnli_bench.annotators(task, table, [f"shuffle{number}" for number in range(repeats)]).differences.values()
     print(f"CSC, Gender shuffled: p < .05 in {sum((test.p or 1) < 0.05 for test in tests)} of {repeats}")
-    is_moved = np.array([row == "Female" for row in rows])[gold.votes.annotator] & (random.random(len(gold.votes)) < 0.5)
+    is_moved = np.array([row == "Female" for row in rows])[gold.votes.annotator] & (
+        random.random(len(gold.votes)) < 0.5
+    )
     moved = replace(gold, votes=replace(gold.votes, label=np.minimum(gold.votes.label + is_moved, 5)))
     study = dnli_bench.annotators(Task("moved", moved, 0, ""), about, "Gender")
     print(f"CSC, half of one group's votes a point higher: p = {study.differences['Gender'].p:.4f}")
@@ -186,7 +188,12 @@ def groups(corpora: Path, repeats: int) -> None:
 def intervals(corpora: Path, repeats: int) -> None:
     random, human = np.random.default_rng(0), dnli_bench.load_task("chaosnli-s").full.human
     agreement, shares = np.square(human).sum(axis=1).mean(), human.mean(axis=0)
-    truth = {"agreement": agreement, "share": shares[0], "offset": 0, "alpha": 1 - (1 - agreement) / (1 - shares @ shares)}
+    truth = {
+        "agreement": agreement,
+        "share": shares[0],
+        "offset": 0,
+        "alpha": 1 - (1 - agreement) / (1 - shares @ shares),
+    }
     for items in (30, 100, 1000):
         covered = defaultdict(list)
         for _ in range(repeats):

@@ -80,7 +80,9 @@ def test_the_figures_are_those_worked_out_by_hand(cli):
     assert study_of(BY_HAND).annotators["kim"].offset is None
 
 
-votes_by_pair = st.dictionaries(st.tuples(st.integers(0, 7), st.sampled_from("uvwx")), st.sampled_from("abc"), min_size=1)
+votes_by_pair = st.dictionaries(
+    st.tuples(st.integers(0, 7), st.sampled_from("uvwx")), st.sampled_from("abc"), min_size=1
+)
 
 
 @given(votes_by_pair, st.booleans())
@@ -251,7 +253,7 @@ def test_every_form_of_the_annotators_table_gives_the_same():
         ("annotator,side\nx,a\ny,b\n", ["--by", "side"], 1, "kim"),
         ("who,boss,side\nkim,lee,a\nlee,kim,b\n", ["--by", "side"], 1, "boss"),
         ("annotator,side\nkim,\nlee,nan\n", ["--by", "side"], 1, "side"),
-        ("annotator,side\nkim,a\n", ["--by", "age"], 2, "side"),
+        ("annotator,side\nkim,a\n", ["--by", "age"], 1, "side"),
         ("annotator,side\nkim,a\n", [], 2, "--by"),
         ("annotator,side\nkim,a\n", ["--by", "side", "--html", "about.csv"], 1, "about.csv"),
         ("annotator,side\nkim,a\n", ["--by", "side", "--aggregate", "votes.csv"], 1, "votes.csv"),
@@ -297,7 +299,12 @@ def test_votes_that_name_nobody_count_only_as_others(cli):
         ([(n, f"w{n % 3}", n % 2) for n in range(30)], ["alpha is undefined", "too few votes"], ["No camps"]),
         (rows_of(dict.fromkeys("xyz", [0, 1] * 15)), ["Nobody is flagged", "cannot be looked for"], ["No camps"]),
         (rows_of(dict.fromkeys("wxyz", [0, 1] * 15)), ["No camps"], ["too few", "against"]),
-        (rows_of(dict.fromkeys("xyz", [0, 1] * 25) | {"w": [0] * 50}), ["1 annotator is flagged (1 constant)"], ["Nobody"]),
+        (rows_of(dict.fromkeys("xyzuv", [0, 1] * 15) | {"w": [1, 0] * 15}), ["Nobody", "votes against"], ["too few"]),
+        (
+            rows_of(dict.fromkeys("xyz", [0, 1] * 25) | {"w": [0] * 50}),
+            ["1 annotator is flagged as constant"],
+            ["Nobody"],
+        ),
     ],
 )
 def test_the_terminal_and_the_page_say_only_what_holds(cli, rows, said, unsaid):
@@ -335,7 +342,9 @@ def test_dawid_and_skene_beat_the_majority_on_rte(shared):
     with file.open(encoding="utf-8") as lines:
         experts = {row["orig_id"]: row["gold"] for row in csv.DictReader(lines)}
     study = dnli_bench.annotators(dnli_bench.load_gold(file, columns=RTE))
-    right = {key: sum(row[key] == experts[row["uid"]] for row in study.aggregate()) for key in ("majority", "dawid_skene")}
+    right = {
+        key: sum(row[key] == experts[row["uid"]] for row in study.aggregate()) for key in ("majority", "dawid_skene")
+    }
     assert right["dawid_skene"] >= 740 and right["majority"] == pytest.approx(718, abs=8)
     assert (study.n_annotators, study.alpha) == (164, pytest.approx(0.241479, abs=1e-6))
 

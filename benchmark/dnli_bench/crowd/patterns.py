@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dnli_bench.data import Bools, Floats, Indices
 from dnli_bench.crowd.figures import FEWEST_ITEMS, Z_95, Crowd, dot, ratio, sums
+from dnli_bench.data import Bools, Floats
 from dnli_bench.metrics.statistics import LEVEL, SEED
 
 Verdict: TypeAlias = Literal["follows", "camp", "contrary", "random", "constant", "unknown"]

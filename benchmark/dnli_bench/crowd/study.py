@@ -190,7 +190,7 @@ class _Figures:
     def __init__(self, crowd: Crowd, labels: Sequence[str]) -> None:
         self._crowd, self._labels = crowd, labels
         self._order = [crowd.labels.index(label) for label in labels]
-        self._counts = crowd.annotator_counts[self._order]
+        self._counts = crowd.annotator_counts
         self._votes, self._offsets = crowd.votes, figures.offsets(crowd)
 
     def _shares(self, rows: Sequence[Sequence[float]]) -> tuple[dict[str, float], dict[str, Interval]]:
@@ -211,7 +211,7 @@ class _Figures:
     def annotators(self, verdicts: Sequence[Verdict], model: DawidSkene) -> dict[str, Annotator]:
         crowd, found = self._crowd, {}
         agreement, expected = (each.T.tolist() for each in figures.agreement(crowd))
-        shares = figures.share_intervals(self._counts, self._counts, self._votes).T
+        shares = figures.share_intervals(self._counts, self._counts, self._votes)[:, self._order].T
         starts = np.searchsorted(model.annotator, np.arange(crowd.size))
         for at, (name, verdict) in enumerate(zip(crowd.names, verdicts, strict=True)):
             found[name] = Annotator(
@@ -230,7 +230,7 @@ class _Figures:
     def group(self, members: Bools, weight: Floats) -> Group:
         """Return the figures of some annotators, each of whom counts for their `weight` in the offset."""
         votes, has_offset = self._votes[members], members & np.isfinite(self._offsets[0])
-        shares = mean_over_annotators(ratio(self._counts[:, members], votes), votes).clip(0, 1)
+        shares = mean_over_annotators(ratio(self._counts[:, members], votes), votes)[:, self._order].clip(0, 1)
         offset = mean_over_annotators(self._offsets[0, has_offset], weight[has_offset])
         return Group(len(votes), int(votes.sum()), *self._shares(shares.T.tolist()), *_figure(*offset.tolist()))
 
