@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from statistics import mean
 
 import numpy as np
 
@@ -141,12 +142,12 @@ def camps(corpora: Path, repeats: int) -> None:
                 name = f"{annotators} annotators, {votes} votes, {rare:.0%} yes, a minority of {size}"
                 yield name, threshold_task(random, annotators, votes, rare, 0.5, size), size
 
-    results = defaultdict(list)
+    results = defaultdict[str, list[list[float]]](list)
     for _ in range(repeats):
         for name, task, minority in cases():
             study = dnli_bench.annotators(task)
             flagged = [each.flag is not None for each in study.annotators.values()]
-            results[name].append([bool(study.camps), np.mean(flagged), np.mean(flagged[:minority] or 0)])
+            results[name].append([bool(study.camps), mean(flagged), mean(flagged[:minority] or [0])])
     for name, rows in results.items():
         print("{:56} camps {:6.1%}  flagged {:5.1%}  of the minority {:5.1%}".format(name, *np.mean(rows, axis=0)))
 
@@ -195,7 +196,7 @@ def intervals(corpora: Path, repeats: int) -> None:
         "alpha": 1 - (1 - agreement) / (1 - shares @ shares),
     }
     for items in (30, 100, 1000):
-        covered = defaultdict(list)
+        covered = defaultdict[str, list[bool]](list)
         for _ in range(repeats):
             item, annotator = dealt(items, 3, 10, random)
             label = drawn(human[random.integers(len(human), size=items)][item], random)

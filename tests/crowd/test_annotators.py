@@ -222,7 +222,7 @@ def test_three_against_three_is_too_few_to_tell(cli):
 def test_a_quantity_is_tested_for_a_trend_and_missing_values_are_no_group():
     ages = {f"w{who}": 20 + who + 30 * (who % 2 == 0) for who in range(20)}
     ages |= {"w20": "nan", "w21": "DATA_EXPIRED", "w22": "CONSENT_REVOKED"}
-    rows = [(age, who, age if isinstance(age, str) else ["Man", "man", "Woman"][age % 3]) for who, age in ages.items()]
+    rows = [(age, who, age if isinstance(age, str) else ["Man", "man.", "Woman"][age % 3]) for who, age in ages.items()]
     about = write(rows, "about.csv", ("Age", "who", "gender"))
     study = study_of(rated(np.random.default_rng(0), 0.8), about, ["Age", "gender"], ordinal=True)
     assert list(study.groups["Age"]) == ["21 to 29", "31 to 39", "50 to 58", "60 to 68"]
@@ -230,6 +230,8 @@ def test_a_quantity_is_tested_for_a_trend_and_missing_values_are_no_group():
     age = study.differences["Age"]
     assert (age.is_trend, age.p < 0.01, age.p_holm) == (True, True, 2 * age.p)
     assert age.left_out == {"(no value)": 2, "CONSENT_REVOKED": 1, "DATA_EXPIRED": 1}
+    with pytest.raises(dnli_bench.InputError, match="1,000"):
+        study_of(rated(np.random.default_rng(0)), {f"w{n}": {"pay": f"{n * 100:,}"} for n in range(24)}, "pay")
 
 
 def test_every_form_of_the_annotators_table_gives_the_same():

@@ -137,7 +137,8 @@ class Crowd:
     @functools.cached_property
     def votes(self) -> Floats:
         """Each annotator's number of votes."""
-        return self.annotator_counts.sum(axis=0)
+        votes: Floats = self.annotator_counts.sum(axis=0)
+        return votes
 
     @functools.cached_property
     def others(self) -> Floats:

@@ -1,6 +1,7 @@
 """Whether groups of annotators vote differently: reading what is known about them, and the permutation test."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from dnli_bench.metrics.statistics import SEED, ranks
 NO_VALUE = "(no value)"
 
 _WITHHELD = ("data_expired", "consent_revoked")  # as Prolific's exports have them
+_MAYBE_THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _MOST_CODES = 8  # a field with more different numbers is a quantity, such as an age
 _MOST_GROUPS = 100
 _PERMUTATIONS = 5040  # which is all of them for up to 7 annotators
@@ -61,7 +63,7 @@ def read_about(about: Any, task: Task, names: Collection[str], by: Collection[st
 
 
 @dataclass(frozen=True, eq=False)
-class Grouping:
+class Membership:
     """The annotators, divided by a field. `group` has each one's place in `names`, or -1 for one that is left out.
 
     `amount` has each one's number if the field is a quantity, whose groups are then bands. `left_out` counts the
@@ -74,20 +76,22 @@ class Grouping:
     left_out: dict[str, int]
 
     @staticmethod
-    def of(crowd: Crowd, field: str, value_of: Mapping[str, str]) -> "Grouping":
+    def of(crowd: Crowd, field: str, value_of: Mapping[str, str]) -> "Membership":
         given = [value_of.get(name, NO_VALUE) for name in crowd.names]
         values = {value for value in given if not (value == NO_VALUE or is_no_vote(value) or plain(value) in _WITHHELD)}
         numbers = {value: number for value in values if (number := number_in(value)) is not None}
         numbers = {value: number for value, number in numbers.items() if np.isfinite(number)}
         amount = None
         if len(numbers) > max(_MOST_CODES, len(values) / 2):
+            if unclear := sorted(filter(_MAYBE_THOUSANDS.fullmatch, numbers)):
+                raise InputError(f"--by {field}: {some(unclear, 3)} may be thousands or decimals. Write no commas.")
             amount = np.array([*(numbers.get(value, np.nan) for value in given), np.nan])
             names, group = _bands(amount)
         else:
-            spelling = {value.casefold(): value for value in sorted(values, reverse=True)}
+            spelling = {_spelt(value): value for value in sorted(values, reverse=True)}
             names = sorted(spelling.values(), key=lambda value: (numbers.get(value, np.inf), value))
-            place = {name.casefold(): at for at, name in enumerate(names)}
-            group = np.array([*(place[value.casefold()] if value in values else -1 for value in given), -1])
+            place = {_spelt(name): at for at, name in enumerate(names)}
+            group = np.array([*(place[_spelt(value)] if value in values else -1 for value in given), -1])
         if not names:
             raise InputError(
                 f"--by {field}: no annotator has a value. Name a field of a file with a row for each vote, or give "
@@ -96,7 +100,12 @@ class Grouping:
         if len(names) > _MOST_GROUPS:
             raise UsageError(f"--by: {quoted(field)} has {len(names):,} values. Join them into {_MOST_GROUPS} at most.")
         left_out = Counter(value for value, at in zip(given, group[:-1].tolist(), strict=True) if at < 0)
-        return Grouping(names, group, amount, dict(sorted(left_out.items())))
+        return Membership(names, group, amount, dict(sorted(left_out.items())))
+
+
+def _spelt(value: str) -> str:
+    """Return what two values share if they differ only in case, spacing or a last full stop."""
+    return " ".join(value.casefold().split()).rstrip(".")
 
 
 def _bands(amount: Floats) -> tuple[list[str], Indices]:
@@ -138,7 +147,7 @@ class Leanings:
             total += self._noise * (of_vote @ of_vote) + self._own * np.square(crowd.by_annotator(of_vote)).sum()
         return total
 
-    def test(self, grouping: Grouping) -> tuple[float, float] | None:
+    def test(self, grouping: Membership) -> tuple[float, float] | None:
         """Return the p-value that groups do not matter, and the least it could be. It is None if they share no item.
 
         A quantity is tested for a trend over its ranks.
@@ -190,7 +199,7 @@ def mean_over_annotators(values: Floats, weight: Floats) -> Floats:
     if not weight.sum():
         return np.full((3, *values.shape[:-1]), np.nan)
     weight = weight / weight.sum()
-    mean, margin = values @ weight, np.nan
+    mean, margin = values @ weight, np.array(np.nan)
     if np.count_nonzero(weight) >= 3:
         error = np.sqrt((values - mean[..., None]) ** 2 @ (weight**2 / (1 - weight)))
         margin = np.where(error > 1e-12, t_95(max(1 / (weight @ weight) - 1, 2)) * error, np.nan)

@@ -111,7 +111,8 @@ class _Readers:
             probs *= ratio(self._read, sums(self._who, probs, self._size)).take(self._who, axis=1)
             probs /= np.maximum(probs.sum(axis=0), 1e-300)
         leaning: Floats = self._leaning.take(self._who, axis=1)
-        return leaning + probs * np.subtract(1, leaning.sum(axis=0))
+        probs *= 1 - leaning.sum(axis=0)
+        return probs + leaning
 
     def usual_slope(self) -> float:
         """Return the slope that suits these annotators best, where each counts by the root of their votes."""
@@ -170,7 +171,7 @@ def _discoveries(p: Floats, tests: int) -> Bools:
     """Return which p-values pass Benjamini and Hochberg's rule, among so many tests."""
     ordered = np.sort(p)[:tests]
     passing = ordered[ordered <= LEVEL * np.arange(1, tests + 1) / max(tests, 1)]
-    return p <= passing.max(initial=-1.0)
+    return p <= float(passing.max(initial=-1.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,7 +187,8 @@ def _top_direction(crowd: Crowd, residuals: Floats) -> Floats:
     """Return the leading eigenvector of the annotators' covariances, by Lanczos's method, which never forms them."""
     scale = ratio(np.ones(crowd.size), np.sqrt(crowd.by_annotator(dot(residuals, residuals))))
     residuals = residuals * scale.take(crowd.annotator)
-    vector, basis, images = np.random.PCG64(SEED).random_raw(crowd.size) / 2.0**64 - 0.5, [], []
+    vector = np.random.PCG64(SEED).random_raw(crowd.size) / 2.0**64 - 0.5
+    basis, images = list[Floats](), list[Floats]()
     while len(basis) < _KRYLOV_STEPS and (length := np.linalg.norm(vector)) > 1e-8:
         basis.append(vector / length)
         totals = crowd.by_item(residuals * basis[-1].take(crowd.annotator))

@@ -9,7 +9,7 @@ import numpy as np
 
 from dnli_bench.crowd import figures
 from dnli_bench.crowd.figures import Crowd, DawidSkene, ratio
-from dnli_bench.crowd.groups import Grouping, Leanings, mean_over_annotators, read_about
+from dnli_bench.crowd.groups import Membership, Leanings, mean_over_annotators, read_about
 from dnli_bench.crowd.patterns import Division, Verdict, find_patterns
 from dnli_bench.data import Bools, Floats
 from dnli_bench.data.task import ANONYMOUS, Task
@@ -243,7 +243,7 @@ class _Figures:
         )
 
 
-def _groupings(task: Task, crowd: Crowd, about: Any, by: Sequence[str]) -> dict[str, Grouping]:
+def _groupings(task: Task, crowd: Crowd, about: Any, by: Sequence[str]) -> dict[str, Membership]:
     """Return the annotators' groups by each field, which is looked for in `about` and then in the gold's rows."""
     table, ids = (None, None) if about is None else read_about(about, task, crowd.names, by)
     if table is not None and not by:
@@ -255,12 +255,12 @@ def _groupings(task: Task, crowd: Crowd, about: Any, by: Sequence[str]) -> dict[
             value_of = table.values_by(ids, table.one(name, "--by"), "annotator")
         else:
             value_of = task.annotator_field(name)
-        found[name] = Grouping.of(crowd, name, value_of)
+        found[name] = Membership.of(crowd, name, value_of)
     return found
 
 
 def _compared(
-    crowd: Crowd, found: _Figures, groupings: Mapping[str, Grouping]
+    crowd: Crowd, found: _Figures, groupings: Mapping[str, Membership]
 ) -> tuple[dict[str, dict[str, Group]], dict[str, GroupTest]]:
     """Return the groups of each field, and each field's test."""
     if not groupings:
