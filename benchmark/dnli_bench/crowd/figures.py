@@ -173,9 +173,8 @@ class Crowd:
         spread = np.sqrt(np.average(place[class_of] ** 2, weights=used))
         return class_of[self.label], place[None] / max(spread, 1e-6)
 
-    @functools.cached_property
     def vectors(self) -> Floats:
-        """Each vote as a vector, as (dimensions, votes)."""
+        """Return each vote as a vector, as (dimensions, votes)."""
         classes, code = self.coding
         return code.take(classes, axis=1)
 

@@ -125,7 +125,7 @@ class Leanings:
     """
 
     def __init__(self, crowd: Crowd) -> None:
-        self._crowd, above, items = crowd, crowd.above_others(crowd.vectors), crowd.shared
+        self._crowd, above, items = crowd, crowd.above_others(crowd.vectors()), crowd.shared
         self.mean, voted = ratio(crowd.by_annotator(above), items), items > 0
         between = dot(self.mean, self.mean)
         self._noise = max((np.square(above).sum() - items @ between) / max(items.sum() - voted.sum(), 1), 1e-9)

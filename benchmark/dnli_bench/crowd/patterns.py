@@ -31,9 +31,10 @@ _KRYLOV_STEPS = 12
 def _deviations(crowd: Crowd) -> Floats:
     """Return each vote's vector less its annotator's mean, which for someone with few votes is nearer the crowd's."""
     imagined = 5 * (crowd.votes < FEWEST_ITEMS)
-    total = crowd.by_annotator(crowd.vectors) + imagined * crowd.vectors.mean(axis=1, keepdims=True)
-    deviations: Floats = crowd.vectors - (total / (crowd.votes + imagined)).take(crowd.annotator, axis=1)
-    return deviations
+    vectors = crowd.vectors()
+    total = crowd.by_annotator(vectors) + imagined * vectors.mean(axis=1, keepdims=True)
+    vectors -= (total / (crowd.votes + imagined)).take(crowd.annotator, axis=1)
+    return vectors
 
 
 class _Link(NamedTuple):
@@ -54,7 +55,8 @@ def _link(crowd: Crowd, deviations: Floats, weight: Floats) -> _Link:
     """Return how each annotator's votes go with the other votes, when each vote counts for its weight."""
     peers = crowd.of_others(weight)
     has_peer = peers > 1e-9
-    consensus = crowd.of_others(deviations * weight) * (has_peer / (peers + 1))
+    consensus = crowd.of_others(deviations * weight)
+    consensus *= has_peer / (peers + 1)
     (classes, code), items = crowd.coding, crowd.by_annotator(has_peer)
     cell, cells = classes * crowd.size + crowd.annotator, code.shape[1] * crowd.size
     used = sums(cell, has_peer, cells).reshape(-1, crowd.size)
@@ -185,8 +187,6 @@ class Division:
 
 def _top_direction(crowd: Crowd, residuals: Floats) -> Floats:
     """Return the leading eigenvector of the annotators' covariances, by Lanczos's method, which never forms them."""
-    scale = ratio(np.ones(crowd.size), np.sqrt(crowd.by_annotator(dot(residuals, residuals))))
-    residuals = residuals * scale.take(crowd.annotator)
     vector = np.random.PCG64(SEED).random_raw(crowd.size) / 2.0**64 - 0.5
     basis, images = list[Floats](), list[Floats]()
     while len(basis) < _KRYLOV_STEPS and (length := np.linalg.norm(vector)) > 1e-8:
@@ -264,20 +264,26 @@ def _settled(crowd: Crowd, scores: Floats, members: Bools, is_first: Bools) -> _
     return sides
 
 
+def _first_splits(crowd: Crowd, scores: Floats, members: Bools) -> tuple[Bools, Bools]:
+    """Return two splits to start from: by what is left once skill is allowed for, and by going with the rest."""
+    total = crowd.by_item(scores).take(crowd.item, axis=1)
+    products = crowd.by_annotator(dot(scores, total))
+    along = products - crowd.by_annotator(dot(scores, scores))
+    pairs = crowd.by_annotator(crowd.of_others(members.take(crowd.annotator))) * members
+    skill = ratio(products, crowd.by_annotator(dot(total, total)))
+    total *= skill.take(crowd.annotator)
+    residuals = np.subtract(scores, total, out=total)  # in place, since these are the largest arrays
+    residuals *= ratio(members, np.sqrt(crowd.by_annotator(dot(residuals, residuals)))).take(crowd.annotator)
+    return _top_direction(crowd, residuals) > 0, along * pairs.sum() > pairs * along.sum() / 2
+
+
 def _camps(crowd: Crowd, deviations: Floats, members: Bools) -> list[Division]:
     """Return the camps among some annotators, or none. Each camp is searched for camps in its turn."""
     if members.sum() < 4:
         return []
     mean_square = ratio(crowd.by_annotator(dot(deviations, deviations)), crowd.votes)
     scores = deviations * ratio(members & (mean_square > 1e-12), np.sqrt(mean_square)).take(crowd.annotator)
-    total = crowd.by_item(scores).take(crowd.item, axis=1)
-    products = crowd.by_annotator(dot(scores, total))
-    skill = ratio(products, crowd.by_annotator(dot(total, total)))
-    # A camp may go with the rest less than half as much as is usual, or may show once skill is allowed for.
-    along = products - crowd.by_annotator(dot(scores, scores))
-    pairs = crowd.by_annotator(crowd.of_others(members.take(crowd.annotator))) * members
-    goes_along = along * pairs.sum() > pairs * along.sum() / 2
-    for is_first in (_top_direction(crowd, scores - total * skill.take(crowd.annotator)) > 0, goes_along):
+    for is_first in _first_splits(crowd, scores, members):
         if min((members & is_first).sum(), (members & ~is_first).sum()) < 2:
             continue
         if (sides := _settled(crowd, scores, members, is_first)).are_camps(int(members.sum())):

@@ -9,7 +9,7 @@ import numpy as np
 
 from dnli_bench.crowd import figures
 from dnli_bench.crowd.figures import Crowd, DawidSkene, ratio
-from dnli_bench.crowd.groups import Membership, Leanings, mean_over_annotators, read_about
+from dnli_bench.crowd.groups import Leanings, Membership, mean_over_annotators, read_about
 from dnli_bench.crowd.patterns import Division, Verdict, find_patterns
 from dnli_bench.data import Bools, Floats
 from dnli_bench.data.task import ANONYMOUS, Task
