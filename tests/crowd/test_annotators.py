@@ -108,6 +108,12 @@ def test_no_figure_depends_on_the_order_of_rows_or_labels():
     assert (first.annotators, first.groups) == (second.annotators, second.groups)
 
 
+def test_votes_that_never_vary_do_not_look_certain():
+    same = study_of(rows_of(dict.fromkeys("xy", [1, 2] * 20)), ordinal=True).annotators["x"]
+    assert same.agreement.ci[0] < 0.95 and same.offset_ci[0] < 0 < same.offset_ci[1]
+    assert study_of(rows_of({"x": [1, 2] * 20, "y": [2, 1] * 20})).alpha_ci is None
+
+
 def test_ties_favour_no_label_and_are_marked():
     rows = study_of(rows_of({"kim": ["no"] * 200, "lee": ["yes"] * 200})).aggregate()
     assert all(row["majority_is_tied"] for row in rows)

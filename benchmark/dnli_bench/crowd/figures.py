@@ -20,7 +20,7 @@ Z_95 = 1.959964
 FEWEST_ITEMS = 20
 """On fewer shared items than this, nothing is tested."""
 
-_MOST_CLASSES = 8
+_MOST_CLASSES = 6
 _MOST_STEPS = 11
 _MOST_ROUNDS = 100
 _SETTLED = 1e-5  # the gain in log-likelihood a vote at which Dawid and Skene's model stops
@@ -200,8 +200,8 @@ def offsets(crowd: Crowd) -> Floats:
         return np.full((3, crowd.size), np.nan)
     above, count = crowd.above_others(crowd.positions[crowd.label]), crowd.shared
     mean = ratio(crowd.by_annotator(above), count, np.nan)
-    # Two imagined votes with the whole crowd's spread keep a few equal distances from looking certain.
-    squares = crowd.by_annotator(above**2) - count * mean**2 + 2 * (above @ above) / count.sum()
+    # Two imagined votes with the crowd's spread, or half a step, keep equal distances from looking certain.
+    squares = crowd.by_annotator(above**2) - count * mean**2 + 2 * max(above @ above / count.sum(), 0.25)
     margin = t_95(count + 1) * np.sqrt(ratio(squares / (count + 1), count))
     return np.array([mean, mean - margin, mean + margin])
 
@@ -217,6 +217,8 @@ def alpha_interval(crowd: Crowd, alpha: float | None) -> tuple[float, float] | N
     within, across = dot(counts, distance @ counts) / (votes - 1), used @ distance @ counts
     influence = within / within.sum() + votes / votes.sum() - 2 * across / across.sum()
     margin = t_95(len(votes) - 1) * np.sqrt(influence @ influence * len(votes) / (len(votes) - 1))
+    if margin < 1e-9:
+        return None
     return float(1 - (1 - alpha) * np.exp(margin)), float(1 - (1 - alpha) * np.exp(-margin))
 
 
