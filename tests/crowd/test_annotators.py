@@ -306,8 +306,12 @@ def test_votes_that_name_nobody_count_only_as_others(cli):
         (BY_HAND, ["too few votes to flag"], ["Nobody is flagged", "No camps", "Offset", "These are"]),
         ([(n, f"w{n % 3}", n % 2) for n in range(30)], ["alpha is undefined", "too few votes"], ["No camps"]),
         (rows_of(dict.fromkeys("xyz", [0, 1] * 15)), ["Nobody is flagged", "cannot be looked for"], ["No camps"]),
-        (rows_of(dict.fromkeys("wxyz", [0, 1] * 15)), ["No camps"], ["too few", "against"]),
-        (rows_of(dict.fromkeys("xyzuv", [0, 1] * 15) | {"w": [1, 0] * 15}), ["Nobody", "votes against"], ["too few"]),
+        (rows_of(dict.fromkeys("wxyz", [0, 1] * 15)), ["No camps"], ["too few votes", "against"]),
+        (
+            rows_of(dict.fromkeys("xyzuv", [0, 1] * 15) | {"w": [1, 0] * 15}),
+            ["Nobody", "votes against"],
+            ["too few votes"],
+        ),
         (
             rows_of(dict.fromkeys("xyz", [0, 1] * 25) | {"w": [0] * 50}),
             ["1 annotator is flagged as constant"],

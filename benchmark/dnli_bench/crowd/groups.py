@@ -11,13 +11,13 @@ import numpy as np
 
 from dnli_bench.crowd.figures import Crowd, dot, ratio, t_95
 from dnli_bench.data import Bools, Floats, Indices
+from dnli_bench.data.labels import is_no_vote
 from dnli_bench.data.task import Task
-from dnli_bench.data.votes import is_no_vote
 from dnli_bench.io.errors import InputError, Problems, UsageError
 from dnli_bench.io.fields import ANNOTATOR_NAMES, KEY, VALUE, Field, as_name, number_in, plain
 from dnli_bench.io.formats import Expected, Row
 from dnli_bench.io.messages import quoted, some
-from dnli_bench.io.tables import Column, Table, native, read_table
+from dnli_bench.io.tables import Column, FileTable, native, read_table
 from dnli_bench.metrics.statistics import SEED, ranks
 
 NO_VALUE = "(no value)"
@@ -30,7 +30,7 @@ _PERMUTATIONS = 5040  # which is all of them for up to 7 annotators
 _DESIGNS = 10
 
 
-def read_about(about: Any, task: Task, names: Collection[str], by: Collection[str]) -> tuple[Table, Column]:
+def read_about(about: Any, task: Task, names: Collection[str], by: Collection[str]) -> tuple[FileTable, Column]:
     """Return a table with a row for each annotator, from a file, a data frame or a mapping, and each row's id.
 
     The ids are in the column that holds some of `names`. Of several, one with a usual name for ids is taken.
@@ -38,7 +38,7 @@ def read_about(about: Any, task: Task, names: Collection[str], by: Collection[st
     usual = {*ANNOTATOR_NAMES, "id", plain(task.columns.get("annotator", "id"))}
     if isinstance(about, Mapping):
         rows = [{KEY: key, **(row if isinstance(row, dict) else {VALUE: row})} for key, row in native(about).items()]
-        table = Table.of("<mapping>", (Row(line, row, "") for line, row in enumerate(rows, 1)))
+        table = FileTable.of("<mapping>", (Row(line, row, "") for line, row in enumerate(rows, 1)))
     else:
         known = usual | set(map(plain, by))
         table = read_table(about, Expected(known.__contains__, "annotator,gender", any_header=True), Problems())
