@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dnli_bench.data.task_files import new_task
     from dnli_bench.reports.table import Table, table
     from dnli_bench.scoring.comparison import Comparison, Difference, compare
+    from dnli_bench.scoring.judges import judge
 else:
     # These are loaded on first use, since they would add a twentieth to the time of a plain `score`.
     _MODULES = {
@@ -28,6 +29,7 @@ else:
         "Table": "reports.table",
         "table": "reports.table",
         "load_gold": "data.gold",
+        "judge": "scoring.judges",
         "new_task": "data.task_files",
     }
 
@@ -64,6 +66,7 @@ __all__ = [
     "__version__",
     "annotators",
     "compare",
+    "judge",
     "load_gold",
     "load_task",
     "new_task",

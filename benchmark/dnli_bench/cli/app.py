@@ -26,6 +26,7 @@ COMMANDS = {
     "compare": "score",
     "table": "reports",
     "report": "reports",
+    "judge": "judge",
     "predict": "predict",
     "baseline": "baseline",
     "curves": "baseline",
