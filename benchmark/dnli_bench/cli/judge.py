@@ -86,7 +86,7 @@ def judge(
         list[str],
         typer.Argument(
             metavar="FILE...",
-            help="A judge's `uid,label`, `{uid: label}` or predictions, or `{judge: {uid: label}}`. `NAME=FILE` names it.",
+            help="A judge's `uid,label`, `{uid: label}` or predictions, or `{judge: {uid: label}}`. Or `NAME=FILE`.",
         ),
     ],
     *,

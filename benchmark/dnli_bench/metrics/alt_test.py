@@ -75,7 +75,7 @@ class AltTest:
     """The result of the alternative annotator test for one judge.
 
     Attributes:
-        wins: The number of annotators that the judge can replace.
+        wins: The number of annotators whose lead over the judge is clearly under epsilon.
         annotators: The number of annotators that were tested.
         winning_rate: The first divided by the second.
         advantage: The share of items on which the judge is at least as close to the others as an annotator is.
@@ -94,11 +94,10 @@ class AltTest:
     items_to_pass: int | None
 
 
-def items_of_annotators(votes: Votes) -> dict[str, int]:
+def _items_of_annotators(votes: Votes) -> list[int]:
     """Return how many items each annotator voted on that have another vote too."""
     is_counted = (votes.annotator != ANONYMOUS) & (np.bincount(votes.item)[votes.item] > 1)
-    sizes = np.bincount(votes.annotator[is_counted], minlength=len(votes.annotators))
-    return dict(zip(votes.annotators, sizes.tolist(), strict=True))
+    return [int(size) for size in np.bincount(votes.annotator[is_counted]) if size]
 
 
 def what_the_test_lacks(votes: Votes | None) -> str | None:
@@ -106,7 +105,7 @@ def what_the_test_lacks(votes: Votes | None) -> str | None:
     need = f"The test needs {ANNOTATORS_NEEDED} annotators with {ITEMS_NEEDED} items each that have another vote too"
     if not votes or not votes.annotators:
         return f"{need}, and the gold does not say who voted. If a field does, pass --gold-columns annotator=FIELD."
-    busiest = sorted(filter(None, items_of_annotators(votes).values()), reverse=True)[:ANNOTATORS_NEEDED]
+    busiest = sorted(_items_of_annotators(votes), reverse=True)[:ANNOTATORS_NEEDED]
     wanted = []
     if short := sum(max(0, ITEMS_NEEDED - size) for size in busiest):
         wanted.append(f"{counted(short, 'more vote')} from them")
@@ -146,12 +145,13 @@ def alt_test(answers: Floats, votes: Votes, distance: Floats, epsilon: float) ->
     from_own = from_others[np.arange(len(votes)), votes.label][:, None]
     judge_wins = np.vecdot(answers[votes.item], from_others <= from_own + _ROUNDING)
     annotator_wins = 1 - np.vecdot(answers[votes.item], from_others < from_own - _ROUNDING)
+    order = np.argsort(votes.annotator, kind="stable")
+    starts = np.searchsorted(votes.annotator[order], np.arange(len(votes.annotators)))
     leads, advantages = {}, []
-    for index, (name, size) in enumerate(items_of_annotators(votes).items()):
-        if size >= ITEMS_NEEDED:
-            is_own = votes.annotator == index
-            leads[name] = annotator_wins[is_own] - judge_wins[is_own]
-            advantages.append(judge_wins[is_own].mean())
+    for name, own in zip(votes.annotators, np.split(order, starts)[1:], strict=True):  # anonymous votes sort first
+        if len(own) >= ITEMS_NEEDED:
+            leads[name] = annotator_wins[own] - judge_wins[own]
+            advantages.append(judge_wins[own].mean())
     p_values = {name: _p_value(each, epsilon) for name, each in leads.items()}
     wins = _rejections(list(p_values.values()))
     passes, items_to_pass = 2 * wins >= len(leads), None

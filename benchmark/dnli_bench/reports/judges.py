@@ -75,12 +75,13 @@ def _by_slice(result: Judgement) -> _Grid:
 
 
 def _misses(found: JudgeStanding, text_of: dict[str, str], most: int, width: int) -> _Grid:
-    """Return the first `most` of the items on which people all agree and a judge does not, with texts cut to `width`."""
+    """Return the first `most` items on which people all agree and a judge does not, with texts cut to `width`."""
     rows = []
     for miss in found.misses[:most]:
         text = one_line(text_of[miss.uid])
         shown = f"{text[:width]}…" if len(text) > width else text
-        rows.append([miss.uid, f"{miss.people} ({miss.votes} votes)", " or ".join(miss.judge), shown])
+        answer = " or ".join(miss.judge) or "(no answer)"
+        rows.append([miss.uid, f"{miss.people} ({miss.votes} votes)", answer, shown])
     columns = 4 if any(row[3] for row in rows) else 3
     return _Grid(["Item", "People", "Judge", "Text"][:columns], [row[:columns] for row in rows])
 

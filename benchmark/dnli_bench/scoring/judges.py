@@ -10,6 +10,7 @@ import numpy as np
 from dnli_bench.data import Floats, Indices, PerItem
 from dnli_bench.data.task import Split, Task
 from dnli_bench.io.errors import UsageError
+from dnli_bench.io.install import __version__
 from dnli_bench.io.messages import counted, one_line, quoted
 from dnli_bench.io.sources import PathLike
 from dnli_bench.metrics.alt_test import (
@@ -24,13 +25,13 @@ from dnli_bench.metrics.alt_test import (
     what_the_test_lacks,
 )
 from dnli_bench.metrics.catalogue import Measure, most_probable
-from dnli_bench.metrics.statistics import LEVEL, bootstrap_weights, interval
+from dnli_bench.metrics.statistics import LEVEL, RESAMPLES, SEED, bootstrap_weights, interval
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.rows import ColumnChoice, ReadOptions, as_columns
 from dnli_bench.predictions.systems import Run, System, TaskChoice, TaskLoader, open_submission
 from dnli_bench.scoring.cautions import attributed, mismatch_warning, seen_votes_warning, track_that_saw_the_votes
 from dnli_bench.scoring.comparison import level_with_best, p_value
-from dnli_bench.scoring.scores import Estimate, signature, treatment_of
+from dnli_bench.scoring.scores import Estimate
 from dnli_bench.scoring.slices import By, slicing_for
 
 _NO_EPSILON = "The test needs --epsilon: 0.2 for experts, 0.15 for skilled annotators, or 0.1 for crowd workers."
@@ -46,7 +47,7 @@ class LabelFigures:
 
 @dataclass(frozen=True)
 class Miss:
-    """An item on which all `votes` are for the label `people`, and the `judge` chose among other labels."""
+    """An item on which all `votes` are for the label `people`, and the `judge` chose other labels, or none."""
 
     uid: str
     votes: int
@@ -197,11 +198,14 @@ class _Panel:
     def _standing(
         self, given: Floats, shared: Floats, disagreement: Measure, kappa: float | None, test: AltTest | None
     ) -> Standing:
-        """Return a row of figures. `given` and `shared` are (items, labels): how often a label is given, and how often
-        a vote on the item then has it too."""
+        """Return a row of figures.
+
+        `given` and `shared` are (items, labels): the chance that a label is given, and that a vote has it as well.
+        """
         gold, agreement, rmse = self.gold, shared.sum(axis=1), None
         if gold.scale is not None:
-            rmse = _estimate(Measure(math.sqrt(disagreement.value), agreement, np.sqrt(disagreement.replicates)))
+            roots = np.sqrt(disagreement.replicates)
+            rmse = _estimate(replace(disagreement, value=math.sqrt(disagreement.value), replicates=roots))
         labels = {}
         for column in gold.scale or range(gold.human.shape[1]):
             voted = gold.human[:, column].sum()
@@ -230,11 +234,11 @@ class _Panel:
         return self._standing(gold.human, gold.human * others, disagreement, kappa, None), disagreement
 
     def misses(self, answers: Floats) -> tuple[Miss, ...]:
-        """Return the items on which people all agree, and the judge gives another answer."""
+        """Return the items on which people all agree, and the judge does not give their label."""
         gold, labels, found = self.gold, self.gold.inputs.labels, []
         for row in self.unanimous:
             voted = int(gold.human[row].argmax())
-            if gold.vote_totals is not None and answers[row].any() and not answers[row, voted]:
+            if gold.vote_totals is not None and not answers[row, voted]:
                 chosen = tuple(sorted(labels[column] for column in np.flatnonzero(answers[row])))
                 found.append(Miss(gold.uids[row], round(gold.vote_totals[row]), labels[voted], chosen))
         return tuple(found)
@@ -262,18 +266,18 @@ def _answers(run: Aligned, rows: Indices) -> Floats:
 
 def _verdict(name: str, found: Standing, beats_constant: bool, constant: str, unanswered: int) -> str:
     """Return the sentence on whether a judge can stand in."""
-    test, rival = found.alt_test, f"always answering {quoted(constant)}"
+    test, rival = found.alt_test, f"the constant judge that always says {quoted(constant)}"
     closeness = f"is closer to people than {rival}" if beats_constant else f"is not clearly better than {rival}"
     given = [label for label, figures in found.labels.items() if figures.share]
     if len(given) == 1 and not unanswered:
-        closeness = f"gives the constant answer {quoted(given[0])}, which takes no reading of the items"
+        closeness = f"always says {quoted(given[0])}, and a constant answer tells nothing about the items"
     if test is None:
         outcome = "is untested" if beats_constant else "is not recommended"
         reason = f"it {closeness}, {'but' if beats_constant else 'and'} the test could not be run"
     else:
         outcome = "can stand in for an annotator" if test.passes and beats_constant else "is not recommended"
         result = f"{'passes' if test.passes else 'fails'} the test"
-        tally = f"it can replace {test.wins} of {test.annotators} annotators"
+        tally = f"it wins against {test.wins} of {test.annotators} annotators"
         reason = f"it {result} ({tally}), {'and' if test.passes == beats_constant else 'but'} {closeness}"
         if beats_constant and test.items_to_pass:
             reason += f"; at these rates it would pass on about {test.items_to_pass:,} items"
@@ -344,7 +348,7 @@ def judge_systems(judges: Sequence[System], task: Task, epsilon: float | None, b
             misses=panel.misses(answers[name]),
         )
     return Judgement(
-        signature=signature(split, False, treatment_of(judges)) + f"|data:{task.data}",
+        signature=f"dnli-bench:{__version__}|split:{split}|bs:{RESAMPLES},seed{SEED}|data:{task.data}",
         epsilon=epsilon,
         judges=standings,
         people=people,
