@@ -38,7 +38,8 @@ class Study:
         return [truth[self.random.integers(len(truth))] if self.random.random() < noise else each for each in truth]
 
     def run(self, *arguments):
-        return self.cli("judge", "--gold", "votes.csv", *arguments)
+        roles = [] if "--gold-columns" in arguments else ["--gold-columns", "vote=vote"]
+        return self.cli("judge", "--gold", "votes.csv", *roles, *arguments)
 
     def json(self, *arguments):
         return self.run(*arguments, "--format", "json").json

@@ -13,6 +13,7 @@ from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
 import dnli_bench
+from dnli_bench.metrics.statistics import student_p_value
 from support import write_jsonl
 
 PUBLISHED = {
@@ -106,7 +107,7 @@ def test_kappa_among_many_is_congers_with_ids_and_fleisss_without(study):
     conger = np.mean([p * q + (1 - p) * (1 - q) for p, q in itertools.combinations(shares, 2)])
     fleiss = np.mean(shares) ** 2 + (1 - np.mean(shares)) ** 2
     study.votes(columns)
-    for flags, chance in [([], conger), (["--gold-columns", "annotator=@none"], fleiss)]:
+    for flags, chance in [([], conger), (["--gold-columns", "item=item,vote=vote,annotator=@none"], fleiss)]:
         people = study.json(study.answers("j", "x" * 8), *flags)["people"]
         assert people["agreement"]["value"] == pytest.approx(observed)
         assert people["kappa"] == pytest.approx((observed - chance) / (1 - chance))
@@ -163,3 +164,9 @@ def test_a_stated_label_breaks_a_tie_and_a_tie_between_constants_goes_by_name(st
     for order in ("x,y", "y,x"):
         found = study.json("j.jsonl", "--gold-labels", order)
         assert (found["judges"]["j"]["agreement"]["value"], found["constant"]["label"]) == (1, "x")
+
+
+@pytest.mark.parametrize("degrees", [1, 2.5, 29, 330, 100_000])
+def test_students_distribution_is_scipys_to_six_digits_far_into_the_tail(degrees):
+    for t in (0, 0.3, 2, 6, 25):
+        assert student_p_value(t, degrees) == pytest.approx(2 * stats.t.sf(t, degrees), rel=5e-7, abs=0)

@@ -79,7 +79,7 @@ def test_swapped_labels_get_a_warning_under_the_judges_name(study, truth):
     [
         (["j.csv", "--epsilon", "10"], 2, "--epsilon"),
         (["j.csv", "--epsilon", "nan"], 2, "--epsilon"),
-        (["j.csv", "j=k.csv"], 2, '"j"'),
+        (["j.csv", "j.csv"], 2, "twice"),
         (["runs=?.csv"], 2, "2 runs"),
         (["j.csv", "--html", "j.csv"], 1, "j.csv"),
         (["j.csv", "--html", "votes.csv"], 1, "votes.csv"),
@@ -92,8 +92,7 @@ def test_mistakes_are_refused_and_lose_nothing(study, truth, arguments, code, na
     write_json("stranger.json", {"j": by_uid(truth), "k": {"other": "No"}})
     before = [Path(file).read_bytes() for file in files]
     result = study.run(*arguments)
-    assert (result.code != 0, result.out, named in result.err) == (True, "", True)
-    assert result.code == code or "--html" in arguments
+    assert (result.code, result.out, named in result.err) == (code, "", True)
     assert [Path(file).read_bytes() for file in files] == before
 
 
@@ -141,6 +140,14 @@ def test_the_docs_go_from_votes_and_a_served_model_to_their_verdict(study, cli):
         refused |= {3, 4}
         assert cli(*ask, "--no-cache").code == 0
     assert cli(*judge, "--format", "json").json["judges"]["llama"]["unusable"] == 2
+
+
+def test_the_items_that_a_judge_misses_are_listed_from_the_most_voted(study):
+    study.votes([list("xxxxyx"), list("xxxxyy"), [None, None, None, "x"]], text=[f"text {at}" for at in range(6)])
+    text = study.text(study.answers("j", "yyyyyy"), study.answers("k", "xxxxyx"))
+    assert "j misses 4 of 5 such items (3 shown; JSON has all)." in text
+    assert "k misses 0 of 5 such items." in text
+    assert re.findall(r"i(\d) x \((\d) votes\) y text \1", text) == [("3", "3"), ("0", "2"), ("1", "2")]
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1200, "light"), (360, "dark")])

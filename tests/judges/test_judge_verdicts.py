@@ -55,7 +55,7 @@ def test_abstaining_on_the_rare_label_earns_no_kappa(study):
     found = study.json(study.answers("j", ["No"] * 85 + [""] * 15))["judges"]["j"]
     assert (found["kappa"], found["beats_constant"]) == (pytest.approx(0), False)
     assert [miss["judge"] for miss in found["misses"]] == [[]] * 15
-    assert "j is not recommended: it always" not in found["verdict"]
+    assert "so it is no better" not in found["verdict"]  # it does not always say "No"
 
 
 def test_a_judge_with_no_answer_at_all_has_no_kappa(study, truth):
@@ -98,7 +98,7 @@ def test_without_epsilon_or_ids_the_flag_is_named(study, truth):
     answers = study.answers("j", truth)
     for flags, named, other in [
         ([], "--epsilon", "annotator=FIELD"),
-        (["--epsilon", 0.1, "--gold-columns", "annotator=@none"], "annotator=FIELD", "--epsilon"),
+        (["--epsilon", 0.1, "--gold-columns", "item=item,vote=vote,annotator=@none"], "annotator=FIELD", "--epsilon"),
     ]:
         found = study.json(answers, *flags)
         assert (found["judges"]["j"]["alt_test"], found["people"]["n"]) == (None, 120)

@@ -270,7 +270,7 @@ def _verdict(name: str, found: Standing, beats_constant: bool, constant: str, un
     closeness = f"is closer to people than {rival}" if beats_constant else f"is not clearly better than {rival}"
     given = [label for label, figures in found.labels.items() if figures.share]
     if len(given) == 1 and not unanswered:
-        closeness = f"always says {quoted(given[0])}, and a constant answer tells nothing about the items"
+        closeness = f"always says {quoted(given[0])}, so it is no better than the constant judge"
     if test is None:
         outcome = "is untested" if beats_constant else "is not recommended"
         reason = f"it {closeness}, {'but' if beats_constant else 'and'} the test could not be run"
