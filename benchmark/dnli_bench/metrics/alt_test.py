@@ -34,7 +34,8 @@ def label_distances(gold: Split) -> Floats:
 
 def judge_disagreement(answers: Floats, human: Floats, distance: Floats) -> PerItem:
     """Return each item's mean distance between the answer and a vote. No answer is as far from a vote as can be."""
-    return np.where(answers.any(axis=1), np.vecdot(answers @ distance, human), human @ distance.max(axis=1))
+    of_answer: PerItem = np.vecdot(answers @ distance, human)
+    return np.where(answers.any(axis=1), of_answer, human @ distance.max(axis=1))
 
 
 def people_disagreement(human: Floats, totals: PerItem, distance: Floats) -> PerItem:
