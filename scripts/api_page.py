@@ -30,18 +30,21 @@ that it documents as already imported."""
 
 # An attribute or a method is public once it is on the page, so each is named here and none is found by a rule.
 PUBLIC_MEMBERS: dict[type, str] = {
+    dnli_bench.AnnotatorStudy: "to_dict",
     dnli_bench.Comparison: "signature comparisons warnings by to_dict",
     dnli_bench.Difference: "a b task metric difference ci p_value p_holm n partial slice too_small",
     dnli_bench.Estimate: "value ci sd",
     dnli_bench.HumanBound: "jsd kl accuracy source",
+    dnli_bench.Judgement: "to_dict",
     dnli_bench.Predictions: "from_arrays",
     dnli_bench.Score: "signature tasks warnings runs by per_item to_dict",
     dnli_bench.SliceScore: "n too_small metrics",
-    dnli_bench.Split: "uids human texts",
+    dnli_bench.Split: "uids human texts votes",
     dnli_bench.Table: "warnings to_latex to_markdown to_csv to_dict",
-    dnli_bench.Task: "name full warnings read labels dev test",
-    dnli_bench.TaskScore: "split n partial data metrics human labels read vote_noise slices main_metric",
+    dnli_bench.Task: "name full warnings read main_metric uid_of_text labels votes train dev test",
+    dnli_bench.TaskScore: "split n partial data metrics human labels read vote_noise why_no_noise slices main_metric",
     dnli_bench.VoteNoise: "jsd kl accuracy",
+    dnli_bench.Votes: "item annotator label annotators",
     dnli_baselines.Predictor: "tasks labels predict run save save_weights",
     dnli_baselines.Run: "meta track save",
 }

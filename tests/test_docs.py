@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from support import ROOT, check_headline
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 DECIMAL = re.compile(r"(?<![\w.:])[-+]?\d+\.\d+(?![\w.])")
 
 

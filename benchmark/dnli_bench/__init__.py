@@ -4,8 +4,8 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dnli_bench.data.task import HumanBound, Split, Task
-from dnli_bench.data.task_files import load_task
+from dnli_bench.data.task import HumanBound, Split, Task, Votes
+from dnli_bench.data.task_files import load_task, new_task
 from dnli_bench.io.errors import DnliError, InputError, UnavailableError, UsageError
 from dnli_bench.io.install import __version__
 from dnli_bench.metrics.agreement import VoteNoise
@@ -13,24 +13,19 @@ from dnli_bench.predictions.reading import Predictions, read_predictions
 from dnli_bench.scoring.scores import Estimate, Score, SliceScore, TaskScore, score
 
 if TYPE_CHECKING:
-    from dnli_bench.crowd.study import annotators
+    from dnli_bench.crowd.study import AnnotatorStudy, annotators
     from dnli_bench.data.gold import load_gold
-    from dnli_bench.data.task_files import new_task
     from dnli_bench.reports.table import Table, table
     from dnli_bench.scoring.comparison import Comparison, Difference, compare
-    from dnli_bench.scoring.judges import judge
+    from dnli_bench.scoring.judges import Judgement, judge
 else:
     # These are loaded on first use, since they would add a twentieth to the time of a plain `score`.
     _MODULES = {
-        "annotators": "crowd.study",
-        "Comparison": "scoring.comparison",
-        "Difference": "scoring.comparison",
-        "compare": "scoring.comparison",
-        "Table": "reports.table",
-        "table": "reports.table",
+        **dict.fromkeys(("AnnotatorStudy", "annotators"), "crowd.study"),
+        **dict.fromkeys(("Comparison", "Difference", "compare"), "scoring.comparison"),
+        **dict.fromkeys(("Judgement", "judge"), "scoring.judges"),
+        **dict.fromkeys(("Table", "table"), "reports.table"),
         "load_gold": "data.gold",
-        "judge": "scoring.judges",
-        "new_task": "data.task_files",
     }
 
     def __getattr__(name: str) -> object:
@@ -47,12 +42,14 @@ EVALUATE_MODULE = str(Path(__file__).parent / "metrics" / "evaluate_module" / "d
 
 __all__ = [
     "EVALUATE_MODULE",
+    "AnnotatorStudy",
     "Comparison",
     "Difference",
     "DnliError",
     "Estimate",
     "HumanBound",
     "InputError",
+    "Judgement",
     "Predictions",
     "Score",
     "SliceScore",
@@ -63,6 +60,7 @@ __all__ = [
     "UnavailableError",
     "UsageError",
     "VoteNoise",
+    "Votes",
     "__version__",
     "annotators",
     "compare",
