@@ -27,6 +27,7 @@ COMMANDS = {
     "table": "reports",
     "report": "reports",
     "judge": "judge",
+    "train": "train",
     "predict": "predict",
     "baseline": "baseline",
     "curves": "baseline",
