@@ -15,23 +15,18 @@ from dnli_baselines.models.model import Ensemble, Items, Model, specs_within
 from dnli_baselines.predictor import HOW_TO_GIVE_DEV, items_of, predicted_rows
 from dnli_baselines.settings import Fitting
 from dnli_baselines.training.corpus import Corpus, guard_prompt, joined, shuffled_rows, track_of
+from dnli_baselines.training.criterion import Positions, positions_of
 from dnli_baselines.training.data import TrainingData, is_built_in_sample
-from dnli_bench.data import Bools, Distributions, Floats, PerItem
+from dnli_bench.data import Bools, Distributions, Floats
 from dnli_bench.data.built_in import SPECS
 from dnli_bench.data.task import Inputs, Split, Task, item_key
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import counted, note, some
-from dnli_bench.metrics.catalogue import FLOOR, floored, js_distance, kl_divergence
+from dnli_bench.metrics.catalogue import FLOOR
 from dnli_bench.predictions.systems import TaskLoader
 from dnli_bench.predictions.writing import DEV_SOFT_LABELS, OPEN, widest
 
 OBJECTIVES = ("kl", "jsd")
-
-
-def loss(objective: str, human: Distributions, model: Distributions) -> PerItem:
-    """Return each item's loss under the objective of this name, (n,)."""
-    formula = kl_divergence if objective == "kl" else js_distance
-    return formula(human, floored(model))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +83,12 @@ class Dev:
     corpora: Sequence[Corpus] = ()
     examples: Examples = field(default_factory=Examples)
     own_objective: str | None = None
+    positions: Positions = None
 
     @staticmethod
     def of(task: Task, **parts: Any) -> "Dev":
         """Return the votes for a task, of which `parts` are the fields."""
-        return Dev(items_of(task, np.arange(0)), **parts)
+        return Dev(items_of(task, np.arange(0)), positions=positions_of(task.full), **parts)
 
     @property
     def task(self) -> str:

@@ -311,7 +311,8 @@ class Fitter:
         job = job_for(start, task, self._data, pick_device(engine.device), seed, teacher)
 
         def train() -> Model:
-            role = f"student-{task.name}" if teacher else f"{'alpha' if is_alpha(task) else 'nli'}-seed{seed}"
+            rows = task.name if task.train_part else "alpha" if is_alpha(task) else "nli"
+            role = f"student-{task.name}" if teacher else f"{rows}-seed{seed}"
             if role in self._trained:
                 role = f"{role}-{len(self._trained)}"
             models = cache_root() / "models" if engine.cache else self._once("scratch", lambda: _scratch_folder(engine))

@@ -76,7 +76,8 @@ def _training_items(task: Task, data: TrainingData, teacher: Model | None) -> tu
     """
     settings, inputs = data.recipe_for(task), task.full.inputs
     is_prompted = teacher is not None and any(isinstance(part, Prompted) for part in models_within([teacher]))
-    if data.training.train or is_prompted or not all(name in HUB_ROWS for name in settings.train):
+    sources = data.public_sources(task)
+    if is_prompted or not sources or not all(name in HUB_ROWS for name in sources):
         rows = data.of(task)
         return Items.of(rows.inputs, "the training set"), ", ".join(each["source"] for each in rows.facts["train"])
     size = sum(HUB_ROWS[name] for name in settings.train)

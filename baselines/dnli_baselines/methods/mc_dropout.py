@@ -5,11 +5,12 @@ from typing import Annotated
 
 import numpy as np
 
-from dnli_baselines.fitting.dev import Dev, loss
+from dnli_baselines.fitting.dev import Dev
 from dnli_baselines.fitting.fitter import FitRequest, Fitter
 from dnli_baselines.methods.members import NETWORK, DropoutRate, Members, NetworkMethod, Objective
 from dnli_baselines.models.model import Dropout, HasDropout, Model
 from dnli_baselines.settings import Fitting, Flag, Sampling, flags_given, refuse
+from dnli_baselines.training.criterion import loss
 from dnli_bench.io.errors import UsageError
 from dnli_bench.predictions.systems import TaskLoader
 

@@ -9,11 +9,12 @@ from typing import Annotated
 
 import numpy as np
 
-from dnli_baselines.fitting.dev import Dev, loss, mean_of_graded_heads
+from dnli_baselines.fitting.dev import Dev, mean_of_graded_heads
 from dnli_baselines.fitting.fitter import Fitter
 from dnli_baselines.methods.members import MODELS_OR_RUNS, Members, NetworkMethod, Objective, Seeds
 from dnli_baselines.models.model import Model, Tempered, log_softmax, mean_of_members
 from dnli_baselines.settings import Files, Fitting, Flag, flags_given, refuse
+from dnli_baselines.training.criterion import Positions, loss
 from dnli_bench.data import Distributions, Floats
 from dnli_bench.io.errors import InputError
 from dnli_bench.io.messages import counted, note
@@ -21,7 +22,7 @@ from dnli_bench.io.messages import counted, note
 _LOW, _HIGH = 0.01, 100.0
 
 
-def _fit_temperature(logits: Floats, human: Distributions, objective: str) -> float:
+def _fit_temperature(logits: Floats, human: Distributions, objective: str, positions: Positions) -> float:
     """Return the temperature T that minimises the loss of softmax(logits / T) against `human`.
 
     JSD can have several minima, so a grid search comes before Brent's method.
@@ -29,7 +30,7 @@ def _fit_temperature(logits: Floats, human: Distributions, objective: str) -> fl
     from scipy.optimize import minimize_scalar
 
     def dev_loss(temperature: float) -> float:
-        return float(loss(objective, human, np.exp(log_softmax(logits / temperature))).mean())
+        return float(loss(objective, human, np.exp(log_softmax(logits / temperature)), positions).mean())
 
     grid = np.geomspace(_LOW, _HIGH, 81)
     best = int(np.argmin([dev_loss(temperature) for temperature in grid]))
@@ -51,7 +52,7 @@ def _no_temperature_error(dev: Dev, rows: int, *, is_low: bool) -> InputError:
 def recalibrate_members(members: Sequence[Model], dev: Dev, objective: str) -> Tempered:
     """Return the mean of the members, at the temperature that fits it to the votes."""
     answers = dev.answers_of(members)
-    temperature = _fit_temperature(mean_of_members(answers.logits), answers.human, objective)
+    temperature = _fit_temperature(mean_of_members(answers.logits), answers.human, objective, dev.positions)
     warnings = answers.floor_warnings(dev.task)
     if not _LOW * 1.001 < temperature < _HIGH / 1.001:
         if dev.corpora:

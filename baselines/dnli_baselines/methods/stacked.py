@@ -12,11 +12,12 @@ from typing import Annotated
 
 import numpy as np
 
-from dnli_baselines.fitting.dev import Dev, LogitsAndVotes, loss, mean_of_graded_heads
+from dnli_baselines.fitting.dev import Dev, LogitsAndVotes, mean_of_graded_heads
 from dnli_baselines.fitting.fitter import Fitter
 from dnli_baselines.methods.members import MODELS_OR_RUNS, DropoutRate, Members, NetworkMethod, Objective, Seeds
 from dnli_baselines.models.model import Dropout, HasDropout, Model, Stack, Weighted, log_softmax
 from dnli_baselines.settings import Fitting, Flag, Sampling, flags_given, refuse
+from dnli_baselines.training.criterion import loss
 from dnli_bench.data import Distributions, Floats
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.messages import note

@@ -27,7 +27,8 @@ class Corpus:
 
     `answers` index `inputs.labels`. `lines` say where each row came from, and `facts` go into the meta file.
     Where the targets are people's votes, `shares` is (n, labels), and `answers` are the most voted labels.
-    Where each row has a graded label instead, `scores` is (n,), and `answers` mean nothing.
+    `totals` then has each row's number of votes, if that is known. Where each row has a graded label instead, `scores`
+    is (n,), and `answers` mean nothing.
     """
 
     name: str
@@ -37,6 +38,15 @@ class Corpus:
     facts: dict[str, Any]
     shares: Distributions | None = None
     scores: Floats | None = None
+    totals: Floats | None = None
+
+    @staticmethod
+    def of_part(task: Task, part: str) -> "Corpus":
+        """Return the items of a task's "train" or "dev" part, with their votes."""
+        gold, name = task.train if part == "train" else task.dev, f"{task.name}:{part}"
+        facts = {"source": name, "sha256": task.data, "rows": len(gold)}
+        lines = list(range(1, len(gold) + 1))
+        return Corpus(name, gold.inputs, gold.majority.tolist(), lines, facts, gold.human, totals=gold.vote_totals)
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -63,6 +73,18 @@ class Corpus:
         """Each row's distribution, (n, labels): the shares of its votes, or all on its one label."""
         return np.eye(len(self.inputs.labels))[self.answers] if self.shares is None else self.shares
 
+    @property
+    def weights(self) -> Floats:
+        """Each row's weight in a loss, (n,), with a mean of 1. It grows with the square root of the row's votes.
+
+        The votes themselves would let one item that everybody saw, such as an attention check, outweigh the rest.
+        """
+        if self.totals is None or not len(self):
+            return np.ones(len(self))
+        roots = np.sqrt(self.totals)
+        weights: Floats = roots / roots.mean()
+        return weights
+
     def take(self, rows: Sequence[int]) -> "Corpus":
         """Return the corpus of these rows alone."""
         inputs = replace(self.inputs, texts=tuple(self.inputs.texts[row] for row in rows))
@@ -70,7 +92,8 @@ class Corpus:
         places = np.asarray(rows, dtype=np.intp)
         shares = None if self.shares is None else self.shares[places]
         scores = None if self.scores is None else self.scores[places]
-        return replace(self, inputs=inputs, answers=answers, lines=lines, shares=shares, scores=scores)
+        totals = None if self.totals is None else self.totals[places]
+        return replace(self, inputs=inputs, answers=answers, lines=lines, shares=shares, scores=scores, totals=totals)
 
 
 def track_of(corpora: Sequence[Corpus]) -> str:

@@ -11,16 +11,21 @@ import numpy as np
 
 from dnli_baselines.settings import Training, as_tuple, paths_of
 from dnli_baselines.training.corpus import Corpus, draw, drop_shared_premises, guard_corpus, joined, track_of
+from dnli_baselines.training.criterion import Positions, metric_to_fit, positions_of
 from dnli_baselines.training.recipe import Schedule, TaskRecipe, load_recipe
 from dnli_baselines.training.sources import FileOptions, file_options, hub_corpus, is_sample, read_corpus, read_sample
-from dnli_bench.data import Distributions
-from dnli_bench.data.built_in import BENCHMARK, CHAOS_TASKS, can_be_ranked
+from dnli_bench.data import Distributions, PerItem
+from dnli_bench.data.built_in import BENCHMARK, CHAOS_TASKS, SPECS, can_be_ranked
 from dnli_bench.data.labels import ABDUCTIVE_LABELS, NLI_LABELS
-from dnli_bench.data.task import ABDUCTIVE, Inputs, Task
+from dnli_bench.data.task import ABDUCTIVE, PAIR, Inputs, Task
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import counted, note
 from dnli_bench.predictions.systems import TaskLoader
 
+HOW_TO_GIVE_TRAIN = (
+    "For a train part in your own gold, give --make-splits 70,15,15 or --gold-train FILE beside --gold, here or in "
+    "`tasks new` (in Python, load_gold(…, make_splits=(70, 15, 15)))."
+)
 _HELD_OUT = 2000
 _PARTS = {"--train": "train", "--select": "dev", "--fit-on": "dev", "--shots-from": "train"}
 """The rows that each flag takes from a file whose rows have different splits."""
@@ -30,7 +35,8 @@ _PARTS = {"--train": "train", "--select": "dev", "--fit-on": "dev", "--shots-fro
 class TrainingSet:
     """The rows to train on for one kind of task, and those on which the best checkpoint is selected.
 
-    The targets are as `joined` gives them, and `facts` go into the trained model's history.
+    The targets are as `joined` gives them, and `facts` go into the trained model's history. `metric` selects the
+    checkpoint: the task's main metric where the rows to select on have votes, and else accuracy.
     """
 
     inputs: Inputs
@@ -39,6 +45,9 @@ class TrainingSet:
     select_targets: Distributions
     facts: dict[str, Any]
     track: str
+    weights: PerItem
+    positions: Positions
+    metric: str
 
 
 def is_alpha(task: Task) -> bool:
@@ -109,7 +118,7 @@ class TrainingData:
         """Return a task's schedule. The user's own texts are cut only at `model_limit`, unless the recipe says so."""
         recipe = self.recipe_for(task)
         is_public = all(map(is_sample, self._suited(task, "--train") | self._suited(task, "--select")))
-        if is_public or "max_length" in recipe.for_all_data:
+        if (is_public and not self._uses_train_part(task)) or "max_length" in recipe.for_all_data:
             return recipe.schedule
         return replace(recipe.schedule, max_length=model_limit)
 
@@ -197,6 +206,17 @@ class TrainingData:
         _refuse_graded(suited.values(), "--shots-from")
         return suited.popitem()
 
+    def _uses_train_part(self, task: Task) -> bool:
+        """Say whether a task is trained on its own train part, which only --train replaces."""
+        return task.train_part is not None and not self._files["--train"]
+
+    def public_sources(self, task: Task) -> tuple[str, ...]:
+        """Return the names of the recipe's data, if a task is trained on those. They hold only NLI and αNLI."""
+        if self._files["--train"] or self._uses_train_part(task):
+            return ()
+        is_served = is_alpha(task) or _kind(task.full.inputs) == (PAIR, NLI_LABELS)
+        return self.recipe_for(task).train if is_served else ()
+
     def _named_by_recipe(self, names: Sequence[str]) -> list[Corpus]:
         """Return the rows of built-in samples and of data sets on the hub, once they have passed the leak guard."""
         return [
@@ -205,15 +225,16 @@ class TrainingData:
         ]
 
     def of(self, task: Task) -> TrainingSet:
-        """Return the training set for a task. Tasks of one kind share it."""
-        kind = _kind(task.full.inputs)
-        if kind not in self._sets:
-            self._sets[kind] = self._gather(task)
-        return self._sets[kind]
+        """Return the training set for a task. Tasks of one kind share it, unless they have train parts."""
+        rows = task.name if self._uses_train_part(task) else _kind(task.full.inputs)
+        if (key := (rows, positions_of(task.full), metric_to_fit(task))) not in self._sets:
+            self._sets[key] = self._gather(task)
+        return self._sets[key]
 
     def _drawn(self, corpora: list[Corpus], recipe: TaskRecipe, key: str) -> list[Corpus]:
         """Return as many rows as the recipe's `key` says. Unless that is for all data, the user's files stay whole."""
         names = {corpus.name for (file, _), corpus in self._corpora.items() if not is_sample(file)}
+        names |= {f"{task.name}:{part}" for task in self._tasks for part in ("train", "dev")}
         size, own = getattr(recipe, key), [corpus for corpus in corpora if corpus.name in names]
         if key not in recipe.for_all_data:
             return draw([corpus for corpus in corpora if corpus not in own], size)[0] + draw(own, 0)[0]
@@ -225,10 +246,15 @@ class TrainingData:
         """Read and draw a task's training set. With nothing to select on, some of its rows are held out for that."""
         recipe = self.recipe_for(task)
         train, select = (list(self._suited(task, flag).values()) for flag in ("--train", "--select"))
-        if not self._files["--train"]:
-            train, select = self._named_by_recipe(recipe.train), select or self._named_by_recipe(recipe.select)
+        if self._uses_train_part(task):
+            train = [self._guarded(Corpus.of_part(task, "train"))]
+            if not select and task.dev_size:
+                select = [self._guarded(Corpus.of_part(task, "dev"))]
+        elif sources := self.public_sources(task):
+            train, select = self._named_by_recipe(sources), select or self._named_by_recipe(recipe.select)
         if not train or any(corpus.inputs.labels != task.labels for corpus in train):
-            raise UsageError(f"There is no training data for {task.name}. Give a file of its kind to --train.")
+            remedy = "" if task.name in SPECS else f" {HOW_TO_GIVE_TRAIN}"
+            raise UsageError(f"There is no training data for {task.name}. Give a file of its kind to --train.{remedy}")
         if recipe.disputed_only:
             train = list(map(_disputed_rows, train))
         held_out = not select
@@ -252,4 +278,14 @@ class TrainingData:
             "guarded": sorted(filter(can_be_ranked, guarded)),
         }
         targets, track = joined(train + select)[1], track_of(train + select)
-        return TrainingSet(joined(train)[0], targets[:size], joined(select)[0], targets[size:], facts, track)
+        return TrainingSet(
+            joined(train)[0],
+            targets[:size],
+            joined(select)[0],
+            targets[size:],
+            facts,
+            track,
+            weights=np.concatenate([corpus.weights for corpus in train]),
+            positions=positions_of(task.full),
+            metric=metric_to_fit(task) if all(corpus.has_votes for corpus in select) else "accuracy",
+        )

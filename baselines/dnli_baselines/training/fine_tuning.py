@@ -29,17 +29,18 @@ from dnli_baselines.engine.checkpoint import HISTORY_FILE, Checkpoint, output_co
 from dnli_baselines.engine.padded import Batch, Encoded, Segments, encode
 from dnli_baselines.models.classifier import segments_of
 from dnli_baselines.models.model import Items, Model, listed_in_facts
+from dnli_baselines.training.criterion import Positions
 from dnli_baselines.training.data import TrainingData, is_alpha
 from dnli_baselines.training.networks import Prepared, prepare, selection_figures
 from dnli_baselines.training.recipe import Schedule
-from dnli_bench.data import Distributions
+from dnli_bench.data import Distributions, PerItem
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import UnavailableError, UsageError
 from dnli_bench.io.files import write_file
 from dnli_bench.io.messages import is_main_process, note, progress
 from dnli_bench.predictions.writing import NO_SOFT_LABELS, widest
 
-_FORMAT = 3  # raise it with any change that alters the token ids, the trained weights or their history
+_FORMAT = 4  # raise it with any change that alters the token ids, the trained weights or their history
 _CHUNK = 4096  # items that are Python objects at one time
 _SCHEMA = pa.schema({"ids": pa.list_(pa.int32()), "types": pa.list_(pa.int8()), "length": pa.int32()})
 _ORDER_FILE = "order.npy"
@@ -53,11 +54,14 @@ class TrainingItems:
 
     An item is one input, with a distribution over `labels`. Where `labels` is None, it is one input for each choice,
     with a distribution over those. `targets` may have one more column, as `corpus.joined` describes.
+    Without `weights`, all items weigh the same.
     """
 
     items: Sequence[Sequence[Segments]]
     targets: Distributions
     labels: tuple[str, ...] | None
+    weights: PerItem | None = None
+    positions: Positions = None
 
     def typical(self, size: int) -> "TrainingItems":
         """Return `size` items of about the mean length, as a batch of like lengths would be on average."""
@@ -77,10 +81,11 @@ class TrainingItems:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the texts, targets and labels, on which a trained model depends."""
+        """A hash of the texts, targets, weights and labels, on which a trained model depends."""
         # Soft labels are rounded so that the last bits of a teacher's arithmetic do not force a new training.
         targets = hashlib.sha256(self.targets.astype("<f8").round(4).tobytes()).hexdigest()
-        return key_of(self.texts_digest, targets, self.labels)
+        weights = None if self.weights is None else self.weights.round(4).tolist()
+        return key_of(self.texts_digest, targets, self.labels, weights, self.positions)
 
 
 def _write_tokens(examples: TrainingItems, tokenizer: Any, max_length: int, folder: Path) -> None:
@@ -96,7 +101,7 @@ def _write_tokens(examples: TrainingItems, tokenizer: Any, max_length: int, fold
 
 
 class TokenizedItems:
-    """The examples as the Trainer reads them: for each item's number, its sequences and its target.
+    """The examples as the Trainer reads them: for each item's number, its sequences, its target and its weight.
 
     `truncated` counts the inputs that were cut. `columns` is the network's output for each label, where their orders
     may differ. The token ids are kept under `models`.
@@ -116,23 +121,25 @@ class TokenizedItems:
         self._choices = len(examples.items[0])
         self.lengths: list[int] = self._table["length"].to_numpy().reshape(-1, self._choices).max(axis=1).tolist()
         self._targets = examples.targets.astype(np.float32)
+        self._weights = np.ones(len(self.lengths)) if examples.weights is None else examples.weights
         if columns:
             self._targets[:, columns] = examples.targets[:, : len(columns)]
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, item: int) -> tuple[list[Encoded], torch.Tensor]:
+    def __getitem__(self, item: int) -> tuple[list[Encoded], torch.Tensor, float]:
         rows = self._table.slice(item * self._choices, self._choices).to_pylist()
         sequences = [Encoded(tuple(row["ids"]), tuple(row["types"]) if row["types"] else None) for row in rows]
-        return sequences, torch.from_numpy(self._targets[item])
+        return sequences, torch.from_numpy(self._targets[item]), float(self._weights[item])
 
 
-def _collate(items: Sequence[tuple[list[Encoded], torch.Tensor]]) -> dict[str, Any]:
+def _collate(items: Sequence[tuple[list[Encoded], torch.Tensor, float]]) -> dict[str, Any]:
     """Join items into the arguments of `TrainingModule.forward`, which pads them if it needs to."""
-    sequences = tuple(sequence for choices, _ in items for sequence in choices)
-    labels = torch.stack([target for _, target in items])
-    return {"labels": labels, "batch": Batch(tuple(range(len(sequences))), sequences)}
+    sequences = tuple(sequence for choices, _, _ in items for sequence in choices)
+    labels = torch.stack([target for _, target, _ in items])
+    weights = torch.tensor([weight for _, _, weight in items])
+    return {"labels": labels, "weights": weights, "batch": Batch(tuple(range(len(sequences))), sequences)}
 
 
 class EpochSampler:
@@ -194,8 +201,8 @@ def _last_whole_checkpoint(folder: Path) -> tuple[Path | None, int]:
 class Job:
     """All that one fine-tuning depends on.
 
-    The examples of `select` pick the best checkpoint, and without them the last is kept. `facts` go into the history
-    that is saved with the model.
+    The examples of `select` pick the best checkpoint by `metric`, and without them the last is kept. `facts` go into
+    the history that is saved with the model.
     """
 
     start: Checkpoint
@@ -205,11 +212,12 @@ class Job:
     seed: int
     device: torch.device
     facts: dict[str, Any] = field(default_factory=dict)
+    metric: str = "accuracy"
 
     @property
     def key(self) -> str:
         """The name of the trained model's folder, which is a hash of all that its weights and its track depend on."""
-        data = (self.train.digest, self.select.digest if self.select else None)
+        data = (self.train.digest, self.select.digest if self.select else None, self.metric)
         track = [self.facts.get(key) for key in ("track", "guarded", "unknown_tracks")]
         start = (self.start.fingerprint, self.start.tokenizer_digest)
         processes = devices.process_count()
@@ -245,9 +253,9 @@ def job_for(
     if labels and output_columns(start, labels) is None and steps * schedule.learning_rate < _LEAST_FOR_A_HEAD:
         remedy = "Give more rows" if data.recipe.name == "encoder" else "Try --recipe encoder"
         note(f"warning: {start.name}: {steps} steps at this rate barely train a new head. {remedy}.")
-    train = TrainingItems(segments_of(rows.inputs), targets, labels)
+    train = TrainingItems(segments_of(rows.inputs), targets, labels, rows.weights, rows.positions)
     select = TrainingItems(segments_of(rows.select_inputs), rows.select_targets, labels)
-    return Job(start, train, select, schedule, seed, device, facts)
+    return Job(start, train, select, schedule, seed, device, facts, rows.metric)
 
 
 def _precision(job: Job) -> str:
@@ -317,7 +325,9 @@ def _training_arguments(job: Job, folder: Path, steps: int) -> Any:
 
 def _prepare(job: Job, models: Path) -> Prepared:
     transformers.set_seed(job.seed)  # a new head's weights depend on it
-    return prepare(job.start, job.train.labels, job.train.targets, job.schedule, job.device, models)
+    return prepare(
+        job.start, job.train.labels, job.train.targets, job.train.positions, job.schedule, job.device, models
+    )
 
 
 def _history(job: Job, prepared: Prepared, trainer: _Trainer) -> dict[str, Any]:
@@ -341,6 +351,8 @@ def _history(job: Job, prepared: Prepared, trainer: _Trainer) -> dict[str, Any]:
     }
     if pearson := logged("eval_pearson"):
         history["selection_pearson"] = pearson
+    if job.metric != "accuracy":
+        history[f"selection_{job.metric}"] = logged(f"eval_{job.metric}")
     return history
 
 
@@ -362,7 +374,7 @@ def _train(job: Job, model: Path, what: str) -> None:
             data_collator=_collate,
             train_dataset=train,
             eval_dataset=TokenizedItems(job.select, job, prepared.columns, model.parent) if job.select else None,
-            compute_metrics=lambda out: selection_figures(out.predictions, out.label_ids),
+            compute_metrics=lambda out: selection_figures(*out, job.metric, prepared.module.positions),
             callbacks=[StepCallback(sampler, advance)],
         )
         trainer.remove_callback(transformers.PrinterCallback)
@@ -415,7 +427,7 @@ def time_step(job: Job) -> tuple[float, float]:
         for count in (1, len(dataset)):  # the first only warms up
             inputs = _collate([dataset[row] for row in range(count)])
             start = time.perf_counter()
-            loss = prepared.module(inputs["batch"], inputs["labels"].to(job.device))["loss"]
+            loss = prepared.module(inputs["batch"], inputs["labels"].to(job.device), inputs["weights"])["loss"]
             loss.item()  # wait for the device
             forward = time.perf_counter() - start
             loss.backward()

@@ -23,6 +23,8 @@ from dnli_baselines.engine import checkpoint, devices, packed, padded
 from dnli_baselines.engine.checkpoint import GRADED_HEAD, HISTORY_KEY, Checkpoint, output_columns
 from dnli_baselines.engine.padded import Batch, Encoded, Padding
 from dnli_baselines.engine.runner import add_output, is_in_head, last_dense, load_weights
+from dnli_baselines.models.model import log_softmax
+from dnli_baselines.training.criterion import Positions, loss
 from dnli_baselines.training.recipe import Schedule
 from dnli_bench.data import Floats
 from dnli_bench.data.labels import NLI_LABELS
@@ -35,6 +37,7 @@ _GROUP = re.compile(r"\.albert_layer_groups\.(\d+)\.")
 # The hidden layers of heads, in BERT's and BART's kin. RoBERTa's lies inside "classifier", which peft loads only whole.
 _HIDDEN_LAYER = re.compile(r"pooler|classification_head\.dense")
 _SCALE = 2  # of an adapter's B A, whatever the rank
+_ORDER_WEIGHT = 3  # of the ranked probability score, beside the loss that knows no order
 _SOFTENING = 1e-6  # the square root has no slope to follow at 0
 
 
@@ -199,20 +202,39 @@ def _loss_of_rows(logits: Tensor, targets: Tensor, schedule: Schedule) -> Tensor
     return distance
 
 
-def batch_loss(logits: Tensor, targets: Tensor, schedule: Schedule) -> Tensor:
+def order_loss(logits: Tensor, targets: Tensor, positions: Positions) -> Tensor:
+    """Return what the order of a scale adds to each row's loss, (n,), so that a far miss costs more than a near one.
+
+    It is the ranked probability score: the squared difference between the two cumulative distributions, averaged along
+    the scale. Unlike Wasserstein, which takes no square, it is least at the true shares however few the votes are.
+    """
+    if positions is None:
+        return logits.new_zeros(len(logits))
+    places, steps = logits.new_tensor(positions).sort()
+    cumulative = (logits.softmax(-1) - targets)[:, steps].cumsum(-1)[:, :-1]
+    return _ORDER_WEIGHT * (cumulative.square() * places.diff()).sum(-1) / (places[-1] - places[0])
+
+
+def batch_loss(
+    logits: Tensor, targets: Tensor, schedule: Schedule, weights: Tensor | None = None, positions: Positions = None
+) -> Tensor:
     """Return the mean loss of a batch. A hard label is the one-hot case, and a graded label a choice between two."""
     logits = logits.float()
+    weights = logits.new_ones(len(logits)) if weights is None else weights.to(logits.device)
     if not targets.isnan().any():
-        return _loss_of_rows(logits, targets, schedule).mean()
+        return (weights * (_loss_of_rows(logits, targets, schedule) + order_loss(logits, targets, positions))).mean()
     is_graded = ~targets[:, -1].isnan()
     score, label = logits[is_graded, -1], targets[is_graded, -1]
     labelled = _loss_of_rows(logits[~is_graded, :-1], targets[~is_graded, :-1], schedule)
     scored = _loss_of_rows(torch.stack([score, 0 * score], 1), torch.stack([label, 1 - label], 1), schedule)
-    return torch.cat([labelled, scored]).mean()
+    return torch.cat([weights[~is_graded] * labelled, scored]).mean()
 
 
-def selection_figures(logits: Floats, targets: Floats) -> dict[str, float]:
-    """Return the accuracy on labelled rows, Pearson's r on graded rows, and their mean, which picks the checkpoint."""
+def selection_figures(logits: Floats, targets: Floats, metric: str, positions: Positions) -> dict[str, float]:
+    """Return the accuracy on labelled rows, Pearson's r on graded rows, and the "score" that picks the checkpoint.
+
+    That is the mean of the two if `metric` is accuracy, and else minus that metric.
+    """
     figures = {}
     if np.isnan(targets).any():
         is_graded = ~np.isnan(targets[:, -1])
@@ -224,6 +246,9 @@ def selection_figures(logits: Floats, targets: Floats) -> dict[str, float]:
     if len(targets):
         chosen = targets[np.arange(len(targets)), logits.argmax(-1)]
         figures["accuracy"] = float((chosen == targets.max(-1)).mean())  # any of the most-voted labels is right
+    if metric != "accuracy":
+        value = float(loss(metric, targets.astype(float), np.exp(log_softmax(logits.astype(float))), positions).mean())
+        return figures | {metric: value, "score": -value}
     return figures | {"score": sum(figures.values()) / max(len(figures), 1)}
 
 
@@ -236,6 +261,8 @@ class TrainingModule(nn.Module):
 
     frozen_layers = 0
     """How many layers' output is computed once and kept."""
+    positions: Positions = None
+    """Where the label of each output lies on its scale."""
 
     def __init__(self, network: Any, schedule: Schedule, padding: Padding) -> None:
         super().__init__()
@@ -250,10 +277,10 @@ class TrainingModule(nn.Module):
         """Return the network's logits, (sequences, outputs)."""
         return self._padding.logits(self.network, sequences)
 
-    def forward(self, batch: Batch, labels: Tensor) -> dict[str, Tensor]:
+    def forward(self, batch: Batch, labels: Tensor, weights: Tensor) -> dict[str, Tensor]:
         """Return a batch's mean loss and its logits. `labels` are the targets, (items, outputs)."""
         logits = self.logits(batch.sequences).reshape(labels.shape)
-        return {"loss": batch_loss(logits, labels, self._schedule), "logits": logits}
+        return {"loss": batch_loss(logits, labels, self._schedule, weights, self.positions), "logits": logits}
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
         """Return the buffers and the weights that are trained. Frozen weights stay out of checkpoints."""
@@ -361,6 +388,7 @@ def prepare(
     start: Checkpoint,
     labels: tuple[str, ...] | None,
     targets: Floats,
+    positions: Positions,
     schedule: Schedule,
     device: torch.device,
     models: Path,
@@ -374,4 +402,6 @@ def prepare(
     trained_layers = _freeze_below(network, schedule.trained_layers)
     if schedule.adapter_rank:
         _add_adapter(network, start, schedule.adapter_rank, untrained)
-    return Prepared(_module_for(network, start, schedule, device, models), start, columns, trained_layers, graded_layer)
+    module = _module_for(network, start, schedule, device, models)
+    module.positions = tuple(positions[at] for at in np.argsort(columns)) if positions and columns else positions
+    return Prepared(module, start, columns, trained_layers, graded_layer)

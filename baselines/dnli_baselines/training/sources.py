@@ -171,6 +171,7 @@ def _corpus_of(table: FileTable, options: FileOptions, labels: tuple[str, ...], 
         votes.table.lines[votes.items.first[is_kept]].tolist(),
         facts,
         None if label else weights / weights.sum(axis=1, keepdims=True),
+        totals=None if label or "probs" in votes.layout.answers else weights.sum(axis=1),
     )
 
 
@@ -284,4 +285,5 @@ def read_sample(name: str, data_dir: PathLike | None, stated: FileOptions | None
     if sample.labels_file and obtain_path(sample.labels_file, data_dir).parent != path.parent:
         raise UsageError(f"{path}: its labels, {sample.labels_file.path}, must lie beside it. Copy them there.")
     stated = stated or FileOptions()
-    return read_corpus(str(path), replace(stated, columns=columns | dict(stated.columns), code=stated.code or code))
+    corpus = read_corpus(str(path), replace(stated, columns=columns | dict(stated.columns), code=stated.code or code))
+    return replace(corpus, totals=None)  # the published recipes weigh all their rows alike
