@@ -54,7 +54,7 @@ def test_vectors_are_the_mean_token_whatever_the_padding_and_are_computed_once(m
     import transformers
 
     import tiny
-    from dnli_baselines.training.audit import SentenceEncoder
+    from dnli_baselines.training.audit import embedding_function
 
     model, texts = tiny.save_model("bert", "bert", head=None), ["w1 w2 w3 w4 w5", "w7", "never w2", "w7"]
     network, tokenizer = (
@@ -64,9 +64,9 @@ def test_vectors_are_the_mean_token_whatever_the_padding_and_are_computed_once(m
     with torch.no_grad():
         means = [network(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(dim=0) for text in texts]
     expected = np.array([(mean / mean.norm()).numpy() for mean in means])
-    assert SentenceEncoder(model, "cpu")(texts) == pytest.approx(expected, abs=1e-5)
+    assert embedding_function(model, "cpu")(texts) == pytest.approx(expected, abs=1e-5)
     monkeypatch.setattr(transformers.AutoModel, "from_pretrained", lambda *_, **__: pytest.fail("loaded again"))
-    assert SentenceEncoder(model, "cpu")(texts) == pytest.approx(expected, abs=1e-5)
+    assert embedding_function(model, "cpu")(texts) == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_frozen_encoder_finds_writers_who_favour_different_answers(cli):

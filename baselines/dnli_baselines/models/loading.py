@@ -169,6 +169,13 @@ class _Loader:
                 if "adapter" in spec:
                     name = f"{name} with {spec['adapter']['folder']}"
                 return Classifier(checkpoint, self._engine_settings(spec), name)
+            case "linear":
+                checkpoint = self._checkpoint(spec)
+                from dnli_baselines.models.encoder import Features, LinearHead, SentenceEncoder
+
+                settings = EngineSettings(self.device, max_length=spec["max_length"], cache=False)
+                features = Features(SentenceEncoder(checkpoint, settings))
+                return LinearHead(features, np.array(spec["matrix"], float), np.array(spec["bias"], float))
             case "language":
                 return self._language_model(spec)
             case "dropout":

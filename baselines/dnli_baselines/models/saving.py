@@ -105,6 +105,10 @@ def _fault_in(table: Any) -> str | None:
             sizes = (len(spec.get("members", ())), len(task["labels"]))
             if spec["kind"] == "stacked" and (len(spec["weights"]), len(spec["bias"])) != sizes:
                 return f"the stack of {name} needs a weight for each member and a bias for each label"
+            if spec["kind"] == "linear":
+                rows, labels = spec["matrix"], len(task["labels"])
+                if len(rows) != labels or len(spec["bias"]) != labels or len(set(map(len, rows))) > 1:
+                    return f"the linear head of {name} needs an equally long row and a bias for each label"
             if spec["kind"] == "reordered" and set(spec["labels"]) != set(task["labels"]):
                 return f"a model of {name} has other labels than its task"
     return None if table["obstacle"] == obstacle_in(table["tasks"]) else '"obstacle" does not agree with its models'

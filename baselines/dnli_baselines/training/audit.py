@@ -1,19 +1,16 @@
 """What the audit of writers needs torch for: sentence vectors, and fine-tuning with the paper's recipe."""
 
 import shutil
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
-import transformers
 
 from dnli_baselines.cache import ArrayCache, key_of
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.checkpoint import find_checkpoint
-from dnli_baselines.engine.padded import Batch, Segments, encode, make_batches
-from dnli_baselines.engine.runner import Engine, load_network
+from dnli_baselines.engine.padded import Segments, encode
+from dnli_baselines.engine.runner import Engine
+from dnli_baselines.models.encoder import SentenceEncoder
 from dnli_baselines.settings import EngineSettings
 from dnli_baselines.training.fine_tuning import Job, TrainingItems, fine_tune, time_step
 from dnli_baselines.training.recipe import Schedule
@@ -21,57 +18,24 @@ from dnli_bench.audit.dataset import LearningTask, Matrix, Trial
 from dnli_bench.data import Indices
 from dnli_bench.io.errors import InputError
 from dnli_bench.io.files import cache_root
-from dnli_bench.io.messages import counted, duration, is_main_process, note, progress, some
+from dnli_bench.io.messages import counted, duration, is_main_process, note
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-_MAX_LENGTH, _BATCH_TOKENS = 256, 2048
+_MAX_LENGTH = 256
 _FINE_TUNING_LENGTH = 128
 
 
-class SentenceEncoder:
-    """A function from texts to vectors: the mean of the last layer's token vectors, at unit length.
+def embedding_function(model: str, device: str) -> Callable[[Sequence[str]], Matrix]:
+    """Return the function that gives texts their vectors from a frozen encoder."""
+    encoder = SentenceEncoder(find_checkpoint(model), EngineSettings(device, max_length=_MAX_LENGTH))
 
-    Each batch's vectors are kept on disk.
-    """
-
-    def __init__(self, model: str, device: str) -> None:
-        self._checkpoint, self._device = find_checkpoint(model), devices.pick_device(device)
-        self._cache = ArrayCache(cache_root() / "embeddings")
-
-    @cached_property
-    def _network(self) -> Any:
-        network, new_weights = load_network(self._checkpoint, transformers.AutoModel, dtype=torch.float32)
-        if untrained := [key for key in new_weights if "pooler" not in key]:
-            fault = f"lacks the weights {some(untrained, 3)}"
-            raise InputError(f"{self._checkpoint.name}: {fault}. Choose a whole sentence encoder.")
-        return (network.get_encoder() if network.config.is_encoder_decoder else network).to(self._device).eval()
-
-    def _embed(self, batch: Batch) -> Matrix:
-        sequences = [torch.tensor(each.ids, dtype=torch.long) for each in batch.sequences]
-        pad = self._checkpoint.tokenizer.pad_token_id or 0
-        ids = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True, padding_value=pad).to(self._device)
-        mask = (torch.arange(ids.shape[1]) < torch.tensor([*map(len, sequences)])[:, None]).to(self._device)
-        network = self._network
-        with torch.inference_mode():
-            states = network(input_ids=ids, attention_mask=mask.long()).last_hidden_state
-            vectors: Matrix = torch.nn.functional.normalize((states * mask[..., None]).sum(dim=1)).cpu().numpy()
+    def embed(texts: Sequence[str]) -> Matrix:
+        vectors, cut = encoder.vectors(texts)
+        if cut:
+            note(f"warning: the encoder reads only the first {encoder.max_length} tokens of {counted(cut, 'text')}.")
         return vectors
 
-    def __call__(self, texts: Sequence[str]) -> Matrix:
-        limit = min(_MAX_LENGTH, self._checkpoint.max_length)
-        sequences, cut = encode(self._checkpoint.tokenizer, [(text,) for text in texts], limit)
-        if cut:
-            note(f"warning: the encoder reads only the first {limit} tokens of {counted(len(cut), 'text')}.")
-        batches, found = make_batches(sequences, _BATCH_TOKENS), []
-        with progress("Embedding", sum(batch.tokens for batch in batches)) as advance:
-            for batch in batches:
-                key = key_of(self._checkpoint.fingerprint, batch.digest)
-                if (vectors := self._cache.get(key, len(batch.rows))) is None:
-                    vectors = self._embed(batch)
-                    self._cache.put(key, vectors)
-                found.append(vectors)
-                advance(batch.tokens)
-        return np.vstack(found)[np.argsort([row for batch in batches for row in batch.rows])]
+    return embed
 
 
 def _inputs_of(task: LearningTask, row: int) -> list[Segments]:

@@ -44,11 +44,11 @@ def _quick_learner(model: str, device: str) -> Learner:
         from dnli_bench.audit.learners import LinearLearner
 
         return LinearLearner()
-    from dnli_baselines.training.audit import DEFAULT_ENCODER, SentenceEncoder
+    from dnli_baselines.training.audit import DEFAULT_ENCODER, embedding_function
     from dnli_bench.audit.learners import FrozenLearner
 
     encoder = model.partition(":")[2] or DEFAULT_ENCODER
-    return FrozenLearner(f"frozen:{encoder}", SentenceEncoder(encoder, device))
+    return FrozenLearner(f"frozen:{encoder}", embedding_function(encoder, device))
 
 
 def audit(
