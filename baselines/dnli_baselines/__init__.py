@@ -17,6 +17,7 @@ The names in `__all__` are the public API, and importing them needs no torch.
 from dnli_baselines.methods.distillation import Distillation as Distillation
 from dnli_baselines.methods.llm import LanguageModel as LanguageModel
 from dnli_baselines.methods.mc_dropout import MCDropout as MCDropout
+from dnli_baselines.methods.prior import Prior as Prior
 from dnli_baselines.methods.recalibration import Recalibration as Recalibration
 from dnli_baselines.methods.stacked import Stacked as Stacked
 from dnli_baselines.methods.unfitted import Chance as Chance

@@ -16,7 +16,7 @@ from dnli_baselines.predictor import HOW_TO_GIVE_DEV, items_of, predicted_rows
 from dnli_baselines.settings import Fitting
 from dnli_baselines.training.corpus import Corpus, guard_prompt, joined, shuffled_rows, track_of
 from dnli_baselines.training.criterion import Positions, positions_of
-from dnli_baselines.training.data import TrainingData, is_built_in_sample
+from dnli_baselines.training.data import HOW_TO_GIVE_TRAIN, TrainingData, is_built_in_sample
 from dnli_bench.data import Bools, Distributions, Floats
 from dnli_bench.data.built_in import SPECS
 from dnli_bench.data.task import Inputs, Split, Task, item_key
@@ -24,7 +24,7 @@ from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import counted, note, some
 from dnli_bench.metrics.catalogue import FLOOR
 from dnli_bench.predictions.systems import TaskLoader
-from dnli_bench.predictions.writing import DEV_SOFT_LABELS, OPEN, widest
+from dnli_bench.predictions.writing import DEV_SOFT_LABELS, EXTRA_SOFT_LABELS, OPEN, widest
 
 OBJECTIVES = ("kl", "jsd")
 
@@ -103,7 +103,7 @@ class Dev:
         """The track in which fitting on these votes puts a run."""
         if self.corpora:
             return track_of(self.corpora)
-        return DEV_SOFT_LABELS if self.split == "dev" else OPEN
+        return {"dev": DEV_SOFT_LABELS, "train": EXTRA_SOFT_LABELS, "test": OPEN}[self.split]
 
     @property
     def sources(self) -> list[str]:
@@ -236,6 +236,16 @@ def dev_votes(tasks: Sequence[Task], fitting: Fitting, gold: TaskLoader, split: 
         dev = Dev.of(task, own=own, related=related, split="test" if fitting.oracle else "dev")
         found.append(replace(dev, allow_partial=allow_partial, own_objective=_own_objective([task, *sources], fitting)))
     return found
+
+
+def train_votes(task: Task) -> Dev:
+    """Return the votes of a task's train part or, if it has none, of its dev items."""
+    split, gold = ("train", task.train) if task.train_part else ("dev", task.dev)
+    if task.is_graded or not len(gold):
+        remedy = "Leave it out of --task." if task.name in SPECS else HOW_TO_GIVE_TRAIN
+        raise UsageError(f"{task.name} has no votes in a train part or a dev split. {remedy}")
+    items = Items.of(gold.inputs, f"{task.name}, fitting", task.name)
+    return Dev.of(task, own=[VotedItems(items, gold.human, items)], split=split)
 
 
 def labelled_rows(task: Task, data: TrainingData, size: int | None) -> Dev:

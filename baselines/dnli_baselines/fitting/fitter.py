@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from dnli_baselines.fitting.dev import Dev, dev_votes, examples_for, labelled_rows
+from dnli_baselines.fitting.dev import Dev, dev_votes, examples_for, labelled_rows, train_votes
 from dnli_baselines.llm.answers import Backend, Prompted, Prompting
 from dnli_baselines.llm.prompt import Examples, Prompt
 from dnli_baselines.llm.server import ServerBackend
@@ -45,7 +45,8 @@ class FitRequest:
 
     `build` makes the method's model for one task. It gets dev votes only if `fitting` says which, or rows of the files
     `fit_on` in their place. `prompts` is None unless the method is a language model, and then holds its own prompts by
-    their files. `check_tasks` refuses options that suit none of the tasks.
+    their files. `check_tasks` refuses options that suit none of the tasks. A method that `sees_train_votes` gets
+    those of the train part, where there is one, in place of dev votes.
     """
 
     name: str
@@ -53,6 +54,7 @@ class FitRequest:
     default_tasks: str = "chaosnli-s,chaosnli-m"
     members: tuple[Source, ...] = ()
     reads_texts: bool = True
+    sees_train_votes: bool = False
     seed: int = 0
     seeds: int | None = None
     always_trains: bool = False
@@ -205,6 +207,8 @@ class Fitter:
         if request.prompts is not None:
             drawn = [examples_for(task, data, request.prompts, request.shots, request.seed) for task in tasks]
             return [Dev.of(task, examples=examples) for task, examples in zip(tasks, drawn, strict=True)]
+        if request.sees_train_votes:
+            return [train_votes(task) for task in tasks]
         if request.fitting is None:
             return [Dev.of(task) for task in tasks]
         require_extra("analysis", request.name)
