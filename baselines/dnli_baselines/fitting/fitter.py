@@ -134,6 +134,14 @@ class Fitter:
         """Fine-tune the one checkpoint that suits the task, on the training set's own labels or on a teacher's."""
         return self._fine_tuned(self._start(task, members), self._gold.task(task), seed, teacher)
 
+    def linear_head(self, task: str, members: Any) -> Model:
+        """Fit a linear head on the frozen vectors of the one checkpoint that suits the task."""
+        from dnli_baselines.models.encoder import SentenceEncoder
+        from dnli_baselines.training.linear import fit_linear_head
+
+        start, rows = self._start(task, members), self._data.of(self._gold.task(task))
+        return fit_linear_head(SentenceEncoder(start.base or start, self._request.engine), rows)
+
     def load_or_train(self, task: str, members: Any, seed: int, seeds: int | None = None) -> list[Model]:
         """Return those members that suit the task, with each checkpoint fine-tuned if the settings ask for that.
 

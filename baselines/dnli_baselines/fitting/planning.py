@@ -173,6 +173,11 @@ class _Planner(Fitter):
         model = super().language_model(name, serving, prompt, settings, examples)
         return self._once(model, lambda: _NoisyPrompted(model.backend, prompt, settings, examples))
 
+    def linear_head(self, task: str, members: Any) -> Model:
+        model = self._classifier(self._start(task, members), "linear head")
+        model.log_probs(_training_items(self._gold.task(task), self._data, None)[0])  # one pass makes their vectors
+        return model
+
     def _backend(self, name: str, serving: Serving, seed: int) -> Backend:
         counter = _CountingBackend(super()._backend(name, serving, seed))
         return self._plan.counters.setdefault((name, serving, self._request.engine, seed), counter)
