@@ -49,11 +49,14 @@ def _rows(path: PathLike, stated: Stated, problems: Problems) -> Iterator[Row]:
 
 
 def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRow]:
-    """Yield a file's rows, given the values of --columns. The first faulty row or repeated uid raises InputError."""
+    """Yield a file's rows, given the values of --columns. The first faulty row raises InputError.
+
+    A uid that comes again with the same texts, as in a file with a row for each vote, is yielded once.
+    """
     check_targets(_FLAG, columns, [path])
     name, stated = name_of(path), Stated(pairs_for(path, _FLAG, columns, ("uid", "item", *TEXT_NAMES)), flag=_FLAG)
     problems, number = Problems(), 0
-    line_of: dict[tuple[str | None, str], int] = {}
+    seen: dict[tuple[str | None, str], tuple[int, int]] = {}  # each uid's line, and the hash of its texts
 
     @functools.lru_cache(_SHAPES_KEPT)
     def layout_of(keys: tuple[str, ...]) -> tuple[tuple[Field, ...], Roles, Field | None, Field | None]:
@@ -72,13 +75,15 @@ def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRo
                 f"{place(name, line)}: its {' or '.join(texts)} holds no text. Complete or remove the row."
             )
         task, split = (as_id(field.of(row)) if field else None for field in marks)
-        if item and (key := (known_name(task or "") or task, uid)) in line_of:
+        if item and (key := (known_name(task or "") or task, uid)) in seen:
+            if seen[key][1] == hash(found):
+                continue
             raise InputError(
-                f"{place(name, line)}: the uid {quoted(uid)} is on line {line_of[key]} too. Give each row its own, or "
-                f"number the rows with {_FLAG} uid={ROW}"
+                f"{place(name, line)}: the uid {quoted(uid)} is on line {seen[key][0]} too, with other texts. Give "
+                f"each row its own, or number the rows with {_FLAG} uid={ROW}"
             )
         if item:
-            line_of[key] = line
+            seen[key] = (line, hash(found))
         yield TextRow(line, uid, task, split, tuple(texts), found)
     problems.raise_if_any()
     warn(problems.warnings)
