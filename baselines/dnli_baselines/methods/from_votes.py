@@ -20,8 +20,7 @@ from dnli_baselines.predictor import HOW_TO_GIVE_DEV, Predictor, RunWarning
 from dnli_baselines.settings import PREFIX, EngineSettings, Fitting, Training
 from dnli_baselines.training.criterion import FIT_METRICS, loss, metric_to_fit
 from dnli_baselines.training.data import HOW_TO_GIVE_TRAIN
-from dnli_bench.data.labels import NLI_LABELS
-from dnli_bench.data.task import HOW_TO_NAME_TEXTS, PAIR, Task
+from dnli_bench.data.task import HOW_TO_NAME_TEXTS, SINGLE, Task
 from dnli_bench.data.task_files import load_task
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.install import require_extra
@@ -93,15 +92,6 @@ def _checked_metric(task: Task, metric: str | None) -> str:
     return keys[0]
 
 
-def _default_recipe(task: Task, model: str | None) -> str:
-    """Return the gentle recipe `cpu` where the start is an NLI model for an NLI task, and else `encoder`."""
-    if task.full.inputs.fields != PAIR or set(task.labels) != set(NLI_LABELS):
-        return "encoder"
-    from dnli_baselines.engine.checkpoint import find_checkpoint, output_columns
-
-    return "cpu" if model is None or output_columns(find_checkpoint(model), task.labels) else "encoder"
-
-
 def method_for(
     task: Task | PathLike, model: PathLike | None, recipe: PathLike | None, metric: str | None, seed: int, device: str
 ) -> tuple[FromVotes, Task]:
@@ -112,7 +102,8 @@ def method_for(
     if name and (is_predictor(name) or name.startswith(PREFIX) or Path(name).is_file()):
         raise UsageError(f"--model {name}: give an encoder to start from, by its name on the hub or its folder.")
     require_extra("baselines", "train")
-    training, engine = Training(recipe=recipe or _default_recipe(found, name)), EngineSettings(device)
+    default = "encoder" if found.full.inputs.fields == SINGLE else "pairs"
+    training, engine = Training(recipe=recipe or default), EngineSettings(device)
     return FromVotes(name, metric=found.main_metric, seed=seed, training=training, engine=engine), found
 
 
@@ -181,8 +172,7 @@ def train(
         task: A `Task` with texts and a train, a dev and a test part, or its task file.
         output: The folder in which to save the predictor, if any.
         model: The encoder to start from, by name or folder. The default is the recipe's.
-        recipe: The settings of fine-tuning, by name or file. The default is "encoder", or "cpu" for an NLI task
-            that starts from an NLI model.
+        recipe: The settings of fine-tuning, by name or file. The default is "encoder" for one text, and else "pairs".
         metric: The metric by which all is chosen on dev. The default is the task's main metric.
         seed: The seed of fine-tuning.
         device: Where networks run: "auto", "cpu", "cuda" or "mps".

@@ -251,7 +251,7 @@ def job_for(
     labels = None if is_alpha(task) else task.labels
     steps = schedule.steps_for(len(targets))
     if labels and output_columns(start, labels) is None and steps * schedule.learning_rate < _LEAST_FOR_A_HEAD:
-        remedy = "Give more rows" if data.recipe.name == "encoder" else "Try --recipe encoder"
+        remedy = "Give more rows" if data.recipe.name in ("encoder", "pairs") else "Try --recipe encoder"
         note(f"warning: {start.name}: {steps} steps at this rate barely train a new head. {remedy}.")
     train = TrainingItems(segments_of(rows.inputs), targets, labels, rows.weights, rows.positions)
     select = TrainingItems(segments_of(rows.select_inputs), rows.select_targets, labels)

@@ -63,7 +63,7 @@ def train(
         str | None, typer.Option("--model", help="The encoder to start from, by name or folder. Default: the recipe's.")
     ] = None,
     recipe: Annotated[
-        str | None, typer.Option("--recipe", help="A recipe's name or file. Default: encoder, or for NLI cpu.")
+        str | None, typer.Option("--recipe", help="A recipe's name or file. Default: encoder, or pairs.")
     ] = None,
     metric: Annotated[
         str | None, typer.Option("--metric", "-m", help="What to choose by on dev. Default: the main metric.")
