@@ -244,7 +244,7 @@ def train_votes(task: Task) -> Dev:
     if task.is_graded or not len(gold):
         remedy = "Leave it out of --task." if task.name in SPECS else HOW_TO_GIVE_TRAIN
         raise UsageError(f"{task.name} has no votes in a train part or a dev split. {remedy}")
-    items = Items.of(gold.inputs, f"{task.name}, fitting", task.name)
+    items = Items.of(gold.inputs, f"{task.name}, fitting")
     return Dev.of(task, own=[VotedItems(items, gold.human, items)], split=split)
 
 

@@ -85,7 +85,7 @@ def _checked_metric(task: Task, metric: str | None) -> str:
     """Return the key of the metric to choose by, which is the task's own unless the user names another."""
     if metric is None:
         return metric_to_fit(task)
-    keys, suited = metric_keys(metric), [key for key in metrics_for(task.kind) if key in FIT_METRICS]
+    keys, suited = metric_keys(metric), [key for key in metrics_for(task.full) if key in FIT_METRICS]
     if len(keys) > 1 or keys[0] not in suited:
         hint = " Wasserstein needs --ordinal." if "wasserstein" in keys else ""
         raise UsageError(f"--metric {quoted(metric)} cannot choose this model.{hint} Give one of {', '.join(suited)}.")

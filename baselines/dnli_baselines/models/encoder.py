@@ -128,7 +128,8 @@ class LinearHead:
 
     def spec(self) -> Spec:
         encoder, head = self.features.encoder, {"matrix": self.matrix.tolist(), "bias": self.bias.tolist()}
-        return {"kind": "linear", **encoder.checkpoint.spec(), "max_length": encoder.max_length, **head}
+        settings = {"dtype": "float32", "max_length": encoder.max_length}
+        return {"kind": "linear", **encoder.checkpoint.spec(), **settings, **head}
 
     def facts(self) -> dict[str, Any]:
         encoder, truncated = self.features.encoder, dict(self.features.truncated)

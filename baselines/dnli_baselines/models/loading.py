@@ -173,8 +173,7 @@ class _Loader:
                 checkpoint = self._checkpoint(spec)
                 from dnli_baselines.models.encoder import Features, LinearHead, SentenceEncoder
 
-                settings = EngineSettings(self.device, max_length=spec["max_length"], cache=False)
-                features = Features(SentenceEncoder(checkpoint, settings))
+                features = Features(SentenceEncoder(checkpoint, self._engine_settings(spec)))
                 return LinearHead(features, np.array(spec["matrix"], float), np.array(spec["bias"], float))
             case "language":
                 return self._language_model(spec)

@@ -374,7 +374,9 @@ def _train(job: Job, model: Path, what: str) -> None:
             data_collator=_collate,
             train_dataset=train,
             eval_dataset=TokenizedItems(job.select, job, prepared.columns, model.parent) if job.select else None,
-            compute_metrics=lambda out: selection_figures(*out, job.metric, prepared.module.positions),
+            compute_metrics=lambda out: selection_figures(
+                out.predictions, out.label_ids, job.metric, prepared.module.positions
+            ),
             callbacks=[StepCallback(sampler, advance)],
         )
         trainer.remove_callback(transformers.PrinterCallback)

@@ -37,7 +37,7 @@ def _heads(x: Tensor, rows: TrainingSet) -> Iterator[tuple[Tensor, Tensor]]:
             return total
 
         optimiser = torch.optim.LBFGS([matrix, bias], max_iter=_STEPS, history_size=10, line_search_fn="strong_wolfe")
-        optimiser.step(total_loss)  # type: ignore[no-untyped-call]
+        optimiser.step(total_loss)
         yield matrix.detach().clone(), bias.detach().clone()
 
 

@@ -12,8 +12,8 @@ from dnli_bench.cli.predict import ItemFormat
 from dnli_bench.data.labels import as_numbers
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.messages import note, one_line, print_json, print_table, say, warn
-from dnli_bench.metrics.agreement import noise_by_metric
 from dnli_bench.metrics.catalogue import METRICS, headline
+from dnli_bench.scoring.scores import noise_by_metric
 
 EXAMPLES = {
     "train": [
@@ -26,7 +26,7 @@ EXAMPLES = {
 def _print_result(result: Trained) -> None:
     """Print the test score beside that of `prior` and the vote noise, and say whether the model is the better."""
     [model], [prior] = result.score.tasks.values(), result.prior.tasks.values()
-    noise, rows = noise_by_metric(model.vote_noise) or {}, []
+    noise, rows = noise_by_metric(model.vote_noise) if model.vote_noise else {}, []
     for key in (key for key in headline(result.metric) if key in model.metrics):
         change = result.differences[key]
         low, high = change.ci or (0.0, 0.0)
