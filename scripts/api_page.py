@@ -47,6 +47,7 @@ PUBLIC_MEMBERS: dict[type, str] = {
     dnli_bench.Votes: "item annotator label annotators",
     dnli_baselines.Predictor: "tasks labels predict run save save_weights",
     dnli_baselines.Run: "meta track save",
+    dnli_baselines.Trained: "predictor metric chosen on_dev score prior differences warnings beats_prior verdict",
 }
 # Users make these themselves. The other classes are results and errors, so the page shows no call of them.
 CONSTRUCTED = (Method, dnli_baselines.EngineSettings, dnli_baselines.Fitting, dnli_baselines.Training)

@@ -14,9 +14,9 @@ The names in `__all__` are the public API, and importing them needs no torch.
 40
 """
 
+from dnli_baselines.from_votes import Trained as Trained
+from dnli_baselines.from_votes import train as train
 from dnli_baselines.methods.distillation import Distillation as Distillation
-from dnli_baselines.methods.from_votes import Trained as Trained
-from dnli_baselines.methods.from_votes import train as train
 from dnli_baselines.methods.llm import LanguageModel as LanguageModel
 from dnli_baselines.methods.mc_dropout import MCDropout as MCDropout
 from dnli_baselines.methods.prior import Prior as Prior

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import dnli_baselines
-from dnli_baselines.methods.from_votes import Trained, method_for
+from dnli_baselines.from_votes import Trained, method_for
 from dnli_bench.cli import options as opt
 from dnli_bench.cli.predict import ItemFormat
 from dnli_bench.data.labels import as_numbers

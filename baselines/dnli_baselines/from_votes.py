@@ -1,24 +1,18 @@
-"""`train`, from votes to a predictor: the best on dev of a linear head, a fine-tuned encoder and their mean."""
+"""`train`, which takes a task's votes to a predictor, and says whether that has learned anything."""
 
 import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import numpy as np
-
-from dnli_baselines.fitting.dev import Dev
-from dnli_baselines.fitting.fitter import Fitter
-from dnli_baselines.methods.members import NETWORK, Members, NetworkMethod
+from dnli_baselines.methods.best_on_dev import BestOnDev
 from dnli_baselines.methods.prior import Prior
-from dnli_baselines.methods.recalibration import recalibrate_members
-from dnli_baselines.models.model import Model
 from dnli_baselines.models.saving import check_predictor_folder, is_predictor
 from dnli_baselines.predictor import HOW_TO_GIVE_DEV, Predictor, RunWarning
-from dnli_baselines.settings import PREFIX, EngineSettings, Fitting, Training
-from dnli_baselines.training.criterion import FIT_METRICS, loss, metric_to_fit
+from dnli_baselines.settings import PREFIX, EngineSettings, Training
+from dnli_baselines.training.criterion import FIT_METRICS, metric_to_fit
 from dnli_baselines.training.data import HOW_TO_GIVE_TRAIN
 from dnli_bench.data.task import HOW_TO_NAME_TEXTS, SINGLE, Task
 from dnli_bench.data.task_files import load_task
@@ -31,36 +25,6 @@ from dnli_bench.scoring.comparison import Difference, compare
 from dnli_bench.scoring.scores import Score, score
 
 _LEAST_ITEMS = {"train": 30, "dev": 10, "test": 10}
-
-
-@dataclass(frozen=True)
-class FromVotes(NetworkMethod):
-    """The method behind `train`. Each candidate gets its own temperature, and the one that is best on dev is kept.
-
-    Neither kind of model wins everywhere: a linear head learns more from a few hundred pairs, and fine-tuning learns
-    what the frozen vectors do not hold.
-    """
-
-    name = "train"
-
-    model: Annotated[Members, NETWORK] = None
-    fitting: Fitting = Fitting()
-    metric: str = "kl"
-
-    def _always_trains(self) -> bool:
-        return True
-
-    def _build(self, dev: Dev, fitter: Fitter) -> Model:
-        linear, tuned = fitter.linear_head(dev.task, self.model), fitter.train(dev.task, self.model, self.seed)
-        candidates = {"linear head": [linear], "fine-tuned": [tuned], "mean of both": [linear, tuned]}
-        dev = dev.without_test_items()
-        models = {name: recalibrate_members(members, dev, self.metric) for name, members in candidates.items()}
-        figures = {}
-        for name, model in models.items():
-            answers = dev.answers_of([model])
-            figures[name] = float(loss(self.metric, answers.human, np.exp(answers.logits[0]), dev.positions).mean())
-        best = min(figures, key=figures.__getitem__)
-        return replace(models[best], fitted=models[best].fitted | {"chosen": best, "on_dev": figures})
 
 
 def _check_can_train(task: Task) -> None:
@@ -94,7 +58,7 @@ def _checked_metric(task: Task, metric: str | None) -> str:
 
 def method_for(
     task: Task | PathLike, model: PathLike | None, recipe: PathLike | None, metric: str | None, seed: int, device: str
-) -> tuple[FromVotes, Task]:
+) -> tuple[BestOnDev, Task]:
     """Check the arguments of `train`, and return its method, and the task with the metric to choose by as its main."""
     found, name = task if isinstance(task, Task) else load_task(task), os.fspath(model) if model else None
     _check_can_train(found)
@@ -104,7 +68,7 @@ def method_for(
     require_extra("baselines", "train")
     default = "encoder" if found.full.inputs.fields == SINGLE else "pairs"
     training, engine = Training(recipe=recipe or default), EngineSettings(device)
-    return FromVotes(name, metric=found.main_metric, seed=seed, training=training, engine=engine), found
+    return BestOnDev(name, metric=found.main_metric, seed=seed, training=training, engine=engine), found
 
 
 @dataclass(frozen=True)
