@@ -18,6 +18,7 @@ from dnli_baselines.models.saving import Stored, obstacle_in, save_predictor, sa
 from dnli_bench.data import Distributions, Indices
 from dnli_bench.data.built_in import BENCHMARK, SPECS
 from dnli_bench.data.layouts import Stated, find_texts
+from dnli_bench.data.multi_label import check_one_label
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.fields import Fields
@@ -106,6 +107,8 @@ def tasks_in_split(tasks: Sequence[Task], split: str) -> list[Task]:
     """Return the tasks that have items to predict, and say which have none."""
     if split not in ("test", "dev"):
         raise UsageError('split is "test", for the dev and test items, or "dev", for the dev items alone.')
+    for task in tasks:
+        check_one_label(task, "This method")
     lacking = [task.name for task in tasks if not len(predicted_rows(task, split))]
     if len(lacking) == len(tasks):
         raise UsageError(f"--split dev: {', '.join(lacking)} has no dev split. {HOW_TO_GIVE_DEV}")

@@ -22,6 +22,7 @@ from dnli_bench.data.votes import read_votes
 from dnli_bench.io.errors import InputError, Problems, RowError, UsageError
 from dnli_bench.io.fields import (
     ANNOTATOR_NAMES,
+    JOINED,
     UID_NAMES,
     WRAPPERS,
     Field,
@@ -231,7 +232,7 @@ def _joined_ids(ids: Collection[str], problems: Problems) -> set[str]:
 
     Such texts are lists if their pieces are numbered, or if one piece is seen both first (or alone) and further on.
     """
-    marked = {name: [*filter(None, layouts.JOINED.split(name))] for name in ids if layouts.JOINED.search(name)}
+    marked = {name: [*filter(None, JOINED.split(name))] for name in ids if JOINED.search(name)}
     spaced = {name: name.split() for name in ids if all(map(_DIGIT.search, name.split()))}
     pieces = {name: marked.get(name) or spaced.get(name) or [name] for name in ids}
     leading = {first for first, *_ in pieces.values()}

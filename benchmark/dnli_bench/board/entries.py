@@ -24,6 +24,8 @@ from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.files import sha256_of
 from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.io.sources import read_json, read_text
+from dnli_bench.metrics.catalogue import ANNOTATOR_ERROR, VOTES_EXAMPLE
+from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.reading import read_predictions
 from dnli_bench.predictions.rows import ReadOptions
 from dnli_bench.predictions.systems import Submission, TaskLoader, open_submission, run_files
@@ -173,6 +175,10 @@ def open_whole_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: Re
                     f"{run.name}: lacks {counted(len(missing), 'test item')} of {name}: {some(missing)}. "
                     "Predict them too: the board takes no partial run."
                 )
+            if aligned.task.main_metric == ANNOTATOR_ERROR and aligned.votes is None:
+                raise InputError(
+                    f"{run.name}: {name} is ranked by each annotator's vote, and it predicts none. {VOTES_EXAMPLE}"
+                )
         if others := sorted(run.tasks.keys() - BENCHMARK.keys() - {task.name for task in gold.own}):
             raise InputError(
                 f"{run.name}: {', '.join(others)} is not on the leaderboard. Submit only {', '.join(BENCHMARK)}, or "
@@ -186,8 +192,17 @@ def open_whole_runs(runs: Sequence[Sequence[str]], gold: TaskLoader, reading: Re
     return opened
 
 
+def _ranked_predictions(aligned: Aligned) -> Floats:
+    """Return what a run is ranked by: its probabilities for each test item, or its prediction for each test vote."""
+    rows = aligned.task.rows("test")
+    if aligned.task.main_metric != ANNOTATOR_ERROR or aligned.votes is None:
+        return aligned.probs[rows]
+    labels = aligned.votes.take(rows).label
+    return labels.astype(float) if labels.ndim == 2 else np.eye(len(aligned.task.labels))[labels]
+
+
 def probs_on_test(submission: Submission) -> RunProbs:
-    return {name: aligned.probs[aligned.task.rows("test")] for name, aligned in submission.tasks.items()}
+    return {name: _ranked_predictions(aligned) for name, aligned in submission.tasks.items()}
 
 
 def predictor_path(run: str, is_first: bool) -> Path:
@@ -366,6 +381,8 @@ def check_title(title: str | None) -> None:
 def _tasks_with_same_probs(a: RunProbs, b: RunProbs) -> list[str]:
     def is_same(first: Floats, second: Floats) -> bool:
         width = min(first.shape[1], second.shape[1])  # UNLI takes one score, or three probabilities
+        if len(first) != len(second):  # only one of them predicts votes
+            return False
         return bool(np.abs(first[:, :width] - second[:, :width]).max(axis=1).mean() < SAME_WITHIN)
 
     return [task for task in a if task in b and is_same(a[task], b[task])]

@@ -20,7 +20,7 @@ from dnli_bench.data.built_in import BENCHMARK, CHAOS_TASKS
 from dnli_bench.data.task import Split, Task
 from dnli_bench.io.errors import InputError
 from dnli_bench.metrics.agreement import noise_on
-from dnli_bench.metrics.catalogue import METRICS, Measure, headline, measure
+from dnli_bench.metrics.catalogue import ANNOTATOR_ERROR, METRICS, Measure, headline, mean_of, measure
 from dnli_bench.metrics.statistics import bootstrap_weights
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.rows import ReadOptions
@@ -29,7 +29,7 @@ from dnli_bench.predictions.writing import RANKED
 from dnli_bench.reports.figures import PUBLISHED, leading_group
 from dnli_bench.scoring.cautions import too_good
 from dnli_bench.scoring.comparison import level_with_best
-from dnli_bench.scoring.scores import METHOD, estimate, stated_labels
+from dnli_bench.scoring.scores import METHOD, estimate, predicted_votes, stated_labels
 from dnli_bench.scoring.slices import slicing_for
 
 OVERALL = "overall"
@@ -84,20 +84,32 @@ def _resamples(size: int) -> Iterable[Floats]:
     return bootstrap_weights(size) if size > _MOST_ITEMS_TO_SHARE else [_kept_resamples(size).astype(float)]
 
 
-def _measures(gold: Split, probs: Floats, stated: Indices | None, keys: Sequence[str]) -> Measures:
-    found = measure(gold, probs, stated, _resamples, keys)
+def _measures(
+    gold: Split, probs: Floats, stated: Indices | None, keys: Sequence[str], votes: Indices | None = None
+) -> Measures:
+    """Return a run's measures. Only a task that is ranked by annotator error shows that, as all entries have it."""
+    found = measure(gold, probs, stated, _resamples, keys, votes if keys[0] == ANNOTATOR_ERROR else None)
     return {key: found[key] for key in keys if key in found}
 
 
 def _measure_runs(runs: Sequence[Aligned], rows: Indices, keys: Sequence[str]) -> list[Measures]:
     gold = runs[0].task.full.take(rows)
-    return [_measures(gold, run.probs[rows], stated_labels(run, rows), keys) for run in runs]
+    return [
+        _measures(gold, run.probs[rows], stated_labels(run, rows), keys, predicted_votes(run, rows)) for run in runs
+    ]
 
 
 def _chance(task: Task) -> Measures:
-    """Return the measures of the uniform distribution on a task's test items."""
-    uniform = np.full((len(task.rows("test")), len(task.labels)), 1 / len(task.labels))
-    return _measures(task.test, uniform, None, headline(task.main_metric))
+    """Return the measures of an even split on a task's test items, and of votes that are drawn from it."""
+    gold, keys = task.test, headline(task.main_metric)
+    answers = 2 if gold.is_multi_label else len(task.labels)
+    uniform = np.full((len(gold), len(task.labels)), 1 / answers)
+    found = _measures(gold, uniform, None, keys)
+    if task.main_metric != ANNOTATOR_ERROR or gold.votes is None:
+        return found
+    constant = (np.full_like(gold.votes.label, answer) for answer in range(answers))
+    errors = [_measures(gold, uniform, None, keys[:1], votes)[ANNOTATOR_ERROR] for votes in constant]
+    return {ANNOTATOR_ERROR: mean_of(errors), **found}
 
 
 def _overall(by_task: list[Measures]) -> Measures:
@@ -129,7 +141,7 @@ def _slices(runs: Sequence[Aligned]) -> dict[str, Any]:
     """Return the runs' main metric on each slice of a task's test items, by the way of slicing and then by slice."""
     task, rows = runs[0].task, runs[0].task.rows("test")
     found: dict[str, Any] = {}
-    if task.full.human.shape[1] == 1:  # one probability an item has neither a majority nor an agreement
+    if task.full.human.shape[1] == 1 or task.full.is_multi_label:  # such gold has no majority label
         return found
     for by in ("label", "agreement"):
         slicing = slicing_for(by, [(task, rows)])
@@ -181,7 +193,7 @@ def rescore(folder: Path, gold: TaskLoader) -> Rescored:
         measures[name] = _measure_runs(aligned, task.rows("test"), headline(task.main_metric))
         slices[name] = _slices(aligned)
         for each in aligned:
-            if reason := too_good(task.test, each.probs[task.rows("test")], task.main_metric):
+            if reason := too_good(each, task.rows("test")):
                 flags[name] = reason
     if measures.keys() >= set(CHAOS_TASKS):
         measures[OVERALL] = [_overall([measures[name][run] for name in CHAOS_TASKS]) for run in range(len(runs))]
@@ -283,6 +295,10 @@ def _about(gold: TaskLoader, title: str | None, root: Path) -> dict[str, Any]:
             "labels": [task.labels[column] for column in task.full.scale or range(len(task.labels))],
             "ordinal": task.full.scale is not None,
         }
+        if task.full.is_multi_label:
+            tasks[task.name]["multi_label"] = True
+        if task.main_metric == ANNOTATOR_ERROR:
+            tasks[task.name]["by_annotator"] = True
     return {"title": title or f"Leaderboard: {', '.join(task['title'] for task in tasks.values())}", "tasks": tasks}
 
 

@@ -47,8 +47,8 @@ _GOLD_COLUMNS = (
     "one, `@key` a JSON object's keys, `@row` the row's number, and `@none` no field."
 )
 _COLUMNS = (
-    "Which field is what: uid, probs, logits, log_probs, counts, label. In training data: premise, "
-    "hypothesis, text, label, and the roles of --gold-columns."
+    "Which field is what: uid, probs, logits, log_probs, counts, label, annotator_votes. In training data: "
+    "premise, hypothesis, text, label, and the roles of --gold-columns."
 )
 
 
@@ -73,6 +73,7 @@ Keep = Annotated[list[str] | None, _gold("--keep", "Read only these rows of --go
 DropAnnotator = Annotated[list[str] | None, _gold("--drop-annotator", "Leave out this person's votes.", "ID")]
 DropVote = Annotated[list[str] | None, _gold("--drop-vote", "A spoilt vote, dropped and counted.", "VALUE")]
 Ordinal = Annotated[bool, _gold("--ordinal", "The labels are a scale, in numeric or --gold-labels order.")]
+MultiLabel = Annotated[bool, _gold("--multi-label", "A vote may name several labels, or none.")]
 DataDir = Annotated[
     Path | None, _gold("--data-dir", "Read gold here instead of downloading. Default: DNLI_BENCH_DATA.")
 ]
@@ -111,6 +112,7 @@ class GoldOptions:
     drop_vote: DropVote = None
     drop_annotator: DropAnnotator = None
     ordinal: Ordinal = False
+    multi_label: MultiLabel = False
     data_dir: DataDir = None
 
     @property
@@ -132,6 +134,7 @@ class GoldOptions:
             "drop_votes": self.drop_vote or (),
             "drop_annotators": self.drop_annotator or (),
             "ordinal": self.ordinal,
+            "multi_label": self.multi_label,
         }
 
     def load(self, tasks: list[str] | None = None, *, trains: bool = False, scores: bool = True) -> TaskLoader:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,7 @@ from dnli_bench.io.files import check_writable, write_file
 from dnli_bench.io.messages import csv_table, markdown_text, note, one_line, print_json, print_table, say, some, warn
 from dnli_bench.metrics.catalogue import METRICS, check_measured, headline, metric_keys
 from dnli_bench.metrics.statistics import LEVEL
+from dnli_bench.predictions import lewidi
 from dnli_bench.predictions.reading import SCHEMA_FILE
 from dnli_bench.predictions.systems import Named, files_of, find_systems, open_given, open_submission
 from dnli_bench.predictions.writing import json_for
@@ -257,16 +258,24 @@ def validate(
     gold: opt.GoldOptions,
     reading: opt.PredictionOptions,
     strict: Annotated[bool, typer.Option("--strict", help="Accept only format 1, as its JSON Schema has it.")] = False,
-    format: Annotated[opt.FormatName, typer.Option("--format")] = opt.FormatName.table,
+    format: Annotated[
+        Literal["table", "json", "csv", "markdown", "lewidi"],
+        typer.Option("--format", help="`lewidi` writes the run as that shared task's files."),
+    ] = "table",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The folder for --format lewidi.")] = None,
 ) -> None:
     """Check predictions without showing a score. Every problem is reported at once."""
+    if output and format != "lewidi":
+        raise UsageError("-o goes with --format lewidi.")
     options = replace(reading.parsed(files), strict=strict)
     submission = open_submission(files, gold.load(task), split.value, options)
     warnings, tasks = warnings_about(submission), {}
     for name, aligned in submission.tasks.items():
         size = len(aligned.covered(split))
         tasks[name] = {"split": split.value, "n": size, "partial": size < len(aligned.task.rows(split))}
-    if format == "json":
+    if format == "lewidi":
+        lewidi.write_files(submission, output or Path())
+    elif format == "json":
         print_json({"format": 1, "valid": True, "tasks": tasks, "warnings": warnings})
     elif format == "csv":
         rows = [[name, *found.values()] for name, found in tasks.items()]

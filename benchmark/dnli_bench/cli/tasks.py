@@ -4,10 +4,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from dnli_bench.cli import options as opt
 from dnli_bench.data.built_in import BENCHMARK, SPECS
+from dnli_bench.data.multi_label import as_distributions, check_one_label
 from dnli_bench.data.task import ANONYMOUS, HOW_TO_NAME_TEXTS, Split, Task
 from dnli_bench.data.task_files import is_task_file, new_task, pin_again
 from dnli_bench.io.errors import UsageError
@@ -47,6 +49,10 @@ def _described(task: Task, gold: Split, split: str, plan: list[int]) -> dict[str
         votes_per_item = {"min": float(totals.min()), "mean": float(totals.mean()), "max": float(totals.max())}
     (alpha, alpha_level), has_labels = alpha_of(gold), gold.human.shape[1] > 1
     people = set(gold.votes.annotator.tolist()) - {ANONYMOUS} if gold.votes else ()
+    if plan:
+        check_one_label(task, "--votes")
+    distributions = as_distributions(gold, gold.human)[0].human
+    is_unanimous = (distributions.max(axis=1) == 1).reshape(-1, len(gold)).all(axis=0)
     found = {
         "split": split,
         "kind": task.kind,
@@ -59,8 +65,8 @@ def _described(task: Task, gold: Split, split: str, plan: list[int]) -> dict[str
         "votes": votes,
         "votes_per_item": votes_per_item,
         "annotators": len(people) or None,
-        "entropy": float(entropy(gold.human).mean()) if has_labels else None,
-        "unanimous": float((gold.human.max(axis=1) == 1).mean()) if has_labels else None,
+        "entropy": float(entropy(distributions).mean()) if has_labels else None,
+        "unanimous": float(is_unanimous.mean()) if has_labels else None,
         "alpha": alpha,
         "alpha_level": alpha_level,
         "main_metric": task.main_metric,
@@ -79,13 +85,18 @@ def _votes(gold: Split, row: int) -> list[float]:
     return [int(votes) if votes.is_integer() else votes for votes in (gold.human[row] * total).round(9).tolist()]
 
 
-def _exported_items(task: Task, split: str) -> list[dict[str, Any]]:
-    """Return a row for each item of a split, with its uid and its texts. Only a dev item's row has its votes."""
+def _exported_items(task: Task, split: str, with_annotators: bool) -> list[dict[str, Any]]:
+    """Return a row for each item of a split, with its uid, its texts and any annotators. Only dev rows have votes."""
     gold, items = task.full, []
+    votes = gold.votes if with_annotators and gold.names_annotators else None
     for row in task.rows(split):
         is_dev = row < task.dev_size
         item: dict[str, Any] = {"uid": gold.uids[row], "task": task.name, "split": "dev" if is_dev else "test"}
         item |= zip(gold.inputs.fields, gold.texts[row], strict=True)
+        if gold.is_multi_label:
+            item["multi_label"] = True
+        if votes:
+            item["annotators"] = [votes.annotators[who] for who in votes.take(np.array([row])).annotator]
         if is_dev:
             # The key is not "probs" or "counts", so that a script which adds its prediction to each row cannot pass
             # the gold along as one.
@@ -151,6 +162,8 @@ def _description_lines(found: dict[str, Any]) -> dict[str, str]:
         labels += f" and {len(shares) - _MOST_LABELS_SHOWN:,} more"
     if found["train"] and found["split"] != "train":
         split += f", beside {found['train']:,} to train on"
+    if found["kind"] == "multi_label":
+        labels += "; a vote may name several, so entropy, alpha and noise are means over labels"
     return {
         "Items": f"{found['items']:,} {split}",
         "Labels": labels,
@@ -235,6 +248,9 @@ def export(
     names: Annotated[list[str] | None, typer.Argument(metavar="TASK...", help="Tasks, or `all`.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
     split: opt.SplitOption = opt.SplitName.full,
+    annotators: Annotated[
+        bool, typer.Option("--annotators/--no-annotators", help="List who voted on each item, if the gold says.")
+    ] = True,
     *,
     gold: opt.GoldOptions,
 ) -> None:
@@ -245,7 +261,7 @@ def export(
     chosen = replace(gold, data_dir=gold.data_dir or context.obj).load(names)
     if not chosen.asked:
         raise UsageError(f"Name a task to export: {', '.join(BENCHMARK)}, or all.")
-    items = [item for name in chosen.asked for item in _exported_items(chosen.task(name), split.value)]
+    items = [item for name in chosen.asked for item in _exported_items(chosen.task(name), split.value, annotators)]
     if not items:
         raise UsageError(f"{', '.join(chosen.asked)} has no {split.value} split.")
     if output is None or str(output) == "-":

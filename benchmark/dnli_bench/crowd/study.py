@@ -12,6 +12,7 @@ from dnli_bench.crowd.figures import Crowd, DawidSkene, ratio
 from dnli_bench.crowd.groups import Leanings, Membership, mean_over_annotators, read_about
 from dnli_bench.crowd.patterns import Division, Verdict, find_patterns
 from dnli_bench.data import Bools, Floats
+from dnli_bench.data.multi_label import check_one_label
 from dnli_bench.data.task import ANONYMOUS, Task
 from dnli_bench.data.task_files import load_task
 from dnli_bench.io.errors import InputError, UsageError
@@ -293,6 +294,7 @@ def annotators(task: Task | PathLike, about: Any = None, by: str | Sequence[str]
     (0.75, 0.5, None, 'unknown')
     """
     task = task if isinstance(task, Task) else load_task(task)
+    check_one_label(task, "`annotators`")
     gold = task.everything
     if not gold.votes or (gold.votes.annotator == ANONYMOUS).all():
         raise InputError(

@@ -31,7 +31,7 @@ from dnli_bench.data.task import (
 )
 from dnli_bench.data.votes import MAX_LABELS, Entries, VoteFile
 from dnli_bench.io.errors import InputError, Problems, RowError, UsageError
-from dnli_bench.io.fields import as_name, format_pairs, parse_pairs
+from dnli_bench.io.fields import JOINED, as_name, format_pairs, parse_pairs
 from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.io.sources import PathLike
 from dnli_bench.io.tables import Column, is_frame
@@ -49,6 +49,7 @@ def stated_by(
     drop_annotators: str | Sequence[str] = (),
     make_splits: str | Sequence[float] | None = None,
     split_seed: int = 0,
+    multi_label: bool = False,
 ) -> Stated:
     """Return what the arguments of `load_gold` state, checked."""
     text = format_pairs(columns) if isinstance(columns, Mapping) else columns
@@ -58,6 +59,10 @@ def stated_by(
         raise UsageError(f"--gold-labels needs 2 to {MAX_LABELS:,} different names, such as yes,no,unsure.")
     if make_splits and roles.setdefault("split", NONE) != NONE:
         raise UsageError("--make-splits takes the place of the role split. Give one of them.")
+    if multi_label and ordinal:
+        raise UsageError(
+            "A vote on a scale is for one step, so --ordinal cannot go with --multi-label. Give one of them."
+        )
     return Stated(
         roles,
         names,
@@ -67,6 +72,7 @@ def stated_by(
         ordinal=ordinal,
         make_splits=_sizes_of_parts(make_splits),
         split_seed=split_seed,
+        multi_label=multi_label,
     )
 
 
@@ -84,7 +90,7 @@ def _fingerprint(hashes: Sequence[str], labels: Sequence[str], stated: Stated) -
         digest = _hashed(f"{digest}{choices}")
     if stated.labels or stated.ordinal:
         digest = _hashed(json.dumps([digest[:8], stated.labels or labels, stated.ordinal]))
-    return digest[:8]
+    return (_hashed(f"{digest}multi-label") if stated.multi_label else digest)[:8]
 
 
 def _texts(values: Any) -> tuple[str, ...]:
@@ -129,6 +135,8 @@ def _label_columns(votes: VoteFile, labels: Sequence[str], stated: Stated, probl
             return -1
         if (index := known(name)) is None:
             remedy = f"Add it to --gold-labels, or pass {reader.drop_flags([name[:60]])}"
+            if JOINED.search(name) and not stated.multi_label:
+                remedy = f"If it is several labels, pass --multi-label. {remedy}"
             raise RowError("Wrong labels", f"{quoted(name)} is none of {some(labels, 10)}. {remedy}")
         return index
 
@@ -170,8 +178,9 @@ def _distinct_uids(votes: VoteFile, stated: Stated, problems: Problems) -> list[
                 "Repeated uid",
                 votes.place(items[1]),
                 f"also on line {votes.table.lines[votes.items.first[items[0]]]}. If each row is one vote, pass "
-                f"{stated.flag} item=FIELD,vote=FIELD. If each is an item of its own, pass item=@row. If the file has "
-                "several questions, choose one with --keep FIELD=VALUE.",
+                f"{stated.flag} item=FIELD,vote=FIELD, with --multi-label if it may name several labels. If "
+                "each is an item of its own, pass item=@row. If the file has several questions, "
+                "choose one with --keep FIELD=VALUE.",
             )
         problems.warn(
             f'{votes.table.source}: an id that names several items becomes "<id>#1", "<id>#2" and so on, in file '
@@ -237,8 +246,35 @@ def _count(
     return weights, totals, None if single_label is None else _single_votes(votes, single, single_label)
 
 
+def _multi_label_split(votes: VoteFile, labels: tuple[str, ...], stated: Stated, problems: Problems) -> Split:
+    """Return what `_split_of` does, for votes of any number of labels. One with only spoilt labels is no vote."""
+    assert votes.label_sets
+    sizes = np.array(votes.label_sets.label.map(len).at(), dtype=np.intp)
+    vote, label = np.repeat(np.arange(len(sizes)), sizes), _label_columns(votes, labels, stated, problems)
+    says_yes = np.zeros((len(sizes), len(labels)), dtype=np.intp)
+    says_yes[vote[label >= 0], label[label >= 0]] = 1
+    number = np.where(says_yes.any(axis=1) | (sizes == 0), np.arange(len(sizes)), -1)
+    if stated.dropped_annotators:
+        number = _without_dropped(votes, votes.label_sets, number, stated)
+    cast = _single_votes(votes, votes.label_sets, number)
+    cast = replace(cast, label=says_yes[cast.label])
+    human = cast.shares(len(votes.uids), len(labels))
+    return Split(
+        tuple(_distinct_uids(votes, stated, problems)),
+        Inputs(labels, tuple(votes.layout.texts), tuple([texts or () for texts in votes.texts])),
+        human,
+        human.argmax(axis=1),
+        vote_totals=np.bincount(cast.item, minlength=len(human)).astype(float),
+        kind="multi_label",
+        right=human >= 0.5,
+        votes=cast,
+    )
+
+
 def _split_of(votes: VoteFile, labels: tuple[str, ...], stated: Stated, problems: Problems) -> Split:
     """Return all the items of a file, in its order. An item with no vote has a share of 0 for every label."""
+    if stated.multi_label:
+        return _multi_label_split(votes, labels, stated, problems)
     human, totals, cast = _count(votes, labels, stated, problems)
     sums = human.sum(axis=1, keepdims=True)
     human /= np.where(sums > 0, sums, 1)
@@ -294,7 +330,10 @@ def _items_of(votes: VoteFile, part: str, split: Split, stated: Stated) -> _Item
     items = _Items(votes, split, reader.parts_of(votes, stated, None if part == "gold" else part))
     if part != "gold":
         items.leave_out([item for item, each in enumerate(items.parts) if each != part], "item", "of other splits")
-    items.leave_out(np.flatnonzero(~split.human.any(axis=1)).tolist(), "item", "with no vote")
+    has_vote = split.human.any(axis=1)
+    if split.is_multi_label and split.vote_totals is not None:  # an item's votes may all be for no label
+        has_vote = split.vote_totals > 0
+    items.leave_out(np.flatnonzero(~has_vote).tolist(), "item", "with no vote")
     return items
 
 
@@ -435,11 +474,19 @@ def _summary(files: Sequence[VoteFile], annotators: Sequence[str], task: Task) -
         left_out.append(f"the {'fields' if len(unused) > 1 else 'field'} {some(unused)}")
     labels = [task.labels[index] for index in task.full.scale or range(len(task.labels))]
     kind = "labels on a scale" if task.full.scale else "labels"
+    if task.full.is_multi_label:
+        kind = "labels, each a yes-or-no question"
     return (
         f"{' and '.join(votes.table.source for votes in files)}: {size}, {cast}; "
         f"{' and '.join(dict.fromkeys(str(votes.layout) for votes in files))}; "
         f"{len(labels):,} {kind}: {some(labels, 12)}; left out: {', '.join(left_out) or 'nothing'}."
     )
+
+
+def _said(vote: Any, labels: Sequence[str]) -> str:
+    """Return the label or the labels of one vote, as a message shows them."""
+    named = np.flatnonzero(vote) if np.ndim(vote) else [vote]
+    return " + ".join(quoted(labels[label], 20) for label in named) or "no label"
 
 
 def _first_item(files: Sequence[_Items]) -> str:
@@ -451,13 +498,13 @@ def _first_item(files: Sequence[_Items]) -> str:
     split, labels = items.split.take(np.array([item])), items.split.inputs.labels
     if split.votes and split.votes.annotators and (split.votes.annotator != ANONYMOUS).all():
         pairs = zip(split.votes.annotator, split.votes.label, strict=True)
-        shown = [f"{quoted(split.votes.annotators[who], 20)} says {quoted(labels[label], 20)}" for who, label in pairs]
+        shown = [f"{quoted(split.votes.annotators[who], 20)} says {_said(vote, labels)}" for who, vote in pairs]
     else:
         amounts = split.human[0] * (1 if split.vote_totals is None else split.vote_totals[0])
         shown = [f"{amounts[label]:.3g} for {quoted(labels[label], 20)}" for label in np.flatnonzero(amounts)]
     more = f" and {len(shown) - _SHOWN_VOTES:,} more" if len(shown) > _SHOWN_VOTES else ""
     texts = f" ({', '.join(quoted(text, 40) for text in split.texts[0])})" if split.texts[0] else ""
-    return f"First item: {quoted(split.uids[0], 40)}{texts}: {', '.join(shown[:_SHOWN_VOTES])}{more}."
+    return f"First item: {quoted(split.uids[0], 40)}{texts}: {', '.join(shown[:_SHOWN_VOTES]) or 'no label'}{more}."
 
 
 def _read_files(given: Mapping[str, Any], stated: Stated, problems: Problems) -> dict[str, VoteFile]:
@@ -502,7 +549,7 @@ def read_gold(given: Mapping[str, Any], stated: Stated) -> Task:
         full,
         len(splits["dev"]),
         _fingerprint([votes.table.sha256 for votes in read.values()], labels, stated),
-        labels_are_ordered=is_ordered,
+        labels_are_ordered=bool(stated.labels) if stated.multi_label else is_ordered,
         warnings=tuple(problems.warnings),
         main_metric="kl" if has_few_votes else "jsd",
         train_part=splits["train"] or None,
@@ -529,6 +576,7 @@ def load_gold(
     drop_annotators: str | Sequence[str] = (),
     make_splits: str | Sequence[float] | None = None,
     split_seed: int = 0,
+    multi_label: bool = False,
 ) -> Task:
     """Read your own votes as the task "custom".
 
@@ -544,6 +592,7 @@ def load_gold(
         drop_annotators: The annotators whose votes are left out.
         make_splits: The percentages of train, dev and test into which the items are dealt, such as (70, 15, 15).
         split_seed: The seed of that deal.
+        multi_label: Whether a vote may name several labels, or none.
 
     Returns:
         The task. Its `read` says how the file was taken. A file that leaves something in doubt raises InputError.
@@ -557,5 +606,7 @@ def load_gold(
     (('no', 'yes'), ('even', 'odd'), [[1.0, 0.0], [0.5, 0.5]], ('kim', 'lee'))
     """
     given = {part: file for part, file in (("gold", path), ("dev", dev), ("train", train)) if file is not None}
-    stated = stated_by(labels, columns, drop_votes, ordinal, keep, drop_annotators, make_splits, split_seed)
+    stated = stated_by(
+        labels, columns, drop_votes, ordinal, keep, drop_annotators, make_splits, split_seed, multi_label
+    )
     return read_gold(given, stated)

@@ -17,6 +17,7 @@ from dnli_bench.data.task import ABDUCTIVE, PAIR, PARTS, SINGLE, TEXT_NAMES
 from dnli_bench.io.errors import InputError, Problems, UsageError
 from dnli_bench.io.fields import (
     ANNOTATOR_NAMES,
+    JOINED,
     KEY,
     UID_NAMES,
     UNNAMED_NAMES,
@@ -25,6 +26,7 @@ from dnli_bench.io.fields import (
     Fields,
     are_positions,
     as_collection,
+    as_list,
     as_name,
     as_vote,
     joined_names,
@@ -62,8 +64,6 @@ USUAL_NAMES = {
 }
 """The names by which a role that is not stated may be filled."""
 
-JOINED = re.compile(r"\s*[,;|\n]\s*")
-"""What stands between votes that share one cell."""
 WITHDRAWN = {"rejected", "discarded", "draft", "cancelled", "returned", "timed_out", "screened_out"}
 """The statuses under which a platform does not count a vote."""
 
@@ -85,6 +85,7 @@ _NO_ANNOTATORS = _NO_ANSWERS.union(*TEXT_NAMES.values())
 _ITEM, _VOTE = Field("<item>"), Field("<vote>")
 _SHAPES = {
     "one row a vote": "item=FIELD,annotator=FIELD,vote=FIELD",
+    "one row a vote, which may name several labels": "item=FIELD,annotator=FIELD,vote=FIELD+FIELD --multi-label",
     "one row a label": "item=FIELD,vote=FIELD,counts=FIELD",
     "one row an item, with a list of votes or a column for each annotator": "item=FIELD,votes=FIELD+FIELD",
     "one row an item, with a count for each label": "item=FIELD,counts=FIELD+FIELD",
@@ -102,16 +103,6 @@ def _fields_in(roles: Roles) -> set[Field]:
 def _voted(roles: Roles) -> tuple[Field, ...]:
     """Return the fields that hold the votes, or none if no role says so yet."""
     return next((roles[role] for role in ANSWER_ROLES if roles.get(role)), ())
-
-
-def as_list(value: Any) -> list[Any]:
-    """Return the elements of a list, or of a text such as "yes,no". An empty cell has none, and another value one."""
-    value = as_collection(value)
-    if value is None or value == "":
-        return []
-    if isinstance(value, str):
-        return JOINED.split(value.strip())
-    return value if isinstance(value, list) else [value]
 
 
 @dataclass(frozen=True)
@@ -133,6 +124,7 @@ class Stated:
     make_splits: tuple[float, ...] = ()
     split_seed: int = 0
     is_unpinned: bool = False
+    multi_label: bool = False
 
     @property
     def says_where_votes_are(self) -> bool:
@@ -183,6 +175,7 @@ class Layout:
     roles: Roles
     names: tuple[str, ...] | None = None
     columns: Mapping[str, str] = field(default_factory=dict)
+    multi_label: bool = False
 
     @property
     def answers(self) -> list[str]:
@@ -390,13 +383,15 @@ class Platform(NamedTuple):
     """The export of a platform or a shared task, which is a file with all the fields of `signature`.
 
     `roles` names the field of each role, and `{votes}` there stands for the name of the votes' field. With `only_for`,
-    those roles do not hold if the user takes the votes from any other field.
+    those roles do not hold if the user takes the votes from any other field. `multi_label_roles` take their place under
+    --multi-label.
     """
 
     name: str
     signature: tuple[str, ...]
     roles: Mapping[str, str]
     only_for: tuple[str, ...] = ()
+    multi_label_roles: Mapping[str, str] | None = None
 
 
 _ARGILLA_NESTED = Platform("Argilla, nested", ("fields", "responses.*"), {"votes": "responses.*"})
@@ -406,6 +401,7 @@ PLATFORMS = (
         ("soft_label", "annotations", "annotators"),
         {"probs": "soft_label", "tally": "annotations", "annotator": "annotators", "label": "hard_label"},
         only_for=("soft_label", "annotations"),
+        multi_label_roles={"votes": "annotations"},  # VariErr's "annotators" repeats anyone who gave two labels
     ),
     Platform("ChaosNLI", ("label_counter", "label_count", "label_dist"), {"counts": "label_counter"}),
     Platform("Label Studio", ("data.uid", "annotations.result"), {"votes": "annotations", "item": "data.uid"}),
@@ -475,7 +471,7 @@ def _with_platform_roles(table: FileTable, stated: Stated, roles: Roles) -> Role
     if platform is None or (platform.only_for and _voted(roles) and _voted(roles)[0].name not in platform.only_for):
         return roles
     found = dict(roles)
-    for role, name in platform.roles.items():
+    for role, name in ((stated.multi_label and platform.multi_label_roles) or platform.roles).items():
         if role in found or (role in ANSWER_ROLES and stated.says_where_votes_are):
             continue
         fields = table.matching(name.format(votes=joined_names(_voted(found)[:1])))
@@ -507,8 +503,21 @@ def matching_layouts(table: FileTable, stated: Stated, roles: Roles) -> list[tup
     return found
 
 
+def _vote_for_several(table: FileTable, stated: Stated, roles: Roles) -> tuple[Field, ...]:
+    """Return the vote's fields in rows that are one annotator's each: the stated labels, or one of a usual name."""
+    people = roles["annotator"] if "annotator" in roles else table.all_usual(ANNOTATOR_NAMES)
+    if not people or _holds(table, people[0], list):
+        return ()
+    columns = tuple(Field(key) for key in table.keys if label_index(key, stated.labels) is not None)
+    if len(columns) == len(stated.labels) > 0:
+        return columns
+    return _only(table, "vote", table.all_usual((*USUAL_NAMES["vote"], "labels")), stated)
+
+
 def _recognised(table: FileTable, stated: Stated, roles: Roles) -> Roles:
     """Return the roles of the one known layout that the file matches, or refuse it."""
+    if stated.multi_label and (vote := _vote_for_several(table, stated, roles)):
+        return {"vote": vote}
     found = matching_layouts(table, stated, roles)
     if len(found) != 1:
         names = " and ".join(f"{layout.name.lower()} ({joined_names(own[layout.role])})" for layout, own in found)
@@ -636,6 +645,8 @@ def _check_roles(table: FileTable, stated: Stated, roles: Roles) -> None:
     answers = [role for role in ANSWER_ROLES if role in roles]
     if "vote" in roles and answers not in (["vote"], ["vote", "counts"]):
         raise UsageError(f"{stated.flag}: {' and '.join(answers)} each say where the votes are. Give one of them.")
+    if stated.multi_label and (answers not in (["vote"], ["votes"]) or "tally" in roles):
+        raise refusal(table, "--multi-label needs each single vote, and not their counts or shares", stated)
     if "tally" in roles and "vote" in roles:
         raise UsageError(f"{stated.flag}: tally names the votes behind an item's shares, so it cannot go with vote.")
     if set(_voted(roles)) & set(roles.get("item", ())):
@@ -681,7 +692,8 @@ def find_layout(table: FileTable, stated: Stated, needs_item: bool = True) -> La
     if not stated.is_unpinned:
         _check_unused_fields(table, stated, roles, is_recognised)
     answer = next(role for role in ANSWER_ROLES if role in roles)
-    return Layout(roles, _names_of_columns(stated, answer, roles[answer]), _as_columns(stated, roles))
+    names = _names_of_columns(stated, answer, roles[answer])
+    return Layout(roles, names, _as_columns(stated, roles), stated.multi_label)
 
 
 def _a_row_for_each_vote(stated: Stated, source: str, rows: Iterable[Row]) -> Iterator[Row]:

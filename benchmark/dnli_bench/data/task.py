@@ -45,8 +45,8 @@ FEW_VOTES = 20
 ANONYMOUS = -1
 """The annotator of a vote that names nobody."""
 
-Kind: TypeAlias = Literal["categorical", "ordinal", "graded"]
-"""A distribution over labels; one over the steps of a scale; or one probability, scored by correlation."""
+Kind: TypeAlias = Literal["categorical", "ordinal", "graded", "multi_label"]
+"""A distribution over labels, or over a scale; one probability, scored by correlation; or one for each label."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,8 @@ class Votes:
     Args:
         item: The position of each vote's item in its split.
         annotator: The position of each vote's annotator in `annotators`, or -1 if the file does not say who voted.
-        label: The position of each vote's label in the task's labels.
+        label: The position of each vote's label in the task's labels. In multi-label gold it is (votes, labels)
+            instead, with 1 for each label that the vote names, and else 0.
         annotators: The annotators' ids. All splits of a task share them. It is empty if the file names nobody.
 
     >>> import numpy as np
@@ -143,6 +144,16 @@ class Votes:
         item = np.repeat(np.arange(len(items)), sizes)
         return Votes(item, self.annotator[chosen], self.label[chosen], self.annotators)
 
+    def shares(self, items: int, labels: int) -> Floats:
+        """Return the share of each item's votes that name each label, as (items, labels)."""
+        counts = np.zeros((items, labels))
+        if self.label.ndim == 2:
+            np.add.at(counts, self.item, self.label)
+        else:
+            np.add.at(counts, (self.item, self.label), 1)
+        shares: Floats = counts / np.bincount(self.item, minlength=items).clip(1)[:, None]
+        return shares
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -152,10 +163,12 @@ class Split:
         uids: Each item's id, by which predictions name it.
         inputs: The labels, and each item's texts.
         human: The share of the votes for each label, as (items, labels). For the kind "graded" it is (items, 1).
+            For "multi_label" its rows need not sum to 1.
         majority: The index of each item's majority label.
         old_label: The index of each item's label in the corpus that it came from, if that is known.
         vote_totals: Each item's number of votes, if that is known.
-        kind: "categorical", "ordinal" for labels on a scale, or "graded" for one probability an item.
+        kind: "categorical", "ordinal" for labels on a scale, "graded" for one probability an item, or "multi_label"
+            if a vote may name several labels.
         scale: The columns of an ordinal split, from lowest to highest.
         positions: Where each of the columns in `scale` lies, in units of the smallest gap between two labels.
         right: Which labels accuracy counts as right, as (items, labels): the stored majority, or else all the
@@ -187,6 +200,16 @@ class Split:
     def texts(self) -> tuple[tuple[str, ...], ...]:
         """Return a tuple of texts for each item, such as its premise and its hypothesis."""
         return self.inputs.texts
+
+    @property
+    def is_multi_label(self) -> bool:
+        """Return whether a vote may name several labels, or none."""
+        return self.kind == "multi_label"
+
+    @property
+    def names_annotators(self) -> bool:
+        """Return whether the gold says who cast each of its votes."""
+        return self.votes is not None and bool((self.votes.annotator != ANONYMOUS).all())
 
     def take(self, rows: Indices) -> "Split":
         """Return a split of the items at these positions."""

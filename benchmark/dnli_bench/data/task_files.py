@@ -29,7 +29,10 @@ SCHEMA_FILE = Path(__file__).with_name("task-1.schema.json")
 
 _PINNED = {"gold": ("sha256", "url"), "dev": ("dev_sha256", "dev_url"), "train": ("train_sha256", "train_url")}
 """The key of each file, with the keys of its hash and its address."""
-_READING_KEYS = ("labels", "columns", "drop_votes", "ordinal", "keep", "drop_annotators", "make_splits", "split_seed")
+_READING_KEYS = (
+    *("labels", "columns", "drop_votes", "ordinal", "multi_label", "keep", "drop_annotators"),
+    *("make_splits", "split_seed"),
+)
 _RESERVED = (CUSTOM, "all", "overall")
 _SECTIONS = {
     "A dnli-bench task. Give this file to --task. Its name is its key in every output.": ("format", "name"),
@@ -42,7 +45,7 @@ _SECTIONS = {
     ),
     "The labels, in the order of the gold's plain lists, or from lowest to highest if they are `ordinal`.\n"
     "# Unless they are `ordered`, a prediction's plain list is not read in this order, and needs --label-order.": (
-        *("labels", "ordered", "ordinal", "drop_votes", "drop_annotators", "make_splits", "split_seed"),
+        *("labels", "ordered", "ordinal", "multi_label", "drop_votes", "drop_annotators", "make_splits", "split_seed"),
     ),
     "The field of each role. @none says that no field plays it.": ("columns", "keep"),
 }
@@ -165,12 +168,18 @@ def _pinned_file(path: Path, settings: Mapping[str, Any], key: str) -> Path:
     return obtain_path(DataFile(f"tasks/{digest}/{key}", digest, MAX_BYTES, (f"{folder}/",), source, name))
 
 
+def _check_metric(metric: str | None, task: Task) -> None:
+    if metric == "annotator_error" and not task.full.names_annotators:
+        raise UsageError(f"{metric} needs gold that says who cast each vote. Name the annotators, or another metric.")
+
+
 def _task_from(settings: Mapping[str, Any], files: Mapping[str, Path]) -> Task:
     """Read the gold in `files` as checked settings say."""
     from dnli_bench.data.gold import read_gold, stated_by  # a plain `score` is spared the import
 
     stated = stated_by(**{key: settings[key] for key in _READING_KEYS if key in settings})
     task = read_gold(files, replace(stated, is_unpinned="data" not in settings))
+    _check_metric(settings.get("metric"), task)
     return replace(
         task,
         name=settings["name"],
@@ -246,6 +255,8 @@ def _settings_of_reading(task: Task, stated: "Stated") -> dict[str, Any]:
         "drop_votes": list(stated.dropped),
         "columns": dict(task.columns),
     }
+    if stated.multi_label:
+        settings["multi_label"] = True
     if stated.keep:
         settings["keep"] = {field: list(values) for field, values in stated.keep.items()}
     if stated.dropped_annotators:

@@ -15,16 +15,18 @@ import numpy as np
 from dnli_bench.data import Floats, Indices, layouts
 from dnli_bench.data import labels as labelling
 from dnli_bench.data.labels import LOGARITHMS, NLI_LABELS, LabelIndex, as_numbers, is_no_vote, usual_label
-from dnli_bench.data.layouts import JOINED, NONE, USUAL_NAMES, Layout, Stated, as_list
+from dnli_bench.data.layouts import NONE, USUAL_NAMES, Layout, Stated
 from dnli_bench.data.task import DEV_SPLITS, PARTS, GoldRows, text_key
 from dnli_bench.io.errors import InputError, Problems, RowError
 from dnli_bench.io.fields import (
     ANNOTATOR_NAMES,
     INDEX,
+    JOINED,
     KEY,
     Field,
     as_collection,
     as_id,
+    as_list,
     as_name,
     as_number,
     as_vote,
@@ -36,7 +38,7 @@ from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.io.tables import Column, FileTable, Groups, grouped
 
 MAX_LABELS = 1000
-_MULTI_LABEL = "multi-label gold cannot be scored, since a distribution needs each vote to be for one label"
+_MULTI_LABEL = "only gold that is read with --multi-label may have several labels a vote"
 _CHOICE_KEYS = ("result", "value", "choices", *USUAL_NAMES["vote"], "labels")
 _ROUNDED_ID = re.compile(r"[1-9](?:[.,][0-9]+)?E\+[0-9]+")  # as a spreadsheet saves a long number
 _TOTALS = ("total", "totals", "grand_total")
@@ -60,6 +62,8 @@ class VoteFile:
     """A file that has been read. `items` groups its rows, and `uids` and `texts` have a value for each item.
 
     `tally` has the votes behind stored shares. `left_out` counts what was not taken, by its noun and the reason.
+    In multi-label gold, `label_sets` has an entry for each vote, whose label is a tuple of names, and `entries` has one
+    for each of those names in turn.
     """
 
     table: FileTable
@@ -70,6 +74,7 @@ class VoteFile:
     entries: Entries
     tally: Entries | None
     left_out: Counter[tuple[str, str]]
+    label_sets: Entries | None = None
 
     @property
     def has_single_votes(self) -> bool:
@@ -190,7 +195,7 @@ class _Parser:
     def __init__(self, layout: Layout, left_out: Counter[tuple[str, str]]) -> None:
         self.layout, self.left_out = layout, left_out
         self.annotator: list[str | None] = []
-        self.label: list[str | int] = []
+        self.label: list[str | int | tuple[str, ...]] = []
         self.weight = array("d")
         self.questions: set[str] = set()
 
@@ -206,6 +211,11 @@ class _Parser:
         else:
             value = as_collection(fields[0].of(row))
             has_responses = isinstance(value, list) and bool(fields[0].inner or people)
+            if self.layout.multi_label:  # a list inside one object is then the labels of one vote
+                has_responses &= bool(people) or isinstance(as_collection(row.get(fields[0].key)), list)
+                if role == "votes" and isinstance(value, str) and JOINED.search(value):
+                    fault = f"{quoted(value)} may be several votes, or one vote for several labels."
+                    raise RowError("Wrong shape", f"{fault} Write a list of votes, or state vote={fields[0].name}")
             if role == "vote" and not has_responses:
                 return [(None, value)]
             if isinstance(value, dict):  # votes by annotator
@@ -216,6 +226,16 @@ class _Parser:
             listed = [each.of(row) for each in people] if len(people) > 1 else people[0].of(row)
             names = _one_for_each(listed, len(votes), "annotator")
         return list(zip(names, votes, strict=True))
+
+    def _label_set(self, vote: Any, names: list[str], role: str) -> tuple[str, ...] | None:
+        """Return the labels of a multi-label vote, whose `names` may still be joined, or None if it is no vote."""
+        if isinstance(as_collection(vote), list | dict):
+            return tuple(names)
+        if names:
+            return tuple(filter(None, map(as_vote, JOINED.split(names[0]))))
+        if role == "vote" or (vote == "" and len(self.layout.roles[role]) == 1):
+            raise RowError("Empty vote", "an empty vote may be for no label, or be no vote. Write [], or remove it.")
+        return None
 
     def _add_votes(self, row: Mapping[str, Any], role: str, times: int) -> None:
         """Append the entries of a row that holds single votes."""
@@ -235,12 +255,15 @@ class _Parser:
                 continue
             chosen = list(_choices(vote, field))
             self.questions.update(question for _, question in chosen)
-            if len(chosen) > 1 and len(self.questions) == 1:
+            label: str | tuple[str, ...] | None = chosen[0][0] if chosen else None
+            if self.layout.multi_label:
+                label = self._label_set(vote, [name for name, _ in chosen], role)
+            elif len(chosen) > 1 and len(self.questions) == 1:
                 labels = some([label for label, _ in chosen])
                 raise RowError("Multi-label", f"one vote is for {labels}, and {_MULTI_LABEL}.")
-            if chosen:
+            if label is not None:
                 self.annotator.append(_person(who) if who is not None else None)
-                self.label.append(chosen[0][0])
+                self.label.append(label)
                 self.weight.append(weight)
 
     def _add_numbers(self, row: Mapping[str, Any], role: str) -> None:
@@ -441,6 +464,14 @@ def _read(table: FileTable, layout: Layout, stated: Stated) -> VoteFile:
     return VoteFile(table, layout, items, uids.at(items.first), texts, entries, tally, left_out)
 
 
+def _one_for_each_label(label_sets: Entries, layout: Layout) -> Entries:
+    """Return an entry for each label of each vote. A label that has a column is one, though no vote may name it."""
+    sets = label_sets.label.at()
+    vote = np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    names = Column.of([*itertools.chain.from_iterable(sets), *(layout.names or ())]).take(np.arange(len(vote)))
+    return Entries(label_sets.row[vote], label_sets.annotator.take(vote), names, label_sets.weight[vote])
+
+
 def read_votes(table: FileTable, layout: Layout, stated: Stated) -> VoteFile:
     """Return the votes in a table, without a last row of totals, and with each copied row once."""
     spare, problems = Counter[tuple[str, str]](), Problems()
@@ -457,7 +488,7 @@ def read_votes(table: FileTable, layout: Layout, stated: Stated) -> VoteFile:
         if has_unstated_list or stated.columns.get("annotator") == NONE:  # a list that repeats an id names nobody
             entries = replace(entries, annotator=Column([None], np.zeros_like(entries.row)))
             roles = {role: fields for role, fields in layout.roles.items() if role != "annotator"}
-            layout = Layout(roles, layout.names, {**layout.columns, "annotator": NONE})
+            layout = replace(layout, roles=roles, columns={**layout.columns, "annotator": NONE})
             break
         row, who = entries.row[second], entries.annotator.at(np.array([second]))[0]
         if who in map(as_name, stated.dropped_annotators):
@@ -470,7 +501,12 @@ def read_votes(table: FileTable, layout: Layout, stated: Stated) -> VoteFile:
             f"{stated.flag} annotator=@none",
         )
     problems.raise_if_any()
-    return replace(votes, layout=layout, entries=entries, left_out=votes.left_out + spare)
+    votes = replace(votes, layout=layout, entries=entries, left_out=votes.left_out + spare)
+    return (
+        replace(votes, entries=_one_for_each_label(entries, layout), label_sets=entries)
+        if layout.multi_label
+        else votes
+    )
 
 
 def parts_of(votes: VoteFile, stated: Stated, wanted: str | None = None) -> list[str]:

@@ -39,6 +39,9 @@ ANNOTATOR_NAMES = (
 WRAPPERS = ("example", "data", "fields", "doc", "input")
 """Where ChaosNLI, Label Studio, Argilla, lm-evaluation-harness and MTurk keep an item's own fields."""
 
+JOINED = re.compile(r"\s*[,;|\n]\s*")
+"""What stands between votes, or labels, that share one cell."""
+
 _OBJECTS_SEARCHED = 1000  # for the names of nested fields
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++[.,]?[0-9]*+|[.,][0-9]++)(?:[eE][+-]?[0-9]++)?")
@@ -193,6 +196,16 @@ def as_collection(value: Any) -> Any:
             return _from_python(ast.parse(_BARE_WORD.sub(r"'\g<0>'", text), mode="eval").body)
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return value
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return the elements of a list, or of a text such as "yes,no". An empty cell has none, and another value one."""
+    value = as_collection(value)
+    if value is None or value == "":
+        return []
+    if isinstance(value, str):
+        return JOINED.split(value.strip())
+    return value if isinstance(value, list) else [value]
 
 
 def _inside(value: Any, key: str) -> Any:

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dnli_bench.data import Bools, Floats, Indices
+from dnli_bench.data.multi_label import mean_over_labels, questions
 from dnli_bench.data.task import FEW_VOTES, Split
 from dnli_bench.metrics.catalogue import METRICS, most_probable, per_item_values
 
@@ -74,11 +75,15 @@ def _counted_cells(gold: Split, totals: Floats) -> tuple[Indices, Indices, Float
 def alpha_of(gold: Split) -> tuple[float | None, Literal["nominal", "ordinal"]]:
     """Return Krippendorff's alpha and its level, which is ordinal for a scale.
 
-    Alpha is None unless some items have two votes or more, and those votes are not all for one label.
+    Alpha is None unless some items have two votes or more, and those votes are not all for one label. With several
+    labels a vote, it is the mean over the labels that have an alpha.
     """
     level: Literal["nominal", "ordinal"] = "nominal" if gold.scale is None else "ordinal"
     if gold.vote_totals is None:
         return None, level
+    if gold.is_multi_label:
+        alphas = [alpha for alpha, _ in map(alpha_of, questions(gold)) if alpha is not None]
+        return float(np.mean(alphas)) if alphas else None, level
     item, label, count = _counted_cells(gold, gold.vote_totals)
     votes = np.bincount(item, count)
     count = np.where(votes[item] >= 2, count, 0)
@@ -284,6 +289,9 @@ def _means(gold: Split, truth: Floats, keys: Collection[str]) -> dict[str, float
 
 def noise_on(gold: Split, keys: Collection[str] = METRICS) -> dict[str, float] | None:
     """Return the vote noise on each of these metrics that is a mean over items, or None if it cannot be told."""
+    if gold.is_multi_label:
+        by_label = [noise for question in questions(gold) if (noise := noise_on(question, keys)) is not None]
+        return mean_over_labels(by_label) if by_label else None
     if (drawn := _with_true_shares(gold)) is None:
         return None
     sample, truth, _ = drawn

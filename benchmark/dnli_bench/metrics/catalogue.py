@@ -12,13 +12,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dnli_bench.data import Bools, Distributions, Floats, Indices, PerItem
+from dnli_bench.data import Bools, Distributions, Floats, Indices, PerItem, multi_label
 from dnli_bench.data.task import Kind, Split
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.messages import quoted
 from dnli_bench.metrics import statistics
 
 FLOOR = 1e-15
+ANNOTATOR_ERROR = "annotator_error"
 _BLOCK = 1 << 20  # values at a time, so that many labels need no copies of a whole table
 
 
@@ -123,20 +124,36 @@ def scale_positions(gold: Split) -> Floats:
     return np.array(gold.positions or range(gold.human.shape[1]), dtype=float)
 
 
+def annotator_error(gold: Split, predicted: Indices) -> PerItem:
+    """Return the mean error of each item's annotators, as LeWiDi has it. `predicted` is shaped as the votes' labels.
+
+    An error is 0 or 1. On a scale it is the distance divided by the number of steps, and with several labels it is the
+    share of them that differ.
+    """
+    assert gold.votes is not None
+    if gold.scale:
+        position = scale_positions(gold)[np.argsort(gold.scale)]
+        errors = np.abs(position[predicted] - position[gold.votes.label]) / (np.ptp(position) + 1)
+    else:
+        errors = (predicted != gold.votes.label).reshape(len(predicted), -1).mean(axis=1)
+    means: PerItem = np.bincount(gold.votes.item, errors) / np.bincount(gold.votes.item)
+    return means
+
+
 @dataclass(frozen=True)
 class Metric:
     """One metric, with the `key` that names it in JSON and the `title` that tables show.
 
-    A metric has a `formula` if it needs nothing but the two distributions. `kinds` are the kinds of gold that it suits.
-    A headline metric is shown unless others are asked for. `is_mean` says that it is a mean over items, which a
-    correlation is not.
+    A metric has a `formula` if it needs nothing but the two distributions. `kinds` are the kinds of gold on which it
+    scores a distribution. A headline metric is shown unless others are asked for. `is_mean` says that it is a mean over
+    items, which a correlation is not.
     """
 
     key: str
     title: str
     formula: Callable[[Distributions, Distributions], PerItem] | None = None
     lower_is_better: bool = True
-    kinds: tuple[Kind, ...] = ("categorical", "ordinal")
+    kinds: tuple[Kind, ...] = ("categorical", "ordinal", "multi_label")
     is_headline: bool = False
     is_mean: bool = True
 
@@ -167,19 +184,27 @@ METRICS = {
         Metric("tvd", "TVD", total_variation),
         Metric("manhattan", "Manhattan", manhattan),
         Metric("wasserstein", "Wasserstein", kinds=("ordinal",), is_headline=True),
+        Metric(ANNOTATOR_ERROR, "Annotator error", kinds=(), is_headline=True),
         Metric("brier", "Brier", brier),
         Metric("cross_entropy", "Cross-entropy", cross_entropy),
         Metric("js_divergence", "JS divergence", js_divergence),
         Metric("js_divergence_bits", "JS divergence (bits)", js_divergence_bits),
         Metric("entce", "EntCE", entropy_error),
         Metric("rankcs", "RankCS", same_ranking, lower_is_better=False),
-        Metric("entropy_correlation", "Entropy correlation", lower_is_better=False, is_mean=False),
+        Metric(
+            "entropy_correlation",
+            "Entropy correlation",
+            lower_is_better=False,
+            kinds=("categorical", "ordinal"),
+            is_mean=False,
+        ),
         Metric("pearson", "Pearson", lower_is_better=False, kinds=("graded",), is_headline=True, is_mean=False),
         Metric("spearman", "Spearman", lower_is_better=False, kinds=("graded",), is_headline=True, is_mean=False),
     )
 }
 HEADLINE = tuple(key for key, metric in METRICS.items() if metric.is_headline)
 MEANINGS: dict[str, str] = json.loads(Path(__file__).with_name("meanings.json").read_bytes())
+VOTES_EXAMPLE = 'Write rows such as {"uid": "17", "votes": {"Ann1": 4}}.'
 Resamples = Callable[[int], Iterable[Floats]]
 
 
@@ -214,6 +239,10 @@ def check_measured(chosen: list[str], measured: Iterable[str]) -> None:
     have = list(dict.fromkeys(measured))
     if len(chosen) < len(METRICS) and (lacking := [key for key in chosen if key not in have]):
         hint = " It needs gold of your own that is --ordinal." if METRICS[lacking[0]].kinds == ("ordinal",) else ""
+        if lacking[0] == ANNOTATOR_ERROR:
+            raise UsageError(
+                f"--metric {ANNOTATOR_ERROR} needs runs that predict each annotator's vote. {VOTES_EXAMPLE}"
+            )
         raise UsageError(f"--metric {lacking[0]} suits none of these tasks.{hint} They have {', '.join(have)}.")
 
 
@@ -242,12 +271,22 @@ def mean_of(measures: Sequence[Measure]) -> Measure:
 
 
 def per_item_values(
-    gold: Split, probs: Floats, stated: Indices | None = None, keys: Collection[str] = METRICS
+    gold: Split,
+    probs: Floats,
+    stated: Indices | None = None,
+    keys: Collection[str] = METRICS,
+    votes: Indices | None = None,
 ) -> dict[str, PerItem]:
     """Return each item's value of those of `keys` that are means over items and suit this gold.
 
-    `probs` is (n, labels). `stated` is the label by which each row breaks a tie for its likeliest, or -1.
+    `probs` is (n, labels). `stated` is the label by which each row breaks a tie for its likeliest, or -1. `votes`
+    has a prediction for each of the gold's votes, if the run has those.
     """
+    if votes is not None and ANNOTATOR_ERROR in keys:
+        return per_item_values(gold, probs, stated, keys) | {ANNOTATOR_ERROR: annotator_error(gold, votes)}
+    if gold.is_multi_label:
+        pairs = zip(multi_label.questions(gold), multi_label.yes_or_no(probs.T), strict=True)
+        return multi_label.mean_over_labels(per_item_values(*pair, keys=keys) for pair in pairs)
     # With few labels, sums over them are several times as fast if each label's column is whole in memory.
     human, probs = np.asfortranarray(gold.human), np.asfortranarray(probs)
     model, found = floored(probs), {}
@@ -290,12 +329,13 @@ def measure(
     stated: Indices | None = None,
     resamples: Resamples = statistics.bootstrap_weights,
     keys: Collection[str] = METRICS,
+    votes: Indices | None = None,
 ) -> dict[str, Measure]:
     """Return the measure of each of `keys` that suits the gold. The arguments are those of `per_item_values`."""
     if gold.kind == "graded":
         found = _graded_measures(gold.human[:, 0], probs[:, 0], resamples)
     else:
-        columns = per_item_values(gold, probs, stated, keys)
+        columns = per_item_values(gold, probs, stated, keys, votes)
         # Rounded, or the floor would give one-hot predictions an entropy that varies.
         entropies = statistics.moments(entropy(gold.human).round(12), entropy(floored(probs)).round(12))
         table = np.column_stack([*columns.values(), entropies])
@@ -303,4 +343,5 @@ def measure(
         found = {key: Measure(float(each.mean()), each, means[:, at]) for at, (key, each) in enumerate(columns.items())}
         replicates = statistics.pearson_from(means[:, len(columns) :])
         found["entropy_correlation"] = _correlation_measure(entropies, replicates)
-    return {key: found[key] for key in found if key in keys}
+    suited = {*metrics_for(gold), ANNOTATOR_ERROR}
+    return {key: found[key] for key in found if key in keys and key in suited}

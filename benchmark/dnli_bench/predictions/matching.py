@@ -4,19 +4,21 @@ import functools
 import re
 import shlex
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dnli_bench.data import Bools, Floats, Indices
 from dnli_bench.data.built_in import CUSTOM, SPECS, known_name
 from dnli_bench.data.labels import LOGARITHMS, LabelIndex, label_number
-from dnli_bench.data.task import DEV_PREFIX, DEV_SPLITS, Task
-from dnli_bench.io.errors import InputError, Problems, RowError, UsageError
+from dnli_bench.data.task import DEV_PREFIX, DEV_SPLITS, Task, Votes
+from dnli_bench.io.errors import InputError, NoAnswerError, Problems, RowError, UsageError
 from dnli_bench.io.fields import plain
 from dnli_bench.io.messages import counted, quoted, some
+from dnli_bench.predictions.by_annotator import MatchedVotes, are_by_annotator, match_votes
 from dnli_bench.predictions.reading import SEVERAL_RUNS, Predictions
 from dnli_bench.predictions.rows import INVALID_REMEDY, Distribution, Prediction, ReadOptions
 
@@ -44,7 +46,7 @@ class LabelMatcher:
         self.order = stated if stated and self.is_stated else list(range(len(task.labels)))
         own = [name.strip() for name, _, _ in entries] if self.is_stated else []
         self._own_index = LabelIndex(own) if all(own) else LabelIndex(())
-        self._label = functools.cache(self._find_label)
+        self.label = functools.cache(self._find_label)
         self._sources = functools.lru_cache(maxsize=256)(self._find_sources)
         self.by_position = self.has_counts = self.has_zero_counts = False
         self.unusable: Counter[str] = Counter()
@@ -75,7 +77,7 @@ class LabelMatcher:
 
     def _is_unusable(self, name: str, kind: str) -> bool:
         """Return whether a name stands for answers that are no label, such as "refused"."""
-        if self._label(name) is not None:
+        if self.label(name) is not None:
             return False
         if plain(name) in _UNUSABLE or not plain(name):
             return True
@@ -95,6 +97,8 @@ class LabelMatcher:
 
     def _arranged(self, found: Distribution) -> Sequence[float]:
         """Return a distribution's values in the task's order, without those of unusable answers."""
+        if found.kind == "yes" or self._task.full.is_multi_label:
+            return self._yes(found)
         if found.kind == "score" and self._task.is_graded:
             return found.values
         if found.kind in ("score", "label"):
@@ -112,12 +116,27 @@ class LabelMatcher:
         self.uniform += 1
         return [1 / len(values)] * len(values)
 
+    def _yes(self, found: Distribution) -> Sequence[float]:
+        """Return each label's probability of yes, in the task's order."""
+        if not self._task.full.is_multi_label:
+            raise RowError("Wrong shape", f"it is multi-label, and {self._task.name} is not. Give one distribution.")
+        if not found.values:  # no usable answer, which the user has allowed
+            self.uniform += 1
+            return [0.5] * len(self.order)
+        if found.kind != "yes":
+            remedy = 'Give "probs" with "multi_label": true in the row, or read them with multi_label=True.'
+            raise RowError(
+                "Wrong shape", f"it was read as one distribution, and {self._task.name} is multi-label. {remedy}"
+            )
+        sources, _ = self._sources(found.names, len(found.values), found.kind)
+        return found.values if sources is None else [found.values[source[0]] for source in sources]
+
     def _one_hot(self, found: Distribution) -> Sequence[float]:
         """Return the probabilities of a hard label. One that the task lacks is an unusable answer."""
         labels = self._task.labels
         if found.names is None:
             raise RowError("Wrong labels", f'one number is enough for UNLI only. Give "probs" over {some(labels)}.')
-        if (index := self._label(found.names[0])) is not None:
+        if (index := self.label(found.names[0])) is not None:
             return [float(column == index) for column in range(len(labels))]
         is_gap = self.options.allows_gaps and self._is_unusable(found.names[0], "label")
         if not (self.options.invalid or is_gap):
@@ -134,7 +153,7 @@ class LabelMatcher:
         """
         numbers = [number for name in names if (number := label_number(name)) is not None]
         if len(set(numbers)) < len(names):
-            unknown = [name for name in names if self._label(name) is None]
+            unknown = [name for name in names if self.label(name) is None]
             fault = f"{some(unknown)} is not a label" if unknown else f"{some(names)} name a label twice"
             pairs = ",".join(f"{name}=LABEL" for name in names[:6])
             remedy = f", or say which is which: --label-order {shlex.quote(pairs)}" if len(unknown) > 1 else "."
@@ -177,12 +196,12 @@ class LabelMatcher:
         """
         width, places = len(self.order), list(range(size))
         columns: list[int] | None = None
-        if names and self.options.names_may_mean_nothing and all(self._label(name) is None for name in names):
+        if names and self.options.names_may_mean_nothing and all(self.label(name) is None for name in names):
             names = None
         if names is not None:
             places = [at for at, name in enumerate(names) if not self._is_unusable(name, kind)]
             usable = [names[at] for at in places]
-            columns = [label for name in usable if (label := self._label(name)) is not None]
+            columns = [label for name in usable if (label := self.label(name)) is not None]
             # Sampled answers may spell one label in two ways; probabilities may not.
             if len(columns if kind == "counts" else set(columns)) < len(usable):
                 columns = self._by_number(usable)
@@ -217,6 +236,8 @@ class Aligned:
     `list_order` is the label order under which plain lists were read, or None if every value was named.
     `has_zero_counts` says that they came from sampled counts, unsmoothed, in which some label has none.
     `written_at` is each row's place in the submission.
+    `votes` are the task's votes with their predicted labels, if the run predicts each annotator. `votes_as_given` has
+    the fields that each row stated them in, and `from_votes` the rows whose `probs` are only their mean.
     """
 
     task: Task
@@ -227,6 +248,9 @@ class Aligned:
     has_zero_counts: bool = False
     written_at: Indices | None = None
     stated: Indices | None = None
+    votes: Votes | None = None
+    votes_as_given: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    from_votes: frozenset[int] = frozenset()
 
     @property
     def is_one_score(self) -> bool:
@@ -353,7 +377,7 @@ def _predicted_labels(task: Task, probs: Floats, rows: dict[int, Prediction], pr
     stated = np.full(len(probs), -1)
     ignored, index_of = [], LabelIndex(task.labels)
     for position, row in rows.items():
-        if row.predicted_label is not None and probs.shape[1] > 1:
+        if row.predicted_label is not None and probs.shape[1] > 1 and not task.full.is_multi_label:
             label = index_of(row.predicted_label)
             if label is not None and probs[position, label] == probs[position].max():
                 stated[position] = label
@@ -367,9 +391,35 @@ def _predicted_labels(task: Task, probs: Floats, rows: dict[int, Prediction], pr
     return stated
 
 
+def _with_counts(row: Prediction, options: ReadOptions, problems: Problems) -> Prediction:
+    """Return a row whose "votes" are not by annotator. They are counts by label, unless it has another answer."""
+    if row.votes is None or row.votes.is_certain:
+        return row
+    counts = row.distributions
+    try:
+        counts = counts or (row.votes.as_counts(),)
+    except RowError as error:
+        if isinstance(error, NoAnswerError) and (options.invalid or options.allows_gaps):
+            counts = (Distribution("counts", (), (), 0.0),)
+        else:
+            problems.add(error.kind, row.where, error)
+    return row._replace(distributions=counts, votes=None)
+
+
+def _predicted_votes(
+    task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, problems: Problems
+) -> MatchedVotes | None:
+    """Return the rows' predictions by annotator, if any. "votes" that prove to be counts become those in `rows`."""
+    in_doubt = [row for row in rows.values() if row.votes and not row.votes.is_certain]
+    if in_doubt and not are_by_annotator(task, in_doubt, matcher.label, problems):
+        rows |= {position: _with_counts(row, matcher.options, problems) for position, row in rows.items()}
+    return match_votes(task, rows, matcher.label, problems) if any(row.votes for row in rows.values()) else None
+
+
 def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, problems: Problems) -> Aligned:
     """Return one task's predictions as arrays. `rows` has the prediction at each row of its gold."""
     values: dict[int, Sequence[float]] = {}
+    matched = _predicted_votes(task, rows, matcher, problems)
     for position, row in rows.items():
         try:
             if row.distributions:
@@ -391,7 +441,12 @@ def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, 
     written_at = np.zeros(len(present), dtype=np.intp)
     written_at[list(rows)] = range(len(rows))
     list_order = matcher.order if matcher.by_position else None
-    return Aligned(task, probs, present, None, list_order, matcher.has_zero_counts, written_at, stated)
+    aligned = Aligned(task, probs, present, None, list_order, matcher.has_zero_counts, written_at, stated)
+    if matched is None:
+        return aligned
+    from_votes = sorted(rows.keys() - values.keys())
+    probs[from_votes] = matched.votes.shares(*probs.shape)[from_votes]
+    return replace(aligned, votes=matched.votes, votes_as_given=matched.as_given, from_votes=frozenset(from_votes))
 
 
 def check_can_be_scored(task: Task) -> None:

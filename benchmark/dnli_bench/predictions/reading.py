@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,7 @@ from dnli_bench.predictions.rows import (
 )
 
 SCHEMA_FILE = Path(__file__).with_name("predictions-1.schema.json")
+_LEWIDI_FILE = re.compile(r"(?i)(?P<run>.*)_(?P<track>soft|pe)\.tsv(?:\.gz)?")
 SEVERAL_RUNS = (
     "Files given together are parts of one run. For several runs use `dnli-bench table 'NAME=run*.jsonl'` or "
     "`dnli-bench compare`, or average them with `dnli-bench baseline deep_ensemble --from`."
@@ -74,6 +76,7 @@ class Predictions:
         counts: ArrayLike | None = None,
         label_order: str | Sequence[str] | None = None,
         name: str = "<array>",
+        multi_label: bool = False,
     ) -> "Predictions":
         """Make predictions from exactly one array of shape (uids, labels).
 
@@ -86,6 +89,7 @@ class Predictions:
             counts: Numbers of sampled votes.
             label_order: The label of each column, such as "e,c,n". The default is the task's order.
             name: What messages and results call the predictions.
+            multi_label: Whether the numbers are each label's probability of yes, or its logit.
 
         Returns:
             The predictions, which are checked as a file's are.
@@ -101,7 +105,7 @@ class Predictions:
         if len(given) != 1:
             raise UsageError("Give exactly one of probs, logits and counts.")
         ((kind, array),) = given.items()
-        return from_one_array(list(uids), kind, array, ReadOptions(label_order), name)
+        return from_one_array(list(uids), kind, array, ReadOptions(label_order, multi_label=multi_label), name)
 
 
 def as_rows(array: Any, name: str) -> list[Any]:
@@ -192,10 +196,28 @@ def _check_format_1(name: str, content: bytes, problems: Problems) -> None:
             if not line.lstrip().startswith(b"{"):
                 fault = "format 1 is JSON Lines, one item a line"
             elif error.validator == "anyOf":
-                fault = 'it has no "probs", "logits" or "counts"'
+                fault = 'it has no "probs", "logits" or "counts", and no "votes" by annotator'
             else:
                 fault = quoted(error.message, 160)
         problems.add("Not format 1", place(name, number), f"{fault}. See `dnli-bench schema`.")
+
+
+def _with_tracks_joined(rows: list[Prediction]) -> list[Prediction]:
+    """Return the rows with those of LeWiDi's X_pe.tsv joined to the same items' rows of X_soft.tsv."""
+    names = {source: found for source in {row.source for row in rows} if (found := _LEWIDI_FILE.fullmatch(source))}
+    if len(names) < 2:
+        return rows
+    joined: list[Prediction] = []
+    waiting: dict[tuple[str, str], int] = {}
+    for row in sorted(rows, key=lambda row: row.votes is None):
+        key = (names[row.source]["run"] if row.source in names else row.source, row.uid)
+        if row.votes is None and (at := waiting.pop(key, None)) is not None:
+            joined[at] = joined[at]._replace(distributions=row.distributions)
+            continue
+        if row.votes is not None and not row.distributions:
+            waiting[key] = len(joined)
+        joined.append(row)
+    return joined
 
 
 def read_parts(
@@ -212,11 +234,13 @@ def read_parts(
             name, content = name_of(path), read_bytes(path)[0]
             if options.strict:
                 _check_format_1(name, content, problems)
-            found = rows_in(Source.of(name, content), expected_of(stated, labels, options.system), problems)
+            is_by_annotator = bool((lewidi := _LEWIDI_FILE.fullmatch(name)) and lewidi["track"].casefold() == "pe")
+            expected = expected_of(stated, labels, options.system, is_by_annotator)
+            found = rows_in(Source.of(name, content), expected, problems)
             rows += _of_task(read_rows(found, name, stated, labels, options, problems), task, problems)
         except InputError as error:
             problems.add("Unreadable file", None, error)
-    return Predictions(" + ".join(map(name_of, paths)), rows, options, _files=tuple(paths))
+    return Predictions(" + ".join(map(name_of, paths)), _with_tracks_joined(rows), options, _files=tuple(paths))
 
 
 def read_predictions(
@@ -227,6 +251,7 @@ def read_predictions(
     columns: ColumnChoice = None,
     invalid: str | None = None,
     smooth: float = 0.0,
+    multi_label: bool = False,
 ) -> Predictions:
     """Read one system's predictions from a file, in any supported layout.
 
@@ -237,6 +262,7 @@ def read_predictions(
         columns: The field of each role, as in --columns, or a mapping from role to field.
         invalid: "uniform" gives an item with no usable answer the uniform distribution.
         smooth: A number of votes to add to each label's count.
+        multi_label: Whether the numbers are each label's probability of yes, or its logit.
 
     Returns:
         The predictions. A faulty file raises InputError, with every problem.
@@ -249,7 +275,9 @@ def read_predictions(
     >>> len(run)
     2
     """
-    options = ReadOptions(label_order, system, columns=as_columns(columns), invalid=invalid, smooth=smooth)
+    options = ReadOptions(
+        label_order, system, columns=as_columns(columns), invalid=invalid, smooth=smooth, multi_label=multi_label
+    )
     problems = Problems()
     found = read_parts([path] if isinstance(path, str | os.PathLike) else path, options, (), problems)
     problems.raise_if_any()

@@ -49,8 +49,10 @@ from dnli_bench.io.formats import Expected, Row
 from dnli_bench.io.messages import quoted, some
 
 FLAG = "--columns"
+ANNOTATOR_VOTES = "annotator_votes"
+"""The field, and the role, that can only be each annotator's vote: by their ids, or listed in the item's order."""
 ANSWER_ROLES = ("logits", "log_probs", "probs", "counts", "votes", "label")
-ROLES = ("uid", "item", *ANSWER_ROLES, "labels", "split", "task")
+ROLES = ("uid", "item", *ANSWER_ROLES, ANNOTATOR_VOTES, "labels", "split", "task")
 INVALID_REMEDY = "To score an item with no usable answer as uniform, pass --invalid uniform."
 
 # Names that often hold something else, such as gold copied along. They are read only if no other field lacks a role.
@@ -59,9 +61,10 @@ _LAST_RESORT = {
     **{"votes": "votes", "label": "label", "predicted_label": "label"},
 }
 _KNOWN = {*UID_NAMES, "item", *KIND_OF_FIELD, "scores", "score", "votes", "task", "label", "predicted_label", "doc_id"}
-_BESIDE_A_PREDICTION = {"task", "track", "split", "human_votes", *UNNAMED_NAMES}.union(*TEXT_NAMES.values())
+_BESIDE_A_PREDICTION = {"task", "track", "split", "human_votes", "annotators", "multi_label", *UNNAMED_NAMES}
+_BESIDE_A_PREDICTION.update(*TEXT_NAMES.values())
 _NAME_LISTS = ("labels", "label_names", "classes", "class_names", "label_order", "id2label")
-_VOTE_LISTS = {"votes", "annotator_labels", "annotations", "old_labels"}
+_VOTE_LISTS = {"votes", "annotator_labels", "annotations", "old_labels", "annotators", ANNOTATOR_VOTES}
 _LIKE_AN_ID = re.compile(r"(?:.*_)?(?:[a-z]?ids?|idx|index|ind|item)")
 _HARNESS_FIELDS = {"arguments", "filtered_resps"}  # which mark a sample log of lm-evaluation-harness
 _LOG_ROUNDING = 1e-3  # how far above 0 half precision can put the logarithm of 1
@@ -75,7 +78,7 @@ class ReadOptions:
 
     `names_may_mean_nothing` is for a data frame that stands for an array: if no column is a label, position counts.
     `allows_gaps` is for a caller that counts gaps itself: a missing row, an empty answer or a refusal then passes
-    without a word, as a uniform row.
+    without a word, as a uniform row. With `multi_label`, every row gives each label's probability of yes.
     """
 
     label_order: str | Sequence[str] | None = None
@@ -87,6 +90,7 @@ class ReadOptions:
     smooth: float = 0.0
     names_may_mean_nothing: bool = False
     allows_gaps: bool = False
+    multi_label: bool = False
 
     def __post_init__(self) -> None:
         if self.invalid not in (None, "uniform"):
@@ -116,7 +120,8 @@ def as_columns(choice: ColumnChoice) -> tuple[str, ...]:
 class Distribution(NamedTuple):
     """One row's numbers for each label. `names` are the labels as the row spells them, or None for a plain list.
 
-    `values` sum to 1, except for the kind "score". The kind "label" is one hard label, with all the weight.
+    `values` sum to 1, except for the kinds "score" and "yes", which is each label's probability of yes. The kind
+    "label" is one hard label, with all the weight.
     `total` is their sum as written, or for logarithms the logarithm of the sum of their exponentials.
     """
 
@@ -148,10 +153,27 @@ class _Answer(NamedTuple):
         return joined_names(self.fields)
 
 
+class GivenVotes(NamedTuple):
+    """A row's votes by annotator, as it has them. Unless that `is_certain`, they may be counts by label instead."""
+
+    value: dict[str, Any] | list[Any]
+    is_certain: bool
+
+    @property
+    def may_be_counts(self) -> bool:
+        values = self.value.values() if isinstance(self.value, dict) else [""]
+        return all(value is None or number_in(value) is not None for value in values)
+
+    def as_counts(self) -> Distribution:
+        """Return them as counts by label, or raise RowError."""
+        return _read_distribution({"votes": self.value}, _Answer("votes", (Field("votes"),)))
+
+
 class Prediction(NamedTuple):
     """One row of predictions.
 
-    `distributions` has the logits first, if any. It is empty for a row whose fault is already reported.
+    `distributions` has the logits first, if any. It is empty for a row whose fault is already reported, or that has
+    only `votes`.
     """
 
     uid: str
@@ -162,6 +184,7 @@ class Prediction(NamedTuple):
     distributions: tuple[Distribution, ...]
     source: str
     line: int
+    votes: GivenVotes | None = None
 
     @property
     def where(self) -> str:
@@ -174,6 +197,7 @@ class _RowLayout:
 
     `answers` has logarithms first, and is empty for a log of lm-evaluation-harness. `names_in` may name the positions
     of each row's lists. `marks` are the fields of the task, the split, the track and the predicted label.
+    `votes` may hold each annotator's vote, and surely does if its kind is ANNOTATOR_VOTES.
     """
 
     uid: tuple[Field, ...]
@@ -181,19 +205,25 @@ class _RowLayout:
     names_in: Field | None
     marks: tuple[Field | None, ...]
     label: Field | None
+    votes: _Answer | None = None
 
 
-def expected_of(stated: Mapping[str, str], labels: Sequence[str], system: str | None) -> Expected:
-    """Return what tells the header and the rows of a file of predictions. `stated` is its part of --columns."""
+def expected_of(
+    stated: Mapping[str, str], labels: Sequence[str], system: str | None, is_by_annotator: bool = False
+) -> Expected:
+    """Return what tells the header and the rows of a file of predictions. `stated` is its part of --columns.
+
+    `is_by_annotator` says that a bare list beside a uid holds votes.
+    """
     names = [name for each in stated.values() for name in (each, *each.split("+"))]
-    known = _KNOWN | {plain(name) for name in names if not name.isdecimal()}
+    known = {*_KNOWN, ANNOTATOR_VOTES} | {plain(name) for name in names if not name.isdecimal()}
     return Expected(
         known.__contains__,
         f"Add one such as uid,entailment,neutral,contradiction, or give positions: {FLAG} uid=1,probs=2+3+4",
         system,
         headerless=bool(stated.keys() & {"uid", "item"}) and are_positions(names),
         is_label=lambda name: not name.isdigit() and label_column(name, labels) is not None,
-        bare_pair=("uid", "probs"),
+        bare_pair=("uid", ANNOTATOR_VOTES if is_by_annotator else "probs"),
     )
 
 
@@ -244,6 +274,18 @@ def _answers(fields: Fields, stated: Mapping[str, str], labels: Sequence[str]) -
     return [_Answer("probs", (lone,))] if lone and not answers else answers
 
 
+def _votes_answer(fields: Fields, stated: Mapping[str, str]) -> _Answer | None:
+    """Return the field that may hold each annotator's vote: a stated one or, if no answer is stated, a usual one."""
+    is_stated = not stated.keys().isdisjoint((ANNOTATOR_VOTES, *ANSWER_ROLES))
+    for role in (ANNOTATOR_VOTES, "votes"):
+        found = fields.named(stated[role], FLAG) if role in stated else () if is_stated else fields.all_usual([role])
+        if len(found) == 1:
+            return _Answer(role, tuple(found))
+        if found and role == ANNOTATOR_VOTES:
+            raise UsageError(f"{FLAG}: {role} takes one field, which holds an object or a list.")
+    return None
+
+
 def _uid_of_harness(fields: Fields) -> Field | None:
     """Return the document's uid or, if it has nothing like an id, the harness's own number for it."""
     own = fields.nested("doc")
@@ -269,7 +311,7 @@ def _uid_fields(fields: Fields, stated: Mapping[str, str], is_harness: bool) -> 
 def _keys_without_role(fields: Fields, layout: _RowLayout) -> list[str]:
     """Return the keys that have no role, and are not known to be something else than a uid or a prediction."""
     played = [*layout.uid, layout.names_in, *layout.marks]
-    for answer in layout.answers:
+    for answer in filter(None, [*layout.answers, layout.votes]):
         played += answer.fields
     used = {KEY, ROW, *(field.key for field in played if field)}
     return [key for key in fields.keys if key not in used and plain(key) not in _BESIDE_A_PREDICTION]
@@ -280,7 +322,8 @@ def _find_layout(source: str, row: Mapping[str, Any], stated: Mapping[str, str],
     fields = Fields(source, [row])
     is_harness = stated.keys().isdisjoint(ANSWER_ROLES) and row.keys() >= _HARNESS_FIELDS
     answers = [] if is_harness else _answers(fields, stated, labels)
-    is_clear = is_harness or bool(answers)
+    votes = None if is_harness else _votes_answer(fields, stated)
+    is_clear = is_harness or bool(answers) or (votes is not None and votes.kind == ANNOTATOR_VOTES)
     if not is_clear and (field := fields.usual(_LAST_RESORT)):
         answers = [_Answer(_LAST_RESORT[plain(field.key)], (field,))]
     split = fields.one(stated["split"], FLAG) if "split" in stated else fields.usual(["split"], ["doc"])
@@ -290,10 +333,11 @@ def _find_layout(source: str, row: Mapping[str, Any], stated: Mapping[str, str],
         names_in=fields.one(stated["labels"], FLAG) if "labels" in stated else _names_field(fields, answers, labels),
         marks=(fields.usual(["task"]), split, fields.usual(["track"]), fields.usual(["predicted_label"])),
         label=fields.usual(["label"]),
+        votes=votes,
     )
     others = _keys_without_role(fields, layout)
     if not is_clear and (others or not answers):
-        roles = "probs=FIELD, logits=FIELD, counts=FIELD or, for one hard label, label=FIELD"
+        roles = "probs=FIELD, logits=FIELD, counts=FIELD, annotator_votes=FIELD or, for one hard label, label=FIELD"
         raise RowError("No prediction", f"cannot tell which of {fields} is the prediction. Say so with {FLAG} {roles}")
     unnamed = [Field(key) for key in fields.keys if plain(key) in UNNAMED_NAMES]
     if layout.uid or not unnamed:
@@ -456,7 +500,8 @@ def _read_answer(row: Mapping[str, Any], answer: _Answer, layout: _RowLayout) ->
             raise RowError(
                 "Not a distribution",
                 f"the probabilities sum to {found.total:.4g}, not 1. Give every label its share (a pipeline needs "
-                f"top_k=None, and multi_label=False); if these are logits or votes, name them {rename}.",
+                f"top_k=None, and multi_label=False); if these are logits or votes, name them {rename}. For multi-label "
+                'gold, add "multi_label": true to the row.',
             )
         return found
     if layout.label and isinstance(label := layout.label.of(row), str) and label[:1].isalpha() and value is not None:
@@ -470,15 +515,46 @@ def _read_answer(row: Mapping[str, Any], answer: _Answer, layout: _RowLayout) ->
     return label if number is None or not math.isfinite(number) else Distribution("score", label.names, [number], 1.0)
 
 
-def _read_row(row: Mapping[str, Any], layout: _RowLayout) -> tuple[Distribution, ...]:
-    """Return a distribution for each answer that a row has filled in."""
-    if not (present := layout.answers):
+def _read_yes(row: Mapping[str, Any], answer: _Answer, layout: _RowLayout) -> Distribution:
+    """Return each label's probability of yes, which is the sigmoid of its logit."""
+    if answer.kind not in ("probs", "logits"):
+        remedy = 'Give each label\'s probability of yes as "probs" or "logits", or "votes" by annotator.'
+        raise RowError("Wrong shape", f"{quoted(answer.title)} cannot predict multi-label gold. {remedy}")
+    names, written = values_by_label(row, answer.fields, answer.names)
+    values = [as_number(value, answer.title, answer.kind) for value in written]
+    if answer.kind == "logits":
+        values = [math.exp(min(value, 0)) / (1 + math.exp(-abs(value))) for value in values]
+    if not (values and 0 <= min(values) <= max(values) <= 1):
+        raise RowError("Not probabilities", f"{quoted(answer.title)} is {quoted(written)}. Give each label 0 to 1.")
+    return Distribution("yes", names, values, 1.0)
+
+
+def _given_votes(row: Mapping[str, Any], answer: _Answer | None) -> GivenVotes | None:
+    """Return what may be each annotator's vote. A list in "votes" is never that, but sampled answers."""
+    if answer is None:
+        return None
+    value = as_collection(answer.fields[0].of(row))
+    if answer.kind != ANNOTATOR_VOTES:
+        return GivenVotes(value, False) if value and isinstance(value, dict) else None
+    if not isinstance(value, dict | list):
+        raise RowError("Wrong shape", f"{quoted(answer.title)} is {quoted(value)}. Give a vote for each annotator.")
+    return GivenVotes(value, True)
+
+
+def _read_row(
+    row: Mapping[str, Any], layout: _RowLayout, votes: GivenVotes | None, is_multi_label: bool
+) -> tuple[Distribution, ...]:
+    """Return a distribution for each answer that a row has filled in, apart from its `votes`."""
+    present, read = layout.answers, _read_yes if is_multi_label else _read_answer
+    if votes is not None and not (present := tuple(each for each in present if each != layout.votes)):
+        return ()
+    if not present:
         return (_read_harness_sample(row),)
     if len(present) == 1:
-        return (_read_answer(row, present[0], layout),)
+        return (read(row, present[0], layout),)
     # Tables and data frames leave the unused one empty.
     filled = [each for each in present if any(field.of(row) not in (None, "") for field in each.fields)]
-    return tuple([_read_answer(row, answer, layout) for answer in filled or present[:1]])
+    return tuple([read(row, answer, layout) for answer in filled or present[:1]])
 
 
 def _are_names(listed: list[str], labels: Sequence[str]) -> bool:
@@ -580,15 +656,18 @@ def read_rows(
             row = row | {ROW: number}
         uid, layout = None, layouts.get(tuple(row))
         values: tuple[Distribution, ...] = ()
+        votes = None
         try:
             if layout is None:
                 layout = layouts[tuple(row)] = _find_layout(name, row, stated, labels)
             uid = read_uid(row, layout.uid, FLAG)
             if layout.names_in and (listed := _listed_names(layout.names_in.of(row))):
                 names[len(found)] = listed
-            if not layout.answers:
+            if not (layout.answers or layout.votes):
                 filters[str(row.get("filter", "none"))] = None
-            values = _read_row(row, layout)
+            votes = _given_votes(row, layout.votes)
+            is_marked = "multi_label" in row and str(row["multi_label"]).casefold() == "true"
+            values = _read_row(row, layout, votes, options.multi_label or is_marked)
         except NoAnswerError as error:
             if options.invalid or options.allows_gaps:
                 values = (Distribution("counts", (), (), 0.0),)  # no vote for any label
@@ -602,7 +681,7 @@ def read_rows(
             problems.add("No prediction", place(name, line), f"the row lacks a field that {FLAG} names. Add it.")
         if uid is not None and layout is not None:
             task, split, track, label = [as_id(field.of(row)) if field else None for field in layout.marks]
-            found.append(Prediction(uid, task, split, track, label, values, name, line))
+            found.append(Prediction(uid, task, split, track, label, values, name, line, votes))
     _check_one_filter(filters, name)
     _name_positions(found, names, labels, problems)
     _check_whole_file(found, name, stated, problems)

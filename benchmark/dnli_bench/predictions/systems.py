@@ -98,6 +98,11 @@ class TaskLoader:
             predictions = with_dev_uids(predictions, task)
         return predictions
 
+    def completed(self, options: ReadOptions) -> ReadOptions:
+        """Return the options for reading a run, which is multi-label if all the tasks that are asked for are."""
+        are_multi_label = [name not in SPECS and self.task(name).full.is_multi_label for name in self.asked]
+        return replace(options, multi_label=True) if are_multi_label and all(are_multi_label) else options
+
     @property
     def custom_labels(self) -> tuple[str, ...]:
         """Return all the labels of the user's own tasks."""
@@ -198,7 +203,7 @@ def _names_its_items(frame: Any, loader: TaskLoader, options: ReadOptions) -> bo
 
 def open_submission(system: Run, loader: TaskLoader, split: str, options: ReadOptions) -> Submission:
     """Read a run and check it against its tasks. A faulty run raises one InputError that holds every problem."""
-    problems = Problems()
+    problems, options = Problems(), loader.completed(options)
     return check_submission(_read(system, loader, split, options, problems), loader, split, options, problems)
 
 
@@ -264,7 +269,10 @@ def read_runs(
     named = {task.name for task in loader.own} if len(loader.asked) > 1 else set()  # their uids may collide
     for paths in map(parts_of, arguments):
         problems = Problems()
-        found = replace(read_parts(paths, options, loader.custom_labels, problems), warnings=tuple(problems.warnings))
+        found = replace(
+            read_parts(paths, loader.completed(options), loader.custom_labels, problems),
+            warnings=tuple(problems.warnings),
+        )
         problems.raise_if_any()
         found = loader.with_gold_uids(found)
         uids = {(row.task if row.task in named else None, row.uid) for row in found._rows}

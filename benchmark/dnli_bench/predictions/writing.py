@@ -13,18 +13,21 @@ import os
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dnli_bench.data import Distributions
+from dnli_bench.data import Distributions, Indices
 from dnli_bench.data.task import Task
 from dnli_bench.io import files
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import note, quoted
 from dnli_bench.io.sources import read_bytes, read_json, read_text
+from dnli_bench.predictions.by_annotator import fields_by_item
 from dnli_bench.predictions.matching import Aligned
+from dnli_bench.predictions.rows import ANNOTATOR_VOTES
 
 TRACKS = ("no-soft-labels", "dev-soft-labels", "extra-soft-labels", "open")
 """The tracks from the strictest to the widest. Each allows all that the one before it does."""
@@ -182,19 +185,34 @@ def rounded(probs: Iterable[float]) -> list[float]:
     return [float(f"{value:.{_DIGITS}g}") for value in probs]
 
 
-def whole_task(task: Task, probs: Distributions) -> Aligned:
-    """Return probabilities for all of a task's items, as (items, labels), as aligned predictions."""
-    return Aligned(task, probs, np.ones(len(probs), dtype=bool))
+def whole_task(task: Task, probs: Distributions, votes: Indices | None = None) -> Aligned:
+    """Return probabilities for all of a task's items, as (items, labels), as aligned predictions.
+
+    `votes` has a prediction for each of the task's votes, and is shaped as their labels are.
+    """
+    predicted = None if votes is None or task.votes is None else replace(task.votes, label=votes)
+    return Aligned(task, probs, np.ones(len(probs), dtype=bool), votes=predicted)
 
 
 def rows_of(tasks: Iterable[Aligned]) -> Iterator[dict[str, Any]]:
-    """Yield a row of format 1 for each item that is predicted."""
+    """Yield a row of format 1 for each item that is predicted.
+
+    Votes that were read are written as they were given, and without their mean, so as to tell nothing of who voted.
+    """
     for aligned in tasks:
         task = aligned.task
+        votes = aligned.votes_as_given or (fields_by_item(task, aligned.votes) if aligned.votes else {})
         for position in aligned.covered("full"):
             row: dict[str, Any] = {"uid": task.full.uids[position], "task": task.name}
             if aligned.is_one_score:
                 row["score"] = float(aligned.probs[position, 0])
+            elif position in aligned.from_votes:
+                pass
+            elif task.full.is_multi_label:
+                row |= {
+                    "multi_label": True,
+                    "probs": dict(zip(task.labels, rounded(aligned.probs[position]), strict=True)),
+                }
             else:
                 values = rounded(aligned.probs[position])
                 row["probs"] = dict(zip(task.labels, values, strict=True))
@@ -203,7 +221,7 @@ def rows_of(tasks: Iterable[Aligned]) -> Iterator[dict[str, Any]]:
                 # A label is written where it breaks a tie: the run's own, or one that the rounding made.
                 if values.index(max(values)) != label or (stated >= 0 and values.count(max(values)) > 1):
                     row["predicted_label"] = task.labels[label]
-            yield row
+            yield row | votes.get(position, {})
 
 
 def with_track(rows: Iterable[Mapping[str, Any]], meta: Callable[[], Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -240,7 +258,9 @@ def _table_lines(rows: Iterable[Mapping[str, Any]], delimiter: str, path: Path) 
     """Yield the text of a table with a column for each label, so all rows must have the same labels."""
     header: list[str] = []
     for row in rows:
-        cells = {key: row[key] for key in ("uid", "task") if key in row}
+        if row.keys() & {"votes", ANNOTATOR_VOTES}:
+            raise UsageError(f"{path}: a table cannot hold each annotator's vote. Name a .jsonl file.")
+        cells = {key: row[key] for key in ("uid", "task", "multi_label") if key in row}
         cells |= {f"prob_{label}": share for label, share in row["probs"].items()}
         cells["track"] = row["track"]
         if header not in ([], list(cells)):

@@ -144,7 +144,8 @@ def _mark_best(sets: Sequence[tuple[Figures, _Measures]], metric: str, rivals: C
     """
     contested, contests = [], []
     for figures, measures in sets:
-        values = {name: value for name in rivals if (value := figures[name][metric].value) is not None}
+        measured = {name: figures[name][metric] for name in rivals if metric in figures[name]}
+        values = {name: value for name, figure in measured.items() if (value := figure.value) is not None}
         if len(values) > 1:
             best = min(values, key=lambda name: METRICS[metric].sort_key(values[name]))
             places = {name: METRICS[metric].sort_key(round(value, digits)) for name, value in values.items()}
@@ -202,7 +203,8 @@ def _task_figures(
         slices.append(SliceFigures(part.name, len(part.rows), part.is_too_small, slice_figures))
         if not part.is_too_small:
             judged.append((slice_figures, slice_measures))
-    metrics, rivals = list(figures[systems[0].name]), [system for system in runs if system not in unranked]
+    available = list(dict.fromkeys(key for each in measures.values() for key in each))
+    metrics, rivals = [key for key in wanted if key in available], [system for system in runs if system not in unranked]
     is_ranked_by_kl = task.main_metric == "kl" and "kl" in metrics and has_few_votes(task.full)
     unmarked = [metric for metric in metrics if is_ranked_by_kl and metric in _FAVOUR_OVERCONFIDENCE]
     for metric in (metric for metric in metrics if metric not in unmarked):
@@ -210,7 +212,6 @@ def _task_figures(
         _mark_best(judged, metric, rivals, digits)
     partial = len(items) < len(task.rows(split))
     references = {} if partial else _references(task, split, metrics)
-    available = list(measures[systems[0].name])
     return TaskFigures(task, task.title, items, partial, metrics, figures, references, slices, available, unmarked)
 
 

@@ -11,9 +11,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
 from dnli_bench.data import Floats, PerItem
+from dnli_bench.data.multi_label import check_one_label
 from dnli_bench.data.task import HOW_TO_NAME_TEXTS, Split
+from dnli_bench.io.errors import UsageError
 from dnli_bench.io.messages import quoted
-from dnli_bench.metrics.catalogue import MEANINGS, METRICS, Metric, entropy, per_item_values, scale_positions
+from dnli_bench.metrics.catalogue import (
+    ANNOTATOR_ERROR,
+    MEANINGS,
+    METRICS,
+    Metric,
+    entropy,
+    per_item_values,
+    scale_positions,
+)
 from dnli_bench.metrics.statistics import sample_rows
 from dnli_bench.predictions.systems import System
 from dnli_bench.reports.charts import Chart, colour, fitted, font_families, panels
@@ -471,6 +481,13 @@ def build_report(
 ) -> Report:
     """Build the page and its plots. `shorten` takes local paths out of the names and messages that the page shows."""
     systems = [replace(system, name=shorten(system.name)) for system in systems]
+    for task in (aligned.task for system in systems for aligned in system.runs[0].tasks.values()):
+        check_one_label(task, "`report`")
+        if task.main_metric == ANNOTATOR_ERROR:
+            raise UsageError(
+                f"`report` plots distributions, and {task.name} is ranked by {ANNOTATOR_ERROR}. Use `dnli-bench "
+                "table`, or give its votes to --gold."
+            )
     table = tabulate(systems, title=title, by=by)
     sections = [_section(table, figures, systems, width_cm) for figures in table.tasks]
     metrics = dict.fromkeys(key for section in sections for key in section.figures.metrics)

@@ -13,11 +13,20 @@ import numpy as np
 
 from dnli_bench.data import Floats, Indices, PerItem
 from dnli_bench.data.labels import NLI_LABELS
+from dnli_bench.data.multi_label import as_distributions
 from dnli_bench.data.task import SPLITS, Split
 from dnli_bench.io.messages import counted
 from dnli_bench.metrics import catalogue
 from dnli_bench.metrics.agreement import has_few_votes, noise_on
-from dnli_bench.metrics.catalogue import FLOOR, floored, js_distance, kl_divergence, metrics_for
+from dnli_bench.metrics.catalogue import (
+    ANNOTATOR_ERROR,
+    FLOOR,
+    VOTES_EXAMPLE,
+    floored,
+    js_distance,
+    kl_divergence,
+    metrics_for,
+)
 from dnli_bench.metrics.statistics import pearson, sample_rows, standardised
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.systems import Submission, System, on_shared_items
@@ -31,6 +40,7 @@ _CLEAR_GAIN = 0.15  # in correlation
 _LAGS = (1, -1, 2, -2)
 _DEV_ITEMS_FOR_ALARM = 50
 _NOTABLE_SHARE_OF_KL = 0.01
+_TOO_MANY_SPLITS_RIGHT = 0.9  # of the items on which people disagree
 _SPLITS_WITH_SEEN_VOTES = {DEV_SOFT_LABELS: ("dev", "full"), EXTRA_SOFT_LABELS: ("dev", "full"), OPEN: SPLITS}
 
 
@@ -250,14 +260,17 @@ def _floor_warning(aligned: Aligned, split: str) -> str | None:
     if "kl" not in metrics_for(aligned.task.full):
         return None
     rows = aligned.covered(split)
-    human, probs = aligned.task.full.human[rows], aligned.probs[rows]
+    gold, probs = as_distributions(aligned.task.full.take(rows), aligned.probs[rows])
+    human = gold.human
     model, is_floored = floored(probs), (probs <= FLOOR) & (human > FLOOR)
     from_floor = float((human[is_floored] * np.log(human[is_floored] / model[is_floored])).sum())
     share = min(1.0, from_floor / max(float(kl_divergence(human, model).sum()), 1e-12))
-    items = int(is_floored.any(axis=1).sum())
+    items = int(is_floored.any(axis=1).reshape(-1, len(rows)).any(axis=0).sum())
     if share < _NOTABLE_SHARE_OF_KL:
         return None
-    if aligned.has_zero_counts:
+    if aligned.from_votes:
+        remedy = 'The distribution is the mean of the predicted votes. For a better one, give "probs" beside them.'
+    elif aligned.has_zero_counts:
         remedy = "Add to each count with --smooth, such as --smooth 1."
     else:
         remedy = "Save unrounded probabilities or logits. If they are unrounded, the model is far too sure."
@@ -316,11 +329,28 @@ def _copies_the_gold(gold: Split, probs: Floats) -> str | None:
     return f"{copies:,} predictions are exact copies of the gold" if is_suspect else None
 
 
-def too_good(gold: Split, probs: Floats, main_metric: str) -> str | None:
-    """Return the reason why these predictions look copied from the gold, or None if they do not."""
+def _votes_copy_the_gold(aligned: Aligned, rows: Indices) -> str | None:
+    """Return a reason if the predicted votes split exactly as the gold's do on nearly all disputed items."""
+    if aligned.votes is None:
+        return None
+    human = aligned.task.full.human[rows]
+    is_copy = np.abs(aligned.votes.take(rows).shares(*human.shape) - human).max(axis=1) < 0.01  # gold is rounded
+    is_disputed = ((human > 0) & (human < 1)).any(axis=1)
+    copies = int((is_copy & is_disputed).sum())
+    if copies < max(_FEWEST_ITEMS, _TOO_MANY_SPLITS_RIGHT * is_disputed.sum()):
+        return None
+    return f"the predicted votes split exactly as the gold's on {copies:,} of the {is_disputed.sum():,} disputed items"
+
+
+def too_good(aligned: Aligned, rows: Indices) -> str | None:
+    """Return the reason why the predictions on these rows look copied from the gold, or None if they do not."""
+    # Who votes is no matter of chance to a run that predicts each annotator, so vote noise does not bound their mean.
+    if (reason := _votes_copy_the_gold(aligned, rows)) or aligned.from_votes.issuperset(rows.tolist()):
+        return reason
+    gold, probs = as_distributions(aligned.task.full.take(rows), aligned.probs[rows])
     if "pearson" in metrics_for(gold) and (r := pearson(gold.human[:, 0], probs[:, 0])) > 0.95:
         return f"Pearson's r is {r:.3f}, where a model trained on UNLI reaches about 0.68"
-    return _beats_vote_noise(gold, probs, main_metric) or _copies_the_gold(gold, probs)
+    return _beats_vote_noise(gold, probs, aligned.task.main_metric) or _copies_the_gold(gold, probs)
 
 
 def warnings_about(submission: Submission) -> list[str]:
@@ -331,8 +361,9 @@ def warnings_about(submission: Submission) -> list[str]:
             found.append(f"{name}: {mismatch}")
         if floor := _floor_warning(aligned, submission.split):
             found.append(f"{name}: {floor}")
-        rows = aligned.covered(submission.split)
-        if reason := too_good(aligned.task.full.take(rows), aligned.probs[rows], aligned.task.main_metric):
+        if aligned.task.main_metric == ANNOTATOR_ERROR and aligned.votes is None:
+            found.append(f"{name}: is ranked by {ANNOTATOR_ERROR}, which needs each annotator's vote. {VOTES_EXAMPLE}")
+        if reason := too_good(aligned, aligned.covered(submission.split)):
             found.append(f"{name}: too good to be true: {reason}. Did gold labels reach the predictions?")
     return found
 
@@ -352,7 +383,9 @@ def warnings_about_runs(system: System) -> list[str]:
         rows = runs[0].covered(system.split)
         if any(len(run.tasks[task].covered(system.split)) > len(rows) for run in system.runs):
             found.append(f"{system.name}: {task} is scored on the {counted(len(rows), 'item')} that all runs cover.")
-        if len({run.probs[rows].tobytes() for run in runs}) < len(runs):
+        if len({run.votes is None for run in runs}) > 1:
+            found.append(f"{system.name}: has no {ANNOTATOR_ERROR} on {task}, as only some of its runs predict votes.")
+        if len({(run.probs[rows].tobytes(), run.votes and run.votes.label.tobytes()) for run in runs}) < len(runs):
             found.append(f"{system.name}: has identical runs on {task}. If a file is a copy, the sd is too small.")
     return list(dict.fromkeys(found))
 

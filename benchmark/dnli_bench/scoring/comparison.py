@@ -187,7 +187,7 @@ def _differences(a: System, b: System, name: str, keys: Sequence[str], slicing: 
     parts = [(None, shared, False), *((each.name, each.rows, each.is_too_small) for each in slices)]
     for group, rows, too_small in parts:
         measured, after = measure_runs(first, rows), measure_runs(second, rows)
-        before = {key: measured[key] for key in keys if key in measured}
+        before = {key: measured[key] for key in keys if key in measured and key in after}
         p_values = _p_values(before, after) if before and not too_small else {}
         for key in before:
             row = Difference(a.name, b.name, name, key, None, None, None, None, len(rows), is_partial, group, too_small)
@@ -222,7 +222,7 @@ def compare_systems(systems: Sequence[System], metrics: str | Sequence[str] = ()
             task = reference.runs[0].tasks[name].task
             rows += _differences(reference, other, name, chosen or headline(task.main_metric), slicing)
             measured += metrics_for(task.full)
-    check_measured(chosen, measured)
+    check_measured(chosen, [*measured, *(row.metric for row in rows)])
     adjusted = iter(holm([row.p_value for row in rows if row.p_value is not None]))
     rows = [row if row.p_value is None else replace(row, p_holm=next(adjusted)) for row in rows]
     stamp = signature(reference.split, any(row.partial for row in rows), treatment_of(systems))
@@ -289,7 +289,8 @@ def summaries(scores: Sequence[Score], noun: str) -> list[str]:
     lines = []
     for name, first in scores[0].tasks.items():
         metric = METRICS[first.main_metric]
-        values = [score.tasks[name].metrics[metric.key].value for score in scores if name in score.tasks]
+        figures = [score.tasks[name].metrics for score in scores if name in score.tasks]
+        values = [each[metric.key].value for each in figures if metric.key in each]
         defined = [value for value in values if value is not None]
         if len(defined) > 1:
             spread = f"{np.mean(defined):.4f} ± {np.std(defined, ddof=1):.4f}"

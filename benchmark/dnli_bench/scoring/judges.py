@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dnli_bench.data import Floats, Indices, PerItem
+from dnli_bench.data.multi_label import check_one_label
 from dnli_bench.data.task import Split, Task
 from dnli_bench.io.errors import UsageError
 from dnli_bench.io.install import __version__
@@ -307,6 +308,7 @@ def task_to_judge(loader: TaskLoader, epsilon: float | None) -> Task:
     if len(loader.asked) != 1:
         raise UsageError("Judges are held against one set of votes. Give one --task, or --gold.")
     task = loader.task(loader.asked[0])
+    check_one_label(task, "`judge`")
     if task.full.human.shape[1] < 2:
         raise UsageError(f"{task.name} has no votes among labels to hold a judge against. Use `dnli-bench score`.")
     return task

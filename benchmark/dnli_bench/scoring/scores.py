@@ -253,16 +253,24 @@ def stated_labels(run: Aligned, rows: Indices) -> Indices | None:
     return None if run.stated is None else run.stated[rows]
 
 
+def predicted_votes(run: Aligned, rows: Indices) -> Indices | None:
+    """Return the label that a run predicts for each vote on these rows, if it predicts votes."""
+    return None if run.votes is None else run.votes.take(rows).label
+
+
 def measure_task(aligned: Aligned, split: str) -> dict[str, Measure]:
     """Return each metric's measure of one run, on the items of a split that it covers."""
     return {key: runs[0] for key, runs in measure_runs([aligned], aligned.covered(split)).items()}
 
 
 def measure_runs(runs: Sequence[Aligned], rows: Indices) -> dict[str, list[Measure]]:
-    """Return, for each metric, the measure of each run on these rows of the gold."""
+    """Return, for each metric that all the runs have, the measure of each on these rows of the gold."""
     gold = runs[0].task.full.take(rows)
-    measures = [measure(gold, run.probs[rows], stated_labels(run, rows)) for run in runs]
-    return {key: [each[key] for each in measures] for key in measures[0]}
+    measures = [
+        measure(gold, run.probs[rows], stated_labels(run, rows), votes=predicted_votes(run, rows)) for run in runs
+    ]
+    shared = [key for key in measures[0] if all(key in each for each in measures)]
+    return {key: [each[key] for each in measures] for key in shared}
 
 
 def _item_columns(run: Aligned, rows: Indices) -> dict[str, list[Any]]:
@@ -275,7 +283,7 @@ def _item_columns(run: Aligned, rows: Indices) -> dict[str, list[Any]]:
         "uid": [text_of_uid.get(uid, uid) for uid in gold.uids],
         "split": ["dev" if row < task.dev_size else "test" for row in rows],
     }
-    values = per_item_values(gold, probs, stated)
+    values = per_item_values(gold, probs, stated, votes=predicted_votes(run, rows))
     if not values:  # the gold is one probability an item, which only correlations score
         return found | {"human_score": gold.human[:, 0].tolist(), "model_score": probs[:, 0].tolist()}
     found |= {key: each.tolist() for key, each in values.items()}
@@ -283,8 +291,9 @@ def _item_columns(run: Aligned, rows: Indices) -> dict[str, list[Any]]:
         found["n_votes"] = [int(total) if total.is_integer() else total for total in gold.vote_totals.tolist()]
     right, predicted = catalogue.right_labels(gold), catalogue.predicted_labels(gold, probs, stated)
     for who, table, is_top in (("human", gold.human, right), ("model", probs, predicted)):
-        found[f"{who}_entropy"] = catalogue.entropy(table).tolist()
-        found[f"{who}_label"] = ["|".join(sorted(itertools.compress(task.labels, row))) for row in is_top.tolist()]
+        if not gold.is_multi_label:
+            found[f"{who}_entropy"] = catalogue.entropy(table).tolist()
+            found[f"{who}_label"] = ["|".join(sorted(itertools.compress(task.labels, row))) for row in is_top.tolist()]
         found |= {f"{who}[{label}]": column for label, column in zip(task.labels, table.T.tolist(), strict=True)}
     return found
 

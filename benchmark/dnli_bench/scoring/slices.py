@@ -11,6 +11,7 @@ import numpy as np
 
 from dnli_bench.data import Indices
 from dnli_bench.data.labels import as_numbers
+from dnli_bench.data.multi_label import check_one_label
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import InputError, Problems, UsageError
 from dnli_bench.io.fields import INDEX, UID_NAMES, Field, as_id, plain
@@ -93,6 +94,8 @@ def _by_agreement(task: Task) -> ItemGroups:
 
 def _by_votes(by: str, scored: Sequence[tuple[Task, Indices]]) -> Slicing:
     """Return the slicing by "label" or by "agreement". A task with one number an item gets a warning instead."""
+    for task, _ in scored:
+        check_one_label(task, f"--by {by}")
     with_labels = [(task, rows) for task, rows in scored if task.full.human.shape[1] > 1]
     without = [task.name for task, _ in scored if task.full.human.shape[1] == 1]
     if not with_labels:
