@@ -51,7 +51,7 @@ def alarms_on_one_file(rng: np.random.Generator, labels: int, items: int, fault:
     probs = _softmax(FAULTS[fault](logits, rng))
     inputs = Inputs(tuple(map(str, range(labels))), (), ((),) * items)
     gold = Split(tuple(map(str, range(items))), inputs, human, human.argmax(axis=1), None, np.full(items, float(votes)))
-    aligned = Aligned(Task("custom", gold, 0, ""), probs, np.ones(items, dtype=bool), probs.argmax(axis=1), None)
+    aligned = Aligned(Task("custom", gold, 0, ""), probs, np.ones(items, dtype=bool))
     said = " ".join(warnings_about(Submission("simulated", "test", {"custom": aligned}, ())))
     return [name for name, words in ALARMS.items() if words in said]
 

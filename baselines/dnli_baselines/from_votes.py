@@ -7,20 +7,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from dnli_baselines.fitting.dev import cast_votes
 from dnli_baselines.methods.best_on_dev import BestOnDev
 from dnli_baselines.methods.prior import Prior
+from dnli_baselines.models.by_annotator import for_the_crowd
 from dnli_baselines.models.saving import check_predictor_folder, is_predictor
-from dnli_baselines.predictor import HOW_TO_GIVE_DEV, Predictor, RunWarning
-from dnli_baselines.settings import PREFIX, EngineSettings, Training
+from dnli_baselines.predictor import HOW_TO_GIVE_DEV, Predictor, RunWarning, fitted_predictor
+from dnli_baselines.settings import PREFIX, EngineSettings, Training, refuse
 from dnli_baselines.training.criterion import FIT_METRICS, metric_to_fit
 from dnli_baselines.training.data import HOW_TO_GIVE_TRAIN
+from dnli_bench.crowd.groups import groups_in
+from dnli_bench.data.multi_label import mean_over_labels
 from dnli_bench.data.task import HOW_TO_NAME_TEXTS, SINGLE, Task
 from dnli_bench.data.task_files import load_task
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.install import require_extra
 from dnli_bench.io.messages import counted, quoted
 from dnli_bench.io.sources import PathLike
-from dnli_bench.metrics.catalogue import METRICS, metric_keys, metrics_for
+from dnli_bench.metrics.catalogue import ANNOTATOR_ERROR, METRICS, metric_keys, metrics_for
 from dnli_bench.scoring.comparison import Difference, compare
 from dnli_bench.scoring.scores import Score, score
 
@@ -57,9 +61,19 @@ def _checked_metric(task: Task, metric: str | None) -> str:
 
 
 def method_for(
-    task: Task | PathLike, model: PathLike | None, recipe: PathLike | None, metric: str | None, seed: int, device: str
+    task: Task | PathLike,
+    *,
+    model: PathLike | None,
+    recipe: PathLike | None,
+    metric: str | None,
+    per_annotator: bool,
+    about: Any,
+    seed: int,
+    device: str,
 ) -> tuple[BestOnDev, Task]:
     """Check the arguments of `train`, and return its method, and the task with the metric to choose by as its main."""
+    if about is not None and not per_annotator:
+        refuse(["--about"], "without --per-annotator")
     found, name = task if isinstance(task, Task) else load_task(task), os.fspath(model) if model else None
     _check_can_train(found)
     found = replace(found, main_metric=_checked_metric(found, metric))
@@ -67,8 +81,23 @@ def method_for(
         raise UsageError(f"--model {name}: give an encoder to start from, by its name on the hub or its folder.")
     require_extra("baselines", "train")
     default = "encoder" if found.full.inputs.fields == SINGLE else "pairs"
-    training, engine = Training(recipe=recipe or default), EngineSettings(device)
-    return BestOnDev(name, metric=found.main_metric, seed=seed, training=training, engine=engine), found
+    if per_annotator:
+        cast_votes(found)  # this refuses gold that names nobody
+    method = BestOnDev(
+        name,
+        metric=found.main_metric,
+        fine_tunes=not found.full.is_multi_label,  # it would take a training and a network for each label
+        per_annotator=per_annotator,
+        groups={} if about is None else groups_in(about, found),
+        seed=seed,
+        training=Training(recipe=recipe or default),
+        engine=EngineSettings(device),
+    )
+    return method, found
+
+
+def _is_lower(row: Difference) -> bool:
+    return row.ci is not None and row.ci[1] < 0
 
 
 @dataclass(frozen=True)
@@ -83,6 +112,8 @@ class Trained:
         score: Its `Score` on test, with the vote noise.
         prior: The `Score` of `Prior` on test.
         differences: For each metric's key, its `Difference` from `Prior`, with the paired 95% interval.
+        from_crowd: For a model by annotator, the `Difference` in annotator error from giving everyone the crowd's
+            answer. `Prior` then gives each annotator their most frequent vote.
         warnings: The reasons, if any, why a figure is likely to mislead.
 
     >>> result = train("sarcasm.toml")  # doctest: +SKIP
@@ -96,24 +127,35 @@ class Trained:
     score: Score
     prior: Score
     differences: Mapping[str, Difference]
+    from_crowd: Difference | None
     warnings: tuple[str, ...]
 
     @property
     def beats_prior(self) -> bool:
         """Whether the whole interval of the difference from `Prior` favours the model."""
-        ci = self.differences[self.metric].ci
-        return ci is not None and ci[1] < 0
+        return _is_lower(self.differences[self.metric])
 
     @property
     def verdict(self) -> str:
-        """A sentence or two on whether the model is better than `Prior`."""
+        """A few sentences on whether the model is better than `Prior`, and on whether knowing the annotator helps."""
         row = self.differences[self.metric]
         title, prior = METRICS[self.metric].title, self.prior.tasks[row.task].metrics[self.metric].value
         if self.beats_prior and row.difference and prior:
-            return f"The model beats prior, which reads no text: its {title} is {-row.difference / prior:.0%} lower."
+            text = f"The model beats prior, which reads no text: its {title} is {-row.difference / prior:.0%} lower."
+        else:
+            text = (
+                f"The model is no better than prior, which reads no text: these {row.n:,} test items do not show that "
+                f"its {title} is lower. Collect more items, or try another --model."
+            )
+        if self.from_crowd is None:
+            return text
+        usual, crowd = (
+            "lower than" if _is_lower(each) else "not shown to be lower than"
+            for each in (self.differences[ANNOTATOR_ERROR], self.from_crowd)
+        )
         return (
-            f"The model is no better than prior, which reads no text: these {row.n:,} test items do not show that its "
-            f"{title} is lower. Collect more items, or try another --model."
+            f"{text} Its annotator error is {usual} that of each annotator's most frequent vote, and {crowd} that of "
+            "giving everyone the crowd's answer."
         )
 
 
@@ -124,6 +166,8 @@ def train(
     model: PathLike | None = None,
     recipe: PathLike | None = None,
     metric: str | None = None,
+    per_annotator: bool = False,
+    about: Any = None,
     seed: int = 0,
     device: str = "auto",
     command: str | None = None,
@@ -138,6 +182,9 @@ def train(
         model: The encoder to start from, by name or folder. The default is the recipe's.
         recipe: The settings of fine-tuning, by name or file. The default is "encoder" for one text, and else "pairs".
         metric: The metric by which all is chosen on dev. The default is the task's main metric.
+        per_annotator: Whether the model also learns how each annotator differs from the crowd.
+        about: A table with a row for each annotator, as a file or a DataFrame. Those who share a value of one of its
+            fields, such as an age, then share a part of that difference.
         seed: The seed of fine-tuning.
         device: Where networks run: "auto", "cpu", "cuda" or "mps".
         command: The command that repeats the training, which the saved predictor then records.
@@ -149,23 +196,37 @@ def train(
     >>> task = dnli_bench.load_gold("votes.csv", make_splits=(70, 15, 15))  # doctest: +SKIP
     >>> print(train(task, "model").verdict)  # doctest: +SKIP
     """
-    method, gold = method_for(task, model, recipe, metric, seed, device)
+    method, gold = method_for(
+        task,
+        model=model,
+        recipe=recipe,
+        metric=metric,
+        per_annotator=per_annotator,
+        about=about,
+        seed=seed,
+        device=device,
+    )
     if output is not None:
-        check_predictor_folder(Path(output), gold.files)
+        check_predictor_folder(Path(output), gold.files, needs_card=per_annotator)
     predictor = method.fit(gold)
     if output is not None:
         predictor.save(output, command=command)
     with warnings.catch_warnings(action="ignore", category=RunWarning):  # the result lists them
-        run, prior = predictor.run(), Prior().fit(gold).run()
-    fitted: dict[str, Any] = run.meta["tasks"][gold.name]["fitted"]
+        run, prior, from_crowd = predictor.run(), Prior(per_annotator).fit(gold).run(), None
+        if per_annotator:
+            crowd = fitted_predictor({gold: for_the_crowd(predictor._model_for(gold))}, predictor._origin).run()
+            [from_crowd] = compare(crowd, run, task=gold, metrics=ANNOTATOR_ERROR).comparisons
+    fitted = run.meta["tasks"][gold.name]["fitted"]
+    fits = list(fitted["labels"].values()) if gold.full.is_multi_label else [fitted]
     scored, rows = score(run, gold), compare(prior, run, task=gold, metrics="all").comparisons
     return Trained(
         predictor,
         method.metric,
-        fitted["chosen"],
-        fitted["on_dev"],
+        fits[0]["chosen"],
+        mean_over_labels(fit["on_dev"] for fit in fits),
         scored,
         score(prior, gold),
         {row.metric: row for row in rows},
+        from_crowd,
         tuple(dict.fromkeys([*run.meta["warnings"], *scored.warnings])),
     )

@@ -5,27 +5,27 @@ import os
 import platform
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dnli_baselines.models.loading import Fits, open_fits
+from dnli_baselines.models.by_annotator import Asked, PerLabel, by_annotator
+from dnli_baselines.models.loading import Fits, item_digest, open_fits
 from dnli_baselines.models.model import Dropout, Items, Model, Nested, Reordered, listed_in_facts, models_within, nested
 from dnli_baselines.models.saving import Stored, obstacle_in, save_predictor, save_trained
 from dnli_bench.data import Distributions, Indices
 from dnli_bench.data.built_in import BENCHMARK, SPECS
 from dnli_bench.data.layouts import Stated, find_texts
-from dnli_bench.data.multi_label import check_one_label
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.fields import Fields
 from dnli_bench.io.install import __version__
 from dnli_bench.io.messages import counted, is_main_process, note, quoted
 from dnli_bench.predictions import writing
-from dnli_bench.predictions.matching import Aligned
+from dnli_bench.predictions.matching import Aligned, trained_on_test
 from dnli_bench.predictions.reading import Predictions, from_fields
 from dnli_bench.predictions.rows import ReadOptions
 from dnli_bench.predictions.systems import TaskChoice, TaskLoader
@@ -107,8 +107,6 @@ def tasks_in_split(tasks: Sequence[Task], split: str) -> list[Task]:
     """Return the tasks that have items to predict, and say which have none."""
     if split not in ("test", "dev"):
         raise UsageError('split is "test", for the dev and test items, or "dev", for the dev items alone.')
-    for task in tasks:
-        check_one_label(task, "This method")
     lacking = [task.name for task in tasks if not len(predicted_rows(task, split))]
     if len(lacking) == len(tasks):
         raise UsageError(f"--split dev: {', '.join(lacking)} has no dev split. {HOW_TO_GIVE_DEV}")
@@ -118,12 +116,21 @@ def tasks_in_split(tasks: Sequence[Task], split: str) -> list[Task]:
 
 
 def predict_task(model: Model, task: Task, split: str) -> Aligned:
-    """Predict the dev items and, unless `split` is "dev", the test items too."""
+    """Predict the dev items and, unless `split` is "dev", the test items too.
+
+    A model by annotator also predicts each of their votes, if the gold says who cast them.
+    """
     rows, probs = predicted_rows(task, split), np.full((len(task.full), len(task.labels)), np.nan)
-    probs[rows] = np.exp(model.log_probs(items_of(task, rows)))
+    items, votes = items_of(task, rows), None
+    if (knowing := by_annotator(model)) and task.votes and task.full.names_annotators:
+        cast, votes = task.votes.take(rows), np.zeros_like(task.votes.label)
+        asked = Asked(cast.item, [cast.annotators[who] for who in cast.annotator])
+        probs[rows], votes[np.isin(task.votes.item, rows)] = knowing.answers(items, asked)
+    else:
+        probs[rows] = np.exp(model.log_probs(items))
     present = ~np.isnan(probs[:, 0])
     probs[~present] = 1 / len(task.labels)
-    return replace(writing.whole_task(task, probs), present=present)
+    return replace(writing.whole_task(task, probs, votes), present=present)
 
 
 def _own_facts(model: Model) -> dict[str, Any]:
@@ -156,6 +163,8 @@ def described(models: Sequence[Model], track: str, inherited: Sequence[str] = ()
 
 def _fitted_values(model: Model) -> dict[str, Any]:
     """Return what was fitted for a model. What a predictor among its members had fitted is listed under "members"."""
+    if isinstance(model, PerLabel):
+        return {"labels": dict(zip(model.labels, map(_fitted_values, model.members), strict=True))}
     fitted = _own_facts(model) if model.members else {}
     for member in model.members:
         if not isinstance(member, Nested):
@@ -261,8 +270,22 @@ class Predictor:
         """
         return self._fits.shape(self._fits.chosen or self.tasks[0]).labels
 
+    @property
+    def annotators(self) -> tuple[str, ...]:
+        """The ids of the annotators that the predictor has learned, if it was fitted with `per_annotator`.
+
+        >>> from dnli_baselines import Chance
+        >>> Chance().fit("demo").annotators
+        ()
+        """
+        return self._fits.annotators(self._fits.chosen or self.tasks[0])
+
     def predict(
-        self, texts: Iterable[Sequence[str] | Mapping[str, object] | str], task: str | None = None
+        self,
+        texts: Iterable[Sequence[str] | Mapping[str, object] | str],
+        task: str | None = None,
+        *,
+        annotator: str | None = None,
     ) -> Distributions:
         """Predict how people's votes would split on new texts.
 
@@ -271,10 +294,12 @@ class Predictor:
                 pandas DataFrame are read by those names.
             task: The name of the task whose fit is used. The default is the task that `load` was given, or else the
                 first whose items have as many texts as these.
+            annotator: The id of the annotator whose distribution is wanted. Someone who is not among `annotators` gets
+                the crowd's.
 
         Returns:
             An array (items, labels) whose rows sum to 1, and whose columns are `labels`. For a `task` with other
-            labels than those, they are that task's.
+            labels than those, they are that task's. For multi-label gold, it has each label's probability of yes.
 
         >>> from dnli_baselines import Chance
         >>> Chance().fit("demo").predict([{"premise": "A dog runs.", "hypothesis": "It moves."}]).shape
@@ -290,7 +315,11 @@ class Predictor:
         if not task and columns != self.labels:
             raise UsageError(f'These texts are for {name}, whose labels are not `.labels`. Pass task="{name}".')
         earlier = fits.warnings()
-        probs = fits.probs(name, items, places=[f"item {number}" for number in range(len(items))])
+        places = [f"item {number}" for number in range(len(items))]
+        if annotator is None:
+            probs = fits.probs(name, items, places=places)
+        else:
+            probs = fits.answers(name, items, Asked.of([[str(annotator)]] * len(items)), places).probs
         if notice:
             warnings.warn(f"{notice} Choose with task=.", stacklevel=2)
         for warning in fits.warnings():
@@ -395,6 +424,9 @@ class Predictor:
         A saved model does not know the votes that it was fitted on, so it is wrapped in the predictor's track.
         """
         name, stored = self._fits.fit_for(task), self._fits.stored
+        test = zip(task.test.uids, task.test.texts, strict=True)
+        if seen := [uid for uid, texts in test if self._fits.was_trained_on(name, texts) and not task.is_all_dev]:
+            raise InputError(f"{stored.name}: {trained_on_test(seen, task)}")
         # Nobody has looked for this task's test items among the votes of other gold that the fit rests on.
         is_other_gold = name != task.name or (not stored.is_saved and self._origin.gold.task(name).data != task.data)
         is_unguarded = is_other_gold and not {name, task.name} <= BENCHMARK.keys() and stored.track != NO_SOFT_LABELS
@@ -417,12 +449,17 @@ class RunWarning(UserWarning):
     """A warning about a run's models, which the run's `meta` also lists."""
 
 
-def fitted_predictor(models: Mapping[Task, Model], origin: Origin) -> Predictor:
-    """Return the predictor of models that have just been fitted, one for each task."""
-    tasks, by_name = {}, {task.name: model for task, model in models.items()}
+def fitted_predictor(models: Mapping[Task, Model], origin: Origin, trained_on: Collection[Task] = ()) -> Predictor:
+    """Return the predictor of models that have just been fitted, one for each task.
+
+    For the tasks that it was `trained_on`, it keeps a digest of each train and dev item, by which it knows them again.
+    """
+    tasks, by_name = dict[str, dict[str, Any]](), {task.name: model for task, model in models.items()}
     for task, model in models.items():
-        kind = {"kind": task.kind} if task.is_graded else {}
+        kind = {"kind": task.kind} if task.kind in ("graded", "multi_label") else {}
         tasks[task.name] = {"labels": task.labels, "fields": task.full.inputs.fields, **kind, "model": model.spec()}
+        if task in trained_on:
+            tasks[task.name]["trained_on"] = sorted(set(map(item_digest, [*task.train.texts, *task.dev.texts])))
     unknown = listed_in_facts(models.values(), "unknown_tracks")
     track = widest(model.track for model in models.values())
     stored = Stored(Path(origin.method), track, tasks, obstacle_in(tasks), unknown, is_saved=False)

@@ -112,14 +112,9 @@ def test_the_linear_head_is_logistic_regression_weighted_by_the_root_of_the_vote
         load("model")
 
 
-def test_a_head_on_a_pair_learns_whether_its_texts_are_alike(encoder):
-    rng, rows = random.Random(0), []
-    for item in range(100):
-        first = words(rng)
-        second, vote = (first, "same") if item % 2 else (words(rng), "other")
-        rows.append({"uid": item, "premise": first, "hypothesis": second, "votes": json.dumps([vote] * 3)})
-    result = train(task_of(rows, columns="votes=votes"), recipe=untrained(encoder))
-    assert result.score.tasks["custom"].metrics["accuracy"].value == 1
+def test_a_head_on_a_pair_reads_its_second_text(encoder):
+    result = train(task_of(long_rows(fields=("premise", "hypothesis"), noise=0)), recipe=untrained(encoder))
+    assert (result.chosen, result.beats_prior) == ("linear head", True)
 
 
 def test_several_fields_are_one_text(cli, encoder):

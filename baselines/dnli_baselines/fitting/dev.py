@@ -19,7 +19,7 @@ from dnli_baselines.training.criterion import Positions, positions_of
 from dnli_baselines.training.data import HOW_TO_GIVE_TRAIN, TrainingData, is_built_in_sample
 from dnli_bench.data import Bools, Distributions, Floats
 from dnli_bench.data.built_in import SPECS
-from dnli_bench.data.task import Inputs, Split, Task, item_key
+from dnli_bench.data.task import Inputs, Split, Task, Votes, item_key
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.messages import counted, note, some
 from dnli_bench.metrics.catalogue import FLOOR
@@ -67,12 +67,21 @@ class VotedItems:
 
 
 @dataclass(frozen=True, eq=False)
+class CastVotes:
+    """Some items, and who cast which vote on them."""
+
+    items: Items
+    votes: Votes
+
+
+@dataclass(frozen=True, eq=False)
 class Dev:
     """The votes that a method may fit on for one task. `shape` has that task's name, labels and kind of texts.
 
     `own` holds the votes to fit on, which come from the `split` named. `related` holds the dev items of other tasks
     with the same labels. If `own` holds rows of labelled files, `corpora` are those rows. `examples` are those that a
-    language model may be shown. `own_objective` is the objective that a user's own gold calls for.
+    language model may be shown. `own_objective` is the objective that a user's own gold calls for. For a method
+    that learns each annotator, `cast` has the single votes of the parts "train" and "dev".
     """
 
     shape: Items
@@ -84,6 +93,7 @@ class Dev:
     examples: Examples = field(default_factory=Examples)
     own_objective: str | None = None
     positions: Positions = None
+    cast: Mapping[str, CastVotes] = field(default_factory=dict)
 
     @staticmethod
     def of(task: Task, **parts: Any) -> "Dev":
@@ -246,6 +256,21 @@ def train_votes(task: Task) -> Dev:
         raise UsageError(f"{task.name} has no votes in a train part or a dev split. {remedy}")
     items = Items.of(gold.inputs, f"{task.name}, fitting")
     return Dev.of(task, own=[VotedItems(items, gold.human, items)], split=split)
+
+
+def cast_votes(task: Task) -> dict[str, CastVotes]:
+    """Return the single votes of a task's train and dev parts, and refuse gold that does not say who cast them."""
+    found = {}
+    for part, gold in (("train", task.train), ("dev", task.dev)):
+        if not len(gold):
+            continue
+        if gold.votes is None or not gold.names_annotators:
+            raise UsageError(
+                f"--per-annotator: {task.name} does not say who cast each vote of its {part} part. Give gold that "
+                "does, and name that field with --gold-columns annotator=FIELD."
+            )
+        found[part] = CastVotes(Items.of(gold.inputs, f"{task.name}, {part} votes"), gold.votes)
+    return found
 
 
 def labelled_rows(task: Task, data: TrainingData, size: int | None) -> Dev:

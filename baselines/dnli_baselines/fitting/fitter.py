@@ -13,15 +13,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from dnli_baselines.fitting.dev import Dev, dev_votes, examples_for, labelled_rows, train_votes
+from dnli_baselines.fitting.dev import Dev, cast_votes, dev_votes, examples_for, labelled_rows, train_votes
 from dnli_baselines.llm.answers import Backend, Prompted, Prompting
 from dnli_baselines.llm.prompt import Examples, Prompt
 from dnli_baselines.llm.server import ServerBackend
+from dnli_baselines.models.by_annotator import PerLabel
 from dnli_baselines.models.function import Function, SavedPredictions
 from dnli_baselines.models.model import Ensemble, Model, nested
 from dnli_baselines.predictor import Origin, Predictor, fitted_predictor, tasks_in_split
 from dnli_baselines.settings import EngineSettings, Fitting, Serving, Training, flags_given, paths_of, refuse
 from dnli_baselines.training.data import TrainingData, is_alpha
+from dnli_bench.data.multi_label import check_one_label, question_tasks
 from dnli_bench.data.task import HOW_TO_NAME_TEXTS, Inputs, Task
 from dnli_bench.data.task_files import task_names
 from dnli_bench.io.errors import UsageError
@@ -46,7 +48,8 @@ class FitRequest:
     `build` makes the method's model for one task. It gets dev votes only if `fitting` says which, or rows of the files
     `fit_on` in their place. `prompts` is None unless the method is a language model, and then holds its own prompts by
     their files. `check_tasks` refuses options that suit none of the tasks. A method that `sees_train_votes` gets
-    those of the train part, where there is one, in place of dev votes.
+    those of the train part, where there is one, in place of dev votes, and one that is `per_annotator` also learns who
+    cast them. One that `takes_multi_label` gold is built once for each label's yes-or-no question.
     """
 
     name: str
@@ -55,6 +58,8 @@ class FitRequest:
     members: tuple[Source, ...] = ()
     reads_texts: bool = True
     sees_train_votes: bool = False
+    per_annotator: bool = False
+    takes_multi_label: bool = False
     seed: int = 0
     seeds: int | None = None
     always_trains: bool = False
@@ -110,21 +115,33 @@ class Fitter:
             for each in sources
             if isinstance(each, Predictions)
         }
-        self._asked = [gold.task(name) for name in gold.asked or self._default_tasks(request)]
-        self._tasks = tasks_in_split(self._asked, split)
+        self._trained_on: set[str] = set()
+        asked = [gold.task(name) for name in gold.asked or self._default_tasks(request)]
+        for task in () if request.takes_multi_label else asked:
+            check_one_label(task, f"`{request.name}`")
+        self._questions = {task: question_tasks(task) for task in asked}
+        self._asked = [question for questions in self._questions.values() for question in questions]
+        gold.add([question for question in self._asked if question not in asked])
+        self._tasks = tasks_in_split(asked, split)
         if request.prompts is not None and not request.shots_from:
             refuse(flags_given(request.training, "columns", "label_code", "allow_leak"), "without --shots-from")
         self._prepare(request)
 
     def models(self) -> dict[Task, Model]:
         """Build the method's model for each task."""
-        return {task: self._request.build(self._devs[task.name], self) for task in self._tasks}
+        models = {}
+        for task in self._tasks:
+            built = [self._request.build(self._devs[question.name], self) for question in self._questions[task]]
+            models[task] = PerLabel(built, task.labels) if task.full.is_multi_label else built[0]
+        return models
 
     def predictor(self) -> Predictor:
         """Build the models, and return them as a predictor."""
         models, request = self.models(), self._request
         settings = {"recipe": str(request.training.recipe), "seed": request.seed}
-        return fitted_predictor(models, Origin(request.name, settings, self._gold, self._trained, self._inputs))
+        origin = Origin(request.name, settings, self._gold, self._trained, self._inputs)
+        trained_on = [task for task in models if self._questions[task][0].name in self._trained_on]
+        return fitted_predictor(models, origin, trained_on)
 
     def load(self, task: str, members: Any) -> list[Model]:
         """Return those members that suit the task, untrained."""
@@ -132,15 +149,18 @@ class Fitter:
 
     def train(self, task: str, members: Any, seed: int, teacher: Model | None = None) -> Model:
         """Fine-tune the one checkpoint that suits the task, on the training set's own labels or on a teacher's."""
+        self._record_training(task)
         return self._fine_tuned(self._start(task, members), self._gold.task(task), seed, teacher)
 
     def linear_head(self, task: str, members: Any) -> Model:
         """Fit a linear head on the frozen vectors of the one checkpoint that suits the task."""
-        from dnli_baselines.models.encoder import SentenceEncoder
+        from dnli_baselines.models.encoder import Features, SentenceEncoder
         from dnli_baselines.training.linear import fit_linear_head
 
-        start, rows = self._start(task, members), self._data.of(self._gold.task(task))
-        return fit_linear_head(SentenceEncoder(start.base or start, self._request.engine), rows)
+        self._record_training(task)
+        start, engine = self._start(task, members), self._request.engine
+        features = self._once(("features", start.name), lambda: Features(SentenceEncoder(start.base or start, engine)))
+        return fit_linear_head(features, self._data.of(self._gold.task(task)))
 
     def load_or_train(self, task: str, members: Any, seed: int, seeds: int | None = None) -> list[Model]:
         """Return those members that suit the task, with each checkpoint fine-tuned if the settings ask for that.
@@ -182,6 +202,11 @@ class Fitter:
             (key, repr(prompt), settings, examples), lambda: Prompted(backend, prompt, settings, examples)
         )
 
+    def _record_training(self, task: str) -> None:
+        """Remember a task whose own train part a model learns, since those items must never be scored as test."""
+        if self._data.uses_train_part(self._gold.task(task)):
+            self._trained_on.add(task)
+
     def _default_tasks(self, request: FitRequest) -> list[str]:
         """Return the tasks of the saved predictions among the members, or else the method's default tasks."""
         runs = self._saved.values()
@@ -201,7 +226,10 @@ class Fitter:
         self._request = request
         self._data = TrainingData(request.training, request.fit_on, self._gold, tasks, request.shots_from, self._files)
         self.recipe = self._data.recipe
-        self._devs = {dev.task: dev for dev in self._votes()}
+        self._devs = {
+            dev.task: replace(dev, cast=cast_votes(task)) if request.per_annotator else dev
+            for task, dev in zip(tasks, self._votes(), strict=True)
+        }
         request.check_tasks([task.full.inputs for task in tasks])
         if request.prompts is None:
             self._check_training_is_used()

@@ -12,7 +12,7 @@ from dnli_baselines.fitting.fitter import FitRequest, Fitter, Source
 from dnli_baselines.llm.answers import Backend, Prompted, Prompting, Reply, usage_of
 from dnli_baselines.llm.prompt import Chat, Examples, Prompt
 from dnli_baselines.models.function import Function
-from dnli_baselines.models.model import Items, Model, Uniform, log_softmax, models_within
+from dnli_baselines.models.model import Items, Model, Uniform, log_softmax, models_within, segments_of
 from dnli_baselines.predictor import Predictor, predict_task
 from dnli_baselines.settings import Sampling, Serving
 from dnli_baselines.training.data import TrainingData, is_alpha
@@ -219,7 +219,6 @@ class _Planner(Fitter):
 def _describe_work(work: _Work, all_tasks: Sequence[Task]) -> tuple[list[str], float]:
     """Return the plan's lines for this work, and its seconds, from one step on a typical batch of the tasks."""
     from dnli_baselines.engine.devices import pick_device
-    from dnli_baselines.models.classifier import segments_of
     from dnli_baselines.training.fine_tuning import Job, TrainingItems, time_step
 
     tasks = [task for task in all_tasks if is_alpha(task) == work.is_alpha]

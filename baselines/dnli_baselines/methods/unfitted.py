@@ -32,7 +32,7 @@ class Chance(Method):
     name = "chance"
 
     def _request(self, gold: TaskLoader) -> FitRequest:
-        return FitRequest(self.name, self._build, default_tasks="all", reads_texts=False)
+        return FitRequest(self.name, self._build, default_tasks="all", reads_texts=False, takes_multi_label=True)
 
     def _build(self, dev: Dev, fitter: Fitter) -> Model:
         return Uniform()

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from dnli_baselines.engine.checkpoint import Checkpoint, output_columns
-from dnli_baselines.engine.padded import Segments
 from dnli_baselines.engine.runner import Engine, load_trained
-from dnli_baselines.models.model import Items, Spec, log_softmax
+from dnli_baselines.models.model import Items, Spec, log_softmax, segments_of
 from dnli_baselines.settings import EngineSettings, Sampling
 from dnli_bench.data import Floats
 from dnli_bench.data.built_in import can_be_ranked
@@ -16,13 +15,6 @@ from dnli_bench.data.task import ABDUCTIVE, Inputs
 from dnli_bench.io.errors import InputError
 from dnli_bench.io.messages import counted, some
 from dnli_bench.predictions.writing import NO_SOFT_LABELS
-
-
-def segments_of(inputs: Inputs) -> list[list[Segments]]:
-    """Return the network's inputs for each item: one input or, for αNLI, one for each hypothesis."""
-    if inputs.fields == ABDUCTIVE:
-        return [[(f"{first} {guess}", second) for guess in guesses] for first, second, *guesses in inputs.texts]
-    return [[texts] for texts in inputs.texts]
 
 
 def _require_columns(checkpoint: Checkpoint, labels: tuple[str, ...]) -> list[int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from dnli_baselines.cache import ArrayCache, key_of
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.checkpoint import Checkpoint
-from dnli_baselines.engine.padded import Batch, encode, make_batches
+from dnli_baselines.engine.padded import Batch, Segments, encode, make_batches
 from dnli_baselines.engine.runner import load_network
-from dnli_baselines.models.model import Items, Spec, log_softmax
+from dnli_baselines.models.model import Items, Spec, log_softmax, segments_of
 from dnli_baselines.settings import EngineSettings
 from dnli_bench.data import Floats
 from dnli_bench.data.task import Inputs
@@ -48,21 +48,25 @@ class SentenceEncoder:
             raise InputError(f"{self.checkpoint.name}: {fault}. Choose a whole sentence encoder.")
         return (network.get_encoder() if network.config.is_encoder_decoder else network).to(self._device).eval()
 
+    def _padded(self, rows: Sequence[Sequence[int]], padding: int) -> torch.Tensor:
+        tensors = [torch.tensor(row, dtype=torch.long) for row in rows]
+        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=padding).to(self._device)
+
     def _embed(self, batch: Batch) -> Vectors:
-        sequences = [torch.tensor(each.ids, dtype=torch.long) for each in batch.sequences]
-        pad = self.checkpoint.tokenizer.pad_token_id or 0
-        ids = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True, padding_value=pad).to(self._device)
-        mask = (torch.arange(ids.shape[1]) < torch.tensor([*map(len, sequences)])[:, None]).to(self._device)
-        network = self._network
+        ids = self._padded([each.ids for each in batch.sequences], self.checkpoint.tokenizer.pad_token_id or 0)
+        mask = self._padded([[1] * len(each.ids) for each in batch.sequences], 0)
+        inputs, network = {"input_ids": ids, "attention_mask": mask}, self._network
+        if any(any(each.types or ()) for each in batch.sequences):
+            inputs["token_type_ids"] = self._padded([each.types or () for each in batch.sequences], 0)
         with torch.inference_mode():
-            states = network(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+            states = network(**inputs).last_hidden_state
             vectors: Vectors = torch.nn.functional.normalize((states * mask[..., None]).sum(dim=1)).cpu().numpy()
         return vectors
 
-    def vectors(self, texts: Sequence[str]) -> tuple[Vectors, int]:
-        """Return the texts' vectors, (n, hidden), and how many distinct texts were cut to `max_length` tokens."""
-        distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        sequences, cut = encode(self.checkpoint.tokenizer, [(text,) for text in distinct], self.max_length)
+    def vectors(self, inputs: Sequence[Segments]) -> tuple[Vectors, int]:
+        """Return a vector for each text or pair, (n, hidden), and how many distinct ones were cut to `max_length`."""
+        distinct = {segments: row for row, segments in enumerate(dict.fromkeys(inputs))}
+        sequences, cut = encode(self.checkpoint.tokenizer, list(distinct), self.max_length)
         batches, found = make_batches(sequences, _BATCH_TOKENS), []
         with progress("Embedding", sum(batch.tokens for batch in batches)) as advance:
             for batch in batches:
@@ -74,29 +78,28 @@ class SentenceEncoder:
                 found.append(vectors)
                 advance(batch.tokens)
         places = np.argsort([row for batch in batches for row in batch.rows])
-        return np.vstack(found)[places[[distinct[text] for text in texts]]], len(cut)
+        return np.vstack(found)[places[[distinct[segments] for segments in inputs]]], len(cut)
 
 
-@dataclass(eq=False)
 class Features:
-    """What a linear head reads of an item. `truncated` counts the texts that were cut, by what they were for."""
+    """What a linear head reads of an item. `truncated` counts the inputs that were cut, by what they were for.
 
-    encoder: SentenceEncoder
-    truncated: dict[str, int] = field(default_factory=dict)
+    The heads of a multi-label model share one, and ask in turn for the same items, so the last answers are kept.
+    """
 
-    def groups(self, inputs: Inputs, what: str) -> list[Vectors]:
-        """Return the groups of features, each (n, size): every text's vector and, for a pair, how the two relate.
+    def __init__(self, encoder: SentenceEncoder) -> None:
+        self.encoder, self.truncated = encoder, dict[str, int]()
+        self._kept = lru_cache(maxsize=4)(self._computed)
 
-        A weighted sum of u and v cannot tell whether they are alike. So a pair also has |u − v|, u ⊙ v and the cosine.
-        """
-        flat, cut = self.encoder.vectors([text for texts in inputs.texts for text in texts])
+    def of(self, inputs: Inputs, what: str) -> Vectors:
+        """Return each item's vector, (n, size). A pair is read together, and αNLI has a vector for each hypothesis."""
+        return self._kept(Inputs((), inputs.fields, inputs.texts), what)
+
+    def _computed(self, inputs: Inputs, what: str) -> Vectors:
+        flat, cut = self.encoder.vectors([segments for item in segments_of(inputs) for segments in item])
         if cut:
             self.truncated[what] = self.truncated.get(what, 0) + cut
-        groups = list(flat.reshape(len(inputs), len(inputs.fields), -1).swapaxes(0, 1))
-        if len(groups) == 2:
-            u, v = groups
-            groups += [np.abs(u - v), u * v, (u * v).sum(axis=1, keepdims=True)]
-        return groups
+        return flat.reshape(len(inputs), -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +124,7 @@ class LinearHead:
         return str(self.history.get("track", NO_SOFT_LABELS))
 
     def log_probs(self, items: Items) -> Floats:
-        x = np.hstack(self.features.groups(items, items.what))
+        x = self.features.of(items, items.what)
         if x.shape[1] != self.matrix.shape[1]:
             raise InputError(f"{self.name}: its head does not fit its encoder's vectors. Train the predictor again.")
         return log_softmax(x @ self.matrix.T + self.bias)
@@ -140,7 +143,7 @@ class LinearHead:
             "truncated": truncated,
             "linear_head": self.history,
             "unknown_tracks": self.history.get("unknown_tracks", []),
-            "warnings": [f"{what}: {counted(cut, 'text')} cut to {limit}." for what, cut in truncated.items()],
+            "warnings": [f"{what}: {counted(cut, 'input')} cut to {limit}." for what, cut in truncated.items()],
         }
 
     def parameters_per_item(self, items: Items) -> int | None:

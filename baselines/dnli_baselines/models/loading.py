@@ -12,17 +12,19 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from dnli_baselines.cache import key_of
 from dnli_baselines.llm.answers import Backend, Prompted, Prompting
 from dnli_baselines.llm.prompt import Example, Examples, checked_prompt
 from dnli_baselines.llm.server import ServerBackend
 from dnli_baselines.models import model as models
+from dnli_baselines.models.by_annotator import Answers, Asked, ByAnnotator, PerLabel, by_annotator
 from dnli_baselines.models.model import HasDropout, Items, Model, Spec, listed_in_facts, specs_within
 from dnli_baselines.models.saving import FILE, Stored, damaged_error, read_predictor
 from dnli_baselines.settings import EngineSettings, Sampling, Serving, check_endpoint
 from dnli_baselines.training.sources import is_sample, read_sample
 from dnli_bench.data import Distributions
 from dnli_bench.data.built_in import SPECS
-from dnli_bench.data.task import Inputs, Task
+from dnli_bench.data.task import Inputs, Task, item_key
 from dnli_bench.data.task_files import load_task, name_of_task
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.files import record_inputs, sha256_of
@@ -32,11 +34,13 @@ from dnli_bench.io.sources import PathLike
 
 if TYPE_CHECKING:
     from dnli_baselines.engine.checkpoint import Checkpoint
+    from dnli_baselines.models.encoder import Features
 
 
 EXAMPLE_CONTENT = ("texts", "label", "shares")
 """The fields of a language model's example that a predictor stores, or else finds again by the example's origin."""
 
+KNOWS_NO_ANNOTATOR = "This predictor knows no annotator. Make one that does with `train --per-annotator`."
 _OTHER_EXAMPLES = "its examples are not those that it was saved with"
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
 
@@ -47,6 +51,11 @@ def _is_on_this_machine(endpoint: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def item_digest(texts: tuple[str, ...]) -> str:
+    """Return a short hash that two items share if their texts differ only in case, spacing and punctuation."""
+    return key_of(item_key(texts))[:12]
 
 
 class _Loader:
@@ -60,6 +69,7 @@ class _Loader:
         self._sample = cache(lambda name: read_sample(name, data_dir))
         self._models: dict[str, Model] = {}
         self._backends: dict[str, Backend] = {}
+        self._features: dict[str, Features] = {}
 
     def _engine_settings(self, spec: Spec) -> EngineSettings:
         batch_tokens, length = spec.get("batch_tokens"), spec.get("max_length")
@@ -159,6 +169,14 @@ class _Loader:
         checked = checked_prompt(prompt.pop("name"), prompt, str(self.folder / FILE))
         return Prompted(self._backends[key], checked, settings, self._examples(spec.get("examples")))
 
+    def _linear_head(self, spec: Spec) -> Model:
+        require_extra("baselines", "This predictor")
+        from dnli_baselines.models.encoder import Features, LinearHead, SentenceEncoder
+
+        if (key := json.dumps({**spec, "matrix": None, "bias": None}, sort_keys=True)) not in self._features:
+            self._features[key] = Features(SentenceEncoder(self._checkpoint(spec), self._engine_settings(spec)))
+        return LinearHead(self._features[key], np.array(spec["matrix"], float), np.array(spec["bias"], float))
+
     def _build(self, spec: Spec) -> Model:
         members = [self.model(member) for member in spec.get("members", ())]
         match spec["kind"]:
@@ -170,11 +188,13 @@ class _Loader:
                     name = f"{name} with {spec['adapter']['folder']}"
                 return Classifier(checkpoint, self._engine_settings(spec), name)
             case "linear":
-                checkpoint = self._checkpoint(spec)
-                from dnli_baselines.models.encoder import Features, LinearHead, SentenceEncoder
-
-                features = Features(SentenceEncoder(checkpoint, self._engine_settings(spec)))
-                return LinearHead(features, np.array(spec["matrix"], float), np.array(spec["bias"], float))
+                return self._linear_head(spec)
+            case "by_annotator":
+                labels, positions = tuple(spec["labels"]), spec["positions"] and tuple(spec["positions"])
+                effects = np.array(list(spec["effects"].values()), float)
+                return ByAnnotator(members, labels, tuple(spec["effects"]), effects, positions)
+            case "per_label":
+                return PerLabel(members, tuple(spec["labels"]))
             case "language":
                 return self._language_model(spec)
             case "dropout":
@@ -208,6 +228,7 @@ class Fits:
         self.stored, self._make = stored, make
         self.chosen = None if task is None else self.checked_name(task)
         self.loaded: dict[str, Model] = {}
+        self._trained_on = {name: frozenset(fit.get("trained_on", ())) for name, fit in stored.tasks.items()}
 
     def model(self, task: str) -> Model:
         if task not in self.loaded:
@@ -217,6 +238,19 @@ class Fits:
     def shape(self, task: str) -> Inputs:
         """Return a task's labels and the names of its texts, with no item."""
         return Inputs(tuple(self.stored.tasks[task]["labels"]), tuple(self.stored.tasks[task]["fields"]), ())
+
+    def is_multi_label(self, task: str) -> bool:
+        """Say whether a fit gives each label's probability of yes, and not a distribution."""
+        return self.stored.tasks[task].get("kind") == "multi_label"
+
+    def annotators(self, task: str) -> tuple[str, ...]:
+        """Return the ids of the annotators that a fit has learned."""
+        knowing = by_annotator(self.model(task))
+        return knowing.annotators if knowing else ()
+
+    def was_trained_on(self, task: str, texts: tuple[str, ...]) -> bool:
+        """Say whether an item was among the train or dev items of a fit that was trained on its task's own votes."""
+        return bool(self._trained_on[task]) and item_digest(texts) in self._trained_on[task]
 
     def checked_name(self, task: str) -> str:
         """Return the name of a task that is given by name or task file, or refuse one that has no fit."""
@@ -257,6 +291,8 @@ class Fits:
                 f"{task.name} has the labels {some(task.labels, 10)} for ({', '.join(fields)}), and this predictor's "
                 f"fit for {among[0]} has {some(own.labels, 10)} for ({', '.join(own.fields)}). Fit it on this task."
             )
+        if self.is_multi_label(suited[0]) != task.full.is_multi_label:
+            raise UsageError(f"Only one of this predictor and {task.name} is multi-label. Fit it on this task.")
         if self._differing(suited):
             raise UsageError(
                 f"This predictor has no fit for {task.name}, and those for {' and '.join(suited)} differ. Choose one "
@@ -271,6 +307,13 @@ class Fits:
         shape, graded = self.shape(task), self.stored.tasks[task].get("kind") == "graded"
         items = Items(shape.labels, shape.fields, tuple(texts), task=source or "", graded=graded, places=tuple(places))
         return np.exp(self.model(task).log_probs(items))
+
+    def answers(self, task: str, texts: Sequence[tuple[str, ...]], asked: Asked, places: Sequence[str] = ()) -> Answers:
+        """Predict some annotators' votes on the items with the fit for `task`."""
+        if not (knowing := by_annotator(self.model(task))):
+            raise UsageError(KNOWS_NO_ANNOTATOR)
+        shape = self.shape(task)
+        return knowing.answers(Items(shape.labels, shape.fields, tuple(texts), places=tuple(places)), asked)
 
     def depends_on_batch(self, task: str) -> bool:
         """Say whether an item's answer varies with the items beside it, as dropout masks do."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from dnli_baselines.settings import Sampling
 from dnli_bench.data import Floats
-from dnli_bench.data.task import Inputs
+from dnli_bench.data.task import ABDUCTIVE, Inputs
 from dnli_bench.io.errors import InputError
 from dnli_bench.metrics.catalogue import FLOOR
 from dnli_bench.predictions.writing import NO_SOFT_LABELS, widest
@@ -41,6 +41,13 @@ class Items(Inputs):
     def of(inputs: Inputs, what: str, keys: Sequence[int] = ()) -> "Items":
         """Return a task's or a file's inputs as items to predict."""
         return Items(inputs.labels, inputs.fields, inputs.texts, what=what, keys=tuple(keys))
+
+
+def segments_of(inputs: Inputs) -> list[list[tuple[str, ...]]]:
+    """Return the network's inputs for each item: one input or, for αNLI, one for each hypothesis."""
+    if inputs.fields == ABDUCTIVE:
+        return [[(f"{first} {guess}", second) for guess in guesses] for first, second, *guesses in inputs.texts]
+    return [[texts] for texts in inputs.texts]
 
 
 class Model(Protocol):
@@ -138,7 +145,7 @@ class Uniform:
 
 
 @dataclass(frozen=True, eq=False)
-class _Wrapper:
+class Wrapper:
     """The base of the models that are built from `members`.
 
     `fitted` records how the wrapper's own values were found, and `fitted_track` is the track of the votes that this
@@ -173,7 +180,7 @@ class _Wrapper:
 
 
 @dataclass(frozen=True, eq=False)
-class Dropout(_Wrapper):
+class Dropout(Wrapper):
     """The mean of several passes through its one member, with dropout on."""
 
     members: Sequence[HasDropout]
@@ -191,7 +198,7 @@ class Dropout(_Wrapper):
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble(_Wrapper):
+class Ensemble(Wrapper):
     """The mean of the members' probabilities. With `must_differ`, members that agree on a task are refused."""
 
     must_differ: bool = False
@@ -210,7 +217,7 @@ class Ensemble(_Wrapper):
 
 
 @dataclass(frozen=True, eq=False)
-class Tempered(_Wrapper):
+class Tempered(Wrapper):
     """The model softmax(z / T), where z is the logarithm of the members' mean and T the `temperature`."""
 
     temperature: float
@@ -260,7 +267,7 @@ class Stack:
 
 
 @dataclass(frozen=True, eq=False)
-class Weighted(_Wrapper):
+class Weighted(Wrapper):
     """The model that combines its members by a `Stack`."""
 
     stack: Stack
@@ -273,7 +280,7 @@ class Weighted(_Wrapper):
 
 
 @dataclass(frozen=True, eq=False)
-class Reordered(_Wrapper):
+class Reordered(Wrapper):
     """Its one member, which was fitted with the labels in the order `labels`, on items that have them in another."""
 
     labels: tuple[str, ...]
@@ -286,7 +293,7 @@ class Reordered(_Wrapper):
         return self._spec("reordered", labels=list(self.labels))
 
 
-class FirstMember(_Wrapper):
+class FirstMember(Wrapper):
     """A wrapper of which only the first member predicts, or is saved."""
 
     def log_probs(self, items: Items) -> Floats:

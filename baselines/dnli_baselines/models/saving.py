@@ -13,6 +13,7 @@ from typing import Any
 
 from dnli_baselines.cache import key_of
 from dnli_baselines.models.model import Spec, specs_within
+from dnli_bench.data.multi_label import ANSWERS
 from dnli_bench.io.errors import InputError, UsageError
 from dnli_bench.io.files import Paths, check_folder, foreign_file_error, replaced_folder, sha256_of
 from dnli_bench.io.messages import note, one_line
@@ -33,6 +34,15 @@ _MODEL_FILE = re.compile(
     r"(tokenizer|special_tokens_map|added_tokens|vocab|dnli-bench)\.json|(vocab|merges)\.txt|chat_template\.jinja|"
     r"(tokenizer|spiece|spm|sentencepiece(\.bpe)?)\.model"
 )
+_CARD_FILE = "README.md"
+_CARD = """# A predictor that holds data about people
+
+`predictor.json` lists annotators by their ids, each with numbers that say how they tend to vote. If it was trained
+with `--about`, those numbers also reflect what that table says of them. Share this folder only as you would share
+their votes.
+
+    dnli-bench predict --predictor THIS_FOLDER --annotator ID …
+"""
 _UNSAVEABLE = {
     "function": "is a Python function, and a predictor's folder holds no code. Save its run instead",
     "predictions": "holds saved predictions, which cannot answer for new texts. Fit on the model that made them",
@@ -67,6 +77,11 @@ class Stored:
         return [self.folder / FILE, *(self.folder / each["folder"] for each in copies)]
 
     @property
+    def holds_annotators(self) -> bool:
+        """Whether any of its models has learned single annotators, and so holds data about people."""
+        return _holds_annotators(self.tasks)
+
+    @property
     def extras(self) -> set[str]:
         """The extras of dnli-bench that must be installed to run the predictor."""
         return {"llm" if "endpoint" in spec else "baselines" for spec in _specs_of(self.tasks) if "checkpoint" in spec}
@@ -75,6 +90,10 @@ class Stored:
 def _specs_of(tasks: Mapping[str, Mapping[str, Any]]) -> list[Spec]:
     """Return the spec of every model within the "tasks" of a predictor.json."""
     return [spec for task in tasks.values() for spec in specs_within(task["model"])]
+
+
+def _holds_annotators(tasks: Mapping[str, Mapping[str, Any]]) -> bool:
+    return any(spec["kind"] == "by_annotator" for spec in _specs_of(tasks))
 
 
 def _holds_bare_weights(folder: Path) -> bool:
@@ -93,6 +112,28 @@ def obstacle_in(tasks: Mapping[str, Mapping[str, Any]]) -> str | None:
     return None
 
 
+def _fault_in_model(spec: Spec, labels: Sequence[str]) -> str | None:
+    """Return the part of a model that does not fit its task's labels, or None if all do."""
+    members, size = spec.get("members", ()), len(labels)
+    if spec["kind"] == "stacked" and (len(spec["weights"]), len(spec["bias"])) != (len(members), size):
+        return "a stack needs a weight for each member and a bias for each label"
+    if spec["kind"] == "linear":
+        rows = spec["matrix"]
+        if len(rows) != size or len(spec["bias"]) != size or len(set(map(len, rows))) > 1:
+            return "a linear head needs an equally long row and a bias for each label"
+    if set(spec.get("labels", labels)) != set(labels):
+        return "a model has other labels than its task"
+    if spec["kind"] == "by_annotator":
+        widths = {len(row) - 1 for row in spec["effects"].values()} | {len(spec["positions"] or labels)}
+        if widths != {size}:
+            return "an annotator needs an offset for each label and a slope"
+    if spec["kind"] == "per_label":
+        if len(members) != size:
+            return "a multi-label model needs a member for each label"
+        labels = ANSWERS
+    return next(filter(None, (_fault_in_model(member, labels) for member in members)), None)
+
+
 def _fault_in(table: Any) -> str | None:
     """Return what is wrong with the content of a predictor.json, or None if nothing is."""
     import jsonschema
@@ -101,16 +142,8 @@ def _fault_in(table: Any) -> str | None:
     if error := jsonschema.exceptions.best_match(validator.iter_errors(table)):
         return f"at {error.json_path}, {one_line(error.message)[-200:]}"
     for name, task in table["tasks"].items():
-        for spec in specs_within(task["model"]):
-            sizes = (len(spec.get("members", ())), len(task["labels"]))
-            if spec["kind"] == "stacked" and (len(spec["weights"]), len(spec["bias"])) != sizes:
-                return f"the stack of {name} needs a weight for each member and a bias for each label"
-            if spec["kind"] == "linear":
-                rows, labels = spec["matrix"], len(task["labels"])
-                if len(rows) != labels or len(spec["bias"]) != labels or len(set(map(len, rows))) > 1:
-                    return f"the linear head of {name} needs an equally long row and a bias for each label"
-            if spec["kind"] == "reordered" and set(spec["labels"]) != set(task["labels"]):
-                return f"a model of {name} has other labels than its task"
+        if fault := _fault_in_model(task["model"], task["labels"]):
+            return f"in {name}, {fault}"
     return None if table["obstacle"] == obstacle_in(table["tasks"]) else '"obstacle" does not agree with its models'
 
 
@@ -150,7 +183,7 @@ def damaged_error(folder: Path, fault: str) -> InputError:
     return InputError(f"{folder}: the predictor is damaged or incomplete: {fault}. {_AGAIN}")
 
 
-def check_predictor_folder(folder: Path, inputs: Paths = ()) -> list[Path]:
+def check_predictor_folder(folder: Path, inputs: Paths = (), *, needs_card: bool = False) -> list[Path]:
     """Refuse a folder in which a predictor cannot be saved, and return what belongs to an earlier one there."""
     if _holds_bare_weights(folder):
         raise InputError(f"{folder}: holds a checkpoint. Give --save a folder of its own.")
@@ -160,6 +193,11 @@ def check_predictor_folder(folder: Path, inputs: Paths = ()) -> list[Path]:
         if '"obstacle"' not in text:
             raise foreign_file_error(folder / FILE)
         earlier = [folder / name for name in (FILE, *re.findall(r'"((?:weights|adapters)/[0-9a-f]{16})"', text))]
+    if (card := folder / _CARD_FILE).is_file():
+        if card.read_bytes() == _CARD.encode():
+            earlier.append(card)
+        elif needs_card:
+            raise foreign_file_error(card)
     check_folder(folder, earlier, inputs)
     return earlier
 
@@ -219,7 +257,10 @@ def save_predictor(folder: Path, tasks: Mapping[str, Mapping[str, Any]], about: 
     for spec in specs:
         if spec["kind"] in _UNSAVEABLE:
             raise UsageError(f"This predictor cannot be saved: its member {spec['name']} {_UNSAVEABLE[spec['kind']]}.")
-    with replaced_folder(folder, check_predictor_folder(folder)) as draft:
+    needs_card = _holds_annotators(tasks)
+    with replaced_folder(folder, check_predictor_folder(folder, needs_card=needs_card)) as draft:
+        if needs_card:
+            (draft / _CARD_FILE).write_bytes(_CARD.encode())
         _store_networks(specs, folder, draft)
         record = {key: about[key] for key in ("command", "track", "unknown_tracks", "versions") if key in about}
         table = {"format": FORMAT, **record, "obstacle": obstacle_in(tasks), "tasks": tasks}

@@ -30,7 +30,7 @@ def embedding_function(model: str, device: str) -> Callable[[Sequence[str]], Mat
     encoder = SentenceEncoder(find_checkpoint(model), EngineSettings(device, max_length=_MAX_LENGTH))
 
     def embed(texts: Sequence[str]) -> Matrix:
-        vectors, cut = encoder.vectors(texts)
+        vectors, cut = encoder.vectors([(text,) for text in texts])
         if cut:
             note(f"warning: the encoder reads only the first {encoder.max_length} tokens of {counted(cut, 'text')}.")
         return vectors

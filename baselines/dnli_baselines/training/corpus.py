@@ -11,9 +11,9 @@ import numpy as np
 from dnli_baselines.llm.prompt import Prompt
 from dnli_bench.data import Distributions, Floats
 from dnli_bench.data.task import ABDUCTIVE, Inputs, Split, Task, item_key, text_key
-from dnli_bench.io.errors import InputError, Problems, place
+from dnli_bench.io.errors import InputError, place
 from dnli_bench.io.messages import counted, note, quoted
-from dnli_bench.io.sources import read_source
+from dnli_bench.io.sources import read_text
 from dnli_bench.predictions.writing import EXTRA_SOFT_LABELS, NO_SOFT_LABELS, OPEN
 
 _CHANCE_OVERLAP = 0.001
@@ -202,7 +202,7 @@ def _quoted_in(prompt: Prompt, items: Split) -> dict[tuple[str, ...], str]:
 def _place_of(key: tuple[str, ...], file: str) -> str:
     """Return the file's name, with the line on which the item's longest text ends."""
     so_far = ""
-    for number, line in enumerate(read_source(Path(file), Problems()).text.splitlines(), 1):
+    for number, line in enumerate(read_text(Path(file)).splitlines(), 1):
         so_far += text_key(line)
         if max(key, key=len) in so_far:
             return place(file, number)

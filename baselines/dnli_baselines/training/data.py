@@ -118,7 +118,7 @@ class TrainingData:
         """Return a task's schedule. The user's own texts are cut only at `model_limit`, unless the recipe says so."""
         recipe = self.recipe_for(task)
         is_public = all(map(is_sample, self._suited(task, "--train") | self._suited(task, "--select")))
-        if (is_public and not self._uses_train_part(task)) or "max_length" in recipe.for_all_data:
+        if (is_public and not self.uses_train_part(task)) or "max_length" in recipe.for_all_data:
             return recipe.schedule
         return replace(recipe.schedule, max_length=model_limit)
 
@@ -206,13 +206,13 @@ class TrainingData:
         _refuse_graded(suited.values(), "--shots-from")
         return suited.popitem()
 
-    def _uses_train_part(self, task: Task) -> bool:
+    def uses_train_part(self, task: Task) -> bool:
         """Say whether a task is trained on its own train part, which only --train replaces."""
         return task.train_part is not None and not self._files["--train"]
 
     def public_sources(self, task: Task) -> tuple[str, ...]:
         """Return the names of the recipe's data, if a task is trained on those. They hold only NLI and αNLI."""
-        if self._files["--train"] or self._uses_train_part(task):
+        if self._files["--train"] or self.uses_train_part(task):
             return ()
         is_served = is_alpha(task) or _kind(task.full.inputs) == (PAIR, NLI_LABELS)
         return self.recipe_for(task).train if is_served else ()
@@ -226,7 +226,7 @@ class TrainingData:
 
     def of(self, task: Task) -> TrainingSet:
         """Return the training set for a task. Tasks of one kind share it, unless they have train parts."""
-        rows = task.name if self._uses_train_part(task) else _kind(task.full.inputs)
+        rows = task.name if self.uses_train_part(task) else _kind(task.full.inputs)
         if (key := (rows, positions_of(task.full), metric_to_fit(task))) not in self._sets:
             self._sets[key] = self._gather(task)
         return self._sets[key]
@@ -246,7 +246,7 @@ class TrainingData:
         """Read and draw a task's training set. With nothing to select on, some of its rows are held out for that."""
         recipe = self.recipe_for(task)
         train, select = (list(self._suited(task, flag).values()) for flag in ("--train", "--select"))
-        if self._uses_train_part(task):
+        if self.uses_train_part(task):
             train = [self._guarded(Corpus.of_part(task, "train"))]
             if not select and task.dev_size:
                 select = [self._guarded(Corpus.of_part(task, "dev"))]

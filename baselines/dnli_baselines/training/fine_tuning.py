@@ -27,8 +27,7 @@ from dnli_baselines.cache import is_sealed, key_of, seal
 from dnli_baselines.engine import devices
 from dnli_baselines.engine.checkpoint import HISTORY_FILE, Checkpoint, output_columns
 from dnli_baselines.engine.padded import Batch, Encoded, Segments, encode
-from dnli_baselines.models.classifier import segments_of
-from dnli_baselines.models.model import Items, Model, listed_in_facts
+from dnli_baselines.models.model import Items, Model, listed_in_facts, segments_of
 from dnli_baselines.training.criterion import Positions
 from dnli_baselines.training.data import TrainingData, is_alpha
 from dnli_baselines.training.networks import Prepared, prepare, selection_figures

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dnli_baselines.models.encoder import Features, LinearHead, SentenceEncoder
+from dnli_baselines.models.encoder import Features, LinearHead
 from dnli_baselines.training.criterion import loss
 from dnli_baselines.training.data import TrainingSet
 from dnli_baselines.training.networks import order_loss
@@ -16,7 +16,7 @@ from dnli_bench.predictions.writing import NO_SOFT_LABELS, widest
 _PENALTIES = (1000, 100, 30, 10, 3, 1, 0.3, 0.1, 0.03, 0.01)
 _BIAS_PENALTY = 0.01  # keeps the bias of a label that nobody chose finite
 _STEPS = 100
-_LEAST_SPREAD = 1e-3  # a group that varies less, such as a question that all items share, holds only rounding
+_LEAST_SPREAD = 1e-3  # vectors that vary less hold only rounding
 
 
 def _heads(x: Tensor, rows: TrainingSet) -> Iterator[tuple[Tensor, Tensor]]:
@@ -41,17 +41,13 @@ def _heads(x: Tensor, rows: TrainingSet) -> Iterator[tuple[Tensor, Tensor]]:
         yield matrix.detach().clone(), bias.detach().clone()
 
 
-def fit_linear_head(encoder: SentenceEncoder, rows: TrainingSet) -> LinearHead:
+def fit_linear_head(features: Features, rows: TrainingSet) -> LinearHead:
     """Return the head for a training set of votes, under the penalty that does best on its rows to select on.
 
-    Each group of features is scaled to a total variance of 1, so that one penalty suits every encoder, and so that the
-    one cosine counts as much as a whole vector.
+    The vectors are scaled to a total variance of 1, so that the same penalties suit every encoder.
     """
-    features = Features(encoder)
-    groups = features.groups(rows.inputs, "training")
-    spreads = [max(float(np.sqrt(group.var(axis=0).sum())), _LEAST_SPREAD) for group in groups]
-    scale = torch.tensor(np.repeat(spreads, [group.shape[1] for group in groups])).float()
-    x, select = (torch.tensor(np.hstack(each)) for each in (groups, features.groups(rows.select_inputs, "training")))
+    x, select = (torch.tensor(features.of(inputs, "training")) for inputs in (rows.inputs, rows.select_inputs))
+    scale = max(float(x.var(dim=0, correction=0).sum().sqrt()), _LEAST_SPREAD)
     centre, heads, figures = x.mean(dim=0), [], []
     with progress("Fitting a linear head", len(_PENALTIES)) as advance:
         for scaled_matrix, centred_bias in _heads((x - centre) / scale, rows):
@@ -61,7 +57,7 @@ def fit_linear_head(encoder: SentenceEncoder, rows: TrainingSet) -> LinearHead:
             figures.append(float(loss(rows.metric, rows.select_targets, predicted, rows.positions).mean()))
             heads.append((matrix.double().numpy(), bias.double().numpy()))
             advance(1)
-    best, earlier = int(np.argmin(figures)), encoder.checkpoint.history
+    best, earlier = int(np.argmin(figures)), features.encoder.checkpoint.history
     history = rows.facts | {
         "track": widest([rows.track, earlier.get("track", NO_SOFT_LABELS)]),
         "unknown_tracks": earlier.get("unknown_tracks", []),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dnli_bench.io.errors import InputError, Problems
-from dnli_bench.io.sources import fault_in, read_source
+from dnli_bench.io.errors import InputError
+from dnli_bench.io.sources import fault_in, read_text
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("recipes").glob("*.toml"))}
 _SCHEMA = Path(__file__).with_name("recipe.schema.json")
@@ -72,7 +72,7 @@ class Recipe:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_source(path, Problems()).text)
+        return tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}. Start from `dnli-bench recipe cpu`.") from error
 

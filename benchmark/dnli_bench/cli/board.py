@@ -51,7 +51,10 @@ def _checked_predictor(predictor: Path) -> Path:
     """
     from dnli_baselines.models.saving import read_predictor
 
-    return read_predictor(predictor).folder
+    stored = read_predictor(predictor)
+    if stored.holds_annotators:
+        warn([f"{predictor}: holds data about annotators, which the entry makes public. To keep it, omit --predictor."])
+    return stored.folder
 
 
 def submit(
@@ -187,20 +190,31 @@ def _open_predictor(path: Path, data_dir: Path | None) -> "Fits | None":
 def _rerun(run: Path, aligned: Aligned, predictor: "Fits", items: int) -> Floats:
     """Predict some test items of one task again, and return how far each lies from the stored run.
 
-    If an item's answer depends on its batch, as under dropout, the whole task is rerun.
+    If an item's answer depends on its batch, as under dropout, the whole task is rerun. Another vote for an
+    annotator is as far off as can be.
     """
     task, rows = aligned.task, aligned.task.rows("test")
     shape = predictor.shape(task.name)
     if shape.labels != task.labels or shape.fields not in (task.full.inputs.fields, ()):
         raise InputError(f"{run}: its predictor does not fit {task.name}. Submit the one that made the run.")
+    other_votes = np.zeros(1, dtype=np.intp)
     if predictor.depends_on_batch(task.name):
         rerun = predictor.probs(task.name, task.full.texts)[rows]
     else:
         rows = np.random.default_rng().permutation(rows)[:items]  # unseeded, or the other items would be safe to fake
-        rerun = predictor.probs(task.name, task.full.take(rows).texts)
+        texts = task.full.take(rows).texts
+        if aligned.votes is None:
+            rerun = predictor.probs(task.name, texts)
+        else:
+            from dnli_baselines.models.by_annotator import Asked
+
+            stored = aligned.votes.take(rows)
+            asked = Asked(stored.item, [stored.annotators[who] for who in stored.annotator])
+            rerun, votes = predictor.answers(task.name, texts, asked)
+            other_votes = np.bincount(stored.item, (votes != stored.label).reshape(len(votes), -1).any(axis=1))
     scored = slice(task.full.human.shape[1])
-    gaps: Floats = np.nan_to_num(np.abs(aligned.probs[rows, scored] - rerun[:, scored]).max(axis=1), nan=1.0)
-    return gaps
+    gaps = np.nan_to_num(np.abs(aligned.probs[rows, scored] - rerun[:, scored]).max(axis=1), nan=1.0)
+    return np.where(other_votes, 1.0, gaps)
 
 
 def verify(

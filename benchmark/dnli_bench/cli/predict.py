@@ -2,23 +2,28 @@
 
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from dnli_baselines.models import loading
+from dnli_baselines.models.by_annotator import Asked
 from dnli_baselines.models.loading import Fits
 from dnli_baselines.models.saving import DEFAULT
 from dnli_baselines.predictor import described
 from dnli_bench.data.built_in import CUSTOM, known_name
 from dnli_bench.data.texts import TextRow, stream_texts
 from dnli_bench.io.errors import UsageError, place
+from dnli_bench.io.fields import as_name
 from dnli_bench.io.install import require_extra
 from dnli_bench.io.messages import note, one_line, print_json, say, some, warn
 from dnli_bench.predictions import writing
+from dnli_bench.predictions.by_annotator import vote_fields
+from dnli_bench.predictions.rows import ANNOTATOR_VOTES, TRAINED_ON
 
 EXAMPLES = {
     "predict": [
@@ -82,19 +87,50 @@ def _print_bars(shares: dict[str, float]) -> None:
         say(f"{one_line(label):<{width}}  {share:6.1%}  {block * round(share * _FULL_BAR_WIDTH)}".rstrip())
 
 
-def _predict_item(fits: Fits, texts: list[str], format: ItemFormat) -> None:
+def _predicted(
+    fits: Fits, task: str, rows: Sequence[TextRow], source: str | None, places: Sequence[str]
+) -> list[dict[str, Any]]:
+    """Return the fields of each row's prediction: its distribution, and the vote of each of its annotators."""
+    labels, texts = fits.shape(task).labels, [row.texts for row in rows]
+    of_votes: list[dict[str, Any]] = [{} for _ in rows]
+    if any(row.annotators for row in rows) and fits.annotators(task):
+        probs, votes = fits.answers(task, texts, Asked.of([row.annotators for row in rows]), places)
+        by_row = np.split(votes, np.cumsum([len(row.annotators) for row in rows])[:-1])
+        of_votes = [
+            vote_fields(labels, row.annotators, own) if len(own) else {} for row, own in zip(rows, by_row, strict=True)
+        ]
+    else:
+        probs = fits.probs(task, texts, source, places)
+    kind = {"multi_label": True} if fits.is_multi_label(task) else {}
+    return [
+        {**kind, "probs": dict(zip(labels, writing.rounded(values), strict=True)), **fields}
+        for values, fields in zip(probs, of_votes, strict=True)
+    ]
+
+
+def _notices(fits: Fits, task: str, rows: Sequence[TextRow]) -> list[str]:
+    """Return a notice if the rows name annotators that a fit by annotator has not learned."""
+    known = set(fits.annotators(task))
+    unknown = sorted({name for row in rows for name in row.annotators} - known) if known else []
+    return [f"The predictor does not know {some(unknown)}, and gives the crowd's answer for them."] if unknown else []
+
+
+def _predict_item(fits: Fits, texts: list[str], annotators: tuple[str, ...], format: ItemFormat) -> None:
     """Print the prediction for the one item whose texts were given on the command line."""
     if not all(text.strip() for text in texts):
         raise UsageError("One of the texts is empty.")
     task, notice = fits.task_for(len(texts), None)
     # A shell hands over bytes that are not UTF-8 as surrogates, which no tokenizer takes.
     item = tuple(text.encode("utf-8", "replace").decode() for text in texts)
-    shares = dict(zip(fits.shape(task).labels, fits.probs(task, [item])[0].tolist(), strict=True))
+    row = TextRow(1, "1", None, None, fits.shape(task).fields, item, annotators)
+    [predicted] = _predicted(fits, task, [row], None, ())
     if format == "json":
-        print_json({"format": 1, "task": task, "probs": shares})
+        print_json({"format": 1, "task": task, **predicted})
     else:
-        _print_bars(shares)
-    warn(fits.warnings())
+        _print_bars(predicted["probs"])
+        for name, vote in (predicted.get("votes") or predicted.get(ANNOTATOR_VOTES, {})).items():
+            say(one_line(f"{name} votes {', '.join(vote) or 'no label' if isinstance(vote, list) else vote}."))
+    warn([*fits.warnings(), *_notices(fits, task, [row])])
     if notice:
         note(f"{notice} Choose with --task.")
 
@@ -110,29 +146,36 @@ def _predict_chunk(fits: Fits, chunk: list[TextRow], source: str, noticed: set[s
         groups.setdefault((named, len(row.texts)), []).append(index)
     predicted: list[dict[str, Any]] = [{} for _ in chunk]
     for (stated, texts), indices in groups.items():
+        rows = [chunk[index] for index in indices]
         try:
             task, notice = fits.task_for(texts, stated if stated in fits.stored.tasks and not fits.chosen else None)
         except UsageError as error:
-            raise UsageError(f"{source}:{chunk[indices[0]].line}: {error}") from error
-        if notice and notice not in noticed:
-            noticed.add(notice)
-            note(f"{notice} Choose with --task.")
-        places = [place(source, chunk[index].line) for index in indices]
-        labels = fits.shape(task).labels
-        probs = fits.probs(task, [chunk[index].texts for index in indices], stated, places)
-        task_field = {"task": stated} if stated else {}
-        for index, values in zip(indices, probs, strict=True):
-            shares = dict(zip(labels, writing.rounded(values), strict=True))
-            predicted[index] = {"uid": chunk[index].uid, **task_field, "probs": shares}
+            raise UsageError(f"{source}:{rows[0].line}: {error}") from error
+        for each in [*([f"{notice} Choose with --task."] if notice else []), *_notices(fits, task, rows)]:
+            if each not in noticed:
+                noticed.add(each)
+                note(each)
+        found = _predicted(fits, task, rows, stated, [place(source, row.line) for row in rows])
+        for index, row, fields in zip(indices, rows, found, strict=True):
+            predicted[index] = {"uid": row.uid, **({"task": stated} if stated else {}), **fields}
+            if TRAINED_ON in fits.stored.tasks[task]:
+                predicted[index][TRAINED_ON] = fits.was_trained_on(task, row.texts)
     return predicted
 
 
-def _predict_file(fits: Fits, file: str, columns: list[str], output: Path | None, command: str) -> None:
-    """Write a prediction for each row of a file of texts, to `output` or else to standard output."""
+def _predict_file(
+    fits: Fits, file: str, columns: list[str], annotators: tuple[str, ...], output: Path | None, command: str
+) -> None:
+    """Write a prediction for each row of a file of texts, to `output` or else to standard output.
+
+    Any `annotators` take the place of those that the rows list.
+    """
 
     def rows() -> Iterator[dict[str, Any]]:
         texts, noticed = stream_texts(file, columns), set[str]()
-        while chunk := list(itertools.islice(texts, _CHUNK)):
+        while chunk := [
+            row._replace(annotators=annotators or row.annotators) for row in itertools.islice(texts, _CHUNK)
+        ]:
             yield from _predict_chunk(fits, chunk, file, noticed)
 
     def meta() -> dict[str, Any]:
@@ -172,6 +215,10 @@ def predict(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="For --input. Default: standard output.")
     ] = None,
+    annotator: Annotated[
+        list[str] | None,
+        typer.Option("--annotator", metavar="ID", help="Whose vote to predict, after `train --per-annotator`."),
+    ] = None,
     format: Annotated[ItemFormat, typer.Option("--format")] = ItemFormat.table,
     device: Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     endpoint: Annotated[
@@ -192,9 +239,12 @@ def predict(
     )
     for extra in sorted(fits.stored.extras):
         require_extra(extra, "This predictor")
+    annotators = tuple(dict.fromkeys(as_name(name) or name for name in annotator or ()))
+    if annotators and not all(map(fits.annotators, [fits.chosen] if fits.chosen else fits.stored.tasks)):
+        raise UsageError(loading.KNOWS_NO_ANNOTATOR)
     if file:
-        _predict_file(fits, file, columns or [], output, context.obj)
+        _predict_file(fits, file, columns or [], annotators, output, context.obj)
     else:
-        _predict_item(fits, texts or [], format)
+        _predict_item(fits, texts or [], annotators, format)
     if predictor is None:
         note("This is the small predictor. --predictor base is much nearer to people, and the slow best is nearest.")

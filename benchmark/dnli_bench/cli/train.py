@@ -1,7 +1,7 @@
 """`dnli-bench train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,7 @@ EXAMPLES = {
     "train": [
         "train --gold votes.csv --make-splits 70,15,15 -o model",
         "train --gold test.json --gold-dev dev.json --gold-train train.json --ordinal -o model",
+        "train --task sarcasm.toml --per-annotator --about annotators.csv -o model",
     ]
 }
 
@@ -48,6 +49,7 @@ def _as_json(result: Trained) -> dict[str, object]:
         "score": result.score.to_dict(),
         "prior": result.prior.to_dict(),
         "differences": differences,
+        "from_crowd": result.from_crowd and {"difference": result.from_crowd.difference, "ci": result.from_crowd.ci},
         "warnings": result.warnings,
     }
 
@@ -68,6 +70,12 @@ def train(
     metric: Annotated[
         str | None, typer.Option("--metric", "-m", help="What to choose by on dev. Default: the main metric.")
     ] = None,
+    per_annotator: Annotated[
+        bool, typer.Option("--per-annotator", help="Also learn how each annotator differs from the crowd.")
+    ] = False,
+    about: Annotated[
+        Path | None, typer.Option("--about", metavar="FILE", help="A table with a row for each annotator.")
+    ] = None,
     seed: Annotated[int, typer.Option("--seed", min=0, help="For fine-tuning.")] = 0,
     device: Annotated[str, typer.Option("--device", help="auto, cpu, cuda or mps.")] = "auto",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, with its time.")] = False,
@@ -84,16 +92,18 @@ def train(
     found = chosen.task(chosen.asked[0])
     if found.kind == "categorical" and len(found.labels) > 2 and as_numbers(found.labels):
         note("The labels are numbers. If they are a scale, --ordinal lets the model learn their order.")
+    options: dict[str, Any] = {"model": model, "recipe": recipe, "metric": metric, "seed": seed, "device": device}
+    options |= {"per_annotator": per_annotator, "about": about}
     if dry_run:
-        method, found = method_for(found, model, recipe, metric, seed, device)
+        method, found = method_for(found, **options)
         say(method.plan(found))
         return
-    result = dnli_baselines.train(
-        found, output, model=model, recipe=recipe, metric=metric, seed=seed, device=device, command=context.obj
-    )
+    result = dnli_baselines.train(found, output, **options, command=context.obj)
     on_dev = ", ".join(f"{name} {value:.4f}" for name, value in result.on_dev.items())
     note(f"{METRICS[result.metric].title} on dev: {on_dev}. Kept: {result.chosen}.")
     note(f"Saved the predictor. Try it: dnli-bench predict --predictor {one_line(str(output))} …")
+    if per_annotator:
+        note("It holds data about your annotators: their ids, and how each tends to vote. Share it with care.")
     if format == "json":
         print_json(_as_json(result))
     else:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from dnli_bench.data.task import Task
 from dnli_bench.io.errors import InputError, Problems, UsageError
 from dnli_bench.io.fields import ANNOTATOR_NAMES, KEY, VALUE, Field, as_name, number_in, plain
 from dnli_bench.io.formats import Expected, Row
-from dnli_bench.io.messages import quoted, some
+from dnli_bench.io.messages import note, quoted, some
 from dnli_bench.io.tables import Column, FileTable, native, read_table
 from dnli_bench.metrics.statistics import SEED, ranks
 
@@ -76,8 +76,8 @@ class Membership:
     left_out: dict[str, int]
 
     @staticmethod
-    def of(crowd: Crowd, field: str, value_of: Mapping[str, str]) -> "Membership":
-        given = [value_of.get(name, NO_VALUE) for name in crowd.names]
+    def of(annotators: Sequence[str], field: str, value_of: Mapping[str, str]) -> "Membership":
+        given = [value_of.get(name, NO_VALUE) for name in annotators]
         values = {value for value in given if not (value == NO_VALUE or is_no_vote(value) or plain(value) in _WITHHELD)}
         numbers = {value: number for value in values if (number := number_in(value)) is not None}
         numbers = {value: number for value, number in numbers.items() if np.isfinite(number)}
@@ -101,6 +101,34 @@ class Membership:
             raise UsageError(f"--by: {quoted(field)} has {len(names):,} values. Join them into {_MOST_GROUPS} at most.")
         left_out = Counter(value for value, at in zip(given, group[:-1].tolist(), strict=True) if at < 0)
         return Membership(names, group, amount, dict(sorted(left_out.items())))
+
+
+def groups_in(about: Any, task: Task) -> dict[str, list[str]]:
+    """Return the groups that each of a task's annotators is in, by every field of a table that divides them.
+
+    A field is passed over if it has no value, several for one annotator, or too many to make groups of.
+    """
+    names = task.votes.annotators if task.votes else ()
+    table, ids = read_about(about, task, names, ())
+    groups: dict[str, list[str]] = {name: [] for name in names}
+    used, passed_over = [], []
+    for field in map(Field, table.columns):
+        try:
+            value_of = table.values_by(ids, field, "annotator")
+            division = Membership.of(names, field.name, value_of)
+        except (InputError, UsageError):
+            passed_over.append(field.name)
+            continue
+        if all(name == value for name, value in value_of.items()):  # these are the ids
+            continue
+        used.append(field.name)
+        for name, at in zip(names, division.group[:-1].tolist(), strict=True):
+            groups[name] += [f"{field.name}={division.names[at]}"] if at >= 0 else []
+    if not used:
+        raise InputError(f"{table.source}: none of {table} divides the annotators into groups. Give each one value.")
+    unused = f" These make no groups: {some(passed_over, 10)}." if passed_over else ""
+    note(f"{table.source}: annotators are grouped by {some(used, 10)}.{unused}")
+    return groups
 
 
 def _spelt(value: str) -> str:

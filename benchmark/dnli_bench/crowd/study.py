@@ -256,7 +256,7 @@ def _groupings(task: Task, crowd: Crowd, about: Any, by: Sequence[str]) -> dict[
             value_of = table.values_by(ids, table.one(name, "--by"), "annotator")
         else:
             value_of = task.annotator_field(name)
-        found[name] = Membership.of(crowd, name, value_of)
+        found[name] = Membership.of(crowd.names, name, value_of)
     return found
 
 

@@ -485,7 +485,7 @@ def _summary(files: Sequence[VoteFile], annotators: Sequence[str], task: Task) -
 
 def _said(vote: Any, labels: Sequence[str]) -> str:
     """Return the label or the labels of one vote, as a message shows them."""
-    named = np.flatnonzero(vote) if np.ndim(vote) else [vote]
+    named = np.flatnonzero(vote).tolist() if np.ndim(vote) else [vote]
     return " + ".join(quoted(labels[label], 20) for label in named) or "no label"
 
 

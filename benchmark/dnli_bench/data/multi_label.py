@@ -37,10 +37,21 @@ def questions(gold: Split) -> Iterator[Split]:
         )
 
 
+def question_tasks(task: Task) -> list[Task]:
+    """Return the question of each label as a task of its own, or the task itself if its votes are for one label."""
+    if not task.full.is_multi_label:
+        return [task]
+    train_parts = list(questions(task.train_part)) if task.train_part else [None] * len(task.labels)
+    return [
+        replace(task, name=f"{task.name} ({label})", full=full, train_part=train)
+        for label, full, train in zip(task.labels, questions(task.full), train_parts, strict=True)
+    ]
+
+
 def mean_over_labels(figures: Iterable[Mapping[str, _Figure]]) -> dict[str, _Figure]:
     """Return the mean of each figure over the questions, given each question's figures by their keys."""
-    first, *others = figures
-    return {key: sum((each[key] for each in others), first[key]) / (1 + len(others)) for key in first}
+    listed = list(figures)
+    return {key: np.mean([each[key] for each in listed], axis=0) for key in listed[0]}
 
 
 def as_distributions(gold: Split, probs: Floats) -> tuple[Split, Floats]:

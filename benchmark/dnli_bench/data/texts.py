@@ -8,7 +8,19 @@ from dnli_bench.data.built_in import known_name
 from dnli_bench.data.layouts import USUAL_NAMES, Roles, Stated, find_texts, texts_of
 from dnli_bench.data.task import TEXT_NAMES
 from dnli_bench.io.errors import InputError, Problems, RowError, place
-from dnli_bench.io.fields import ROW, UNNAMED_NAMES, WRAPPERS, Field, Fields, as_id, check_targets, pairs_for, read_uid
+from dnli_bench.io.fields import (
+    ROW,
+    UNNAMED_NAMES,
+    WRAPPERS,
+    Field,
+    Fields,
+    as_collection,
+    as_id,
+    as_name,
+    check_targets,
+    pairs_for,
+    read_uid,
+)
 from dnli_bench.io.formats import Row, rows_in
 from dnli_bench.io.messages import quoted, warn
 from dnli_bench.io.sources import PathLike, name_of, streamed
@@ -20,7 +32,8 @@ _SHAPES_KEPT = 256
 class TextRow(NamedTuple):
     """An item to predict for. `texts` has one text for each of `fields`.
 
-    Where the file has no uids, `uid` is the row's number from 1.
+    Where the file has no uids, `uid` is the row's number from 1. `annotators` are those that the row lists, as the
+    rows of `tasks export` do.
     """
 
     line: int
@@ -29,6 +42,7 @@ class TextRow(NamedTuple):
     split: str | None
     fields: tuple[str, ...]
     texts: tuple[str, ...]
+    annotators: tuple[str, ...] = ()
 
 
 def _roles(fields: Fields, stated: Stated) -> tuple[tuple[Field, ...], Roles, Field | None, Field | None]:
@@ -41,6 +55,12 @@ def _roles(fields: Fields, stated: Stated) -> tuple[tuple[Field, ...], Roles, Fi
     usual = fields.uid() or fields.usual((*USUAL_NAMES["item"], *UNNAMED_NAMES), WRAPPERS)
     item = stated.roles(fields).get("item", (usual,) if usual else ())
     return () if item == (Field(ROW),) else item, texts, fields.usual(["task"]), fields.usual(["split"])
+
+
+def _annotators(cell: object) -> tuple[str, ...]:
+    """Return the distinct ids in a list of annotators. Any other value, such as how many there are, names nobody."""
+    listed = as_collection(cell)
+    return tuple(dict.fromkeys(filter(None, map(as_name, listed)))) if isinstance(listed, list) else ()
 
 
 def _rows(path: PathLike, stated: Stated, problems: Problems) -> Iterator[Row]:
@@ -84,7 +104,7 @@ def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRo
             )
         if item:
             seen[key] = (line, hash(found))
-        yield TextRow(line, uid, task, split, tuple(texts), found)
+        yield TextRow(line, uid, task, split, tuple(texts), found, _annotators(row.get("annotators")))
     problems.raise_if_any()
     warn(problems.warnings)
     if not number:

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from dnli_bench.io.errors import InputError, Problems, UnavailableError
+from dnli_bench.io.errors import InputError, UnavailableError
 from dnli_bench.io.files import cache_root, record_inputs
 from dnli_bench.io.messages import note, progress, quoted, some
 
@@ -132,10 +132,6 @@ def streamed(path: PathLike) -> Iterator[Source]:
 
 def read_text(path: PathLike) -> str:
     return Source.of(name_of(path), read_bytes(path)[0]).text
-
-
-def read_source(path: PathLike, problems: Problems) -> Source:
-    return Source.of(name_of(path), read_bytes(path)[0])
 
 
 def _refuse_constant(constant: str) -> None:

@@ -31,7 +31,7 @@ class MatchedVotes:
 
 def _spelt(vote: Any, labels: Sequence[str]) -> str | list[str]:
     """Return one element of `Votes.label` as a label, or as a list of them."""
-    return [labels[column] for column in np.flatnonzero(vote)] if np.ndim(vote) else labels[vote]
+    return [labels[column] for column in np.flatnonzero(vote).tolist()] if np.ndim(vote) else labels[vote]
 
 
 def vote_fields(labels: Sequence[str], annotators: Sequence[str] | None, votes: Indices) -> dict[str, Any]:

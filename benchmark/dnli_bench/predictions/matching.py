@@ -243,7 +243,6 @@ class Aligned:
     task: Task
     probs: Floats
     present: Bools
-    choice: Indices | None = None
     list_order: list[int] | None = None
     has_zero_counts: bool = False
     written_at: Indices | None = None
@@ -416,9 +415,21 @@ def _predicted_votes(
     return match_votes(task, rows, matcher.label, problems) if any(row.votes for row in rows.values()) else None
 
 
+def trained_on_test(uids: Sequence[str], task: Task) -> str:
+    """Return the message for a model that has learned the votes of these test items."""
+    return (
+        f"its model was trained or chosen on {counted(len(uids), 'test item')} of {task.name}, such as "
+        f"{some(uids, 3)}. Score it on the split that `train` had: give the same --make-splits and --split-seed, or "
+        "the same task file."
+    )
+
+
 def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, problems: Problems) -> Aligned:
     """Return one task's predictions as arrays. `rows` has the prediction at each row of its gold."""
     values: dict[int, Sequence[float]] = {}
+    seen = [row for position, row in rows.items() if row.is_trained_on and position >= task.dev_size]
+    if seen and not task.is_all_dev:
+        problems.add("Trained on test", seen[0].source, trained_on_test([row.uid for row in seen], task))
     matched = _predicted_votes(task, rows, matcher, problems)
     for position, row in rows.items():
         try:
@@ -441,7 +452,7 @@ def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, 
     written_at = np.zeros(len(present), dtype=np.intp)
     written_at[list(rows)] = range(len(rows))
     list_order = matcher.order if matcher.by_position else None
-    aligned = Aligned(task, probs, present, None, list_order, matcher.has_zero_counts, written_at, stated)
+    aligned = Aligned(task, probs, present, list_order, matcher.has_zero_counts, written_at, stated)
     if matched is None:
         return aligned
     from_votes = sorted(rows.keys() - values.keys())

@@ -51,6 +51,8 @@ from dnli_bench.io.messages import quoted, some
 FLAG = "--columns"
 ANNOTATOR_VOTES = "annotator_votes"
 """The field, and the role, that can only be each annotator's vote: by their ids, or listed in the item's order."""
+TRAINED_ON = "trained_on"
+"""The field by which a predictor marks the items whose votes it has learned."""
 ANSWER_ROLES = ("logits", "log_probs", "probs", "counts", "votes", "label")
 ROLES = ("uid", "item", *ANSWER_ROLES, ANNOTATOR_VOTES, "labels", "split", "task")
 INVALID_REMEDY = "To score an item with no usable answer as uniform, pass --invalid uniform."
@@ -62,7 +64,7 @@ _LAST_RESORT = {
 }
 _KNOWN = {*UID_NAMES, "item", *KIND_OF_FIELD, "scores", "score", "votes", "task", "label", "predicted_label", "doc_id"}
 _BESIDE_A_PREDICTION = {"task", "track", "split", "human_votes", "annotators", "multi_label", *UNNAMED_NAMES}
-_BESIDE_A_PREDICTION.update(*TEXT_NAMES.values())
+_BESIDE_A_PREDICTION.update([TRAINED_ON], *TEXT_NAMES.values())
 _NAME_LISTS = ("labels", "label_names", "classes", "class_names", "label_order", "id2label")
 _VOTE_LISTS = {"votes", "annotator_labels", "annotations", "old_labels", "annotators", ANNOTATOR_VOTES}
 _LIKE_AN_ID = re.compile(r"(?:.*_)?(?:[a-z]?ids?|idx|index|ind|item)")
@@ -185,6 +187,7 @@ class Prediction(NamedTuple):
     source: str
     line: int
     votes: GivenVotes | None = None
+    is_trained_on: bool = False
 
     @property
     def where(self) -> str:
@@ -500,8 +503,8 @@ def _read_answer(row: Mapping[str, Any], answer: _Answer, layout: _RowLayout) ->
             raise RowError(
                 "Not a distribution",
                 f"the probabilities sum to {found.total:.4g}, not 1. Give every label its share (a pipeline needs "
-                f"top_k=None, and multi_label=False); if these are logits or votes, name them {rename}. For multi-label "
-                'gold, add "multi_label": true to the row.',
+                f"top_k=None, and multi_label=False); if these are logits or votes, name them {rename}. For "
+                'multi-label gold, add "multi_label": true to the row.',
             )
         return found
     if layout.label and isinstance(label := layout.label.of(row), str) and label[:1].isalpha() and value is not None:
@@ -681,7 +684,8 @@ def read_rows(
             problems.add("No prediction", place(name, line), f"the row lacks a field that {FLAG} names. Add it.")
         if uid is not None and layout is not None:
             task, split, track, label = [as_id(field.of(row)) if field else None for field in layout.marks]
-            found.append(Prediction(uid, task, split, track, label, values, name, line, votes))
+            is_trained_on = TRAINED_ON in row and str(row[TRAINED_ON]).casefold() == "true"
+            found.append(Prediction(uid, task, split, track, label, values, name, line, votes, is_trained_on))
     _check_one_filter(filters, name)
     _name_positions(found, names, labels, problems)
     _check_whole_file(found, name, stated, problems)

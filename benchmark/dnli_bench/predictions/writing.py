@@ -27,7 +27,7 @@ from dnli_bench.io.messages import note, quoted
 from dnli_bench.io.sources import read_bytes, read_json, read_text
 from dnli_bench.predictions.by_annotator import fields_by_item
 from dnli_bench.predictions.matching import Aligned
-from dnli_bench.predictions.rows import ANNOTATOR_VOTES
+from dnli_bench.predictions.rows import ANNOTATOR_VOTES, TRAINED_ON
 
 TRACKS = ("no-soft-labels", "dev-soft-labels", "extra-soft-labels", "open")
 """The tracks from the strictest to the widest. Each allows all that the one before it does."""
@@ -221,7 +221,7 @@ def rows_of(tasks: Iterable[Aligned]) -> Iterator[dict[str, Any]]:
                 # A label is written where it breaks a tie: the run's own, or one that the rounding made.
                 if values.index(max(values)) != label or (stated >= 0 and values.count(max(values)) > 1):
                     row["predicted_label"] = task.labels[label]
-            yield row | votes.get(position, {})
+            yield {**row, **votes.get(position, {})}
 
 
 def with_track(rows: Iterable[Mapping[str, Any]], meta: Callable[[], Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -260,7 +260,7 @@ def _table_lines(rows: Iterable[Mapping[str, Any]], delimiter: str, path: Path) 
     for row in rows:
         if row.keys() & {"votes", ANNOTATOR_VOTES}:
             raise UsageError(f"{path}: a table cannot hold each annotator's vote. Name a .jsonl file.")
-        cells = {key: row[key] for key in ("uid", "task", "multi_label") if key in row}
+        cells = {key: row[key] for key in ("uid", "task", "multi_label", TRAINED_ON) if key in row}
         cells |= {f"prob_{label}": share for label, share in row["probs"].items()}
         cells["track"] = row["track"]
         if header not in ([], list(cells)):
