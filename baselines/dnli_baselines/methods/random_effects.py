@@ -17,6 +17,7 @@ from dnli_bench.data import Floats, Indices
 
 _PENALTIES = (1000, 100, 30, 10, 3, 1, 0.3)
 _SLOPE_SIZE = 0.3  # beside an offset's, since a slope multiplies logarithms of several units
+_SHARED_SLOPES = (-1, 9)
 _STEPS = 200
 
 
@@ -64,8 +65,8 @@ def _design(names: Sequence[str], groups: Mapping[str, Sequence[str]]) -> Any:
 def _fits(seen: _Observed, design: Any, directions: Floats) -> Iterator[Floats]:
     """Yield the annotators' effects under each of the penalties. Each search starts from the last one's result.
 
-    The crowd's model has learned these very votes, so it fits them better than it will fit others. One more row of
-    weights, which all annotators share and which is then dropped, takes that up.
+    One more row of weights is shared by all annotators, and is left out of the result. The crowd's model has learned
+    these very votes, so that row would be too bold for any others.
     """
     from scipy import sparse
     from scipy.optimize import minimize
@@ -92,6 +93,16 @@ def _fits(seen: _Observed, design: Any, directions: Floats) -> Iterator[Floats]:
         yield design @ weights[:-1] @ directions
 
 
+def _with_shared_slope(effects: Floats, held_out: _Observed) -> Floats:
+    """Add the slope that all annotators share, fitted on held-out votes. One person is surer than a whole crowd is."""
+    from scipy.optimize import minimize_scalar
+
+    slope = np.eye(effects.shape[1])[-1]
+    found = minimize_scalar(lambda size: held_out.surprise(effects + size * slope), bounds=_SHARED_SLOPES)
+    shared: Floats = effects + found.x * slope
+    return shared
+
+
 def with_random_effects(crowd: Model, dev: Dev, groups: Mapping[str, Sequence[str]]) -> ByAnnotator:
     """Fit the annotators' effects on the train votes, under the penalty that makes the dev votes likeliest.
 
@@ -99,7 +110,8 @@ def with_random_effects(crowd: Model, dev: Dev, groups: Mapping[str, Sequence[st
     """
     names, labels = dev.cast["train"].votes.annotators, dev.shape.labels
     seen, held_out = _Observed.of(crowd, dev.cast["train"]), _Observed.of(crowd, dev.cast["dev"])
-    fits = list(_fits(seen, _design(names, groups), _directions(len(labels), dev.positions)))
+    own = _fits(seen, _design(names, groups), _directions(len(labels), dev.positions))
+    fits = [_with_shared_slope(effects, held_out) for effects in own]
     best = int(np.argmin([held_out.surprise(effects) for effects in fits]))
     has_voted = np.bincount(seen.annotator, minlength=len(names)) > 0
     known = [row for row, name in enumerate(names) if has_voted[row] or groups.get(name)]

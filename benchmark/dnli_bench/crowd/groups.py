@@ -14,7 +14,7 @@ from dnli_bench.data import Bools, Floats, Indices
 from dnli_bench.data.labels import is_no_vote
 from dnli_bench.data.task import Task
 from dnli_bench.io.errors import InputError, Problems, UsageError
-from dnli_bench.io.fields import ANNOTATOR_NAMES, KEY, VALUE, Field, as_name, number_in, plain
+from dnli_bench.io.fields import ANNOTATOR_NAMES, KEY, ROW, UNNAMED_NAMES, VALUE, Field, as_name, number_in, plain
 from dnli_bench.io.formats import Expected, Row
 from dnli_bench.io.messages import note, quoted, some
 from dnli_bench.io.tables import Column, FileTable, native, read_table
@@ -112,14 +112,14 @@ def groups_in(about: Any, task: Task) -> dict[str, list[str]]:
     table, ids = read_about(about, task, names, ())
     groups: dict[str, list[str]] = {name: [] for name in names}
     used, passed_over = [], []
-    for field in map(Field, table.columns):
+    for field in (Field(key) for key in table.columns if key not in (KEY, ROW) and plain(key) not in UNNAMED_NAMES):
         try:
             value_of = table.values_by(ids, field, "annotator")
+            if value_of and all(name == value for name, value in value_of.items()):  # these are the ids
+                continue
             division = Membership.of(names, field.name, value_of)
         except (InputError, UsageError):
             passed_over.append(field.name)
-            continue
-        if all(name == value for name, value in value_of.items()):  # these are the ids
             continue
         used.append(field.name)
         for name, at in zip(names, division.group[:-1].tolist(), strict=True):
