@@ -25,7 +25,7 @@ INTRODUCTION = """\
 
 This page lists the public names, with their public arguments, attributes and methods. They
 [keep working in every release](architecture.md#what-stays-compatible). For a way in, read
-[Scoring from Python](scoring.md#from-python) and [The methods in Python](library.md). An example takes the name
+[Scoring from Python](library.md) and [The methods in Python](library.md). An example takes the name
 that it documents as already imported."""
 
 # An attribute or a method is public once it is on the page, so each is named here and none is found by a rule.

@@ -2,7 +2,7 @@
 
 Figures come from the maintainers' entries, by name, so no other entry changes them. The curves over MC dropout's passes
 take about an hour, so their points are kept in docs/passes.json: delete that file to compute them again. Arguments name
-the tables to refresh, and the default is all.
+the tables to refresh, or "curves", and the default is all.
 """
 
 import itertools
@@ -19,19 +19,18 @@ from headline import fill_tables
 
 from dnli_baselines import Fitting, MCDropout, Recalibration, Training
 from dnli_baselines.models.function import saved_runs
-from dnli_bench.board.entries import read_entry
 from dnli_bench.board.ranking import Measures
-from dnli_bench.cli.baseline import Point, curve_points, draw_curves, growing_ensembles, lines_of
+from dnli_bench.cli.baseline import Point, curve_points, draw_curves, growing_ensembles
 from dnli_bench.data import Floats
 from dnli_bench.data.built_in import CHAOS_TASKS, title_of
 from dnli_bench.io.files import write_file
-from dnli_bench.io.messages import markdown_table, warn
+from dnli_bench.io.messages import csv_table, markdown_table, warn
 from dnli_bench.metrics.catalogue import HEADLINE, METRICS, mean_of
 from dnli_bench.metrics.statistics import interval
 from dnli_bench.predictions.rows import ReadOptions
 from dnli_bench.predictions.systems import TaskLoader, open_submission, run_files
 from dnli_bench.predictions.writing import whole_task
-from dnli_bench.reports.figures import PUBLISHED, papers_best
+from dnli_bench.reports.figures import PUBLISHED
 from dnli_bench.scoring.scores import estimate, measure_task
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -47,19 +46,6 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "oracle": {"oracle": True},
 }
 PAPER_ABLATIONS = {"10 dev items": {"jsd": 0.1962, "kl": 0.1940}, "majority labels": {"jsd": 0.2347, "kl": 0.3704}}
-# For each of the paper's best methods, our entries that are set beside it, and on which tasks.
-STRONGEST: dict[str, dict[str, tuple[str, ...]]] = {
-    "Distillation": {
-        "best": CHAOS_TASKS,
-        "deberta-large-flan": CHAOS_TASKS,
-        "public-stack": (S, M),
-        "alpha-stack": (ALPHA,),
-        "deberta-large-alpha-12": (ALPHA,),
-        "deberta-large-alpha": (ALPHA,),
-    },
-    MC: {"no-votes": CHAOS_TASKS, "six-checkpoints": (S, M), "deberta-large-alpha-single": (ALPHA,)},
-}
-BEYOND_CHAOSNLI = ("best", "base", "two-stacks", "no-votes")
 AS_GOOD_WITHIN = 0.01
 
 
@@ -161,7 +147,7 @@ class Claim:
 
 
 def claims() -> str:
-    """Return the table that tests each of the paper's claims on our entries."""
+    """Test each of the paper's claims on our entries, write docs/claims.csv, and return the table that sums it up."""
     found: list[Claim] = []
 
     def add(
@@ -200,7 +186,14 @@ def claims() -> str:
     ):
         pair = recalibrated(M)[0], recalibrated(M, **ABLATIONS[ablation])[0]
         found.append(Claim(text, "large", M, "kl", (RECAL, method), *pair, is_as_good))
-    return markdown_table(["Claim", "Our set-up", "Metric", "Paper", "Ours", "Holds"], [claim.row() for claim in found])
+    rows = [claim.row() for claim in found]
+    write_file(ROOT / "docs/claims.csv", csv_table(["Claim", "Our set-up", "Metric", "Paper", "Ours", "Holds"], rows))
+    summary = []
+    for text, group in itertools.groupby(rows, key=lambda row: row[0]):
+        verdicts = [(row[1], row[-1]) for row in group]
+        others = [f"{'fails' if holds == 'no' else holds} with {setup}" for setup, holds in verdicts if holds != "yes"]
+        summary.append([text, f"{len(verdicts) - len(others)} of {len(verdicts)}", "; ".join(others)])
+    return markdown_table(["Claim", "Holds in", "Otherwise"], summary)
 
 
 def ablations() -> str:
@@ -247,8 +240,8 @@ def points_over_passes() -> list[Point]:
     return kept
 
 
-def curves() -> str:
-    """Return the table of scores by the number of passes or members, and write their plot."""
+def draw_k_curves() -> None:
+    """Write the plot of scores by the number of passes or members."""
     points = points_over_passes()
     for tasks, name in (([S, M], "minilm-softmax-seeds"), ([ALPHA], "base-softmax-seeds")):
         gold = replace(GOLD, asked=tasks)
@@ -256,38 +249,11 @@ def curves() -> str:
         points += curve_points("Ensemble", growing_ensembles(members), gold, "test", warn)
     points = [Point({**point, "task": title_of(point["task"])}) for point in points]
     write_file(ROOT / "docs/k-curves.png", draw_curves(points).saved("png"))
-    rows = []
-    for name, line in lines_of(points).items():
-        cells = {point["k"]: " / ".join(f"{value:.4f}" for value in point["metrics"].values()) for point in line}
-        rows.append([name, *(cells.get(k, "") for k in (1, 3, 10))])
-    return markdown_table(["", "k = 1", "k = 3", "k = 10"], rows)
-
-
-def beating() -> str:
-    """Return the table of our strongest entries on ChaosNLI, each after the paper's best in its track."""
-    rows = []
-    for task, (method, entries) in itertools.product(CHAOS_TASKS, STRONGEST.items()):
-        theirs = papers_figures(papers_scores(task, method)).split(" / ")
-        rows.append([title_of(task), f"*The paper: {method}*", "", *theirs, ""])
-        for name in (name for name, tasks in entries.items() if task in tasks):
-            found, about = entry_scores(name, task), read_entry(ENTRIES / name)
-            scores = [*(str(estimate(found[key])) for key in ("jsd", "kl")), f"{found['accuracy'].value:.4f}"]
-            rows.append(["", name, about.track, *scores, str(about.core_minutes)])
-    return markdown_table(["Task", "Entry", "Track", "JSD", "KL", "Accuracy", "Core-minutes"], rows)
-
-
-def beyond() -> str:
-    """Return the table of our strongest entries on UNLI and PK2019."""
-    rows = []
-    for (task, key), name in itertools.product((("unli", "pearson"), ("pk2019", "jsd")), BEYOND_CHAOSNLI):
-        method = papers_best(task, read_entry(ENTRIES / name).track)
-        ours = str(estimate(entry_scores(name, task)[key]))
-        theirs = f"{papers_scores(task, method)[key]:.4f} ({method})"
-        rows.append([f"{title_of(task)}, {METRICS[key].title}", name, ours, theirs])
-    return markdown_table(["Task", "Entry", "Ours", "The paper's best in its track"], rows)
 
 
 if __name__ == "__main__":
-    makers = (reproduction, claims, ablations, transfer, curves, beating, beyond)
+    makers = (reproduction, claims, ablations, transfer)
     chosen = sys.argv[1:] or [make.__name__ for make in makers]
     fill_tables(ROOT / "docs/results.md", {make.__name__: make for make in makers if make.__name__ in chosen})
+    if not sys.argv[1:] or "curves" in chosen:
+        draw_k_curves()

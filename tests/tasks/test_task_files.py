@@ -250,7 +250,9 @@ def test_a_strangers_title_stays_text_on_the_page(board, visit):
 
 def test_the_manuals_commands_run_as_printed(cli):
     write_votes("votes.csv", ["plain", "ironic"])
-    page = (ROOT / "docs/task-files.md").read_text(encoding="utf-8")
+    page = "".join(
+        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("task-files.md", "publish-board.yml")
+    )
     page = page.replace("$GITHUB_SERVER_URL/$GITHUB_REPOSITORY", "https://example.org/lab/irony")
     lines = re.findall(r"(?m)^(?: +- run: )?dnli-bench (.*)$", page)
     assert [cli(*shlex.split(line)).code for line in lines] == [0] * 8

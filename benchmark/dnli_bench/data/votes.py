@@ -521,7 +521,7 @@ def parts_of(votes: VoteFile, stated: Stated, wanted: str | None = None) -> list
     if len(set(marks)) == 1 and (wanted or stated.is_unpinned):
         return [wanted or "test"] * len(marks)
     if stated.is_unpinned:
-        known = ("train", *DEV_SPLITS) if "test" in marks else ("dev",)
+        known = ("train", "training", *(DEV_SPLITS if "test" in marks else ["dev"]))
         return [PARTS[mark] if mark in known else "test" for mark in marks]
     parts = PARTS if {PARTS.get(mark) for mark in set(marks)} & {"train", "test"} else PARTS | {"": "test"}
     if unknown := [item for item, mark in enumerate(marks) if mark not in parts]:
