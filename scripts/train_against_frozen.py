@@ -33,10 +33,12 @@ def frozen_regression(task: dnli_bench.Task, encoder: str) -> Floats:
 
 def main(task_file: str, predictor: str, encoder: str) -> None:
     task = dnli_bench.load_task(task_file)
-    frozen, trained = frozen_regression(task, encoder), dnli_baselines.load(predictor).predict(task.test.texts)
-    order = task.labels
-    scores = dnli_bench.score(frozen, task, label_order=order).tasks[task.name].metrics
-    for row in dnli_bench.compare(frozen, trained, task=task, label_order=order, metrics="all").comparisons:
+    frozen, trained = (
+        dnli_bench.Predictions.from_arrays(task.test.uids, probs=probs, label_order=task.labels)
+        for probs in (frozen_regression(task, encoder), dnli_baselines.load(predictor).predict(task.test.texts))
+    )
+    scores = dnli_bench.score(frozen, task).tasks[task.name].metrics
+    for row in dnli_bench.compare(frozen, trained, task=task, metrics="all").comparisons:
         if row.metric in ("kl", "cross_entropy", "wasserstein") and row.ci:
             low, high = row.ci
             change = f"{row.difference:+.4f} [{low:+.4f}, {high:+.4f}]"
