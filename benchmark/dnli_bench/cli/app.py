@@ -62,7 +62,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Validate, score and rank predictions of how people's NLI judgements are spread.
+    """Work with several votes an item: score predictions of them, check them, and train and test models on them.
 
     Exit codes: 0 done, 1 bad input or a failed check, 2 wrong usage, 3 data or a model cannot be had.
     """
