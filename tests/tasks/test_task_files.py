@@ -202,7 +202,8 @@ def test_the_schema_takes_what_new_writes_and_only_metrics_that_are_scored(cli, 
     schema = cli("schema", "task").json
     jsonschema.validate(tomllib.loads(Path("irony.toml").read_text()), schema)
     scored = dnli_bench.score({str(item): [0.5, 0.3, 0.2] for item in range(SIZE)}, "stars.toml").tasks["stars"].metrics
-    assert {"jsd", "kl", "accuracy", "wasserstein"} <= set(schema["properties"]["metric"]["enum"]) <= set(scored)
+    offered = set(schema["properties"]["metric"]["enum"])
+    assert {"jsd", "kl", "accuracy", "wasserstein"} <= offered <= {*scored, "annotator_error"}
 
 
 @pytest.fixture
@@ -321,7 +322,7 @@ COUNTS = 'counts = "yes+no"'
     [
         ("uid,text,split,yes,no\na,one,gold,3,1\na,one,gold,3,1\nb,two,dev,0,4\n", COUNTS, ("b",), ("a#1", "a#2")),
         ("uid,text,votes\na,one,yes;no\na,one,yes;no\n", 'votes = "votes"', (), ("a#1", "a#2")),
-        ("uid,split,yes,no\na,train,3,1\nb,dev,0,4\n", COUNTS, ("b",), ("a",)),
+        ("uid,split,yes,no\na,train,3,1\nb,dev,0,4\nc,other,2,2\n", COUNTS, ("b",), ("c",)),
         ("uid,yes,no\na,3,1\nb,0,4\nMean,1.5,2.5\n", COUNTS, (), ("a", "b")),
         ("uid,yes,no\na,1,0\nb,0,1\nc,1,0\nd,2,1\n", COUNTS, (), ("a", "b", "c", "d")),
     ],
