@@ -458,6 +458,8 @@ def fitted_predictor(models: Mapping[Task, Model], origin: Origin, trained_on: C
     for task, model in models.items():
         kind = {"kind": task.kind} if task.kind in ("graded", "multi_label") else {}
         tasks[task.name] = {"labels": task.labels, "fields": task.full.inputs.fields, **kind, "model": model.spec()}
+        if columns := {role: task.columns[role] for role in ("item", *task.full.inputs.fields) if role in task.columns}:
+            tasks[task.name]["columns"] = columns
         if task in trained_on:
             tasks[task.name]["trained_on"] = sorted(set(map(item_digest, [*task.train.texts, *task.dev.texts])))
     unknown = listed_in_facts(models.values(), "unknown_tracks")

@@ -142,6 +142,8 @@ def test_a_board_ranks_by_the_error_and_tells_nothing_of_who_voted(cli, task):
     assert results["poor"]["metrics"]["annotator_error"]["value"] == round(expected, 4)
     assert board["references"]["t"]["chance"]["annotator_error"]["value"] == 0.5
 
+    assert "a share for each label" not in " ".join(Path("leaderboard/README.md").read_text().split())
+
     stored = list(map(json.loads, Path("submissions/poor/runs/run1.jsonl").read_text().splitlines()))
     assert all(row.keys() == {"uid", "task", "votes"} and len(row["votes"]) == 4 for row in stored)
     public = [*Path("leaderboard").iterdir(), *Path("submissions/listed").rglob("*.*")]

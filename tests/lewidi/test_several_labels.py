@@ -175,3 +175,14 @@ def test_a_board_holds_each_labels_probability(cli, gold):
     assert dnli_bench.compare("run.jsonl", stored, task="t.toml").comparisons[0].difference == pytest.approx(
         0, abs=1e-8
     )
+    page = Path("leaderboard/README.md").read_text()
+    assert "averaged over labels" in page
+
+
+def test_an_empty_cell_is_no_tick_unless_its_row_spells_out_zeros():
+    Path("gold.csv").write_text("id,rater,joy,fear\na,kim,1,\na,lee,,\n")
+    options = {"columns": "vote=joy+fear", "labels": "joy,fear", "multi_label": True}
+    assert dnli_bench.load_gold("gold.csv", **options).test.human.tolist() == [[0.5, 0]]
+    Path("gold.csv").write_text("id,rater,joy,fear\na,kim,1,0\na,lee,0,\n")
+    with pytest.raises(dnli_bench.InputError, match=r"gold\.csv:3"):
+        dnli_bench.load_gold("gold.csv", **options)

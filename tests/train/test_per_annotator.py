@@ -43,7 +43,7 @@ def ticked():
 @pytest.fixture
 def trained(cli, encoder):
     gold = ("--gold", write_rows(rated()), "--ordinal", *SPLITS)
-    assert cli("tasks", "new", "t", *gold).code == 0
+    assert cli("tasks", "new", "t", *gold, "--metric", "annotator_error").code == 0
     flags = ("--per-annotator", "--recipe", untrained(encoder), "-o", "model", "--format", "json")
     return cli("train", "--task", "t.toml", *flags).json
 
@@ -54,6 +54,7 @@ def error_in(score):
 
 def test_each_annotators_leaning_is_learned(cli, trained):
     assert error_in(trained["score"]) < 0.03 < 0.1 < error_in(trained["prior"])
+    assert trained["metric"] == "kl"  # no temperature can be fitted by the task's own
     assert trained["from_crowd"]["ci"][1] < -0.03
     asked = [part for who in LEANING for part in ("--annotator", who)]
     found = cli("predict", "--predictor", "model", MIDDLE, *asked, "--format", "json").json

@@ -197,3 +197,21 @@ def test_the_default_recipe_follows_the_texts(cli, encoder, fields, recipe):
 def test_what_cannot_be_trained_is_refused_before_any_work(cli, flags, code, named):
     result = cli("train", "--gold", write_rows(long_rows()), "--recipe", "no-such-recipe.toml", *flags)
     assert (result.code, named in result.err.partition("error:")[2], Path("model").exists()) == (code, True, False)
+
+
+def test_predict_knows_the_golds_columns_and_row_numbers_never_pass_for_ids(cli):
+    rows = [{"no": int(row["item_id"][1:]) + 1, "post": row["text"], "says": row["vote"]} for row in long_rows()]
+    gold = ("--gold", write_rows(rows), "--gold-columns", "item=no,vote=says,text=post", *SPLITS)
+    expected = cli("baseline", "prior", *gold, "--save", "model", "--format", "json").value("kl")
+    assert cli("predict", "--predictor", "model", "--input", "votes.csv", "-o", "run.jsonl").code == 0
+    scored = cli("score", "run.jsonl", *gold, "--format", "json")
+    assert (scored.value("kl"), len(Path("run.jsonl").read_text().splitlines())) == (pytest.approx(expected), 120)
+    assert not any("ignored" in warning for warning in scored.json["warnings"])
+
+    write_rows([{"number": row["no"], "post": row["post"]} for row in rows], "other.csv")
+    for output in ("run.jsonl", "table.csv"):
+        assert cli("predict", "--predictor", "model", "--input", "other.csv", "-o", output).code == 0
+        refused = cli("score", output, *gold)
+        assert (refused.code, "uid=FIELD" in refused.err) == (1, True)
+    cli("predict", "--predictor", "model", "--input", "other.csv", "--columns", "uid=@row", "-o", "run.jsonl")
+    assert cli("score", "run.jsonl", *gold).code == 0

@@ -239,6 +239,12 @@ class Fits:
         """Return a task's labels and the names of its texts, with no item."""
         return Inputs(tuple(self.stored.tasks[task]["labels"]), tuple(self.stored.tasks[task]["fields"]), ())
 
+    @property
+    def columns(self) -> dict[str, str]:
+        """The fields that held the id and the texts in the gold of the chosen or only fit, if that is known."""
+        first, *others = [self.chosen] if self.chosen else self.stored.tasks
+        return {} if others else dict(self.stored.tasks[first].get("columns", {}))
+
     def is_multi_label(self, task: str) -> bool:
         """Say whether a fit gives each label's probability of yes, and not a distribution."""
         return self.stored.tasks[task].get("kind") == "multi_label"
@@ -262,7 +268,8 @@ class Fits:
 
     def _differing(self, names: Sequence[str]) -> list[str]:
         """Return those of the tasks whose fit differs from that of the first."""
-        return [name for name in names if self.stored.tasks[name] != self.stored.tasks[names[0]]]
+        fits = [{**self.stored.tasks[name], "columns": None} for name in names]
+        return [name for name, fit in zip(names, fits, strict=True) if fit != fits[0]]
 
     def task_for(self, texts: int, task: str | None) -> tuple[str, str | None]:
         """Return the task asked for, or else the first that takes so many texts, and a notice if others differ."""

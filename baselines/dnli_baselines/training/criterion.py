@@ -6,12 +6,14 @@ import numpy as np
 
 from dnli_bench.data import Distributions, PerItem
 from dnli_bench.data.task import FEW_VOTES, Split, Task
-from dnli_bench.metrics.catalogue import METRICS, floored, scale_positions, wasserstein
+from dnli_bench.metrics.catalogue import ANNOTATOR_ERROR, METRICS, floored, scale_positions, wasserstein
 
 Positions: TypeAlias = tuple[float, ...] | None
 """Where each label lies on its scale, in the order of the labels. It is None for labels that have no order."""
 
-FIT_METRICS = tuple(key for key, metric in METRICS.items() if metric.is_mean and metric.lower_is_better)
+FIT_METRICS = tuple(
+    key for key, metric in METRICS.items() if metric.is_mean and metric.lower_is_better and key != ANNOTATOR_ERROR
+)
 """The metrics that a fit can minimise. The others, such as accuracy, do not move with a temperature."""
 
 

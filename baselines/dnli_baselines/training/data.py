@@ -270,7 +270,7 @@ class TrainingData:
         if not any(corpus.is_graded for corpus in train):
             _refuse_graded(select, "--select")
         others = counted(select_size, "held-out row" if held_out else "other row")
-        note(f"{task.name}: training on {counted(size, 'row')}, and choosing the checkpoint on {others}.")
+        note(f"{task.name}: training on {counted(size, 'row')}, and choosing among models on {others}.")
         guarded = [each.name for each in self.guarded_tasks(task.full.inputs.fields)]
         facts = {
             "train": [corpus.record for corpus in train],

@@ -53,7 +53,7 @@ def _checked_predictor(predictor: Path) -> Path:
 
     stored = read_predictor(predictor)
     if stored.holds_annotators:
-        warn([f"{predictor}: holds data about annotators, which the entry makes public. To keep it, omit --predictor."])
+        warn([f"{predictor}: the entry makes its data about annotators public. If it must not, omit --predictor."])
     return stored.folder
 
 

@@ -23,7 +23,7 @@ from dnli_bench.io.install import require_extra
 from dnli_bench.io.messages import note, one_line, print_json, say, some, warn
 from dnli_bench.predictions import writing
 from dnli_bench.predictions.by_annotator import vote_fields
-from dnli_bench.predictions.rows import ANNOTATOR_VOTES, TRAINED_ON
+from dnli_bench.predictions.rows import ANNOTATOR_VOTES, NUMBERED, TRAINED_ON
 
 EXAMPLES = {
     "predict": [
@@ -109,10 +109,16 @@ def _predicted(
 
 
 def _notices(fits: Fits, task: str, rows: Sequence[TextRow]) -> list[str]:
-    """Return a notice if the rows name annotators that a fit by annotator has not learned."""
-    known = set(fits.annotators(task))
-    unknown = sorted({name for row in rows for name in row.annotators} - known) if known else []
-    return [f"The predictor does not know {some(unknown)}, and gives the crowd's answer for them."] if unknown else []
+    """Return a notice if the rows have no ids, or if a fit by annotator gives them the crowd's answer."""
+    notices, known = [], set(fits.annotators(task))
+    if rows[0].is_numbered:
+        notices.append("The rows are numbered from 1. If a field holds their ids, name it: --columns uid=FIELD")
+    named = {name for row in rows for name in row.annotators}
+    if known and not named:
+        notices.append("This is the crowd's answer. For single votes, pass --annotator, or the rows of `tasks export`.")
+    elif known and (unknown := sorted(named - known)):
+        notices.append(f"The predictor does not know {some(unknown)}, and gives the crowd's answer for them.")
+    return notices
 
 
 def _predict_item(fits: Fits, texts: list[str], annotators: tuple[str, ...], format: ItemFormat) -> None:
@@ -130,7 +136,9 @@ def _predict_item(fits: Fits, texts: list[str], annotators: tuple[str, ...], for
         _print_bars(predicted["probs"])
         for name, vote in (predicted.get("votes") or predicted.get(ANNOTATOR_VOTES, {})).items():
             say(one_line(f"{name} votes {', '.join(vote) or 'no label' if isinstance(vote, list) else vote}."))
-    warn([*fits.warnings(), *_notices(fits, task, [row])])
+    warn(fits.warnings())
+    for each in _notices(fits, task, [row]):
+        note(each)
     if notice:
         note(f"{notice} Choose with --task.")
 
@@ -158,6 +166,8 @@ def _predict_chunk(fits: Fits, chunk: list[TextRow], source: str, noticed: set[s
         found = _predicted(fits, task, rows, stated, [place(source, row.line) for row in rows])
         for index, row, fields in zip(indices, rows, found, strict=True):
             predicted[index] = {"uid": row.uid, **({"task": stated} if stated else {}), **fields}
+            if row.is_numbered:
+                predicted[index][NUMBERED] = True
             if TRAINED_ON in fits.stored.tasks[task]:
                 predicted[index][TRAINED_ON] = fits.was_trained_on(task, row.texts)
     return predicted
@@ -172,7 +182,7 @@ def _predict_file(
     """
 
     def rows() -> Iterator[dict[str, Any]]:
-        texts, noticed = stream_texts(file, columns), set[str]()
+        texts, noticed = stream_texts(file, columns, fits.columns), set[str]()
         while chunk := [
             row._replace(annotators=annotators or row.annotators) for row in itertools.islice(texts, _CHUNK)
         ]:

@@ -1,7 +1,8 @@
 """Reading the texts to predict for from a user's file, a row at a time."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dnli_bench.data.built_in import known_name
@@ -32,8 +33,8 @@ _SHAPES_KEPT = 256
 class TextRow(NamedTuple):
     """An item to predict for. `texts` has one text for each of `fields`.
 
-    Where the file has no uids, `uid` is the row's number from 1. `annotators` are those that the row lists, as the
-    rows of `tasks export` do.
+    Where the file has no uids, `uid` is the row's number from 1. It `is_numbered` if another field might be the
+    real id. `annotators` are those that the row lists, as the rows of `tasks export` do.
     """
 
     line: int
@@ -43,18 +44,47 @@ class TextRow(NamedTuple):
     fields: tuple[str, ...]
     texts: tuple[str, ...]
     annotators: tuple[str, ...] = ()
+    is_numbered: bool = False
 
 
-def _roles(fields: Fields, stated: Stated) -> tuple[tuple[Field, ...], Roles, Field | None, Field | None]:
-    """Return the fields of the id, which are none if rows are numbered, and of the texts, the task and the split."""
+class _RowLayout(NamedTuple):
+    """The fields of the id, which are none if rows are numbered, and of the texts, the task and the split."""
+
+    item: tuple[Field, ...]
+    texts: Roles
+    task: Field | None
+    split: Field | None
+    may_have_other_id: bool
+
+
+def _with_known(fields: Fields, columns: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
+    """Return the stated columns, and the `known` ones of the id and of the texts, where the row has those.
+
+    The rows of `tasks export` name each field by its role already.
+    """
+    found = dict(columns)
+    if {"uid", "task", "split"} <= set(fields.keys):
+        return found
+    for roles in (("uid", "item"), tuple(TEXT_NAMES)):
+        own = {role: known[role] for role in roles if role in known}
+        names = [name for each in own.values() for name in each.split("+")]
+        if columns.keys().isdisjoint(roles) and all(name != ROW and fields.matching(name) for name in names):
+            found |= own
+    return found
+
+
+def _layout(fields: Fields, stated: Stated) -> _RowLayout:
     if not (texts := find_texts(fields, stated)):
         raise InputError(
-            f"{fields.source}: no premise and hypothesis, and no text, among {fields}. Give {_FLAG} the fields of the "
-            "roles premise and hypothesis, or of the role text."
+            f"{fields.source}: no premise and hypothesis, and no text, among {fields}. Name them and the id: {_FLAG} "
+            "uid=FIELD,text=FIELD, or uid=FIELD,premise=FIELD,hypothesis=FIELD"
         )
     usual = fields.uid() or fields.usual((*USUAL_NAMES["item"], *UNNAMED_NAMES), WRAPPERS)
     item = stated.roles(fields).get("item", (usual,) if usual else ())
-    return () if item == (Field(ROW),) else item, texts, fields.usual(["task"]), fields.usual(["split"])
+    task, split = fields.usual(["task"]), fields.usual(["split"])
+    used = {ROW, *(field.key for field in (task, split, *itertools.chain(*texts.values())) if field)}
+    may_have_other_id = not item and not used.issuperset(fields.keys)
+    return _RowLayout(() if item == (Field(ROW),) else item, texts, task, split, may_have_other_id)
 
 
 def _annotators(cell: object) -> tuple[str, ...]:
@@ -68,10 +98,13 @@ def _rows(path: PathLike, stated: Stated, problems: Problems) -> Iterator[Row]:
         yield from rows_in(source, stated.expected(), problems)
 
 
-def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRow]:
+def stream_texts(
+    path: PathLike, columns: Sequence[str] = (), known: Mapping[str, str] | None = None
+) -> Iterator[TextRow]:
     """Yield a file's rows, given the values of --columns. The first faulty row raises InputError.
 
-    A uid that comes again with the same texts, as in a file with a row for each vote, is yielded once.
+    A uid that comes again with the same texts, as in a file with a row for each vote, is yielded once. `known` are
+    the columns of the gold that the predictor was fitted on, which serve where the user states no others.
     """
     check_targets(_FLAG, columns, [path])
     name, stated = name_of(path), Stated(pairs_for(path, _FLAG, columns, ("uid", "item", *TEXT_NAMES)), flag=_FLAG)
@@ -79,13 +112,14 @@ def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRo
     seen: dict[tuple[str | None, str], tuple[int, int]] = {}  # each uid's line, and the hash of its texts
 
     @functools.lru_cache(_SHAPES_KEPT)
-    def layout_of(keys: tuple[str, ...]) -> tuple[tuple[Field, ...], Roles, Field | None, Field | None]:
+    def layout_of(keys: tuple[str, ...]) -> _RowLayout:
         """Return the layout of the current row, which then serves all rows with these keys."""
-        return _roles(Fields(place(name, line), [row]), stated)
+        fields = Fields(place(name, line), [row])
+        return _layout(fields, Stated(_with_known(fields, stated.columns, known or {}), flag=_FLAG))
 
     for number, (line, row, _) in enumerate(_rows(path, stated, problems), 1):
         problems.raise_if_any()
-        item, texts, *marks = layout_of(tuple(row))
+        item, texts, *marks, is_numbered = layout_of(tuple(row))
         try:
             uid = read_uid(row, item, _FLAG) if item else str(number)
         except RowError as error:
@@ -104,7 +138,7 @@ def stream_texts(path: PathLike, columns: Sequence[str] = ()) -> Iterator[TextRo
             )
         if item:
             seen[key] = (line, hash(found))
-        yield TextRow(line, uid, task, split, tuple(texts), found, _annotators(row.get("annotators")))
+        yield TextRow(line, uid, task, split, tuple(texts), found, _annotators(row.get("annotators")), is_numbered)
     problems.raise_if_any()
     warn(problems.warnings)
     if not number:

@@ -154,9 +154,10 @@ def _key_of_choice(record: Mapping[str, Any]) -> str | None:
     return keys[0] if len(keys) == 1 and not is_other else None
 
 
-def _is_ticked(cell: Any, field: Field) -> bool:
-    """Return whether a cell of a one-hot column says yes."""
-    mark = (as_vote(cell) or "0").casefold()
+def _is_ticked(cell: Any, field: Field) -> bool | None:
+    """Return whether a cell of a one-hot column says yes, or None if it is empty."""
+    if not (mark := (as_vote(cell) or "").casefold()):
+        return None
     if mark not in ("0", "1", "true", "false"):
         raise RowError("Not a vote", f"{quoted(field.name)} has {quoted(cell)} where 0 or 1 belongs. Correct it.")
     return mark in ("1", "true")
@@ -203,8 +204,11 @@ class _Parser:
         """Return the annotator, or None, and the value of each vote in a row."""
         fields, people = self.layout.roles[role], self.layout.roles.get("annotator", ())
         if role == "vote" and self.layout.names:  # one vote, as one-hot columns
-            ticks = zip(self.layout.names, fields, strict=True)
-            return [(None, [name for name, field in ticks if _is_ticked(field.of(row), field)])]
+            ticks = [_is_ticked(field.of(row), field) for field in fields]
+            if self.layout.multi_label and None in ticks and False in ticks:
+                empty = quoted(fields[ticks.index(None)].name)
+                raise RowError("Not a vote", f"{empty} is empty beside a 0, so it may be unanswered. Write 0 or 1.")
+            return [(None, [name for name, is_ticked in zip(self.layout.names, ticks, strict=True) if is_ticked])]
         if len(fields) > 1:  # a column for each vote
             votes = [field.of(row) for field in fields]
             names = [None if layouts.NUMBERED_ANSWER.fullmatch(plain(field.name)) else field.name for field in fields]

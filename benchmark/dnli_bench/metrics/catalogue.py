@@ -127,7 +127,7 @@ def scale_positions(gold: Split) -> Floats:
 def annotator_error(gold: Split, predicted: Indices) -> PerItem:
     """Return the mean error of each item's annotators, as LeWiDi has it. `predicted` is shaped as the votes' labels.
 
-    An error is 0 or 1. On a scale it is the distance divided by the number of steps, and with several labels it is the
+    An error is 0 or 1. On a scale it is the distance divided by the number of points, and with several labels it is the
     share of them that differ.
     """
     assert gold.votes is not None

@@ -16,7 +16,7 @@ from dnli_bench.data.built_in import CUSTOM, SPECS, known_name
 from dnli_bench.data.labels import LOGARITHMS, LabelIndex, label_number
 from dnli_bench.data.task import DEV_PREFIX, DEV_SPLITS, Task, Votes
 from dnli_bench.io.errors import InputError, NoAnswerError, Problems, RowError, UsageError
-from dnli_bench.io.fields import plain
+from dnli_bench.io.fields import ROW, plain
 from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.predictions.by_annotator import MatchedVotes, are_by_annotator, match_votes
 from dnli_bench.predictions.reading import SEVERAL_RUNS, Predictions
@@ -363,9 +363,11 @@ def _rows_by_task(
     if len(unknown) == len(predictions) > 0:
         problems.add("No known uid", predictions.name, _why_no_uid_is_known(unknown, tasks, other_tasks))
         return {}
-    # Rows of a task that --task left out are not strays.
+    # Rows of a task that --task left out are not strays, and neither are train items.
     others = [spec for name, spec in SPECS.items() if name not in found and CUSTOM not in found]
     left_out = re.compile("|".join(spec.uid_pattern for spec in others) or "(?!)")
+    in_train = {uid for task in tasks if unknown and task.train_part for uid in task.train_part.uids}
+    unknown = [row for row in unknown if row.uid not in in_train]
     if strays := [row.uid for row in unknown if not left_out.fullmatch(row.uid) and row.task not in other_tasks]:
         problems.warn(f"{predictions.name}: ignored {counted(len(strays), 'uid')} of no task: {some(strays, 3)}.")
     return found
@@ -424,12 +426,24 @@ def trained_on_test(uids: Sequence[str], task: Task) -> str:
     )
 
 
+def _check_marks(task: Task, rows: Mapping[int, Prediction], problems: Problems) -> None:
+    """Add a problem for rows that `predict` has marked, if the mark means that they cannot be scored on this task."""
+    numbered = next((row for row in rows.values() if row.is_numbered), None)
+    seen = [row for position, row in rows.items() if row.is_trained_on and position >= task.dev_size]
+    if numbered and task.columns.get("item") != ROW:
+        message = (
+            f"its uids only number the rows that `predict` was given, and {task.name} has ids of its own. Predict "
+            f"again with --columns uid=FIELD or, if those numbers are the ids, uid={ROW}"
+        )
+        problems.add("Numbered rows", numbered.source, message)
+    elif seen and not task.is_all_dev:
+        problems.add("Trained on test", seen[0].source, trained_on_test([row.uid for row in seen], task))
+
+
 def _align_task(task: Task, rows: dict[int, Prediction], matcher: LabelMatcher, problems: Problems) -> Aligned:
     """Return one task's predictions as arrays. `rows` has the prediction at each row of its gold."""
     values: dict[int, Sequence[float]] = {}
-    seen = [row for position, row in rows.items() if row.is_trained_on and position >= task.dev_size]
-    if seen and not task.is_all_dev:
-        problems.add("Trained on test", seen[0].source, trained_on_test([row.uid for row in seen], task))
+    _check_marks(task, rows, problems)
     matched = _predicted_votes(task, rows, matcher, problems)
     for position, row in rows.items():
         try:

@@ -51,8 +51,8 @@ from dnli_bench.io.messages import quoted, some
 FLAG = "--columns"
 ANNOTATOR_VOTES = "annotator_votes"
 """The field, and the role, that can only be each annotator's vote: by their ids, or listed in the item's order."""
-TRAINED_ON = "trained_on"
-"""The field by which a predictor marks the items whose votes it has learned."""
+TRAINED_ON, NUMBERED = "trained_on", "numbered"
+"""The fields by which `predict` marks an item whose votes its model has learned, and a uid that it has made up."""
 ANSWER_ROLES = ("logits", "log_probs", "probs", "counts", "votes", "label")
 ROLES = ("uid", "item", *ANSWER_ROLES, ANNOTATOR_VOTES, "labels", "split", "task")
 INVALID_REMEDY = "To score an item with no usable answer as uniform, pass --invalid uniform."
@@ -64,7 +64,7 @@ _LAST_RESORT = {
 }
 _KNOWN = {*UID_NAMES, "item", *KIND_OF_FIELD, "scores", "score", "votes", "task", "label", "predicted_label", "doc_id"}
 _BESIDE_A_PREDICTION = {"task", "track", "split", "human_votes", "annotators", "multi_label", *UNNAMED_NAMES}
-_BESIDE_A_PREDICTION.update([TRAINED_ON], *TEXT_NAMES.values())
+_BESIDE_A_PREDICTION.update([TRAINED_ON, NUMBERED], *TEXT_NAMES.values())
 _NAME_LISTS = ("labels", "label_names", "classes", "class_names", "label_order", "id2label")
 _VOTE_LISTS = {"votes", "annotator_labels", "annotations", "old_labels", "annotators", ANNOTATOR_VOTES}
 _LIKE_AN_ID = re.compile(r"(?:.*_)?(?:[a-z]?ids?|idx|index|ind|item)")
@@ -188,6 +188,7 @@ class Prediction(NamedTuple):
     line: int
     votes: GivenVotes | None = None
     is_trained_on: bool = False
+    is_numbered: bool = False
 
     @property
     def where(self) -> str:
@@ -684,8 +685,8 @@ def read_rows(
             problems.add("No prediction", place(name, line), f"the row lacks a field that {FLAG} names. Add it.")
         if uid is not None and layout is not None:
             task, split, track, label = [as_id(field.of(row)) if field else None for field in layout.marks]
-            is_trained_on = TRAINED_ON in row and str(row[TRAINED_ON]).casefold() == "true"
-            found.append(Prediction(uid, task, split, track, label, values, name, line, votes, is_trained_on))
+            flags = [key in row and str(row[key]).casefold() == "true" for key in (TRAINED_ON, NUMBERED)]
+            found.append(Prediction(uid, task, split, track, label, values, name, line, votes, *flags))
     _check_one_filter(filters, name)
     _name_positions(found, names, labels, problems)
     _check_whole_file(found, name, stated, problems)

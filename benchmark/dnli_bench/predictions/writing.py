@@ -27,7 +27,7 @@ from dnli_bench.io.messages import note, quoted
 from dnli_bench.io.sources import read_bytes, read_json, read_text
 from dnli_bench.predictions.by_annotator import fields_by_item
 from dnli_bench.predictions.matching import Aligned
-from dnli_bench.predictions.rows import ANNOTATOR_VOTES, TRAINED_ON
+from dnli_bench.predictions.rows import ANNOTATOR_VOTES, NUMBERED, TRAINED_ON
 
 TRACKS = ("no-soft-labels", "dev-soft-labels", "extra-soft-labels", "open")
 """The tracks from the strictest to the widest. Each allows all that the one before it does."""
@@ -260,7 +260,7 @@ def _table_lines(rows: Iterable[Mapping[str, Any]], delimiter: str, path: Path) 
     for row in rows:
         if row.keys() & {"votes", ANNOTATOR_VOTES}:
             raise UsageError(f"{path}: a table cannot hold each annotator's vote. Name a .jsonl file.")
-        cells = {key: row[key] for key in ("uid", "task", "multi_label", TRAINED_ON) if key in row}
+        cells = {key: row[key] for key in ("uid", "task", "multi_label", TRAINED_ON, NUMBERED) if key in row}
         cells |= {f"prob_{label}": share for label, share in row["probs"].items()}
         cells["track"] = row["track"]
         if header not in ([], list(cells)):
