@@ -469,7 +469,7 @@ def fitted_predictor(models: Mapping[Task, Model], origin: Origin, trained_on: C
 
 
 def load(
-    predictor: str | os.PathLike[str] = "small",
+    predictor: str | os.PathLike[str] = "base",
     *,
     task: str | None = None,
     device: str = "auto",

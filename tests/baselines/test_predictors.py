@@ -282,3 +282,9 @@ def test_the_built_in_predictor_needs_no_gold(cli, lacking):
         ]
         is None
     )
+
+
+def test_one_pair_gets_the_answer_that_it_has_among_others(cli, model, gold):
+    cli("baseline", "softmax", "--model", model, "--gold", gold, "--save", "saved")
+    alone = cli("predict", "--predictor", "saved", *tiny.PAIRS[0], "--format", "json").json["probs"]
+    assert list(alone.values()) == pytest.approx(dnli_baselines.load("saved").predict(tiny.PAIRS)[0], abs=1e-5)

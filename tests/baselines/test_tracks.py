@@ -1,5 +1,6 @@
 import gzip
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -137,3 +138,37 @@ def test_every_training_sample_is_pinned_and_read(shared, monkeypatch, mirrored)
     assert sizes[:6] == ([5498, 9824, 10000, 1000, 11875, 3059] if mirrored else [3059])
     assert sizes[9:] == ([2740, 2464, 3040] if mirrored else [])
     assert Path("cache/data/corpora").exists() == mirrored
+
+
+@pytest.mark.parametrize(
+    ("sample", "task", "least"),
+    [
+        ("snli/snli_1.0_train_0.01.jsonl.gz", "chaosnli-s", 0.7),
+        ("mnli/train_10k.jsonl", "chaosnli-m", 0.7),
+        ("alphanli/train_7pct.jsonl", "chaosnli-alpha", 0.75),
+    ],
+)
+def test_the_teachers_labels_belong_to_their_rows_and_to_no_scored_item(shared, monkeypatch, sample, task, least):
+    from dnli_baselines.training.sources import read_sample
+
+    scored = {texts for name in (task, "unli", "pk2019") for texts in dnli_bench.load_task(name).full.texts}
+    monkeypatch.delenv("DNLI_BENCH_DATA")
+    monkeypatch.setenv("DNLI_BENCH_MIRROR", shared.as_uri())
+    own, taught = (read_sample(f"corpora/{sample}{choice}", None) for choice in ("", ":best"))
+    label_of = dict(zip(own.inputs.texts, own.answers, strict=True))
+    agrees = [label_of[texts] == label for texts, label in zip(taught.inputs.texts, taught.answers, strict=True)]
+    assert (np.mean(agrees) > least, scored.isdisjoint(taught.inputs.texts)) == (True, True)
+    if task == "chaosnli-s":
+        graded = read_sample(f"corpora/{sample}:best-unli", None)
+        assert np.corrcoef(graded.scores, taught.shares[:, 0])[0, 1] > 0.7
+
+
+def test_a_student_of_the_teachers_labels_has_its_track(cli, shared, monkeypatch, model):
+    shutil.copytree(shared / "data", "data", copy_function=shutil.copyfile)
+    Path("data").chmod(0o755)
+    Path("data/corpora").symlink_to(shared / "corpora")
+    monkeypatch.setenv("DNLI_BENCH_DATA", "data")
+    flags = ("--recipe", tiny.write_recipe(model, examples=32), "--task", "chaosnli-m", "--split", "dev")
+    trained = cli("baseline", "softmax", *flags, "--train", "corpora/mnli/train_10k.jsonl:best")
+    assert "Track: extra-soft-labels" in trained.err
+    assert cli("baseline", "softmax", *flags, "--train", "corpora/alphanli/test.jsonl:best").code == 2

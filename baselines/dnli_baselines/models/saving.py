@@ -21,7 +21,7 @@ from dnli_bench.io.sources import PathLike, read_json
 
 FILE, FORMAT = "predictor.json", 1
 BUILT_IN = {path.parent.name: path.parent for path in sorted(Path(__file__).parent.parent.glob(f"predictors/*/{FILE}"))}
-DEFAULT = "small"
+DEFAULT = "base"
 
 _SCHEMA = Path(__file__).with_name("predictor-1.schema.json")
 _AGAIN = "Copy the whole folder again, or write it anew with `baseline --save`."

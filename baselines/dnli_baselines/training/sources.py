@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dnli_baselines.training.corpus import Corpus
+from dnli_baselines.training.teacher import with_teacher_labels
 from dnli_bench.data.labels import ABDUCTIVE_LABELS, NLI_LABELS, is_no_vote, label_index, label_number
 from dnli_bench.data.layouts import ROLES, Layout, Stated, find_layout, find_texts, matching_layouts, open_table
 from dnli_bench.data.task import ABDUCTIVE, PAIR, Inputs
@@ -28,7 +29,6 @@ _FLAG = "--columns"
 _HUB_CODE = {"0": "entailment", "1": "neutral", "2": "contradiction"}
 _LABEL_NAMES = ("gold_label", "label", "hard_label")
 _BESIDE = Field("<labels file>")
-_VOTES = ":votes"
 
 
 @dataclass(frozen=True)
@@ -265,25 +265,30 @@ SAMPLES = {sample.file.path: sample for sample in map(_sample, _LISTED)}
 
 
 def is_sample(name: str) -> bool:
-    """Say whether a name is a built-in sample's, with or without `:votes`."""
-    return name.removesuffix(_VOTES) in SAMPLES
+    """Say whether a name is a built-in sample's, with or without a choice of its labels, such as `:votes`."""
+    path, _, choice = name.partition(":")
+    return path in SAMPLES and choice in ("", "votes", "best", "best-unli")
 
 
 def read_sample(name: str, data_dir: PathLike | None, stated: FileOptions | None = None) -> Corpus:
     """Download and read a built-in sample. Any options that the user has `stated` win over the sample's own.
 
-    A name that ends in `:votes` is read with people's votes in place of its one label.
+    A name that ends in `:votes` is read with people's votes in place of its one label. One that ends in `:best`
+    or `:best-unli` gives the rows that the predictor `best` has labelled, with its shares or its graded label.
     """
-    sample = SAMPLES[name.removesuffix(_VOTES)]
+    listed, _, choice = name.partition(":")
+    sample = SAMPLES[listed]
     columns = parse_pairs("--columns", sample.columns) if sample.columns else {}
     code = parse_pairs("--label-code", sample.code) if sample.code else {}
-    if name.endswith(_VOTES):
+    if choice == "votes":
         if not sample.votes:
-            raise UsageError(f"{sample.file.path} has one label an item. Leave out {_VOTES}.")
+            raise UsageError(f"{sample.file.path} has one label an item. Leave out :votes.")
         columns["votes"] = sample.votes
     path = obtain_path(sample.file, data_dir)
     if sample.labels_file and obtain_path(sample.labels_file, data_dir).parent != path.parent:
         raise UsageError(f"{path}: its labels, {sample.labels_file.path}, must lie beside it. Copy them there.")
     stated = stated or FileOptions()
     corpus = read_corpus(str(path), replace(stated, columns=columns | dict(stated.columns), code=stated.code or code))
+    if choice.startswith("best"):
+        corpus = with_teacher_labels(corpus, listed, choice)
     return replace(corpus, totals=None)  # the published recipes weigh all their rows alike

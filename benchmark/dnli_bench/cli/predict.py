@@ -212,7 +212,7 @@ def predict(
     predictor: Annotated[
         str | None,
         typer.Option(
-            "--predictor", metavar="DIR", help="small (the default), base, large, best, or a folder from `--save`."
+            "--predictor", metavar="DIR", help="small, base (the default), large, best, or a folder from `--save`."
         ),
     ] = None,
     task: Annotated[
@@ -256,5 +256,3 @@ def predict(
         _predict_file(fits, file, columns or [], annotators, output, context.obj)
     else:
         _predict_item(fits, texts or [], annotators, format)
-    if predictor is None:
-        note("This is the small predictor. --predictor base is much nearer to people, and the slow best is nearest.")
