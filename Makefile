@@ -17,7 +17,7 @@ test: .venv/dev-installed
 
 # `make quick` leaves out the tests that need a network, a checkpoint or real data, and those that simulate or draw.
 NOT_QUICK := baselines language/test_local.py board/test_verify.py metrics/test_trainer_example.py \
-	audit/test_audit.py audit/test_learners.py audit/test_page.py report
+	audit/test_audit.py audit/test_learners.py audit/test_page.py report train test_doc_commands.py
 quick: .venv/dev-installed
 	$(BIN)/pytest -n 2 -m "not slow" $(NOT_QUICK:%=--ignore tests/%)
 

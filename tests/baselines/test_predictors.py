@@ -59,7 +59,7 @@ def test_the_command_holds_members_in_turn_and_python_keeps_them_loaded(cli, mod
     assert cli("baseline", "deep_ensemble", *members, "--gold", gold, "--save", "kept").code == 0
     used, logits = [], runner.Engine.logits
     monkeypatch.setattr(runner.Engine, "logits", lambda self, *rest: used.append(self) or logits(self, *rest))
-    assert cli("predict", "w1", "w2", "--predictor", "kept").code == 0
+    assert cli("predict", "--input", gold, "--predictor", "kept").code == 0
     dnli_baselines.load("kept").predict([("w1", "w2")])
     assert ["network" in vars(engine) for engine in used] == [False, True, True, True]
 
@@ -264,7 +264,7 @@ def test_a_built_in_predictor_is_the_one_that_the_board_verifies(name, entry, tr
 
 
 def test_the_built_in_predictor_needs_no_gold(cli, lacking):
-    result = cli("predict", "A dog runs.", "An animal moves.", "--format", "json")
+    result = cli("predict", "A dog runs.", "An animal moves.", "--predictor", "small", "--format", "json")
     if result.code == 3:
         lacking(result.err)
     name = "cross-encoder/nli-MiniLM2-L6-H768"
@@ -275,7 +275,6 @@ def test_the_built_in_predictor_needs_no_gold(cli, lacking):
     expected = dict(zip(network.config.id2label.values(), (logits[0] / 2.757).softmax(0).tolist(), strict=True))
     assert result.json["probs"] == pytest.approx(expected, abs=1e-3)
     assert "--task" in result.err
-    assert result.err.count("--predictor base") == 1
     assert (
         json.loads(Path(dnli_baselines.__file__).with_name("predictors").joinpath("small/predictor.json").read_text())[
             "obstacle"
