@@ -644,3 +644,16 @@ def test_hs_brexit_is_recalibrated_on_its_dev_file(cli, shared):
     gold = ["--gold", folder / "HS-Brexit_test.json", "--gold-dev", folder / "HS-Brexit_dev.json", "--format", "json"]
     after = cli("baseline", "recalibration", "--from", "dev.tsv", "--from", "test.tsv", *gold)
     assert after.value("kl") < cli("score", "test.tsv", *gold).value("kl") / 2
+
+
+@pytest.mark.parametrize(
+    ("last", "is_refused"), [(99, True), (9, True), (-1, True), (-99, True), (0, False), (7, False)]
+)
+def test_a_surveys_code_for_no_answer_is_not_taken_for_a_step_of_the_scale(last, is_refused):
+    votes = enumerate([1, 2, 3, 3, 4, 5, 2, 2, last])
+    Path("gold.csv").write_text("item,annotator,vote\n" + "".join(f"i{n // 3},w{n % 3},{vote}\n" for n, vote in votes))
+    if is_refused:
+        with pytest.raises(dnli_bench.InputError, match=r"gold\.csv:10"):
+            dnli_bench.load_gold("gold.csv", ordinal=True)
+    task = dnli_bench.load_gold("gold.csv", ordinal=True, drop_votes=[str(last)] * is_refused)
+    assert len(task.labels) == 6 - is_refused

@@ -32,12 +32,14 @@ from dnli_bench.io.fields import (
     as_vote,
     format_pairs,
     joined_names,
+    number_in,
     plain,
 )
 from dnli_bench.io.messages import counted, quoted, some
 from dnli_bench.io.tables import Column, FileTable, Groups, grouped
 
 MAX_LABELS = 1000
+_SKIP_CODES = (-999, -99, -9, -1, 9, 99, 999)
 _MULTI_LABEL = "only gold that is read with --multi-label may have several labels a vote"
 _CHOICE_KEYS = ("result", "value", "choices", *USUAL_NAMES["vote"], "labels")
 _ROUNDED_ID = re.compile(r"[1-9](?:[.,][0-9]+)?E\+[0-9]+")  # as a spreadsheet saves a long number
@@ -545,14 +547,23 @@ def drop_flags(votes: Sequence[str]) -> str:
     return " ".join(f"--drop-vote{'=' if vote.startswith('-') else ' '}{shlex.quote(vote)}" for vote in votes)
 
 
+def _skip_codes(names: list[str]) -> list[str]:
+    """Return the numbers by which surveys code a missing answer, if they lie apart from a run of whole numbers."""
+    codes = [name for name in names if number_in(name) in _SKIP_CODES]
+    run = sorted(set(as_numbers([name for name in names if name not in codes]) or ()))
+    if len(run) < 2 or run[-1] - run[0] != len(run) - 1:
+        return []
+    return [name for name in codes if not run[0] - 1 <= (number_in(name) or 0) <= run[-1] + 1]
+
+
 def _odd_names(votes: VoteFile, names: list[str]) -> list[str]:
-    """Return the names that may be no labels: marks, a fourth beside NLI's, a few words among numbers, or a total."""
+    """Return the names that may be no labels: marks, a fourth beside NLI's, words among numbers, codes, or a total."""
     if votes.has_single_votes:
         words = [name for name in names if not as_numbers([name])]
         if set(map(usual_label, names)) >= set(NLI_LABELS):
             return [name for name in names if usual_label(name) not in NLI_LABELS]
         if 2 * len(words) < len(names):
-            return words
+            return words or _skip_codes(names)
     elif len(names) > 2 and len(votes.uids) > 1:
         entries, item = votes.entries, votes.items.codes[votes.entries.row]
         heaviest = int(np.bincount(entries.label.codes, entries.weight).argmax())
