@@ -1,6 +1,5 @@
 import gzip
 import random
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -148,12 +147,10 @@ def test_every_training_sample_is_pinned_and_read(shared, monkeypatch, mirrored)
         ("alphanli/train_7pct.jsonl", "chaosnli-alpha", 0.75),
     ],
 )
-def test_the_teachers_labels_belong_to_their_rows_and_to_no_scored_item(shared, monkeypatch, sample, task, least):
+def test_the_teachers_labels_belong_to_their_rows_and_to_no_scored_item(shared, sample, task, least):
     from dnli_baselines.training.sources import read_sample
 
     scored = {texts for name in (task, "unli", "pk2019") for texts in dnli_bench.load_task(name).full.texts}
-    monkeypatch.delenv("DNLI_BENCH_DATA")
-    monkeypatch.setenv("DNLI_BENCH_MIRROR", shared.as_uri())
     own, taught = (read_sample(f"corpora/{sample}{choice}", None) for choice in ("", ":best"))
     label_of = dict(zip(own.inputs.texts, own.answers, strict=True))
     agrees = [label_of[texts] == label for texts, label in zip(taught.inputs.texts, taught.answers, strict=True)]
@@ -163,11 +160,7 @@ def test_the_teachers_labels_belong_to_their_rows_and_to_no_scored_item(shared, 
         assert np.corrcoef(graded.scores, taught.shares[:, 0])[0, 1] > 0.7
 
 
-def test_a_student_of_the_teachers_labels_has_its_track(cli, shared, monkeypatch, model):
-    shutil.copytree(shared / "data", "data", copy_function=shutil.copyfile)
-    Path("data").chmod(0o755)
-    Path("data/corpora").symlink_to(shared / "corpora")
-    monkeypatch.setenv("DNLI_BENCH_DATA", "data")
+def test_a_student_of_the_teachers_labels_has_its_track(cli, shared, model):
     flags = ("--recipe", tiny.write_recipe(model, examples=32), "--task", "chaosnli-m", "--split", "dev")
     trained = cli("baseline", "softmax", *flags, "--train", "corpora/mnli/train_10k.jsonl:best")
     assert "Track: extra-soft-labels" in trained.err
