@@ -7,7 +7,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 
 "$root/.venv/bin/python" -m build --outdir dist "$root" >build.log 2>&1 || { cat build.log; exit 1; }
-if tar -tzf dist/*.tar.gz | grep /submissions/; then
+if tar -tzf dist/*.tar.gz | grep '^[^/]*/submissions/'; then
   echo "The sdist holds submissions." >&2
   exit 1
 fi

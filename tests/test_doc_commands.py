@@ -103,7 +103,7 @@ def to_the_last_digit(figure, shown):
 
 
 def as_on_another_processor(figure, shown):
-    """Training amplifies rounding, and uses bfloat16 where the processor has it."""
+    """Training amplifies differences in rounding."""
     return figure == pytest.approx(float(shown), rel=0.1, abs=0.04 if "." in shown else 2)
 
 
@@ -125,7 +125,8 @@ def test_the_readme_shows_what_is_printed(cli, real_data, lacking, monkeypatch):
     check_steps(cli, lacking, steps_in(ROOT / "README.md"))
 
 
-def test_the_tutorial_shows_what_is_printed(cli, shared, lacking):
+def test_the_tutorial_shows_what_is_printed(cli, shared, lacking, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")  # the page's figures are from float32
     (download, _), *steps = steps_in(ROOT / "docs/tutorial.md")
     shutil.copyfile(shared / "corpora/crowd" / download[-1].rpartition("/")[2], download[-2])
     check_steps(cli, lacking, steps)
