@@ -126,7 +126,8 @@ def test_the_readme_shows_what_is_printed(cli, real_data, lacking, monkeypatch):
 
 
 def test_the_tutorial_shows_what_is_printed(cli, shared, lacking, monkeypatch):
-    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")  # the page's figures are from float32
+    # The page's figures are from float32.
+    monkeypatch.setattr("dnli_baselines.engine.devices.has_bfloat16", lambda device: False)
     (download, _), *steps = steps_in(ROOT / "docs/tutorial.md")
     shutil.copyfile(shared / "corpora/crowd" / download[-1].rpartition("/")[2], download[-2])
     check_steps(cli, lacking, steps)
