@@ -15,7 +15,7 @@ import numpy as np
 from dnli_baselines.models.by_annotator import Asked, PerLabel, by_annotator
 from dnli_baselines.models.loading import Fits, item_digest, open_fits
 from dnli_baselines.models.model import Dropout, Items, Model, Nested, Reordered, listed_in_facts, models_within, nested
-from dnli_baselines.models.saving import Stored, obstacle_in, save_predictor, save_trained
+from dnli_baselines.models.saving import DEFAULT, Stored, obstacle_in, save_predictor, save_trained
 from dnli_bench.data import Distributions, Indices
 from dnli_bench.data.built_in import BENCHMARK, SPECS
 from dnli_bench.data.layouts import Stated, find_texts
@@ -123,8 +123,7 @@ def predict_task(model: Model, task: Task, split: str) -> Aligned:
     rows, probs = predicted_rows(task, split), np.full((len(task.full), len(task.labels)), np.nan)
     items, votes = items_of(task, rows), None
     if (knowing := by_annotator(model)) and task.votes and task.full.names_annotators:
-        cast, votes = task.votes.take(rows), np.zeros_like(task.votes.label)
-        asked = Asked(cast.item, [cast.annotators[who] for who in cast.annotator])
+        asked, votes = Asked.like(task.votes.take(rows)), np.zeros_like(task.votes.label)
         probs[rows], votes[np.isin(task.votes.item, rows)] = knowing.answers(items, asked)
     else:
         probs[rows] = np.exp(model.log_probs(items))
@@ -469,7 +468,7 @@ def fitted_predictor(models: Mapping[Task, Model], origin: Origin, trained_on: C
 
 
 def load(
-    predictor: str | os.PathLike[str] = "base",
+    predictor: str | os.PathLike[str] = DEFAULT,
     *,
     task: str | None = None,
     device: str = "auto",

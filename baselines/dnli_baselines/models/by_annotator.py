@@ -9,6 +9,7 @@ import numpy as np
 from dnli_baselines.models.model import Items, Model, Nested, Reordered, Spec, Wrapper, log_softmax
 from dnli_bench.data import Distributions, Floats, Indices
 from dnli_bench.data.multi_label import ANSWERS
+from dnli_bench.data.task import Votes
 
 _TIE_DIGITS = 12
 
@@ -24,6 +25,11 @@ class Asked(NamedTuple):
         """Return the votes of each item's annotators."""
         item = np.repeat(np.arange(len(annotators)), [len(names) for names in annotators])
         return Asked(item, [name for names in annotators for name in names])
+
+    @staticmethod
+    def like(votes: Votes) -> "Asked":
+        """Return the same items and annotators as these votes have."""
+        return Asked(votes.item, [votes.annotators[who] for who in votes.annotator])
 
 
 class Answers(NamedTuple):

@@ -5,8 +5,8 @@ from typing import TypeAlias
 import numpy as np
 
 from dnli_bench.data import Distributions, PerItem
-from dnli_bench.data.task import FEW_VOTES, Split, Task
-from dnli_bench.metrics.catalogue import ANNOTATOR_ERROR, METRICS, floored, scale_positions, wasserstein
+from dnli_bench.data.task import Split, Task, has_few_votes
+from dnli_bench.metrics.catalogue import ANNOTATOR_ERROR, METRICS, floored, label_positions, wasserstein
 
 Positions: TypeAlias = tuple[float, ...] | None
 """Where each label lies on its scale, in the order of the labels. It is None for labels that have no order."""
@@ -21,15 +21,14 @@ def positions_of(gold: Split) -> Positions:
     """Return where each of a split's labels lies on its scale."""
     if gold.scale is None:
         return None
-    return tuple(scale_positions(gold)[np.argsort(gold.scale)].tolist())
+    return tuple(label_positions(gold).tolist())
 
 
 def metric_to_fit(task: Task) -> str:
     """Return the task's main metric or, if no fit can minimise that, the one that suits its number of votes."""
     if task.main_metric in FIT_METRICS:
         return task.main_metric
-    totals = task.full.vote_totals
-    return "kl" if totals is not None and np.median(totals) < FEW_VOTES else "jsd"
+    return "kl" if has_few_votes(task.full) else "jsd"
 
 
 def loss(metric: str, human: Distributions, model: Distributions, positions: Positions = None) -> PerItem:

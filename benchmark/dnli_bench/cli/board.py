@@ -209,8 +209,7 @@ def _rerun(run: Path, aligned: Aligned, predictor: "Fits", items: int) -> Floats
             from dnli_baselines.models.by_annotator import Asked
 
             stored = aligned.votes.take(rows)
-            asked = Asked(stored.item, [stored.annotators[who] for who in stored.annotator])
-            rerun, votes = predictor.answers(task.name, texts, asked)
+            rerun, votes = predictor.answers(task.name, texts, Asked.like(stored))
             other_votes = np.bincount(stored.item, (votes != stored.label).reshape(len(votes), -1).any(axis=1))
     scored = slice(task.full.human.shape[1])
     gaps = np.nan_to_num(np.abs(aligned.probs[rows, scored] - rerun[:, scored]).max(axis=1), nan=1.0)

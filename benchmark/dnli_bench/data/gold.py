@@ -20,12 +20,12 @@ from dnli_bench.data.layouts import NONE, ROLES, Stated, find_layout, open_table
 from dnli_bench.data.task import (
     ANONYMOUS,
     DEV_PREFIX,
-    FEW_VOTES,
     GoldRows,
     Inputs,
     Split,
     Task,
     Votes,
+    has_few_votes,
     item_key,
     joined_splits,
 )
@@ -543,7 +543,6 @@ def read_gold(given: Mapping[str, Any], stated: Stated) -> Task:
     splits, rows = _take_parts(files, digests)
 
     full = joined_splits(splits["dev"], splits["test"])
-    has_few_votes = len(full) and full.vote_totals is not None and np.median(full.vote_totals) < FEW_VOTES
     task = Task(
         CUSTOM,
         full,
@@ -551,7 +550,7 @@ def read_gold(given: Mapping[str, Any], stated: Stated) -> Task:
         _fingerprint([votes.table.sha256 for votes in read.values()], labels, stated),
         labels_are_ordered=bool(stated.labels) if stated.multi_label else is_ordered,
         warnings=tuple(problems.warnings),
-        main_metric="kl" if has_few_votes else "jsd",
+        main_metric="kl" if has_few_votes(full) else "jsd",
         train_part=splits["train"] or None,
         is_all_dev=is_all_dev,
         uid_of_text=digests,

@@ -39,7 +39,7 @@ PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test
 DEV_PREFIX = "dev:"
 """What a dev file's uids begin with, if that file uses ids of the test file again."""
 
-FEW_VOTES = 20
+_FEW_VOTES = 20
 """With fewer votes an item, JSD rewards overconfidence, so a user's gold is ranked by KL."""
 
 ANONYMOUS = -1
@@ -228,6 +228,14 @@ class Split:
             right=None if self.right is None else self.right[rows],
             votes=None if self.votes is None else self.votes.take(rows),
         )
+
+
+def has_few_votes(gold: Split) -> bool:
+    """Return whether the median item has under 20 votes. JSD then rewards overconfidence, which KL never does."""
+    if gold.vote_totals is None or not len(gold):
+        return False
+    totals, size = np.sort(gold.vote_totals), len(gold)  # np.median would slow `score` by importing numpy.ma
+    return bool(totals[(size - 1) // 2] + totals[size // 2] < 2 * _FEW_VOTES)
 
 
 class GoldRows(NamedTuple):

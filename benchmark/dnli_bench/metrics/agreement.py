@@ -14,7 +14,7 @@ import numpy as np
 
 from dnli_bench.data import Bools, Floats, Indices
 from dnli_bench.data.multi_label import mean_over_labels, questions
-from dnli_bench.data.task import FEW_VOTES, Split
+from dnli_bench.data.task import Split
 from dnli_bench.metrics.catalogue import METRICS, most_probable, per_item_values
 
 _ITEMS_TO_FIT_ON = 30
@@ -53,14 +53,6 @@ class VoteNoise:
     kl: float
     accuracy: float
     others: Mapping[str, float] = field(default_factory=dict, hash=False)
-
-
-def has_few_votes(gold: Split) -> bool:
-    """Return whether the median item has under 20 votes. JSD then rewards overconfidence, which KL never does."""
-    if gold.vote_totals is None:
-        return False
-    totals, size = np.sort(gold.vote_totals), len(gold)  # np.median would slow `score` by importing numpy.ma
-    return bool(totals[(size - 1) // 2] + totals[size // 2] < 2 * FEW_VOTES)
 
 
 def _counted_cells(gold: Split, totals: Floats) -> tuple[Indices, Indices, Floats]:

@@ -15,7 +15,7 @@ import numpy as np
 from dnli_bench.data import Floats, PerItem
 from dnli_bench.data.task import ANONYMOUS, Split, Votes
 from dnli_bench.io.messages import counted, listed
-from dnli_bench.metrics.catalogue import scale_positions
+from dnli_bench.metrics.catalogue import label_positions
 from dnli_bench.metrics.statistics import LEVEL, student_p_value
 
 ANNOTATORS_NEEDED = 3
@@ -28,7 +28,7 @@ def label_distances(gold: Split) -> Floats:
     """Return how much each two labels disagree: 1 if they differ or, on a scale, the square of the gap between them."""
     if gold.scale is None:
         return 1 - np.eye(gold.human.shape[1])
-    position = scale_positions(gold)[np.argsort(gold.scale)]
+    position = label_positions(gold)
     return (position[:, None] - position) ** 2
 
 

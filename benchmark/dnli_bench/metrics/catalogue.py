@@ -124,6 +124,12 @@ def scale_positions(gold: Split) -> Floats:
     return np.array(gold.positions or range(gold.human.shape[1]), dtype=float)
 
 
+def label_positions(gold: Split) -> Floats:
+    """Return where each label of an ordinal split lies on its scale, in the order of the labels."""
+    assert gold.scale is not None
+    return scale_positions(gold)[np.argsort(gold.scale)]
+
+
 def annotator_error(gold: Split, predicted: Indices) -> PerItem:
     """Return the mean error of each item's annotators, as LeWiDi has it. `predicted` is shaped as the votes' labels.
 
@@ -132,7 +138,7 @@ def annotator_error(gold: Split, predicted: Indices) -> PerItem:
     """
     assert gold.votes is not None
     if gold.scale:
-        position = scale_positions(gold)[np.argsort(gold.scale)]
+        position = label_positions(gold)
         errors = np.abs(position[predicted] - position[gold.votes.label]) / (np.ptp(position) + 1)
     else:
         errors = (predicted != gold.votes.label).reshape(len(predicted), -1).mean(axis=1)

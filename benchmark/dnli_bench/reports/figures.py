@@ -8,9 +8,8 @@ from pathlib import Path
 
 from dnli_bench.data import Indices
 from dnli_bench.data.built_in import BENCHMARK, CUSTOM
-from dnli_bench.data.task import Task
+from dnli_bench.data.task import Task, has_few_votes
 from dnli_bench.io.errors import UsageError
-from dnli_bench.metrics.agreement import has_few_votes
 from dnli_bench.metrics.catalogue import METRICS, Measure, check_measured, headline
 from dnli_bench.predictions.matching import Aligned
 from dnli_bench.predictions.systems import System, check_names_differ, on_shared_items, scored_rows

@@ -14,10 +14,10 @@ import numpy as np
 from dnli_bench.data import Floats, Indices, PerItem
 from dnli_bench.data.labels import NLI_LABELS
 from dnli_bench.data.multi_label import as_distributions
-from dnli_bench.data.task import SPLITS, Split
+from dnli_bench.data.task import SPLITS, Split, has_few_votes
 from dnli_bench.io.messages import counted
 from dnli_bench.metrics import catalogue
-from dnli_bench.metrics.agreement import has_few_votes, noise_on
+from dnli_bench.metrics.agreement import noise_on
 from dnli_bench.metrics.catalogue import (
     ANNOTATOR_ERROR,
     FLOOR,
