@@ -3,14 +3,16 @@
     python scripts/label_with_best.py chaosnli-s=800 chaosnli-m=400 chaosnli-alpha=120
 
 Each argument adds so many rows to that task's file, so a stopped run loses only its last argument. On AVX2, a row takes
-0.6, 1.7 and 3 core-seconds. Three pairs in four are those of which `small` is least sure, and the fourth is random, so
-that a student also sees easy ones. Stories are all random. The column `chosen` says which a row is.
+0.6, 1.7 and 3 core-seconds. Three pairs in four are those of which the entry `minilm-recalibration`, a student before
+its training, is least sure. The fourth is random, so that a student also sees easy ones. Stories are all random. The
+column `chosen` says which a row is.
 """
 
 import csv
 import json
 import random
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ SAMPLES = {
     "chaosnli-m": "corpora/mnli/train_10k.jsonl",
     "chaosnli-alpha": "corpora/alphanli/train_7pct.jsonl",
 }
+UNTRAINED_STUDENT = Path(__file__).parent.parent / "submissions/minilm-recalibration"
 MOST_CHARACTERS = 420  # a longer item costs as much as several others
 
 
@@ -54,7 +57,7 @@ def order_of(task: str, pool: Corpus) -> dict[int, str]:
         return dict.fromkeys(shuffled, "random")
     kept = cache_root() / f"teacher-order-{task}.json"
     if not kept.is_file():
-        sureness = dnli_baselines.load("small", task=task).predict(pool.inputs.texts).max(axis=1)
+        sureness = dnli_baselines.load(UNTRAINED_STUDENT, task=task).predict(pool.inputs.texts).max(axis=1)
         queues = {"unsure": iter(np.argsort(sureness, kind="stable").tolist()), "random": iter(shuffled)}
         order: dict[int, str] = {}
         while len(order) < len(pool):

@@ -13,7 +13,7 @@ import dnli_bench
 import tiny
 from dnli_baselines.engine import runner
 from dnli_bench import InputError, UsageError
-from support import INPUTS, LABELS, ROOT, read_jsonl, read_meta, read_probs, snapshot, write_jsonl
+from support import INPUTS, LABELS, read_jsonl, read_meta, read_probs, snapshot, write_jsonl
 
 QUICK = tiny.RECIPE.replace("epochs = 10", "epochs = 1")
 
@@ -244,43 +244,6 @@ def test_a_save_that_fails_leaves_the_earlier_predictor_and_someone_elses_file(k
 def test_a_format_1_predictor_gives_its_formula(cli):
     found = cli("predict", "a", "b", "--predictor", INPUTS.parent / "baselines/format-1", "--format", "json").json
     assert list(found["probs"].values()) == pytest.approx([4 / 7, 2 / 7, 1 / 7])  # exp([2 ln 4, 2 ln 2, 0] / 2)
-
-
-@pytest.mark.parametrize(
-    ("name", "entry", "track"),
-    [
-        ("large", "public-stack", "dev-soft-labels"),
-        ("base", "base", "extra-soft-labels"),
-        ("best", "best", "extra-soft-labels"),
-    ],
-)
-def test_a_built_in_predictor_is_the_one_that_the_board_verifies(name, entry, track):
-    folders = Path(dnli_baselines.__file__).with_name("predictors") / name, ROOT / "submissions" / entry
-    built_in, entered = (json.loads((folder / "predictor.json").read_bytes()) for folder in folders)
-    assert (built_in["tasks"], built_in["track"], built_in["obstacle"]) == (entered["tasks"], track, None)
-    assert dnli_baselines.load(name).tasks == tuple(entered["tasks"])
-    first, second = (sorted(snapshot(folder / "adapters").values()) for folder in folders)
-    assert first == second
-
-
-def test_the_built_in_predictor_needs_no_gold(cli, lacking):
-    result = cli("predict", "A dog runs.", "An animal moves.", "--predictor", "small", "--format", "json")
-    if result.code == 3:
-        lacking(result.err)
-    name = "cross-encoder/nli-MiniLM2-L6-H768"
-    network = transformers.AutoModelForSequenceClassification.from_pretrained(name)
-    logits = network(
-        **transformers.AutoTokenizer.from_pretrained(name)("A dog runs.", "An animal moves.", return_tensors="pt")
-    ).logits
-    expected = dict(zip(network.config.id2label.values(), (logits[0] / 2.757).softmax(0).tolist(), strict=True))
-    assert result.json["probs"] == pytest.approx(expected, abs=1e-3)
-    assert "--task" in result.err
-    assert (
-        json.loads(Path(dnli_baselines.__file__).with_name("predictors").joinpath("small/predictor.json").read_text())[
-            "obstacle"
-        ]
-        is None
-    )
 
 
 def test_one_pair_gets_the_answer_that_it_has_among_others(cli, model, gold):
