@@ -35,6 +35,11 @@ def test_a_built_in_predictor_is_the_one_that_the_board_verifies(name, entry, tr
     assert first == second
 
 
+def test_the_default_covers_the_benchmark_with_one_network_for_pairs_and_one_for_stories():
+    assert set(dnli_baselines.load().tasks) == {"chaosnli-s", "chaosnli-m", "chaosnli-alpha", "pk2019", "unli"}
+    assert len(list((BUILT_IN / "base/adapters").iterdir())) == 2
+
+
 # The last two are what earlier releases called `small` and `base`, so users hold copies of them.
 @pytest.mark.parametrize("entry", ["small", "base", "minilm-recalibration", "base-votes"])
 def test_a_predictor_repeats_its_entrys_run(real_data, lacking, entry):
