@@ -1,4 +1,3 @@
-import json
 import shutil
 import tracemalloc
 from pathlib import Path
