@@ -52,7 +52,8 @@ def test_the_linear_head_is_logistic_regression_weighted_by_the_root_of_the_vote
     def vectors(split):
         with torch.no_grad():
             states = network(**tokenizer([text for (text,) in split.texts], return_tensors="pt")).last_hidden_state
-        return torch.nn.functional.normalize(states.mean(dim=1)).numpy()
+        # In float32, scikit-learn stops short of the optimum, at a place that depends on the processor.
+        return torch.nn.functional.normalize(states.mean(dim=1)).double().numpy()
 
     x, roots = vectors(task.train), np.sqrt(task.train.vote_totals)
     spread, weights = np.sqrt(x.var(axis=0).sum()), (task.train.human * roots[:, None] / roots.mean()).ravel()
